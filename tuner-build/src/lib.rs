@@ -1,0 +1,1 @@
+//! Tunes kernels during `cargo build`.

@@ -1,0 +1,5 @@
+//! CUDA kernels.
+
+#[cfg(feature = "cuda")]
+pub mod driver;
+pub mod limits;

@@ -1,0 +1,3 @@
+//! C and C++ kernels, which run on the CPU.
+
+pub mod cpu;

@@ -1,0 +1,16 @@
+//! Content hashes.
+
+use sha2::{Digest, Sha256};
+
+/// The SHA-256 of `bytes`, as 64 hexadecimal digits.
+pub fn digest(bytes: impl AsRef<[u8]>) -> String {
+    Sha256::digest(bytes)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}
+
+/// The first 16 digits of [`digest`], for names and checksums.
+pub fn short_digest(bytes: impl AsRef<[u8]>) -> String {
+    digest(bytes)[..16].to_owned()
+}
