@@ -1,1 +1,3 @@
 //! Tunes kernels during `cargo build`.
+
+mod spec;

@@ -1,0 +1,76 @@
+//! `entry` and `reference`: a symbol or a template expression.
+
+use tuner_runtime::__private::expr::{Expr, Op, Var};
+use tuner_runtime::__private::plan::Piece;
+
+use super::names::{is_word_char, leading_word};
+use super::node::Node;
+use super::problem::{Parsed, Problem, limit};
+use super::space::{Space, Uses};
+
+const MAX_BYTES: usize = 4096;
+
+/// Splits an entry at the parameters and `let`s that it names.
+pub(super) fn read(node: &Node, space: &Space) -> Parsed<Vec<Piece>> {
+    let text = node.text()?;
+    limit(&node.span, text.len(), MAX_BYTES, "bytes in an entry")?;
+    // It is pasted into generated C++, where it must stay one expression.
+    let is_plain = |c| is_word_char(c) || " :<>,*&+-/%().[]!=?|^~".contains(c);
+    let starts_well = |c: char| c.is_ascii_alphabetic() || c == '_' || c == ':';
+    if !text.trim_start().starts_with(starts_well)
+        || !text.trim_end().ends_with(|c| is_word_char(c) || c == '>')
+        || !text.chars().all(is_plain)
+        || text.contains("//")
+        || text.contains("/*")
+    {
+        return Err(node.problem(
+            format!("`{}` is not the name of a function", node.key),
+            "write a symbol or a template expression, such as \"ns::gemm<float, BM, BN>\"",
+        ));
+    }
+
+    let (mut pieces, mut at) = (Vec::new(), text.len() - text.trim_start().len());
+    let text = text.trim_end();
+    while at < text.len() {
+        let end = at + leading_word(&text[at..]).len().max(1);
+        let (before, word) = (&text[..at], &text[at..end]);
+        let span = node.span_of(at..end);
+        let var = space
+            .names()
+            .find(|(name, _)| *name == word)
+            .map(|(_, var)| var);
+        let is_member = before.trim_end().ends_with("::");
+        let is_argument = before.contains('<') && !text[end..].trim_start().starts_with("::");
+        let piece = match var.filter(|_| !is_member) {
+            Some(Var::Param(index)) => Piece::Param(index),
+            Some(Var::Let(_) | Var::Shape(_) | Var::Sm | Var::SmCount | Var::MaxShared)
+                if is_argument =>
+            {
+                Piece::Value(named(word, space.resolve(word, &span, Uses::Params)?))
+            }
+            _ => Piece::Text(word.to_owned()),
+        };
+        match (pieces.last_mut(), piece) {
+            (Some(Piece::Text(last)), Piece::Text(more)) => *last += &more,
+            (_, piece) => pieces.push(piece),
+        }
+        at = end;
+    }
+    if text.contains('<') != text.contains('>') {
+        let end = node.span_of(text.len() - 1..text.len());
+        let message = format!("the angle brackets of `{}` do not match", node.key);
+        return Err(Problem::new(
+            &end,
+            message,
+            "write it as in \"gemm<float, BM>\"",
+        ));
+    }
+    Ok(pieces)
+}
+
+fn named(name: &str, var: Var) -> Expr {
+    Expr {
+        text: name.to_owned(),
+        ops: vec![Op::Var(var)],
+    }
+}

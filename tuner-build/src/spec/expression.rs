@@ -1,0 +1,358 @@
+//! The parser of expressions.
+
+use tuner_runtime::__private::expr::{Binary, Expr, Op, Unary, Var};
+use tuner_runtime::__private::plan::{Param, Values};
+
+use super::names::{is_word_char, leading_word};
+use super::node::{Node, Value};
+use super::problem::{Parsed, Problem, Span, limit};
+
+const MAX_BYTES: usize = 4096;
+const MAX_DEPTH: usize = 64;
+
+pub(super) const FUNCTIONS: [(&str, Op); 4] = [
+    ("min", Op::Binary(Binary::Min)),
+    ("max", Op::Binary(Binary::Max)),
+    ("ceil_div", Op::Binary(Binary::CeilDiv)),
+    ("next_pow2", Op::Unary(Unary::NextPow2)),
+];
+
+/// C's operators and their precedence. Each comes before those that it starts with.
+const OPERATORS: [(&str, u8, Binary); 18] = [
+    ("||", 1, Binary::Or),
+    ("&&", 2, Binary::And),
+    ("|", 3, Binary::BitOr),
+    ("^", 4, Binary::BitXor),
+    ("&", 5, Binary::BitAnd),
+    ("==", 6, Binary::Eq),
+    ("!=", 6, Binary::Ne),
+    ("<<", 8, Binary::Shl),
+    (">>", 8, Binary::Shr),
+    ("<=", 7, Binary::Le),
+    (">=", 7, Binary::Ge),
+    ("<", 7, Binary::Lt),
+    (">", 7, Binary::Gt),
+    ("+", 9, Binary::Add),
+    ("-", 9, Binary::Sub),
+    ("*", 10, Binary::Mul),
+    ("/", 10, Binary::Div),
+    ("%", 10, Binary::Rem),
+];
+
+/// What people bring from Python and from mathematics.
+const FOREIGN: [(&str, &str); 7] = [
+    ("//", "divide with `/`, which rounds toward zero"),
+    (
+        "**",
+        "there is no power operator; `1 << k` is a power of two",
+    ),
+    ("=", "compare with `==`"),
+    ("and", "write `&&`"),
+    ("or", "write `||`"),
+    ("not", "write `!`"),
+    ("if", "write `condition ? a : b`"),
+];
+
+/// Says what a name, at a place in the file, stands for.
+pub(super) type Resolve<'a> = &'a dyn Fn(&str, &Span) -> Parsed<Var>;
+
+/// Parses a string, or takes an integer or boolean as it is.
+pub(super) fn parse(node: &Node, params: &[Param], resolve: Resolve) -> Parsed<Expr> {
+    let text = match &node.value {
+        Value::Text(text, _) => text,
+        Value::Int(_) => return node.integer(i64::MIN, i64::MAX).map(Expr::constant),
+        Value::Bool(value) => return Ok(Expr::constant((*value).into())),
+        _ => return Err(node.mismatch("an integer, or an expression in quotes")),
+    };
+    limit(&node.span, text.len(), MAX_BYTES, "bytes in an expression")?;
+    let mut parser = Parser {
+        node,
+        text,
+        params,
+        resolve,
+        at: 0,
+        depth: 0,
+        ops: Vec::new(),
+    };
+    parser.number()?;
+    if !parser.rest().is_empty() {
+        return Err(parser.unexpected("an operator"));
+    }
+    Ok(Expr {
+        text: text.split_whitespace().collect::<Vec<_>>().join(" "),
+        ops: parser.ops,
+    })
+}
+
+/// What a part of an expression gives. Strings only meet in `==` and `!=`.
+enum Operand<'a> {
+    Number,
+    /// A string parameter: its name, its values and where it stands.
+    Choice(&'a str, &'a [String], Span),
+    /// A quoted string, the operation that is to hold its index, and where it stands.
+    Quoted(&'a str, usize, Span),
+}
+
+impl Operand<'_> {
+    fn numeric(self) -> Parsed<()> {
+        match self {
+            Self::Number => Ok(()),
+            Self::Choice(name, values, span) => Err(Problem::new(
+                &span,
+                format!("the string parameter `{name}` is used as a number"),
+                format!("compare it, as in `{name} == '{}'`", values[0]),
+            )),
+            Self::Quoted(_, _, span) => Err(Problem::new(
+                &span,
+                "a string is used as a number",
+                "a string can only be compared with a string parameter, by `==` or `!=`",
+            )),
+        }
+    }
+}
+
+struct Parser<'a> {
+    node: &'a Node,
+    text: &'a str,
+    params: &'a [Param],
+    resolve: Resolve<'a>,
+    at: usize,
+    depth: usize,
+    ops: Vec<Op>,
+}
+
+impl<'a> Parser<'a> {
+    /// What is left, after skipping blanks.
+    fn rest(&mut self) -> &'a str {
+        let rest = self.text[self.at..].trim_start();
+        self.at = self.text.len() - rest.len();
+        rest
+    }
+
+    fn eat(&mut self, token: &str) -> bool {
+        let found = self.rest().starts_with(token);
+        if found {
+            self.at += token.len();
+        }
+        found
+    }
+
+    fn expect(&mut self, token: &str) -> Parsed<()> {
+        if self.eat(token) {
+            return Ok(());
+        }
+        Err(self.unexpected(&format!("`{token}`")))
+    }
+
+    /// Passes `bytes` bytes, and says where they stand.
+    fn take(&mut self, bytes: usize) -> Span {
+        self.at += bytes;
+        self.node.span_of(self.at - bytes..self.at)
+    }
+
+    fn unexpected(&mut self, wanted: &str) -> Problem {
+        let rest = self.rest();
+        let expected = format!("expected {wanted}");
+        let Some(first) = rest.chars().next() else {
+            return Problem::new(&self.take(0), "the expression ends early", expected);
+        };
+        let token = match leading_word(rest) {
+            "" if rest.starts_with("//") || rest.starts_with("**") => &rest[..2],
+            "" => &rest[..first.len_utf8()],
+            word => word,
+        };
+        let foreign = FOREIGN.iter().find(|(foreign, _)| *foreign == token);
+        let help = foreign.map_or(&*expected, |(_, help)| help);
+        Problem::new(
+            &self.take(token.len()),
+            format!("unexpected `{token}`"),
+            help,
+        )
+    }
+
+    fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
+        self.depth += 1;
+        limit(
+            &self.node.span,
+            self.depth,
+            MAX_DEPTH,
+            "levels of nesting in an expression",
+        )?;
+        let result = parse(self);
+        self.depth -= 1;
+        result
+    }
+
+    fn number(&mut self) -> Parsed<()> {
+        self.nested(Self::conditional)?.numeric()
+    }
+
+    fn conditional(&mut self) -> Parsed<Operand<'a>> {
+        let condition = self.binary(1)?;
+        if !self.eat("?") {
+            return Ok(condition);
+        }
+        condition.numeric()?;
+        self.number()?;
+        self.expect(":")?;
+        self.number()?;
+        Ok(self.push(Op::Select))
+    }
+
+    fn binary(&mut self, least: u8) -> Parsed<Operand<'a>> {
+        let mut left = self.unary()?;
+        loop {
+            let rest = self.rest();
+            if rest.starts_with("//") || rest.starts_with("**") {
+                return Err(self.unexpected("an operator"));
+            }
+            let next = OPERATORS.iter().find(|(token, ..)| rest.starts_with(token));
+            let Some(&(token, level, op)) = next.filter(|(_, level, _)| *level >= least) else {
+                return Ok(left);
+            };
+            self.at += token.len();
+            match (left, self.binary(level + 1)?) {
+                (Operand::Choice(name, values, _), Operand::Quoted(text, slot, span))
+                | (Operand::Quoted(text, slot, span), Operand::Choice(name, values, _))
+                    if matches!(op, Binary::Eq | Binary::Ne) =>
+                {
+                    let what = format!("value of `{name}`,");
+                    let known: Vec<&str> = values.iter().map(String::as_str).collect();
+                    let index = known.iter().position(|&value| value == text);
+                    let index =
+                        index.ok_or_else(|| Problem::unknown(&span, &what, text, &known))?;
+                    self.ops[slot] = Op::Const(index as i64);
+                }
+                (left, right) => left.numeric().and(right.numeric())?,
+            }
+            left = self.push(Op::Binary(op));
+        }
+    }
+
+    fn unary(&mut self) -> Parsed<Operand<'a>> {
+        let signs = [
+            ("-", Some(Unary::Neg)),
+            ("!", Some(Unary::Not)),
+            ("~", Some(Unary::BitNot)),
+            ("+", None),
+        ];
+        let Some((_, op)) = signs.into_iter().find(|(sign, _)| self.eat(sign)) else {
+            return self.primary();
+        };
+        self.nested(Self::unary)?.numeric()?;
+        match (op, self.ops.last_mut()) {
+            // A negative literal is a literal too.
+            (Some(Unary::Neg), Some(Op::Const(value))) => *value = -*value,
+            _ => self.ops.extend(op.map(Op::Unary)),
+        }
+        Ok(Operand::Number)
+    }
+
+    fn primary(&mut self) -> Parsed<Operand<'a>> {
+        if self.eat("(") {
+            let inner = self.nested(Self::conditional)?;
+            self.expect(")")?;
+            return Ok(inner);
+        }
+        let rest = self.rest();
+        match (rest.chars().next(), leading_word(rest)) {
+            (Some(quote @ ('"' | '\'')), _) => {
+                let Some((text, _)) = rest[1..].split_once(quote) else {
+                    let help = format!("end it with {quote}");
+                    return Err(Problem::new(&self.take(1), "a string has no end", help));
+                };
+                self.ops.push(Op::Const(0));
+                Ok(Operand::Quoted(
+                    text,
+                    self.ops.len() - 1,
+                    self.take(text.len() + 2),
+                ))
+            }
+            (Some('0'..='9'), _) => {
+                let end = rest.find(|c| !is_word_char(c) && c != '.');
+                let digits = &rest[..end.unwrap_or(rest.len())];
+                let value = literal(digits, &self.take(digits.len()))?;
+                Ok(self.push(Op::Const(value)))
+            }
+            (_, "") => Err(self.unexpected("a number, a name or `(`")),
+            (_, name) => self.name(name),
+        }
+    }
+
+    fn name(&mut self, name: &str) -> Parsed<Operand<'a>> {
+        let span = self.take(name.len());
+        if let Ok(value) = name.parse::<bool>() {
+            return Ok(self.push(Op::Const(value.into())));
+        }
+        if self.eat("(") {
+            return self.call(name, &span);
+        }
+        let var = (self.resolve)(name, &span)?;
+        self.ops.push(Op::Var(var));
+        if let Var::Param(index) = var
+            && let Values::Strings(values) = &self.params[index].values
+        {
+            return Ok(Operand::Choice(&self.params[index].name, values, span));
+        }
+        Ok(Operand::Number)
+    }
+
+    fn call(&mut self, name: &str, span: &Span) -> Parsed<Operand<'a>> {
+        let Some(&(_, op)) = FUNCTIONS.iter().find(|(known, _)| *known == name) else {
+            return Err(Problem::unknown(
+                span,
+                "function",
+                name,
+                &FUNCTIONS.map(|(name, _)| name),
+            ));
+        };
+        let mut count = 1;
+        self.number()?;
+        while self.eat(",") {
+            self.number()?;
+            count += 1;
+        }
+        self.expect(")")?;
+        let (wanted, form) = match op {
+            Op::Unary(_) => (1, "a"),
+            _ => (2, "a, b"),
+        };
+        if count != wanted {
+            let message = format!("wrong number of arguments to `{name}`");
+            return Err(Problem::new(
+                span,
+                message,
+                format!("write `{name}({form})`"),
+            ));
+        }
+        Ok(self.push(op))
+    }
+
+    fn push(&mut self, op: Op) -> Operand<'a> {
+        self.ops.push(op);
+        Operand::Number
+    }
+}
+
+fn literal(text: &str, span: &Span) -> Parsed<i64> {
+    let plain = text.replace('_', "").to_ascii_lowercase();
+    let (digits, radix) = plain
+        .strip_prefix("0x")
+        .map_or((&*plain, 10), |hex| (hex, 16));
+    let (fault, help) = if digits.is_empty() || !digits.chars().all(|c| c.is_digit(radix)) {
+        (
+            "is not an integer",
+            "expressions hold integers without suffixes; a float `value` goes without quotes",
+        )
+    } else if radix == 10 && digits.len() > 1 && digits.starts_with('0') {
+        (
+            "has a leading zero, so it is octal in C and decimal in Rust",
+            "remove the zero",
+        )
+    } else if let Ok(value) = i64::from_str_radix(digits, radix) {
+        return Ok(value);
+    } else {
+        ("overflows", "expressions use signed 64-bit integers")
+    };
+    Err(Problem::new(span, format!("`{text}` {fault}"), help))
+}

@@ -1,0 +1,136 @@
+//! The files that a spec names, each read once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
+use std::{fs, io};
+
+use tuner_runtime::__private::digest::digest;
+use tuner_runtime::__private::plan::{DataFile, Element};
+
+use super::node::Node;
+use super::npy;
+use super::problem::{Parsed, Problem, nearest};
+use super::source_text::SourceText;
+
+const MAX_SOURCE_FILE_BYTES: u64 = 16 << 20;
+const MAX_DATA_BYTES: u64 = 1 << 30;
+
+pub(super) struct Files {
+    /// The folder of the spec.
+    pub root: PathBuf,
+    /// Every file that was read.
+    pub watched: BTreeSet<PathBuf>,
+    sources: BTreeMap<PathBuf, Rc<SourceText>>,
+    arrays: BTreeMap<(PathBuf, &'static str), DataFile>,
+}
+
+impl Files {
+    pub fn new(root: PathBuf) -> Self {
+        Self {
+            root,
+            watched: BTreeSet::new(),
+            sources: BTreeMap::new(),
+            arrays: BTreeMap::new(),
+        }
+    }
+
+    pub fn source(&mut self, path: &Path) -> io::Result<Rc<SourceText>> {
+        if let Some(source) = self.sources.get(path) {
+            return Ok(source.clone());
+        }
+        let bytes = read_limited(path, MAX_SOURCE_FILE_BYTES)?;
+        let source = Rc::new(SourceText::new(clean(&String::from_utf8_lossy(&bytes))));
+        self.sources.insert(path.to_owned(), source.clone());
+        self.watched.insert(path.to_owned());
+        Ok(source)
+    }
+
+    /// The `.npy` file that `node` names, which must hold `element`s.
+    pub fn array(&mut self, node: &Node, element: Element) -> Parsed<DataFile> {
+        let name = node.text()?;
+        let path = self.root.join(name);
+        let key = (path.clone(), element.name());
+        if let Some(file) = self.arrays.get(&key) {
+            return Ok(file.clone());
+        }
+        let bytes = read_limited(&path, MAX_DATA_BYTES)
+            .map_err(|error| self.unreadable(node, &path, &error))?;
+        let offset = npy::data_offset(&bytes, element)
+            .map_err(|(what, help)| node.problem(format!("`{name}` {what}"), help))?;
+        let file = DataFile {
+            path: self.relative(&path).components().collect(),
+            offset: offset as u64,
+            bytes: (bytes.len() - offset) as u64,
+            digest: digest(&bytes[offset..]),
+        };
+        self.arrays.insert(key, file.clone());
+        self.watched.insert(path);
+        Ok(file)
+    }
+
+    /// `path` as the user knows it.
+    pub fn relative<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.root).unwrap_or(path)
+    }
+
+    /// `path`, which `node` led to, cannot be read.
+    pub fn unreadable(&self, node: &Node, path: &Path, error: &io::Error) -> Problem {
+        let shown = self.relative(path);
+        let help = match error.kind() {
+            io::ErrorKind::NotFound => match similar_name(path) {
+                Some(name) => format!("did you mean `{}`?", shown.with_file_name(name).display()),
+                None => "check the path, which starts from the folder of tuner.toml".to_owned(),
+            },
+            io::ErrorKind::FileTooLarge => "use a smaller file".to_owned(),
+            _ => "name a file that this user can read".to_owned(),
+        };
+        node.problem(format!("cannot read `{}`: {error}", shown.display()), help)
+    }
+}
+
+/// The name of a file beside `path` that differs from it by a slip.
+fn similar_name(path: &Path) -> Option<String> {
+    let entries = fs::read_dir(path.parent()?).ok()?.flatten();
+    let mut names: Vec<_> = entries
+        .flat_map(|entry| entry.file_name().into_string())
+        .collect();
+    names.sort();
+    let names: Vec<&str> = names.iter().map(String::as_str).collect();
+    nearest(path.file_name()?.to_str()?, &names).map(str::to_owned)
+}
+
+/// Reads a regular file of at most `most` bytes.
+pub(super) fn read_limited(path: &Path, most: u64) -> io::Result<Vec<u8>> {
+    let metadata = fs::metadata(path)?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if metadata.len() > most {
+        let message = format!("it is larger than the limit of {} MiB", most >> 20);
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+    }
+    fs::read(path)
+}
+
+/// `text` with no byte-order mark, and `\n` for line ends.
+pub(super) fn clean(text: &str) -> String {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    // Searching for one character is fast even in an unoptimised build; `replace` is not.
+    match text.find('\r') {
+        Some(_) => text.replace("\r\n", "\n"),
+        None => text.to_owned(),
+    }
+}
+
+/// `folder` and `name` joined, with each `..` resolved by name alone.
+pub(super) fn join(folder: &Path, name: impl AsRef<Path>) -> PathBuf {
+    let mut path = PathBuf::new();
+    for part in folder.join(name).components() {
+        match part {
+            Component::ParentDir => drop(path.pop()),
+            part => path.push(part),
+        }
+    }
+    path
+}

@@ -1,0 +1,245 @@
+//! A `[kernel.NAME]` table.
+
+use std::path::Path;
+
+use tuner_runtime::__private::Kind;
+use tuner_runtime::__private::fault::Place;
+use tuner_runtime::__private::plan::{Code, Effort, Geometry, Piece, Plan};
+
+use super::files::Files;
+use super::names::identifier;
+use super::node::Node;
+use super::problem::{Parsed, Problem, limit};
+use super::snapshot::Snapshot;
+use super::space::{self, Places, Space, Uses};
+use super::types::Types;
+use super::variants::Variant;
+use super::{args, effort, entry, macros};
+
+const MAX_DEFINES: usize = 256;
+
+const KEYS: [&str; 11] = [
+    "source",
+    "include",
+    "flags",
+    "entry",
+    "reference",
+    "defines",
+    "variants",
+    "args",
+    "borrow",
+    "embed_source",
+    "l2",
+];
+const CUDA_KEYS: [&str; 6] = ["grid", "block", "cluster", "shared", "compiler", "min_sm"];
+
+/// What a kernel takes from the rest of the spec.
+pub(super) struct Surroundings<'a> {
+    pub effort: Effort,
+    pub warm_cache: bool,
+    pub types: Types<'a>,
+    pub files: Files,
+    pub warnings: Vec<Problem>,
+}
+
+/// One plan for each variant, and where their parts stand.
+pub(super) fn read(table: &Node, around: &mut Surroundings) -> Parsed<(Vec<Plan>, Places)> {
+    let name = &table.key;
+    let kernel = Kernel::read(table, around).map_err(|problem| locate(problem, table, name))?;
+    let mut plans = Vec::new();
+    for &variant in &kernel.variants {
+        plans.push(
+            kernel
+                .plan(variant, around)
+                .map_err(|problem| match variant.0 {
+                    Some(variant) => locate(problem, table, &format!("{name}::{}", variant.key)),
+                    None => locate(problem, table, name),
+                })?,
+        );
+    }
+    Ok((plans, kernel.places))
+}
+
+/// Ends the message with the kernel's name and, unless it has it already, the key at fault.
+fn locate(mut problem: Problem, table: &Node, id: &str) -> Problem {
+    let entries = table.entries().unwrap_or_default();
+    let key = entries
+        .iter()
+        .find(|entry| entry.covers(&problem.span))
+        .map(|entry| &entry.key);
+    problem.message += &match key.filter(|key| !problem.message.contains(&format!("`{key}`"))) {
+        Some(key) => format!(" in the {key} of kernel `{id}`"),
+        None => format!(" in kernel `{id}`"),
+    };
+    problem
+}
+
+/// What the variants of a kernel share.
+struct Kernel<'a> {
+    table: &'a Node,
+    args: &'a Node,
+    variants: Vec<Variant<'a>>,
+    space: Space,
+    snapshot: Snapshot,
+    places: Places,
+    /// It has no arguments or entry yet.
+    common: Plan,
+}
+
+impl<'a> Kernel<'a> {
+    fn read(table: &'a Node, around: &mut Surroundings) -> Parsed<Self> {
+        table.only(&[&KEYS[..], &CUDA_KEYS, &space::KEYS, &effort::KEYS].concat())?;
+        let source = table.require("source", &format!("\"kernels/{}.cu\"", table.key))?;
+        let kind = kind(source)?;
+        let snapshot = Snapshot::take(table, source, &mut around.files)?;
+
+        let mut places = vec![(Place::Kernel, table.key_span.clone())];
+        let space = Space::read(table, &["define"], &mut places)?;
+        let geometry = match kind {
+            Kind::Cuda => geometry(table, &space, &mut places)?,
+            _ => {
+                let help = "remove it, or give a CUDA source the extension `.cu`";
+                table.refuse(&CUDA_KEYS, "a host source", help)?;
+                Geometry::default()
+            }
+        };
+
+        let compiler = table.optional("compiler", |node| node.choice(&["nvrtc", "nvcc"]))?;
+        let mut code = Code {
+            compiler: compiler.map(str::to_owned),
+            min_sm: table.optional("min_sm", min_sm)?.unwrap_or(0),
+            embed_source: table.optional("embed_source", Node::boolean)?,
+            ..snapshot.code.clone()
+        };
+        for (index, node) in table.entries_of("defines")?.iter().enumerate() {
+            limit(&node.key_span, index + 1, MAX_DEFINES, "`defines`")?;
+            identifier(&node.key, &node.key_span)?;
+            code.defines
+                .push((node.key.clone(), space.expr(node, Uses::Params)?));
+            places.push((Place::Define(index), node.span.clone()));
+        }
+
+        let args = table.require(
+            "args",
+            "[{ name = \"y\", type = \"&mut [f32]\", len = \"n\" }]",
+        )?;
+        places.push((Place::Args, args.key_span.clone()));
+        let spans = args.list()?.iter().map(|arg| arg.span.clone());
+        places.extend((0..).map(Place::Arg).zip(spans));
+        for (place, key) in [
+            (Place::Source, "source"),
+            (Place::Entry, "entry"),
+            (Place::Reference, "reference"),
+        ] {
+            places.extend(table.get(key).map(|node| (place, node.span.clone())));
+        }
+
+        let common = Plan {
+            name: table.key.clone(),
+            variant: None,
+            kind,
+            shape_fields: space.shape_fields.clone(),
+            shapes: space.shapes.clone(),
+            params: space.params.clone(),
+            lets: space.lets.clone(),
+            constraints: space.constraints.clone(),
+            geometry,
+            args: Vec::new(),
+            code,
+            effort: effort::read(table, &around.effort)?,
+            warm_cache: effort::warm_cache(table)?.unwrap_or(around.warm_cache),
+            borrow: table.optional("borrow", Node::boolean)?.unwrap_or(true),
+            group: false,
+        };
+        Ok(Self {
+            table,
+            args,
+            variants: Variant::all(table)?,
+            space,
+            snapshot,
+            places,
+            common,
+        })
+    }
+
+    fn plan(&self, variant: Variant, around: &mut Surroundings) -> Parsed<Plan> {
+        let mut plan = self.common.clone();
+        if let Some(table) = variant.0 {
+            if plan.kind != Kind::Cuda {
+                table.refuse(&["min_sm"], "a host source", "remove it")?;
+            }
+            plan.variant = Some(table.key.clone());
+            plan.code.min_sm = table
+                .optional("min_sm", min_sm)?
+                .unwrap_or(plan.code.min_sm);
+        }
+        let function = |node| entry::read(&variant.apply(node)?, &self.space);
+        let entry = self.table.optional("entry", function)?;
+        plan.code.entry = entry.unwrap_or_else(|| vec![Piece::Text(plan.name.clone())]);
+        plan.code.reference = self.table.optional("reference", function)?;
+        let list = variant.apply(self.args)?;
+        plan.args = args::read(&list, &self.space, &around.types, &mut around.files)?;
+        around
+            .warnings
+            .extend(macros::decide(&mut plan, self.table, &self.snapshot)?);
+        Ok(plan)
+    }
+}
+
+fn kind(source: &Node) -> Parsed<Kind> {
+    let name = source.text()?;
+    match Path::new(name)
+        .extension()
+        .and_then(|extension| extension.to_str())
+    {
+        Some("cu") => Ok(Kind::Cuda),
+        Some("c" | "cpp" | "cc" | "cxx") => Ok(Kind::Host),
+        _ => Err(source.problem(
+            format!("`{name}` has no known extension"),
+            "use `.cu` for CUDA, or `.c`, `.cpp`, `.cc` or `.cxx` for the CPU",
+        )),
+    }
+}
+
+fn min_sm(node: &Node) -> Parsed<u32> {
+    node.integer(10, 999).map_err(|problem| Problem {
+        help: "write compute capability 8.0 as 80".to_owned(),
+        ..problem
+    })
+}
+
+fn geometry(table: &Node, space: &Space, places: &mut Places) -> Parsed<Geometry> {
+    let mut axes = |node: &Node, place: fn(usize) -> Place| {
+        let items = node.items();
+        if !(1..=3).contains(&items.len()) {
+            let message = format!("`{}` has {} axes", node.key, items.len());
+            return Err(node.problem(message, "give one to three expressions"));
+        }
+        places.extend(
+            (0..)
+                .map(place)
+                .zip(items.iter().map(|item| item.span.clone())),
+        );
+        items
+            .iter()
+            .map(|item| space.expr(item, Uses::All))
+            .collect()
+    };
+    let grid = axes(
+        table.require("grid", "[\"ceil_div(n, BLOCK)\"]")?,
+        Place::Grid,
+    )?;
+    let block = axes(table.require("block", "[\"BLOCK\"]")?, Place::Block)?;
+    let cluster = table.optional("cluster", |node| axes(node, Place::Cluster))?;
+    places.extend(
+        table
+            .get("shared")
+            .map(|node| (Place::Shared, node.span.clone())),
+    );
+    Ok(Geometry {
+        grid,
+        block,
+        cluster: cluster.unwrap_or_default(),
+        shared: table.optional("shared", |node| space.expr(node, Uses::All))?,
+    })
+}

@@ -1,0 +1,116 @@
+//! Which parameters become macros, and which of them change nothing.
+
+use tuner_runtime::__private::expr::{Expr, Op, Var};
+use tuner_runtime::__private::plan::{ArgKind, Piece, Plan, Values};
+
+use super::names::leading_word;
+use super::node::Node;
+use super::problem::{Parsed, Problem};
+use super::snapshot::Snapshot;
+use super::source_text::has_word;
+
+/// Sets each parameter's `define`, and returns warnings.
+pub(super) fn decide(plan: &mut Plan, kernel: &Node, snapshot: &Snapshot) -> Parsed<Vec<Problem>> {
+    let used = used_in_expressions(plan);
+    let mut warnings = Vec::new();
+    for (index, table) in kernel.entries_of("params")?.iter().enumerate() {
+        let name = &table.key;
+        let explicit = table.optional("define", Node::boolean)?;
+        let in_entry = plan.code.entry.contains(&Piece::Param(index));
+        let wanted = explicit.unwrap_or(!in_entry && !supplies_scalar(plan, index));
+        let reaches_source = wanted && is_mentioned(name, plan, snapshot);
+        plan.params[index].define = explicit.unwrap_or(reaches_source);
+
+        let mut warn = |what: String, help: String| {
+            let message = format!("parameter `{name}` of kernel `{}` {what}", plan.name);
+            warnings.push(Problem::new(&table.key_span, message, help));
+        };
+        if !reaches_source && !in_entry && !used.contains(&Var::Param(index)) {
+            warn(
+                "changes nothing: it is unused in the source, the entry and every expression"
+                    .into(),
+                "check its spelling, or remove it".into(),
+            );
+        } else if reaches_source && let Some(place) = own_definition(name, plan, snapshot) {
+            warn(
+                format!("changes nothing in the source: the `#define` at {place} overrides it"),
+                format!("put that line between `#ifndef {name}` and `#endif`"),
+            );
+        }
+    }
+    for node in kernel.entries_of("defines")? {
+        if plan
+            .params
+            .iter()
+            .any(|param| param.define && param.name == node.key)
+        {
+            let message = format!(
+                "`{}` is defined twice, as a parameter and by `defines`",
+                node.key
+            );
+            let help = "rename one, or give the parameter `define = false`";
+            return Err(Problem::new(&node.key_span, message, help));
+        }
+    }
+    Ok(warnings)
+}
+
+/// Whether a scalar is the parameter itself, or has its name, which a macro would replace.
+fn supplies_scalar(plan: &Plan, index: usize) -> bool {
+    let itself = Op::Var(Var::Param(index));
+    plan.args.iter().any(|arg| match &arg.kind {
+        ArgKind::Computed { value, .. } if arg.name == plan.params[index].name => {
+            value.ops.contains(&itself)
+        }
+        ArgKind::Computed { value, .. } => value.ops == [itself],
+        _ => false,
+    })
+}
+
+/// Whether the compiler can come across `name`: in a file, a flag or another macro's text.
+fn is_mentioned(name: &str, plan: &Plan, snapshot: &Snapshot) -> bool {
+    let strings = plan.params.iter().flat_map(|param| match &param.values {
+        Values::Strings(values) => &values[..],
+        _ => &[],
+    });
+    snapshot.texts.iter().any(|(_, text)| text.mentions(name))
+        || strings
+            .chain(&snapshot.code.flags)
+            .any(|text| has_word(text, name))
+}
+
+/// Where the source defines `name` whatever the tuner does, as `file:line`.
+fn own_definition(name: &str, plan: &Plan, snapshot: &Snapshot) -> Option<String> {
+    let flags = snapshot.code.flags.iter();
+    let macros: Vec<&str> = (plan.params.iter().map(|param| &*param.name))
+        .chain(plan.code.defines.iter().map(|(name, _)| &**name))
+        .chain(flags.map(|flag| leading_word(flag.trim_start_matches("-D"))))
+        .filter(|name| !name.is_empty())
+        .collect();
+    snapshot.texts.iter().find_map(|(file, text)| {
+        let line = text.unguarded_define(name, &macros)?;
+        Some(format!("{file}:{line}"))
+    })
+}
+
+fn used_in_expressions(plan: &Plan) -> Vec<Var> {
+    let geometry = &plan.geometry;
+    let mut exprs: Vec<&Expr> = plan.constraints.iter().collect();
+    exprs.extend(geometry.grid.iter().chain(&geometry.block));
+    exprs.extend(geometry.cluster.iter().chain(&geometry.shared));
+    exprs.extend(plan.code.defines.iter().map(|(_, expr)| expr));
+    for piece in &plan.code.entry {
+        if let Piece::Value(expr) = piece {
+            exprs.push(expr);
+        }
+    }
+    for arg in &plan.args {
+        if let ArgKind::Computed { value, .. } = &arg.kind {
+            exprs.push(value);
+        }
+    }
+    exprs
+        .iter()
+        .flat_map(|expr| expr.vars(&plan.lets))
+        .collect()
+}

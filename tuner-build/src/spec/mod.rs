@@ -1,0 +1,214 @@
+//! Reads tuner.toml into plans, and shows its mistakes. docs/spec.md is the reference.
+
+mod args;
+mod effort;
+mod entry;
+mod expression;
+mod files;
+mod kernel;
+mod literal;
+mod macros;
+mod names;
+mod node;
+mod npy;
+mod problem;
+mod shapes;
+mod snapshot;
+mod source_text;
+mod space;
+mod types;
+mod validate;
+mod variants;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use tuner_runtime::__private::fault::{Fault, Place};
+use tuner_runtime::__private::plan::Plan;
+
+pub(crate) use self::effort::parse_duration;
+use self::files::Files;
+use self::kernel::Surroundings;
+use self::names::RustNames;
+use self::node::Node;
+use self::problem::{Parsed, Problem, limit, suggest};
+use self::space::Places;
+use self::types::Types;
+
+const MAX_SPEC_BYTES: u64 = 1 << 20;
+const MAX_KERNELS: usize = 256;
+
+/// Whether a build may measure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// Use what is known, tune what is missing, else use defaults.
+    Auto,
+    /// Never measure.
+    Cached,
+    /// As `Auto`, but fail rather than use defaults.
+    Require,
+    /// Use defaults.
+    Off,
+}
+
+impl Mode {
+    const NAMES: [&str; 4] = ["auto", "cached", "require", "off"];
+}
+
+impl FromStr for Mode {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let modes = [Self::Auto, Self::Cached, Self::Require, Self::Off];
+        let index = Self::NAMES.iter().position(|&name| name == text.trim());
+        index
+            .map(|index| modes[index])
+            .ok_or_else(|| format!("unknown mode `{text}`: {}", suggest(text, &Self::NAMES)))
+    }
+}
+
+/// A checked tuner.toml.
+#[derive(Debug)]
+pub(crate) struct Spec {
+    /// The absolute folder of the file.
+    pub root: PathBuf,
+    /// One for each kernel or variant, in the file's order.
+    pub plans: Vec<Plan>,
+    /// The default mode, if the file sets one.
+    pub mode: Option<Mode>,
+    /// The most that one build tunes for.
+    pub build_budget: Duration,
+    /// Every file that was read: the spec, sources, headers and data.
+    pub watched: Vec<PathBuf>,
+    /// Likely mistakes, one line each.
+    pub warnings: Vec<String>,
+    file_name: String,
+    text: String,
+    places: BTreeMap<String, Places>,
+}
+
+impl Spec {
+    /// Reads and checks `file`. The error is a diagnostic, ready to print.
+    pub fn load(file: &Path) -> Result<Self, String> {
+        let unreadable = |error: std::io::Error| {
+            let help = match error.kind() {
+                std::io::ErrorKind::NotFound => {
+                    "create it, with a `[kernel.NAME]` table for each kernel"
+                }
+                std::io::ErrorKind::FileTooLarge => "move long lists of data to .npy files",
+                _ => "name a file that this user can read",
+            };
+            format!(
+                "error: cannot read `{}`: {error}\n  = help: {help}",
+                file.display()
+            )
+        };
+        let bytes = files::read_limited(file, MAX_SPEC_BYTES).map_err(unreadable)?;
+        let folder = Path::new(".").join(file).with_file_name("");
+        let root = folder.canonicalize().map_err(unreadable)?;
+        let file_name = file.file_name().unwrap_or_default();
+        let mut spec = Self {
+            watched: vec![root.join(file_name)],
+            root,
+            plans: Vec::new(),
+            mode: None,
+            build_budget: Duration::from_secs(60),
+            warnings: Vec::new(),
+            file_name: file_name.to_string_lossy().into_owned(),
+            text: files::clean(&String::from_utf8_lossy(&bytes)),
+            places: BTreeMap::new(),
+        };
+        check_encoding(&bytes, &spec.text)
+            .and_then(|()| spec.read())
+            .map_err(|problem| problem.render(&spec.file_name, &spec.text))?;
+        for plan in &spec.plans {
+            validate::check(plan).map_err(|fault| spec.render(plan, &fault))?;
+        }
+        Ok(spec)
+    }
+
+    /// A diagnostic for `fault`, at its place in the table of `plan`.
+    pub fn render(&self, plan: &Plan, fault: &Fault) -> String {
+        let places = self.places.get(&plan.name).map_or(&[][..], Vec::as_slice);
+        let find = |wanted| places.iter().find(|(place, _)| *place == wanted);
+        let span = find(fault.place)
+            .or(find(Place::Kernel))
+            .map_or(&(0..0), |(_, span)| span);
+        let (title, output) = fault
+            .message
+            .split_once('\n')
+            .unwrap_or((&fault.message, ""));
+        let title = format!("kernel `{}`: {}", plan.id(), title.trim_end_matches(':'));
+        let diagnostic = Problem::new(span, title, &fault.help).render(&self.file_name, &self.text);
+        format!("{diagnostic}\n\n{output}").trim_end().to_owned()
+    }
+
+    fn read(&mut self) -> Parsed<()> {
+        let document = Node::parse(&self.text)?;
+        document.only(&["tuning", "kernel", "struct"])?;
+        let mut around = Surroundings {
+            effort: effort::DEFAULT,
+            warm_cache: false,
+            types: Types::read(&document)?,
+            files: Files::new(self.root.clone()),
+            warnings: Vec::new(),
+        };
+        if let Some(tuning) = document.get("tuning") {
+            tuning.only(&[&effort::KEYS[..], &["mode", "build_budget", "l2"]].concat())?;
+            around.effort = effort::read(tuning, &around.effort)?;
+            around.warm_cache = effort::warm_cache(tuning)?.unwrap_or(around.warm_cache);
+            let mode = tuning.optional("mode", |node| node.choice(&Mode::NAMES))?;
+            self.mode = mode.and_then(|mode| mode.parse().ok());
+            let budget = tuning.optional("build_budget", effort::duration)?;
+            self.build_budget = budget.unwrap_or(self.build_budget);
+        }
+
+        let kernels = document.entries_of("kernel")?;
+        let Some(last) = kernels.last() else {
+            return Err(
+                document.problem("there is no kernel to tune", "add a `[kernel.NAME]` table")
+            );
+        };
+        limit(&last.key_span, kernels.len(), MAX_KERNELS, "kernels")?;
+        RustNames::check(kernels)?;
+        for table in kernels {
+            if table.entries().is_err() {
+                return Err(table.mismatch("a kernel's table: put its keys under `[kernel.NAME]`"));
+            }
+            let (plans, places) = kernel::read(table, &mut around)?;
+            self.plans.extend(plans);
+            self.places.insert(table.key.clone(), places);
+        }
+
+        self.watched.extend(around.files.watched);
+        for Problem {
+            span,
+            message,
+            help,
+        } in around.warnings
+        {
+            let line = self.text[..span.start].matches('\n').count() + 1;
+            let warning = format!("{}:{line}: {message}; {help}", self.file_name);
+            // Variants share their parameters, and so their warnings.
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Refuses all but UTF-8. `text` is `bytes` decoded lossily.
+fn check_encoding(bytes: &[u8], text: &str) -> Parsed<()> {
+    let (at, message) = match bytes {
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..] => (0, "the file is UTF-16"),
+        _ if str::from_utf8(bytes).is_ok() => return Ok(()),
+        _ => (
+            text.find('\u{fffd}').unwrap_or(0),
+            "the file is not valid UTF-8",
+        ),
+    };
+    Err(Problem::new(&(at..at + 1), message, "save it as UTF-8"))
+}

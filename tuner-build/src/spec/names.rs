@@ -1,0 +1,75 @@
+//! Names that become Rust identifiers and C macros.
+
+use super::node::Node;
+use super::problem::{Parsed, Problem, Span, limit};
+
+const MAX_NAME_BYTES: usize = 128;
+
+pub(super) fn is_word_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
+}
+
+/// The letters, digits and underscores that `text` starts with.
+pub(super) fn leading_word(text: &str) -> &str {
+    &text[..text.find(|c| !is_word_char(c)).unwrap_or(text.len())]
+}
+
+pub(super) fn is_identifier(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(is_word_char)
+}
+
+/// Checks that C and Rust can both spell `name`.
+pub(super) fn identifier(name: &str, span: &Span) -> Parsed<()> {
+    limit(span, name.len(), MAX_NAME_BYTES, "letters in a name")?;
+    if !is_identifier(name) {
+        let help = "use ASCII letters, digits and `_`, and do not start with a digit";
+        return Err(Problem::new(
+            span,
+            format!("`{name}` is not an identifier"),
+            help,
+        ));
+    }
+    // These are the keywords that have no `r#` form.
+    if ["self", "crate", "super", "_"].contains(&&*name.to_ascii_lowercase()) {
+        let message = format!("`{name}` cannot be a name in Rust");
+        return Err(Problem::new(span, message, "choose another name"));
+    }
+    Ok(())
+}
+
+/// Names that share one Rust scope, where they are lower-cased.
+#[derive(Default)]
+pub(super) struct RustNames(Vec<String>);
+
+impl RustNames {
+    /// Checks the keys of a table.
+    pub fn check(entries: &[Node]) -> Parsed<()> {
+        let mut names = Self::default();
+        entries
+            .iter()
+            .try_for_each(|entry| names.add(&entry.key, &entry.key_span))
+    }
+
+    /// Checks the `name` key of `table`, and returns it.
+    pub fn add_named(&mut self, table: &Node) -> Parsed<String> {
+        let node = table.require("name", "\"x\"")?;
+        let name = node.text()?;
+        self.add(name, &node.span)?;
+        Ok(name.to_owned())
+    }
+
+    fn add(&mut self, name: &str, span: &Span) -> Parsed<()> {
+        identifier(name, span)?;
+        if let Some(other) = self.0.iter().find(|other| other.eq_ignore_ascii_case(name)) {
+            let message = if other == name {
+                format!("duplicate name `{name}`")
+            } else {
+                let lower = name.to_ascii_lowercase();
+                format!("`{name}` and `{other}` clash: both are `{lower}` in Rust")
+            };
+            return Err(Problem::new(span, message, "rename one of them"));
+        }
+        self.0.push(name.to_owned());
+        Ok(())
+    }
+}

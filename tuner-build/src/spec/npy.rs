@@ -1,0 +1,99 @@
+//! The header of NumPy's `.npy` format.
+
+use tuner_runtime::__private::plan::Element;
+
+/// What is wrong with a file, and what to do.
+type Flaw = (String, String);
+
+/// Where the elements start in `bytes`, which must hold nothing but an array of `element`.
+pub(super) fn data_offset(bytes: &[u8], element: Element) -> Result<usize, Flaw> {
+    let flaw = |what: &str, help: &str| (what.to_owned(), help.to_owned());
+    let (offset, header) = split(bytes)
+        .and_then(|(offset, text)| Some((offset, Header::parse(text)?)))
+        .ok_or_else(|| {
+            flaw(
+                "is not a .npy file of plain numbers",
+                "write it with `numpy.save`",
+            )
+        })?;
+
+    let size = element.size();
+    let kinds = match element {
+        Element::Bool => "b",
+        // NumPy has no bfloat16: ml_dtypes saves it as raw bytes, and others as its bits.
+        Element::Bf16 => "Vu",
+        _ if element.is_float() => "f",
+        _ if element.is_signed() => "i",
+        _ => "u",
+    };
+    let dtype = header.dtype.trim_start_matches(['<', '>', '|', '=']);
+    if !kinds.chars().any(|kind| dtype == format!("{kind}{size}")) {
+        let what = format!(
+            "has the dtype `{}`, not that of `{}`",
+            header.dtype,
+            element.name()
+        );
+        let help = match element {
+            Element::Bf16 => "save its bits, with `array.view('<u2')`".to_owned(),
+            _ => format!("save `array.astype('<{kinds}{size}')`, or change the `type`"),
+        };
+        return Err((what, help));
+    }
+    if header.dtype.starts_with('>') && size > 1 {
+        return Err(flaw(
+            "is big-endian",
+            &format!("save `array.astype('<{dtype}')`"),
+        ));
+    }
+    if header.fortran && header.shape.iter().filter(|&&axis| axis > 1).count() > 1 {
+        return Err(flaw(
+            "is in Fortran order",
+            "save `numpy.ascontiguousarray(array)`",
+        ));
+    }
+    let promised = header
+        .shape
+        .iter()
+        .fold(size, |bytes, &axis| bytes.saturating_mul(axis));
+    let held = bytes.len() - offset;
+    if promised != held {
+        let what = format!("holds {held} bytes of data where its header promises {promised}");
+        return Err(flaw(&what, "it is damaged: save it again"));
+    }
+    Ok(offset)
+}
+
+/// The end of the header, and its text.
+fn split(bytes: &[u8]) -> Option<(usize, &str)> {
+    let (start, length) = match *bytes.strip_prefix(b"\x93NUMPY")? {
+        [1, _, a, b, ..] => (10, u32::from_le_bytes([a, b, 0, 0])),
+        [2 | 3, _, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d])),
+        _ => return None,
+    };
+    let text = bytes[start..].get(..length as usize)?;
+    Some((start + text.len(), str::from_utf8(text).ok()?))
+}
+
+struct Header<'a> {
+    dtype: &'a str,
+    fortran: bool,
+    shape: Vec<usize>,
+}
+
+impl<'a> Header<'a> {
+    /// Reads `{'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), }`.
+    fn parse(text: &'a str) -> Option<Self> {
+        const QUOTES: [char; 2] = ['\'', '"'];
+        let field = |key: &str| Some(text.split_once(key)?.1.split_once(':')?.1.trim_start());
+        let axes = field("shape")?.strip_prefix('(')?.split_once(')')?.0;
+        let axes = axes
+            .split(',')
+            .map(str::trim)
+            .filter(|axis| !axis.is_empty());
+        Some(Self {
+            dtype: field("descr")?.strip_prefix(QUOTES)?.split_once(QUOTES)?.0,
+            fortran: field("fortran_order")?.starts_with("True"),
+            shape: axes.map(|axis| axis.parse().ok()).collect::<Option<_>>()?,
+        })
+    }
+}

@@ -1,0 +1,169 @@
+//! The types of arguments, and `[struct.NAME]` tables.
+
+use tuner_runtime::__private::plan::{Element, ValueType};
+
+use super::names::RustNames;
+use super::node::Node;
+use super::problem::{Parsed, Problem, limit};
+
+const MAX_STRUCTS: usize = 64;
+const MAX_FIELDS: usize = 256;
+const MAX_DEPTH: usize = 16;
+/// What every CUDA version can pass to a kernel.
+const MAX_STRUCT_BYTES: usize = 4096;
+
+/// Types that generated modules define or use.
+const RESERVED: [&str; 5] = ["Kernel", "Shape", "Config", "Option", "Result"];
+
+const C_NAMES: [(&str, &str); 10] = [
+    ("float", "f32"),
+    ("double", "f64"),
+    ("half", "f16"),
+    ("__half", "f16"),
+    ("__nv_bfloat16", "bf16"),
+    ("int", "i32"),
+    ("unsigned", "u32"),
+    ("unsignedint", "u32"),
+    ("long", "i64"),
+    ("size_t", "usize"),
+];
+
+/// The `type` of an argument.
+pub(super) enum ArgType {
+    Slice {
+        element: Element,
+        mutable: bool,
+        optional: bool,
+    },
+    Value(ValueType),
+}
+
+/// The spec's `[struct.NAME]` tables.
+pub(super) struct Types<'a>(&'a [Node]);
+
+impl<'a> Types<'a> {
+    /// Checks every struct, used or not.
+    pub fn read(spec: &'a Node) -> Parsed<Self> {
+        let types = Self(spec.entries_of("struct")?);
+        if let Some(last) = types.0.last() {
+            limit(&last.key_span, types.0.len(), MAX_STRUCTS, "structs")?;
+        }
+        RustNames::check(types.0)?;
+        for table in types.0 {
+            if RESERVED.contains(&&*table.key) || element(&table.key).is_some() {
+                let message = format!("`{}` is already the name of a type", table.key);
+                let help = "rename the struct; its name need not match the one in C";
+                return Err(Problem::new(&table.key_span, message, help));
+            }
+            types.structure(table, &[], 0)?;
+        }
+        Ok(types)
+    }
+
+    pub fn argument(&self, node: &Node) -> Parsed<ArgType> {
+        let text = compact(node)?;
+        let inner = between(&text, "Option<", ">");
+        let slice = inner.unwrap_or(&text);
+        let mutable = between(slice, "&mut[", "]");
+        if let Some(name) = mutable.or(between(slice, "&[", "]")) {
+            if self.0.iter().any(|table| table.key == name) {
+                let help = "declare it as a buffer of its fields' type, or of `u8`";
+                return Err(node.problem("a buffer cannot hold structs", help));
+            }
+            return Ok(ArgType::Slice {
+                element: element(name).ok_or_else(|| unknown(node, name, &[]))?,
+                mutable: mutable.is_some(),
+                optional: inner.is_some(),
+            });
+        }
+        if text.contains(['&', '*', '[', '<']) {
+            return Err(node.problem(
+                format!("`{}` is not a type of argument", node.text()?),
+                "use a scalar such as `f32`, `&[T]`, `&mut [T]`, an `Option` of a slice, or a struct",
+            ));
+        }
+        self.value(node, &text, &[], 0).map(ArgType::Value)
+    }
+
+    /// The type called `text`, inside the structs `open`.
+    fn value(&self, node: &Node, text: &str, open: &[&str], depth: usize) -> Parsed<ValueType> {
+        limit(
+            &node.span,
+            depth,
+            MAX_DEPTH,
+            "levels of nesting in a struct",
+        )?;
+        if let Some(element) = element(text) {
+            return Ok(ValueType::Scalar(element));
+        }
+        if let Some((item, count)) = between(text, "[", "]").and_then(|text| text.rsplit_once(';'))
+        {
+            let Ok(count @ 1..) = count.parse::<usize>() else {
+                let message = format!("`{count}` is not the length of an array");
+                return Err(node.problem(message, "use a positive integer, as in `[f32; 4]`"));
+            };
+            let item = self.value(node, item, open, depth + 1)?;
+            let bytes = item.size().saturating_mul(count);
+            limit(&node.span, bytes, MAX_STRUCT_BYTES, "bytes in a struct")?;
+            return Ok(ValueType::Array(Box::new(item), count));
+        }
+        if open.contains(&text) {
+            let message = format!("the struct `{text}` contains itself");
+            return Err(node.problem(message, "remove this field"));
+        }
+        match self.0.iter().find(|table| table.key == text) {
+            Some(table) => self.structure(table, open, depth),
+            None => Err(unknown(node, text, self.0)),
+        }
+    }
+
+    fn structure(&self, table: &Node, open: &[&str], depth: usize) -> Parsed<ValueType> {
+        table.only(&["fields"])?;
+        let list = table.require("fields", "[{ name = \"lr\", type = \"f32\" }]")?;
+        limit(
+            &list.span,
+            list.list()?.len(),
+            MAX_FIELDS,
+            "fields in a struct",
+        )?;
+        let open = [open, &[&table.key]].concat();
+        let (mut names, mut fields, mut bytes) = (RustNames::default(), Vec::new(), 0usize);
+        for field in list.list()? {
+            field.only(&["name", "type"])?;
+            let name = names.add_named(field)?;
+            let node = field.require("type", "\"f32\"")?;
+            let ty = self.value(node, &compact(node)?, &open, depth + 1)?;
+            bytes = bytes.next_multiple_of(ty.align()) + ty.size();
+            limit(&node.span, bytes, MAX_STRUCT_BYTES, "bytes in a struct")?;
+            fields.push((name, ty));
+        }
+        if fields.is_empty() {
+            return Err(list.problem("`fields` is empty", "list at least one field"));
+        }
+        Ok(ValueType::Struct(table.key.clone(), fields))
+    }
+}
+
+fn compact(node: &Node) -> Parsed<String> {
+    Ok(node.text()?.split_whitespace().collect())
+}
+
+fn between<'t>(text: &'t str, start: &str, end: &str) -> Option<&'t str> {
+    text.strip_prefix(start)?.strip_suffix(end)
+}
+
+fn element(name: &str) -> Option<Element> {
+    let name = name.strip_prefix("half::").unwrap_or(name);
+    let found = Element::NAMES.iter().find(|(_, known)| *known == name);
+    found.map(|&(element, _)| element)
+}
+
+fn unknown(node: &Node, name: &str, structs: &[Node]) -> Problem {
+    let mut known = Element::NAMES.map(|(_, name)| name).to_vec();
+    known.extend(structs.iter().map(|table| &*table.key));
+    let mut problem = Problem::unknown(&node.span, "type", name, &known);
+    if let Some((_, rust)) = C_NAMES.iter().find(|(c, _)| *c == name) {
+        problem.help = format!("did you mean `{rust}`? Types have Rust's names");
+    }
+    problem
+}

@@ -1,0 +1,152 @@
+//! The checks that need values but no device.
+
+use tuner_runtime::__private::cuda::limits::typical_device;
+use tuner_runtime::__private::expr::{Expr, Scope, Var};
+use tuner_runtime::__private::fault::{Fault, Place};
+use tuner_runtime::__private::plan::{ArgKind, Buffer, Fill, Piece, Plan, Setting};
+
+/// Evaluates the default config at every shape. What depends on the device is left to the engine.
+pub(super) fn check(plan: &Plan) -> Result<(), Fault> {
+    let plan = without_device(plan);
+    let device = typical_device(90);
+    for shape in &plan.shapes {
+        let setting = plan.at(&device, shape);
+        let config = setting.default_config()?;
+        setting.dims(&config)?;
+        setting.scalars(&config)?;
+        setting.unit(&config)?;
+        setting.reference_unit(&config)?;
+        for (index, arg) in plan.args.iter().enumerate() {
+            if let ArgKind::Buffer(buffer) = &arg.kind
+                && let Some(len) = setting.buffer_len(index, buffer)?
+            {
+                check_contents(setting, index, buffer, len)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// `plan`, with something harmless in place of each expression that depends on the device.
+fn without_device(plan: &Plan) -> Plan {
+    let is_device = |var: &Var| matches!(var, Var::Sm | Var::SmCount | Var::MaxShared);
+    let by_device: Vec<bool> = (plan.params.iter())
+        .map(|param| param.default.vars(&plan.lets).iter().any(is_device))
+        .collect();
+    let depends = |expr: &Expr| {
+        expr.vars(&plan.lets).iter().any(|var| match var {
+            Var::Param(index) => by_device[*index],
+            var => is_device(var),
+        })
+    };
+
+    let mut copy = plan.clone();
+    for param in copy
+        .params
+        .iter_mut()
+        .filter(|param| depends(&param.default))
+    {
+        param.default = Expr::constant(param.codes()[0]);
+    }
+    let (geometry, code) = (&mut copy.geometry, &mut copy.code);
+    let mut exprs: Vec<&mut Expr> = copy.constraints.iter_mut().collect();
+    exprs.extend(geometry.grid.iter_mut().chain(&mut geometry.block));
+    exprs.extend(geometry.cluster.iter_mut().chain(&mut geometry.shared));
+    exprs.extend(code.defines.iter_mut().map(|(_, expr)| expr));
+    for piece in code
+        .entry
+        .iter_mut()
+        .chain(code.reference.iter_mut().flatten())
+    {
+        if let Piece::Value(expr) = piece {
+            exprs.push(expr);
+        }
+    }
+    for arg in &mut copy.args {
+        match &mut arg.kind {
+            ArgKind::Computed { value, .. } => exprs.push(value),
+            ArgKind::Buffer(buffer) => {
+                buffer.len.take_if(|len| depends(len));
+                buffer.fill.take_if(|fill| match fill {
+                    Fill::UniformInt(low, high) => depends(low) || depends(high),
+                    Fill::Expr(expr) => depends(expr),
+                    _ => false,
+                });
+            }
+            _ => {}
+        }
+    }
+    for expr in exprs.into_iter().filter(|expr| depends(expr)) {
+        *expr = Expr::constant(1);
+    }
+    copy
+}
+
+/// Checks a buffer's `fill` and `expected` against its length and type.
+fn check_contents(setting: Setting, index: usize, buffer: &Buffer, len: u64) -> Result<(), Fault> {
+    let (place, element) = (Place::Arg(index), buffer.element);
+    let fault = |key: &str, what: String, help: &str| {
+        let (name, context) = (&setting.plan.args[index].name, setting.context(&[]));
+        Fault::new(
+            place,
+            format!("the `{key}` of `{name}` {what}{context}"),
+            help,
+        )
+    };
+    let fits = |value: i64| {
+        if element.is_float() || element.encode(value).is_some() {
+            return Ok(());
+        }
+        let what = format!("gives {value}, which does not fit in `{}`,", element.name());
+        Err(fault("fill", what, "use a wider type, or smaller values"))
+    };
+    let same_length = |key, bytes: u64| match bytes / element.size() as u64 {
+        count if count == len => Ok(()),
+        count => Err(fault(
+            key,
+            format!("has {count} elements, but its `len` is {len}"),
+            "give exactly `len` elements; fixed data suits only shapes of that length",
+        )),
+    };
+    match &buffer.fill {
+        Some(Fill::Literal(bytes)) => same_length("fill", bytes.len() as u64)?,
+        Some(Fill::File(file)) => same_length("fill", file.bytes)?,
+        Some(Fill::UniformInt(low, high)) if len > 0 => {
+            let (low, high) = (
+                setting.eval(low, &[], place)?,
+                setting.eval(high, &[], place)?,
+            );
+            if low >= high {
+                let what = format!("has the empty range [{low}, {high})");
+                return Err(fault("fill", what, "the upper bound is excluded: raise it"));
+            }
+            fits(low)?;
+            fits(high - 1)?;
+        }
+        // The ends catch most mistakes; the engine sees every element.
+        Some(Fill::Expr(expr)) if len > 0 => {
+            for index in [0, len as i64 - 1] {
+                let scope = Scope {
+                    index,
+                    ..setting.scope(&[])
+                };
+                fits(expr.eval(&scope).map_err(|error| {
+                    fault(
+                        "fill",
+                        format!("meets {error} at i = {index}"),
+                        "change the expression",
+                    )
+                })?)?;
+            }
+        }
+        _ => {}
+    }
+    match buffer
+        .output
+        .as_ref()
+        .and_then(|output| output.expected.as_ref())
+    {
+        Some(file) => same_length("expected", file.bytes),
+        None => Ok(()),
+    }
+}

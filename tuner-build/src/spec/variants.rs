@@ -1,0 +1,105 @@
+//! Variants: one table, read several times with `{KEY}`s replaced.
+
+use super::names::{RustNames, identifier, is_identifier, leading_word};
+use super::node::{Node, Value};
+use super::problem::{Parsed, Problem, limit};
+
+const MAX_VARIANTS: usize = 64;
+const MAX_TEXT_BYTES: usize = 4096;
+
+/// One variant's table, or none for a kernel without variants.
+#[derive(Clone, Copy)]
+pub(super) struct Variant<'a>(pub Option<&'a Node>);
+
+impl<'a> Variant<'a> {
+    /// The variants of `kernel`: at least one.
+    pub fn all(kernel: &'a Node) -> Parsed<Vec<Self>> {
+        let Some(list) = kernel.get("variants") else {
+            return Ok(vec![Self(None)]);
+        };
+        let tables = list.entries()?;
+        if tables.is_empty() {
+            let help = "add one, as in `variants.f32 = { T = \"f32\" }`, or leave it out";
+            return Err(list.problem("`variants` is empty", help));
+        }
+        limit(&list.key_span, tables.len(), MAX_VARIANTS, "variants")?;
+        RustNames::check(tables)?;
+        for table in tables {
+            for entry in table.entries()? {
+                identifier(&entry.key, &entry.key_span)?;
+                spell(entry)?;
+            }
+        }
+        Ok(tables.iter().map(|table| Self(Some(table))).collect())
+    }
+
+    /// `node`, with each `{KEY}` in its strings replaced.
+    pub fn apply(self, node: &Node) -> Parsed<Node> {
+        let each = |items: &[Node]| {
+            items
+                .iter()
+                .map(|item| self.apply(item))
+                .collect::<Parsed<_>>()
+        };
+        let value = match &node.value {
+            Value::Text(text, _) if text.contains('{') => self.replace(node, text)?,
+            Value::List(items) => Value::List(each(items)?),
+            Value::Table(entries) => Value::Table(each(entries)?),
+            other => other.clone(),
+        };
+        Ok(Node {
+            key: node.key.clone(),
+            key_span: node.key_span.clone(),
+            span: node.span.clone(),
+            value,
+        })
+    }
+
+    fn replace(self, node: &Node, text: &str) -> Parsed<Value> {
+        let (mut result, mut done) = (String::new(), 0);
+        for (at, _) in text.match_indices('{') {
+            let key = leading_word(&text[at + 1..]);
+            let end = at + key.len() + 2;
+            if !is_identifier(key) || !text[end - 1..].starts_with('}') {
+                continue;
+            }
+            let span = node.span_of(at..end);
+            let Some(table) = self.0 else {
+                let help = "only a key of `variants` goes in braces; write a parameter bare";
+                return Err(Problem::new(
+                    &span,
+                    format!("nothing replaces `{{{key}}}`"),
+                    help,
+                ));
+            };
+            let Some(entry) = table.get(key) else {
+                let known: Vec<&str> = table.entries()?.iter().map(|entry| &*entry.key).collect();
+                return Err(Problem::unknown(&span, "variant key", key, &known));
+            };
+            // Alone, it keeps its type, so that `rtol = "{RTOL}"` is a number.
+            if end - at == text.len() && !matches!(entry.value, Value::Text(..)) {
+                return Ok(entry.value.clone());
+            }
+            result += &text[done..at];
+            result += &spell(entry)?;
+            limit(
+                &node.span,
+                result.len(),
+                MAX_TEXT_BYTES,
+                "bytes in a string",
+            )?;
+            done = end;
+        }
+        Ok(Value::Text(result + &text[done..], None))
+    }
+}
+
+fn spell(node: &Node) -> Parsed<String> {
+    match &node.value {
+        Value::Text(text, _) => Ok(text.clone()),
+        Value::Int(value) => Ok(value.to_string()),
+        Value::Float(value) => Ok(format!("{value:?}")),
+        Value::Bool(value) => Ok(value.to_string()),
+        _ => Err(node.mismatch("a string, a number or a boolean")),
+    }
+}
