@@ -5,6 +5,7 @@ mod device;
 mod dims;
 #[cfg(feature = "tune")]
 mod engine;
+mod environment;
 mod int;
 
 pub use dims::LaunchDims;
@@ -17,5 +18,6 @@ pub mod __private {
     pub use crate::dims::Resources;
     #[cfg(feature = "tune")]
     pub use crate::engine::*;
+    pub use crate::environment::Variable;
     pub use crate::int::{Int, IntError};
 }

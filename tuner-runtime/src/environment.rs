@@ -1,0 +1,59 @@
+//! The environment variables that change what is built or launched.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+/// A variable. Being one of a closed set, each is sure to be reported to Cargo.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "named after the variables")]
+pub enum Variable {
+    Mode,
+    CacheDir,
+    LockDir,
+    Budget,
+    Archs,
+    ComputeCap,
+    CudaHome,
+    CudaPath,
+    CondaPrefix,
+    VisibleDevices,
+    DocsRs,
+}
+
+impl Variable {
+    /// Every variable's name, in the order of the variants.
+    pub const NAMES: [&str; 11] = [
+        "TUNER_MODE",
+        "TUNER_CACHE_DIR",
+        "TUNER_LOCK_DIR",
+        "TUNER_BUDGET",
+        "TUNER_ARCHS",
+        "CUDA_COMPUTE_CAP",
+        "CUDA_HOME",
+        "CUDA_PATH",
+        "CONDA_PREFIX",
+        "CUDA_VISIBLE_DEVICES",
+        "DOCS_RS",
+    ];
+
+    /// Its name.
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+
+    /// Its value. An empty one counts as unset.
+    pub fn get(self) -> Option<OsString> {
+        std::env::var_os(self.name()).filter(|value| !value.is_empty())
+    }
+
+    /// Its value as text, trimmed.
+    pub fn text(self) -> Option<String> {
+        self.get()
+            .map(|value| value.to_string_lossy().trim().to_owned())
+    }
+
+    /// Its value as an absolute path.
+    pub fn path(self) -> Option<PathBuf> {
+        std::path::absolute(self.get()?).ok()
+    }
+}
