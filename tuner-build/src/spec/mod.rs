@@ -16,6 +16,8 @@ mod shapes;
 mod snapshot;
 mod source_text;
 mod space;
+#[cfg(test)]
+mod tests;
 mod types;
 mod validate;
 mod variants;
