@@ -216,7 +216,7 @@ impl<'a> Parser<'a> {
                 | (Operand::Quoted(text, slot, span), Operand::Choice(name, values, _))
                     if matches!(op, Binary::Eq | Binary::Ne) =>
                 {
-                    let what = format!("value of `{name}`,");
+                    let what = format!("`{name}` value");
                     let known: Vec<&str> = values.iter().map(String::as_str).collect();
                     let index = known.iter().position(|&value| value == text);
                     let index =

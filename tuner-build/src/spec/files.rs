@@ -40,6 +40,9 @@ impl Files {
             return Ok(source.clone());
         }
         let bytes = read_limited(path, MAX_SOURCE_FILE_BYTES)?;
+        if is_utf16(&bytes) {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "it is UTF-16"));
+        }
         let source = Rc::new(SourceText::new(clean(&String::from_utf8_lossy(&bytes))));
         self.sources.insert(path.to_owned(), source.clone());
         self.watched.insert(path.to_owned());
@@ -82,6 +85,7 @@ impl Files {
                 Some(name) => format!("did you mean `{}`?", shown.with_file_name(name).display()),
                 None => "check the path, which starts from the folder of tuner.toml".to_owned(),
             },
+            io::ErrorKind::InvalidData => "save it as UTF-8".to_owned(),
             io::ErrorKind::FileTooLarge => "use a smaller file".to_owned(),
             _ => "name a file that this user can read".to_owned(),
         };
@@ -111,6 +115,14 @@ pub(super) fn read_limited(path: &Path, most: u64) -> io::Result<Vec<u8>> {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
     }
     fs::read(path)
+}
+
+/// Whether `bytes` start with UTF-16's byte-order mark, or with an ASCII letter in UTF-16.
+pub(super) fn is_utf16(bytes: &[u8]) -> bool {
+    matches!(
+        bytes,
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..]
+    )
 }
 
 /// `text` with no byte-order mark, and `\n` for line ends.

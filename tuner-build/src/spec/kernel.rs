@@ -60,16 +60,17 @@ pub(super) fn read(table: &Node, around: &mut Surroundings) -> Parsed<(Vec<Plan>
     Ok((plans, kernel.places))
 }
 
-/// Ends the message with the kernel's name and, unless it has it already, the key at fault.
+/// Adds the kernel's name to the message and, for an unknown word, the key that it stands under.
 fn locate(mut problem: Problem, table: &Node, id: &str) -> Problem {
-    let entries = table.entries().unwrap_or_default();
-    let key = entries
-        .iter()
-        .find(|entry| entry.covers(&problem.span))
-        .map(|entry| &entry.key);
-    problem.message += &match key.filter(|key| !problem.message.contains(&format!("`{key}`"))) {
-        Some(key) => format!(" in the {key} of kernel `{id}`"),
-        None => format!(" in kernel `{id}`"),
+    let message = &problem.message;
+    let mut entries = table.entries().unwrap_or_default().iter();
+    problem.message = match entries.find(|entry| entry.covers(&problem.span)) {
+        Some(Node { key, .. })
+            if message.starts_with("unknown ") && !message.contains(&format!("`{key}`")) =>
+        {
+            format!("{message} in the {key} of kernel `{id}`")
+        }
+        _ => format!("kernel `{id}`: {message}"),
     };
     problem
 }

@@ -204,13 +204,15 @@ impl Spec {
 
 /// Refuses all but UTF-8. `text` is `bytes` decoded lossily.
 fn check_encoding(bytes: &[u8], text: &str) -> Parsed<()> {
-    let (at, message) = match bytes {
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..] => (0, "the file is UTF-16"),
-        _ if str::from_utf8(bytes).is_ok() => return Ok(()),
-        _ => (
+    let (at, message) = if files::is_utf16(bytes) {
+        (0, "the file is UTF-16")
+    } else if str::from_utf8(bytes).is_err() {
+        (
             text.find('\u{fffd}').unwrap_or(0),
             "the file is not valid UTF-8",
-        ),
+        )
+    } else {
+        return Ok(());
     };
     Err(Problem::new(&(at..at + 1), message, "save it as UTF-8"))
 }

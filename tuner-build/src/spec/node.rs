@@ -165,7 +165,7 @@ impl Node {
         }
         Err(Problem::unknown(
             &self.span,
-            &format!("`{}`", self.key),
+            &format!("`{}` value", self.key),
             text,
             words,
         ))

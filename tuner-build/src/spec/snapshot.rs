@@ -44,6 +44,8 @@ struct Search {
     seen: BTreeSet<Location>,
     /// Folders that an `#include` starts from or climbs to, which the snapshot must hold.
     passed: BTreeSet<PathBuf>,
+    /// The names that an include folder was found to hold. Libraries repeat theirs very often.
+    in_folders: BTreeSet<String>,
     took_all_headers: bool,
 }
 
@@ -180,14 +182,19 @@ impl Search {
     }
 
     fn find_in_folders(&mut self, name: &str) -> bool {
-        (self.folders.clone().iter()).any(|folder| self.find(folder, name))
+        if self.in_folders.contains(name) {
+            return true;
+        }
+        let found = (self.folders.clone().iter()).any(|folder| self.find(folder, name));
+        self.in_folders.extend(found.then(|| name.to_owned()));
+        found
     }
 
     fn find(&mut self, folder: &Location, name: &str) -> bool {
-        let path = join(&folder.path, name);
-        if !path.is_file() {
+        if !folder.path.join(name).is_file() {
             return false;
         }
+        let path = join(&folder.path, name);
         let external = folder.external || Path::new(name).is_absolute();
         if !external {
             let climb = Path::new(name)

@@ -156,7 +156,11 @@ impl Space {
             return Err(Problem::unknown(span, "name", name, &known));
         };
         if let Some(help) = uses.objection(var) {
-            return Err(Problem::new(span, format!("`{name}` cannot be used"), help));
+            return Err(Problem::new(
+                span,
+                format!("`{name}` cannot be used here"),
+                help,
+            ));
         }
         // A `let` may itself use `Uses::All`, so only narrower uses need to look inside it.
         if let Var::Let(index) = var
@@ -165,7 +169,8 @@ impl Space {
             let used = self.lets[index].expr.vars(&self.lets);
             for (inner, var) in self.names().filter(|(_, var)| used.contains(var)) {
                 if let Some(help) = uses.objection(var) {
-                    let message = format!("`{name}` depends on `{inner}`, so it cannot be used");
+                    let message =
+                        format!("`{name}` depends on `{inner}`, so it cannot be used here");
                     return Err(Problem::new(span, message, help));
                 }
             }

@@ -36,6 +36,16 @@ fn headers_are_followed_through_folders_and_cycles() {
 }
 
 #[test]
+fn a_header_in_utf16_is_named() {
+    let package = Package::new();
+    package
+        .write("scale.cu", "#include \"a.h\"")
+        .write("a.h", b"\xff\xfea\0");
+    let error = package.load(SCALE).unwrap_err();
+    assert!(error.contains("`a.h`: it is UTF-16"), "{error}");
+}
+
+#[test]
 fn a_computed_include_takes_every_header() {
     let package = Package::new();
     for name in ["a.cuh", "deep/b.h", "notes.txt", "target/c.h", ".git/d.h"] {
