@@ -1,3 +1,4 @@
 //! Tunes kernels during `cargo build`.
 
+mod codegen;
 mod spec;

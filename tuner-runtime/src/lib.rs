@@ -1,18 +1,59 @@
 //! Launches the kernels that `tuner-build` tuned.
+//!
+//! [`include_tuned!`] declares a module for each kernel in tuner.toml. Its `Kernel` runs the config
+//! that was measured best for the device and shape at hand, and [`Choice`] tells which that is.
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | none | | Host kernels, and selection for a described [`Gpu`], with no dependencies |
+//! | `cuda` | yes | `load_raw` and `launch_raw`, on the driver's handles |
+//! | `cudarc-0-19` | yes | `load` and `launch`, on cudarc's contexts, streams and buffers |
+//!
+//! `TUNER_MODE=off` in the environment makes every kernel that is loaded run its default.
 
 mod backends;
+mod choice;
 mod device;
 mod dims;
 #[cfg(feature = "tune")]
 mod engine;
 mod environment;
+mod error;
 mod int;
+mod launch;
+mod selection;
 
+#[cfg(feature = "cuda")]
+pub use backends::cuda::launcher::cuda_available;
+#[cfg(feature = "cudarc-0-19")]
+pub use backends::cuda::typed::cuda_context;
+pub use choice::{Choice, Origin, Reason, Winner};
+/// The cudarc that the typed launchers take their contexts, streams and buffers from.
+#[cfg(feature = "cudarc-0-19")]
+pub use cudarc;
 pub use dims::LaunchDims;
+pub use error::{Error, Violation};
+pub use selection::{Binary, Gpu, Selection};
+
+/// Declares one module for each kernel that `build.rs` tuned. Call it in a module, not a function.
+#[macro_export]
+macro_rules! include_tuned {
+    () => {
+        ::core::include!(::core::concat!(
+            ::core::env!(
+                "OUT_DIR",
+                "`include_tuned!` needs a build.rs that calls `tuner_build::build()`"
+            ),
+            "/tuned.rs"
+        ));
+    };
+}
 
 /// What `tuner-build` and generated code call. It is no part of the API and changes freely.
 #[doc(hidden)]
 pub mod __private {
+    pub mod rt;
+
     pub use crate::backends::*;
     pub use crate::device::Device;
     pub use crate::dims::Resources;

@@ -2,8 +2,13 @@
 
 #[cfg(feature = "cuda")]
 pub mod driver;
+#[cfg(feature = "cuda")]
+pub mod launcher;
 pub mod limits;
 #[cfg(feature = "cuda")]
 pub mod nvrtc;
 #[cfg(feature = "cuda")]
 pub mod toolkit;
+pub mod selector;
+#[cfg(feature = "cudarc-0-19")]
+pub mod typed;

@@ -1,0 +1,134 @@
+//! Writes the Rust that `include_tuned!` includes.
+
+mod expression;
+mod launcher;
+mod layout;
+mod names;
+mod shared;
+mod spec;
+#[cfg(test)]
+mod tests;
+mod text;
+mod types;
+
+use tuner_runtime::__private::assembly::Assembly;
+use tuner_runtime::__private::plan::Plan;
+
+use self::layout::{Code, Writer};
+use self::names::Names;
+use self::shared::Shared;
+use self::text::quoted;
+
+/// The module that holds what kernels share.
+const SHARED_MODULE: &str = "__tuned";
+
+/// Lints about what the spec decides: names, sizes, expressions, and which items get used.
+const ALLOWED_LINTS: [&str; 14] = [
+    "dead_code",
+    "nonstandard_style",
+    "unreachable_pub",
+    "unsafe_code",
+    "unused_imports",
+    "clippy::approx_constant",
+    "clippy::disallowed_names",
+    "clippy::eq_op",
+    "clippy::just_underscores_and_digits",
+    "clippy::module_inception",
+    "clippy::nursery",
+    "clippy::pedantic",
+    "clippy::too_many_arguments",
+    "clippy::upper_case_acronyms",
+];
+
+/// One kernel or variant, with the Rust names of its fields.
+struct Kernel<'a> {
+    plan: &'a Plan,
+    assembly: &'a Assembly,
+    shape_fields: Vec<String>,
+    config_fields: Vec<String>,
+}
+
+/// All of `tuned.rs`. It expects each CUDA image beside it, as `binaries/DIGEST`.
+pub(crate) fn generate(kernels: &[(&Plan, &Assembly)]) -> String {
+    let mut out = Writer::default();
+    out.line("// Written by tuner-build from tuner.toml. Each build writes it anew.");
+    let mut shared = Shared::default();
+    let mut modules = Names::besides(&[SHARED_MODULE]);
+    for (index, &(plan, _)) in kernels.iter().enumerate() {
+        let same_table = |(other, _): &&(&Plan, &Assembly)| other.name == plan.name;
+        if kernels[..index].iter().any(|kernel| same_table(&kernel)) {
+            continue;
+        }
+        out.gap();
+        out.line(format!("/// The kernel {}.", quoted(&plan.name)));
+        allow_lints(&mut out);
+        out.block(format!("pub mod {}", modules.claim(&plan.name)), |out| {
+            let mut variants = Names::besides(&[]);
+            for &(plan, assembly) in kernels.iter().filter(same_table) {
+                let kernel = Kernel::new(plan, assembly);
+                let Some(variant) = &plan.variant else {
+                    kernel.write(out, &mut shared, "super");
+                    continue;
+                };
+                out.gap();
+                out.line(format!("/// The variant {}.", quoted(variant)));
+                out.block(format!("pub mod {}", variants.claim(variant)), |out| {
+                    kernel.write(out, &mut shared, "super::super");
+                });
+            }
+        });
+    }
+    out.gap();
+    out.line("/// What the kernels share, so that each thing is embedded once.");
+    allow_lints(&mut out);
+    out.block(format!("mod {SHARED_MODULE}"), |out| shared.write(out));
+    out.finish()
+}
+
+fn allow_lints(out: &mut Writer) {
+    out.line("#[allow(");
+    out.line(format!("    {}", ALLOWED_LINTS.join(",\n    ")));
+    out.line(")]");
+}
+
+impl<'a> Kernel<'a> {
+    fn new(plan: &'a Plan, assembly: &'a Assembly) -> Self {
+        Self {
+            plan,
+            assembly,
+            shape_fields: names::fields(&plan.shape_fields),
+            config_fields: names::fields(plan.params.iter().map(|param| &param.name)),
+        }
+    }
+
+    /// The content of its module, from which `root` leads to the top of the file.
+    fn write(&self, out: &mut Writer, shared: &mut Shared<'a>, root: &str) {
+        out.line(format!("use {root}::{SHARED_MODULE} as shared;"));
+        out.line("use ::tuner_runtime::__private::rt::{self, Int};");
+        let structs = types::Structs::export(out, self, shared);
+        types::write(out, self, shared);
+        launcher::write(out, self, &structs);
+        spec::write(out, self, shared);
+    }
+
+    /// `Shape { n: 512 }`
+    fn shape(&self, shape: &[i64]) -> Code {
+        Code::record(
+            "Shape",
+            self.shape_fields
+                .iter()
+                .zip(shape.iter().map(|&size| text::number(size))),
+        )
+    }
+
+    /// `Config { bm: 64 }`
+    fn config(&self, config: &[i64]) -> Code {
+        let values = self
+            .plan
+            .params
+            .iter()
+            .zip(config)
+            .map(|(param, &code)| text::value(&param.value(code)));
+        Code::record("Config", self.config_fields.iter().zip(values))
+    }
+}

@@ -1,0 +1,208 @@
+//! What several kernels or winners may use: devices, binaries, sources and structs.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use tuner_runtime::__private::assembly::Image;
+use tuner_runtime::__private::plan::{self, ValueType};
+use tuner_runtime::__private::{Device, Kind};
+
+use super::layout::{Code, Writer};
+use super::names::Names;
+use super::text::{self, number, quoted, string};
+
+/// The types that a kernel's module names, and so a struct may not.
+pub(super) const RESERVED_TYPES: &str = "Config Int Kernel Selector Shape Spec rt shared \
+    bool f32 f64 i8 i16 i32 i64 isize str u8 u16 u32 u64 usize";
+
+/// The items of the shared module. Each method returns an item's name, and adds the item if it is new.
+pub(super) struct Shared<'a> {
+    names: Names,
+    items: Writer,
+    known: BTreeMap<Key<'a>, String>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Key<'a> {
+    Device(&'a Device),
+    Binary(&'a str),
+    Function(&'a str),
+    File(&'a str),
+    Source(
+        &'a BTreeMap<String, String>,
+        &'a str,
+        &'a [String],
+        &'a [String],
+    ),
+    /// With its fields' names and Rust types.
+    Struct(&'a str, Vec<(&'a str, String)>),
+}
+
+impl Default for Shared<'_> {
+    fn default() -> Self {
+        let mut items = Writer::indented();
+        items.line("use ::tuner_runtime::__private::rt;");
+        let names = Names::besides(&RESERVED_TYPES.split(' ').collect::<Vec<_>>());
+        Self {
+            names,
+            items,
+            known: BTreeMap::new(),
+        }
+    }
+}
+
+impl<'a> Shared<'a> {
+    fn item(
+        &mut self,
+        key: Key<'a>,
+        name: impl FnOnce(&mut Names) -> String,
+        write: impl FnOnce(&mut Writer, &str),
+    ) -> String {
+        let add = || {
+            let name = name(&mut self.names);
+            self.items.gap();
+            write(&mut self.items, &name);
+            name
+        };
+        self.known.entry(key).or_insert_with(add).clone()
+    }
+
+    pub fn device(&mut self, device: &'a Device) -> String {
+        let write = |out: &mut Writer, name: &str| {
+            let text = |text: &str| Code::call("rt::Cow::Borrowed", [string(text)]);
+            let fields = [
+                ("name", text(&device.name)),
+                ("family", text(&device.family)),
+                ("features", text(&device.features)),
+                ("sm", number(device.sm.into()).into()),
+                ("sm_count", number(device.sm_count.into()).into()),
+                ("max_shared", number(device.max_shared.into()).into()),
+            ];
+            out.code(
+                Code::record("rt::Device", fields)
+                    .between(&format!("pub static {name}: rt::Device = "), ";"),
+            );
+        };
+        self.item(
+            Key::Device(device),
+            |names| names.constant(&device.name),
+            write,
+        )
+    }
+
+    /// An expression for the code of `image`, in a kernel's module.
+    pub fn code(&mut self, kind: Kind, image: &'a Image) -> String {
+        let short: String = image.digest.chars().take(8).collect();
+        match kind {
+            Kind::Cuda => {
+                let write = |out: &mut Writer, name: &str| {
+                    let (len, path) = (
+                        number(image.bytes.len() as i64),
+                        format!("binaries/{}", image.digest),
+                    );
+                    let head =
+                        format!("pub static {name}: rt::Aligned<[u8; {len}]> = rt::Aligned(*");
+                    out.code(Code::call("include_bytes!", [string(&path)]).between(&head, ");"));
+                };
+                let name = |names: &mut Names| names.constant(&format!("{} {short}", image.target));
+                format!(
+                    "&shared::{}.0",
+                    self.item(Key::Binary(&image.digest), name, write)
+                )
+            }
+            Kind::Host => {
+                let write = |out: &mut Writer, name: &str| {
+                    let symbol = string(&image.symbol);
+                    out.line(format!("#[link(name = {symbol}, kind = \"static\")]"));
+                    out.block("unsafe extern \"C\"", |out| {
+                        out.line(format!("#[link_name = {symbol}]"));
+                        out.line(format!("pub fn {name}(arguments: *mut *mut rt::c_void);"));
+                    });
+                };
+                let name = |names: &mut Names| names.lower(&format!("variant_{short}"));
+                format!(
+                    "shared::{}",
+                    self.item(Key::Function(&image.symbol), name, write)
+                )
+            }
+        }
+    }
+
+    fn file(&mut self, path: &str, content: &'a str) -> String {
+        let file_name = Path::new(path)
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
+        self.item(
+            Key::File(content),
+            |names| names.constant(&file_name),
+            |out, name| {
+                out.verbatim(&format!("static {name}: &str = {};", text::lines(content)));
+            },
+        )
+    }
+
+    pub fn source(&mut self, kernel: &str, code: &'a plan::Code) -> String {
+        let file = |(path, content): (&String, &'a String)| {
+            Code::call("", [string(path), self.file(path, content)])
+        };
+        let strings = |list: &[String]| Code::slice(list.iter().map(|text| string(text)));
+        let fields = [
+            ("files", Code::slice(code.files.iter().map(file))),
+            ("main", string(&code.main).into()),
+            ("include", strings(&code.include)),
+            ("flags", strings(&code.flags)),
+        ];
+        let key = Key::Source(&code.files, &code.main, &code.include, &code.flags);
+        self.item(
+            key,
+            |names| names.constant(&format!("{kernel} source")),
+            |out, name| {
+                out.code(
+                    Code::record("rt::Source", fields)
+                        .between(&format!("pub static {name}: rt::Source = "), ";"),
+                );
+            },
+        )
+    }
+
+    /// The Rust type of `ty`, within the shared module.
+    pub fn value_type(&mut self, ty: &'a ValueType) -> String {
+        let (struct_name, fields) = match ty {
+            ValueType::Scalar(element) => return text::element(*element),
+            ValueType::Array(item, count) => {
+                return format!("[{}; {count}]", self.value_type(item));
+            }
+            ValueType::Struct(name, fields) => (name, fields),
+        };
+        let fields: Vec<_> = fields
+            .iter()
+            .map(|(name, ty)| (name.as_str(), self.value_type(ty)))
+            .collect();
+        self.item(
+            Key::Struct(struct_name, fields.clone()),
+            |names| names.claim(struct_name),
+            |out, name| {
+                out.line(format!(
+                    "/// The struct {}, laid out as in C.",
+                    quoted(struct_name)
+                ));
+                out.line("#[derive(Clone, Copy, Debug, PartialEq)]\n#[repr(C)]");
+                out.block(format!("pub struct {name}"), |out| {
+                    let mut names = Names::default();
+                    for (field, ty) in fields {
+                        out.line(format!(
+                            "/// {}\npub {}: {ty},",
+                            quoted(field),
+                            names.claim(field)
+                        ));
+                    }
+                });
+            },
+        )
+    }
+
+    pub fn write(self, out: &mut Writer) {
+        out.append(self.items);
+    }
+}

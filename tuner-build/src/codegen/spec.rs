@@ -1,0 +1,309 @@
+//! A kernel's private part: the tables and expressions from which the runtime picks a variant.
+
+use tuner_runtime::__private::Kind;
+use tuner_runtime::__private::assembly::{Image, Program};
+use tuner_runtime::__private::expr::Expr;
+use tuner_runtime::__private::plan::{ArgKind, Buffer, Values};
+
+use super::Kernel;
+use super::expression::Locals;
+use super::layout::{Code, Writer};
+use super::shared::Shared;
+use super::text::{self, number, string};
+use super::types::{fixed_default, fixed_value};
+
+pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
+    out.gap();
+    out.line("/// What the runtime knows of tuner.toml and of the build.\n#[derive(Debug)]\nstruct Spec;");
+    out.gap();
+    out.block("impl rt::Spec for Spec", |out| {
+        tables(out, kernel, shared);
+        fields(out, kernel);
+        same_program(out, kernel);
+        default_config(out, kernel);
+        buffers(out, kernel);
+        launch(out, kernel);
+    });
+}
+
+fn tables<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
+    let Kernel { plan, assembly, .. } = *kernel;
+    let code = match plan.kind {
+        Kind::Cuda => "rt::CudaCode",
+        Kind::Host => "rt::HostFunction",
+    };
+    out.line(format!(
+        "type Shape = Shape;\ntype Config = Config;\ntype Code = {code};"
+    ));
+    out.gap();
+    let mut constant =
+        |head: &str, value: Code| out.code(value.between(&format!("const {head} = "), ";"));
+    constant("NAME: &'static str", string(&plan.id()).into());
+    constant("FIRST_SHAPE: Shape", kernel.shape(&plan.shapes[0]));
+    if !plan.borrow {
+        constant("BORROW: bool", "false".into());
+    }
+    if plan.code.min_sm != 0 {
+        constant("MIN_SM: u32", plan.code.min_sm.to_string().into());
+    }
+    if let Some(because) = &assembly.untuned_because {
+        constant(
+            "UNTUNED_BECAUSE: rt::Option<&'static str>",
+            Code::call("Some", [string(because)]),
+        );
+    }
+    if assembly.embed_source && plan.kind == Kind::Cuda {
+        let source = format!("Some(&shared::{})", shared.source(&plan.name, &plan.code));
+        constant("SOURCE: rt::Option<&'static rt::Source>", source.into());
+    }
+    let constraints = plan
+        .constraints
+        .iter()
+        .map(|constraint| string(&constraint.text));
+    constant(
+        "CONSTRAINTS: &'static [&'static str]",
+        Code::slice(constraints),
+    );
+    constant(
+        "WINNERS: &'static [rt::Winner<Shape, Config>]",
+        "WINNERS".into(),
+    );
+    let programs = assembly
+        .programs
+        .iter()
+        .map(|each| program(kernel, each, shared));
+    constant(
+        "PROGRAMS: &'static [rt::Program<Config, Self::Code>]",
+        Code::slice(programs),
+    );
+}
+
+fn program<'a>(kernel: &Kernel<'a>, program: &'a Program, shared: &mut Shared<'a>) -> Code {
+    let plan = kernel.plan;
+    let mut params = plan
+        .params
+        .iter()
+        .zip(plan.compiled_params())
+        .zip(&program.config);
+    let serves_default = params.all(|((param, compiled), &code)| {
+        !compiled || fixed_value(kernel, &param.default).is_none_or(|default| default == code)
+    });
+    let images = program
+        .images
+        .iter()
+        .map(|each| image(plan.kind, each, shared));
+    let fields = [
+        ("config", kernel.config(&program.config)),
+        ("serves_default", serves_default.to_string().into()),
+        ("macros", string(&program.unit.macros).into()),
+        ("entry", string(&program.unit.entry).into()),
+        ("images", Code::slice(images)),
+    ];
+    Code::record("rt::Program", fields)
+}
+
+fn image<'a>(kind: Kind, image: &'a Image, shared: &mut Shared<'a>) -> Code {
+    let resources = [
+        ("registers", image.resources.registers),
+        ("static_shared", image.resources.static_shared),
+        ("max_threads", image.resources.max_threads),
+    ];
+    let fields = [
+        ("target", string(&image.target).into()),
+        ("symbol", string(&image.symbol).into()),
+        (
+            "resources",
+            Code::record(
+                "rt::Resources",
+                resources.map(|(name, count)| (name, number(count.into()))),
+            ),
+        ),
+        ("code", shared.code(kind, image).into()),
+    ];
+    Code::record("rt::Image", fields)
+}
+
+fn function(out: &mut Writer, signature: Code, body: impl FnOnce(&mut Writer)) {
+    out.gap();
+    out.line("#[inline]");
+    out.block(signature, body);
+}
+
+fn fields(out: &mut Writer, kernel: &Kernel) {
+    let fields = &kernel.shape_fields;
+    let parameter = if fields.is_empty() {
+        "_shape: Shape"
+    } else {
+        "shape: Shape"
+    };
+    function(
+        out,
+        Code::signature("fn fields", [parameter], "impl rt::AsRef<[usize]>"),
+        |out| {
+            out.code(Code::array(
+                fields.iter().map(|field| format!("shape.{field}")),
+            ));
+        },
+    );
+}
+
+fn same_program(out: &mut Writer, kernel: &Kernel) {
+    let fields = kernel
+        .config_fields
+        .iter()
+        .zip(kernel.plan.compiled_params());
+    let tests: Vec<_> = fields
+        .filter(|&(_, compiled)| compiled)
+        .map(|(field, _)| format!("a.{field} == b.{field}"))
+        .collect();
+    let (parameters, body) = match tests.len() {
+        0 => (["_: &Config"; 2], "true".into()),
+        all if all == kernel.config_fields.len() => (["a: &Config", "b: &Config"], "a == b".into()),
+        _ if tests.join(" && ").len() <= 80 => (["a: &Config", "b: &Config"], tests.join(" && ")),
+        _ => (["a: &Config", "b: &Config"], tests.join("\n    && ")),
+    };
+    function(
+        out,
+        Code::signature("fn same_program", parameters, "bool"),
+        |out| out.line(body),
+    );
+}
+
+fn default_config(out: &mut Writer, kernel: &Kernel) {
+    let params = &kernel.plan.params;
+    let varying = params
+        .iter()
+        .map(|param| &param.default)
+        .filter(|expr| fixed_value(kernel, expr).is_none());
+    let locals = Locals::new(kernel, varying);
+    let parameters = [locals.shape_parameter(), locals.device_parameter()];
+    function(
+        out,
+        Code::signature("fn default_config", parameters, "rt::Checked<Config>"),
+        |out| {
+            if fixed_default(kernel).is_some() {
+                return out.line("Ok(DEFAULT)");
+            }
+            locals.declare(out);
+            let values = params.iter().map(|param| {
+                match (fixed_value(kernel, &param.default), &param.values) {
+                    (Some(code), _) => text::value(&param.value(code)).into(),
+                    (None, Values::Bools(_)) => locals
+                        .check("rt::value", &param.default)
+                        .between("", " != 0"),
+                    (None, _) => locals.check("rt::value", &param.default),
+                }
+            });
+            out.code(
+                Code::record("Config", kernel.config_fields.iter().zip(values)).between("Ok(", ")"),
+            );
+        },
+    );
+}
+
+fn buffers(out: &mut Writer, kernel: &Kernel) {
+    let buffers = kernel.plan.args.iter().filter_map(|arg| match &arg.kind {
+        ArgKind::Buffer(buffer) => Some((&arg.name, buffer)),
+        _ => None,
+    });
+    let locals = Locals::new(
+        kernel,
+        buffers
+            .clone()
+            .filter_map(|(_, buffer)| buffer.len.as_ref()),
+    );
+    let any_length = Expr::constant(0);
+    let demand = |(name, buffer): (&String, &Buffer)| {
+        let fields = [
+            ("name", string(name).into()),
+            (
+                "len",
+                locals.pass("", buffer.len.as_ref().unwrap_or(&any_length)),
+            ),
+            (
+                "align",
+                (buffer.align as usize)
+                    .max(buffer.element.size())
+                    .to_string()
+                    .into(),
+            ),
+        ];
+        Code::record("rt::Buffer", fields)
+    };
+    let parameters = [locals.shape_parameter(), locals.device_parameter()];
+    function(
+        out,
+        Code::signature("fn buffers", parameters, "impl rt::AsRef<[rt::Buffer]>"),
+        |out| {
+            locals.declare(out);
+            out.code(Code::array(buffers.map(demand)));
+        },
+    );
+}
+
+fn launch(out: &mut Writer, kernel: &Kernel) {
+    let plan = kernel.plan;
+    let geometry = &plan.geometry;
+    let computed = plan.args.iter().filter_map(|arg| match &arg.kind {
+        ArgKind::Computed { element, value } => Some((element, value)),
+        _ => None,
+    });
+    let sizes = geometry
+        .grid
+        .iter()
+        .chain(&geometry.block)
+        .chain(&geometry.cluster)
+        .chain(&geometry.shared);
+    let exprs = plan
+        .constraints
+        .iter()
+        .chain(sizes)
+        .chain(computed.clone().map(|(_, value)| value));
+    let locals = Locals::new(kernel, exprs);
+    let size = |expr: &Expr| match expr.as_constant() {
+        Some(size) if u32::try_from(size).is_ok() => number(size).into(),
+        _ => locals.check("rt::size", expr),
+    };
+    let axes =
+        |exprs: &[Expr]| Code::array((0..3).map(|axis| exprs.get(axis).map_or("1".into(), size)));
+    let scalars =
+        Code::array(computed.map(|(element, value)| {
+            locals.check(&format!("rt::scalar::<{}>", element.name()), value)
+        }));
+    let result = match plan.kind {
+        Kind::Host => Code::call("rt::Launch::call", [scalars]),
+        Kind::Cuda => Code::record(
+            "rt::Launch",
+            [
+                ("grid", axes(&geometry.grid)),
+                ("block", axes(&geometry.block)),
+                ("cluster", axes(&geometry.cluster)),
+                (
+                    "shared_bytes",
+                    geometry.shared.as_ref().map_or("0".into(), size),
+                ),
+                ("scalars", scalars),
+            ],
+        ),
+    };
+    let parameters = [
+        locals.shape_parameter(),
+        locals.config_parameter(),
+        locals.device_parameter(),
+    ];
+    function(
+        out,
+        Code::signature(
+            "fn launch",
+            parameters,
+            "rt::Checked<rt::Launch<impl rt::AsRef<[rt::Scalar]>>>",
+        ),
+        |out| {
+            locals.declare(out);
+            for constraint in &plan.constraints {
+                out.code(locals.check("rt::require", constraint).between("", ";"));
+            }
+            out.code(result.between("Ok(", ")"));
+        },
+    );
+}

@@ -1,0 +1,290 @@
+//! A kernel's public types and constants: `Shape`, `Config`, the default and the winners.
+
+use tuner_runtime::__private::Kind;
+use tuner_runtime::__private::assembly::{Provenance, Winner};
+use tuner_runtime::__private::expr::{Expr, Var};
+use tuner_runtime::__private::host::cpu;
+use tuner_runtime::__private::plan::{ArgKind, Param, ValueType, Values};
+
+use super::Kernel;
+use super::layout::{Code, Writer};
+use super::names::Names;
+use super::shared::{RESERVED_TYPES, Shared};
+use super::text::{self, microseconds, quoted, string};
+
+const DERIVES: &str = "#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]";
+
+/// The structs that a kernel takes, with their names in its module.
+pub(super) struct Structs<'a>(Vec<(&'a ValueType, String)>);
+
+impl<'a> Structs<'a> {
+    /// Re-exports them from the shared module, so that one value serves several kernels.
+    pub fn export(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) -> Self {
+        let mut names = Names::besides(&RESERVED_TYPES.split(' ').collect::<Vec<_>>());
+        let mut exported = Vec::new();
+        let given = kernel.plan.args.iter().filter_map(|arg| match &arg.kind {
+            ArgKind::Given { ty, .. } => Some(ty),
+            _ => None,
+        });
+        let mut pending: Vec<_> = given.rev().collect();
+        while let Some(ty) = pending.pop() {
+            match ty {
+                ValueType::Array(item, _) => pending.push(item),
+                ValueType::Struct(name, fields)
+                    if exported.iter().all(|&(known, _)| known != ty) =>
+                {
+                    let (there, here) = (shared.value_type(ty), names.claim(name));
+                    let alias = if there == here {
+                        String::new()
+                    } else {
+                        format!(" as {here}")
+                    };
+                    out.gap();
+                    out.line(format!("pub use self::shared::{there}{alias};"));
+                    exported.push((ty, here));
+                    pending.extend(fields.iter().rev().map(|(_, ty)| ty));
+                }
+                _ => {}
+            }
+        }
+        Self(exported)
+    }
+
+    /// The Rust type of `ty`.
+    pub fn spell(&self, ty: &ValueType) -> String {
+        match ty {
+            ValueType::Scalar(element) => text::element(*element),
+            ValueType::Array(item, count) => format!("[{}; {count}]", self.spell(item)),
+            ValueType::Struct(..) => {
+                let exported = self.0.iter().find(|&&(known, _)| known == ty);
+                exported
+                    .expect("every argument's struct is exported")
+                    .1
+                    .clone()
+            }
+        }
+    }
+
+    /// Rust's `Option`, which a struct may hide.
+    pub fn option(&self) -> &'static str {
+        if self.0.iter().any(|(_, name)| name == "Option") {
+            "::core::option::Option"
+        } else {
+            "Option"
+        }
+    }
+}
+
+/// The value of `expr`, if it has one and uses no name.
+pub(super) fn fixed_value(kernel: &Kernel, expr: &Expr) -> Option<i64> {
+    let plan = kernel.plan;
+    let anywhere = plan.at(cpu::device(), &[]);
+    let only_lets = expr
+        .vars(&plan.lets)
+        .iter()
+        .all(|var| matches!(var, Var::Let(_)));
+    only_lets.then(|| expr.eval(&anywhere.scope(&[])).ok())?
+}
+
+pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
+    shape(out, kernel);
+    config(out, kernel);
+    default(out, kernel);
+    winners(out, kernel, shared);
+}
+
+fn shape(out: &mut Writer, kernel: &Kernel) {
+    let names = &kernel.plan.shape_fields;
+    out.gap();
+    out.line(format!("/// The size of a problem.\n{DERIVES}"));
+    out.block("pub struct Shape", |out| {
+        for (name, field) in names.iter().zip(&kernel.shape_fields) {
+            out.line(format!(
+                "/// {} in tuner.toml.\npub {field}: usize,",
+                quoted(name)
+            ));
+        }
+    });
+    display(out, "Shape", names.iter().zip(&kernel.shape_fields));
+}
+
+fn config(out: &mut Writer, kernel: &Kernel) {
+    let params = &kernel.plan.params;
+    out.gap();
+    out.line(format!("/// One value for each parameter.\n{DERIVES}"));
+    out.block("pub struct Config", |out| {
+        for (param, field) in params.iter().zip(&kernel.config_fields) {
+            let ty = match param.values {
+                Values::Ints(_) => "i64",
+                Values::Bools(_) => "bool",
+                Values::Strings(_) => "&'static str",
+            };
+            out.line(format!(
+                "/// {}, {}.\npub {field}: {ty},",
+                quoted(&param.name),
+                space(param)
+            ));
+        }
+    });
+    display(
+        out,
+        "Config",
+        params
+            .iter()
+            .map(|param| &param.name)
+            .zip(&kernel.config_fields),
+    );
+}
+
+/// What the search could choose from.
+fn space(param: &Param) -> String {
+    const MOST_LISTED: usize = 8;
+    let codes = param.codes();
+    if codes.len() > MOST_LISTED {
+        return format!("tuned over {} values", codes.len());
+    }
+    let values: Vec<_> = codes
+        .into_iter()
+        .map(|code| text::value(&param.value(code)))
+        .collect();
+    format!("tuned over {}", quoted(&values.join(", ")))
+}
+
+/// `Display` as `NAME = value, ...`.
+fn display<'a>(out: &mut Writer, ty: &str, fields: impl Iterator<Item = (&'a String, &'a String)>) {
+    let (labels, values): (Vec<_>, Vec<_>) = fields
+        .map(|(name, field)| {
+            (
+                format!("{} = {{}}", name.replace('{', "{{").replace('}', "}}")),
+                format!("self.{field}"),
+            )
+        })
+        .unzip();
+    out.gap();
+    out.block(format!("impl rt::fmt::Display for {ty}"), |out| {
+        out.block(
+            "fn fmt(&self, f: &mut rt::fmt::Formatter<'_>) -> rt::fmt::Result",
+            |out| {
+                let arguments = ["f".into(), string(&labels.join(", "))]
+                    .into_iter()
+                    .chain(values);
+                out.code(Code::call("write!", arguments));
+            },
+        );
+    });
+}
+
+fn default(out: &mut Writer, kernel: &Kernel) {
+    let (parameters, call, device) = match kernel.plan.kind {
+        Kind::Cuda => (
+            "shape: Shape, gpu: &rt::Gpu",
+            "default_on_gpu::<Spec>(shape, gpu)",
+            "`gpu`",
+        ),
+        Kind::Host => ("shape: Shape", "default_on_host::<Spec>(shape)", "this CPU"),
+    };
+    out.gap();
+    out.line(format!(
+        "\
+impl Config {{
+    /// The default config at `shape` on {device}.
+    ///
+    /// # Errors
+    /// If a default's expression has no value there.
+    pub fn default_for({parameters}) -> rt::Result<Self> {{
+        rt::{call}
+    }}
+}}"
+    ));
+    if let Some(config) = fixed_default(kernel) {
+        out.gap();
+        out.line("/// The default config: the baseline of tuning, and the fallback.");
+        out.code(
+            kernel
+                .config(&config)
+                .between("pub const DEFAULT: Config = ", ";"),
+        );
+    }
+}
+
+/// The default config, if it is the same for every shape and device.
+pub(super) fn fixed_default(kernel: &Kernel) -> Option<Vec<i64>> {
+    kernel
+        .plan
+        .params
+        .iter()
+        .map(|param| fixed_value(kernel, &param.default))
+        .collect()
+}
+
+fn winners<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
+    let mut names = Names::besides(&["DEFAULT", "WINNERS"]);
+    let mut entries = Vec::new();
+    for winner in &kernel.assembly.winners {
+        let shape = kernel.plan.describe_shape(&winner.shape);
+        let name = names.constant(&format!("{} {shape}", winner.device.name));
+        out.gap();
+        out.line(comment(winner, &shape));
+        out.code(
+            kernel
+                .config(&winner.config)
+                .between(&format!("pub const {name}: Config = "), ";"),
+        );
+        let fields = [
+            ("device", string(&winner.device.name).into()),
+            ("shape", kernel.shape(&winner.shape)),
+            ("config", name.into()),
+            ("time_us", microseconds(winner.time_us).into()),
+            (
+                "default_time_us",
+                microseconds(winner.default_time_us).into(),
+            ),
+            ("__record", record(winner, &shape, shared)),
+        ];
+        entries.push(Code::record("rt::Winner", fields));
+    }
+    out.gap();
+    out.line("/// The best config for each device and shape that was tuned.");
+    out.code(
+        Code::slice(entries).between("pub const WINNERS: &[rt::Winner<Shape, Config>] = ", ";"),
+    );
+}
+
+fn comment(winner: &Winner, shape: &str) -> String {
+    let Winner {
+        time_us,
+        default_time_us,
+        ..
+    } = winner;
+    let shape = if shape.is_empty() {
+        String::new()
+    } else {
+        format!(" for {}", quoted(shape))
+    };
+    format!(
+        "/// The winner{shape} on {}.\n///\n\
+         /// {:.2}× as fast as the default: {time_us:.2} µs against {default_time_us:.2} µs.",
+        quoted(&winner.device.name),
+        default_time_us / time_us,
+    )
+}
+
+fn record<'a>(winner: &'a Winner, shape: &str, shared: &mut Shared<'a>) -> Code {
+    let provenance = match &winner.provenance {
+        Provenance::Tuned => "rt::Provenance::Tuned".into(),
+        Provenance::Shipped => "rt::Provenance::Shipped".into(),
+        Provenance::Stale(change) => Code::call("rt::Provenance::Stale", [string(change)]),
+    };
+    let fields = [
+        (
+            "device",
+            format!("&shared::{}", shared.device(&winner.device)).into(),
+        ),
+        ("shape", string(shape).into()),
+        ("lendable", winner.lendable.to_string().into()),
+        ("provenance", provenance),
+        ("program", winner.program.to_string().into()),
+        ("image", format!("{:?}", winner.image).into()),
+    ];
+    Code::record("rt::Record", fields)
+}

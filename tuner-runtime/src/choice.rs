@@ -1,0 +1,118 @@
+//! Which config runs, and why.
+
+use std::fmt;
+
+use crate::error::Refusal;
+use crate::launch::embedded::{Provenance, Record};
+
+/// The config that a launch at some shape runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Choice<C> {
+    /// The config.
+    pub config: C,
+    /// Where it came from.
+    pub origin: Origin,
+    /// Why it is [`Origin::Borrowed`] or [`Origin::Default`]; `None` for the other origins.
+    pub reason: Option<Reason>,
+}
+
+impl<C: fmt::Display> fmt::Display for Choice<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.reason {
+            Some(reason) => write!(f, "{} ({}: {reason})", self.config, self.origin),
+            None => write!(f, "{} ({})", self.config, self.origin),
+        }
+    }
+}
+
+/// Where a config came from. It displays as its name in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Origin {
+    /// It was measured for this device and shape, even if the default won.
+    Tuned,
+    /// The same, from a bundle.
+    Shipped,
+    /// It was measured for another shape, device or compiler version.
+    Borrowed,
+    /// It is the default in tuner.toml.
+    Default,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Tuned => "tuned",
+            Self::Shipped => "shipped",
+            Self::Borrowed => "borrowed",
+            Self::Default => "default",
+        })
+    }
+}
+
+/// Why a config is borrowed, or the default. It is put into words only when displayed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Reason(pub(crate) Why);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Why {
+    Borrowed(&'static Record),
+    NoWinner(&'static str),
+    /// With the constraint that the winner breaks, if it is not a limit.
+    Invalid(&'static Record, Option<&'static str>),
+    Refused(&'static Record, Refusal),
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Why::Borrowed(winner) => {
+                write!(f, "it was tuned {winner}")?;
+                match winner.provenance {
+                    Provenance::Stale(change) => write!(f, "; {change}"),
+                    Provenance::Tuned | Provenance::Shipped => Ok(()),
+                }
+            }
+            Why::NoWinner(because) => f.write_str(because),
+            Why::Invalid(winner, Some(constraint)) => {
+                write!(
+                    f,
+                    "the winner {winner} breaks the constraint `{constraint}` here"
+                )
+            }
+            Why::Invalid(winner, None) => {
+                write!(
+                    f,
+                    "the winner {winner} is outside the limits of a launch here"
+                )
+            }
+            Why::Refused(winner, refusal) => {
+                write!(f, "the winner {winner} was refused: {refusal}")
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.to_string(), f)
+    }
+}
+
+/// The best config that was measured for one device and shape. More fields may be added.
+#[derive(Clone, Copy, Debug)]
+pub struct Winner<S, C> {
+    /// The name of the device.
+    pub device: &'static str,
+    /// The shape.
+    pub shape: S,
+    /// The config.
+    pub config: C,
+    /// Its time, in microseconds.
+    pub time_us: f64,
+    /// The default config's time, in microseconds.
+    pub default_time_us: f64,
+    #[doc(hidden)]
+    pub __record: Record,
+}

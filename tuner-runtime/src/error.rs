@@ -1,0 +1,199 @@
+//! Why a kernel could not be loaded or launched.
+
+use std::fmt;
+
+use crate::backends::cuda::limits::Excess;
+use crate::int::IntError;
+
+/// Why a kernel could not be loaded or launched.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// The machine has no working CUDA driver, or no GPU.
+    #[non_exhaustive]
+    CudaUnavailable {
+        /// What is missing.
+        reason: &'static str,
+    },
+    /// The program holds no binary that runs on this device, and cannot compile one.
+    #[non_exhaustive]
+    NoBinary {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// The device's name.
+        device: String,
+        /// What to install or change.
+        remedy: String,
+    },
+    /// The embedded source did not compile.
+    #[non_exhaustive]
+    Compile {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// The compiler's words.
+        log: String,
+    },
+    /// The CUDA driver returned an error.
+    #[non_exhaustive]
+    Driver {
+        /// The `CUresult`.
+        code: u32,
+        /// Whether it ends the context for good. It may then stem from an earlier launch.
+        fatal: bool,
+    },
+    /// No config is valid at this shape.
+    #[non_exhaustive]
+    InvalidShape {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// What the default config breaks.
+        violation: Violation,
+    },
+    /// A buffer has fewer elements than its `len` in tuner.toml.
+    #[non_exhaustive]
+    BufferTooShort {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// The argument's name.
+        argument: &'static str,
+        /// How many elements it has.
+        len: usize,
+        /// How many it needs.
+        needed: usize,
+    },
+    /// A buffer does not start at a multiple of its `align` in tuner.toml.
+    #[non_exhaustive]
+    Misaligned {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// The argument's name.
+        argument: &'static str,
+        /// The alignment that it needs, in bytes.
+        align: usize,
+    },
+    /// The stream belongs to another context than the kernel.
+    #[non_exhaustive]
+    WrongContext {
+        /// The kernel's name.
+        kernel: &'static str,
+    },
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::CudaUnavailable { reason } => write!(f, "CUDA is unavailable: {reason}"),
+            Self::NoBinary {
+                kernel,
+                device,
+                remedy,
+            } => {
+                write!(f, "kernel `{kernel}` has no binary for {device}: {remedy}")
+            }
+            Self::Compile { kernel, log } => write!(f, "kernel `{kernel}` did not compile:\n{log}"),
+            Self::Driver { code, .. } => Refusal::Driver(*code).fmt(f),
+            Self::InvalidShape { kernel, violation } => {
+                write!(f, "kernel `{kernel}` cannot run at this shape: {violation}")
+            }
+            Self::BufferTooShort {
+                kernel,
+                argument,
+                len,
+                needed,
+            } => write!(
+                f,
+                "argument `{argument}` of kernel `{kernel}` has {len} elements, but this shape needs {needed}"
+            ),
+            Self::Misaligned {
+                kernel,
+                argument,
+                align,
+            } => write!(
+                f,
+                "argument `{argument}` of kernel `{kernel}` must be aligned to {align} bytes"
+            ),
+            Self::WrongContext { kernel } => write!(
+                f,
+                "kernel `{kernel}` was loaded into another context than this stream's: load it once for each context"
+            ),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// An [`Error`] that keeps a variant from running, cut down to a `Copy` value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    NoBinary,
+    Compile,
+    Driver(u32),
+}
+
+impl From<&Error> for Refusal {
+    fn from(error: &Error) -> Self {
+        match *error {
+            Error::Driver { code, .. } => Self::Driver(code),
+            Error::Compile { .. } => Self::Compile,
+            _ => Self::NoBinary,
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::NoBinary => f.write_str("it has no binary for this device"),
+            Self::Compile => f.write_str("it did not compile"),
+            #[cfg(feature = "cuda")]
+            Self::Driver(code) => crate::backends::cuda::driver::DriverError(code).fmt(f),
+            #[cfg(not(feature = "cuda"))]
+            Self::Driver(code) => write!(f, "CUDA error {code}"),
+        }
+    }
+}
+
+/// The constraint or limit that a config breaks at some shape. Its `Display` names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Violation(pub(crate) Broken);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Broken {
+    Constraint(&'static str),
+    Arithmetic(&'static str, IntError),
+    Range {
+        text: &'static str,
+        value: i64,
+        ty: &'static str,
+    },
+    Limit(Excess),
+    NoThreads,
+    NotCompiled,
+}
+
+impl Violation {
+    /// The constraint as tuner.toml has it, if it is a constraint that does not hold.
+    pub fn constraint(&self) -> Option<&'static str> {
+        match self.0 {
+            Broken::Constraint(text) => Some(text),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Broken::Constraint(text) => write!(f, "the constraint `{text}` does not hold"),
+            Broken::Arithmetic(text, error) => write!(f, "{error} in `{text}`"),
+            Broken::Range { text, value, ty } => {
+                write!(f, "`{text}` is {value}, which does not fit in `{ty}`")
+            }
+            Broken::Limit(excess) => excess.fmt(f),
+            Broken::NoThreads => f.write_str("an axis of the block or the cluster is 0"),
+            Broken::NotCompiled => {
+                f.write_str("a parameter's default is not in its `values`, so it was not compiled")
+            }
+        }
+    }
+}

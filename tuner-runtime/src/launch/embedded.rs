@@ -1,0 +1,191 @@
+//! The form in which generated code describes a kernel.
+
+use std::fmt;
+
+use super::arguments::{Buffer, Scalar};
+use super::checked::Checked;
+use crate::choice::Winner;
+use crate::device::Device;
+use crate::dims::{LaunchDims, Resources};
+
+/// One kernel's tables and expressions.
+pub trait Spec: 'static {
+    /// The generated `Shape`.
+    type Shape: Copy + Eq + Send + Sync;
+    /// The generated `Config`.
+    type Config: Copy + Send + Sync;
+    /// What an [`Image`] holds.
+    type Code: Sync;
+
+    /// `name`, or `name::variant`.
+    const NAME: &'static str;
+    /// The first shape in tuner.toml.
+    const FIRST_SHAPE: Self::Shape;
+    /// The text of each constraint.
+    const CONSTRAINTS: &'static [&'static str];
+    /// The winners, for all devices.
+    const WINNERS: &'static [Winner<Self::Shape, Self::Config>];
+    /// The winners' programs, and those that the default can need.
+    const PROGRAMS: &'static [Program<Self::Config, Self::Code>];
+    /// What to compile where no image fits.
+    const SOURCE: Option<&'static Source> = None;
+    /// Why the build has no winner for the device that it ran on.
+    const UNTUNED_BECAUSE: Option<&'static str> = None;
+    /// Whether winners may serve other shapes and devices.
+    const BORROW: bool = true;
+    /// The least compute capability that the kernel needs.
+    const MIN_SM: u32 = 0;
+
+    /// The shape's fields.
+    fn fields(shape: Self::Shape) -> impl AsRef<[usize]>;
+
+    /// Whether one program serves both configs.
+    fn same_program(a: &Self::Config, b: &Self::Config) -> bool;
+
+    /// The default config, which need not be valid at `shape`.
+    fn default_config(shape: Self::Shape, device: &Device) -> Checked<Self::Config>;
+
+    /// What each buffer among the arguments must meet.
+    fn buffers(shape: Self::Shape, device: &Device) -> impl AsRef<[Buffer]>;
+
+    /// Checks the constraints, and computes the launch.
+    fn launch(
+        shape: Self::Shape,
+        config: &Self::Config,
+        device: &Device,
+    ) -> Checked<Launch<impl AsRef<[Scalar]>>>;
+}
+
+/// What a config and a shape make of a launch.
+pub struct Launch<S> {
+    /// Blocks.
+    pub grid: [u32; 3],
+    /// Threads of a block.
+    pub block: [u32; 3],
+    /// Blocks of a cluster.
+    pub cluster: [u32; 3],
+    /// Dynamic shared memory.
+    pub shared_bytes: u32,
+    /// The computed arguments, in order.
+    pub scalars: S,
+}
+
+impl<S> Launch<S> {
+    /// A plain call, which has no grid.
+    #[inline]
+    pub fn call(scalars: S) -> Self {
+        Self {
+            grid: [1; 3],
+            block: [1; 3],
+            cluster: [1; 3],
+            shared_bytes: 0,
+            scalars,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn dims(&self) -> LaunchDims {
+        let Self {
+            grid,
+            block,
+            cluster,
+            shared_bytes,
+            ..
+        } = *self;
+        LaunchDims {
+            grid,
+            block,
+            cluster,
+            shared_bytes,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.grid.contains(&0)
+    }
+}
+
+/// What selection knows of a [`Winner`] beyond its public fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// The device that it was measured on.
+    pub device: &'static Device,
+    /// Its shape, in words.
+    pub shape: &'static str,
+    /// Whether it may serve other shapes.
+    pub lendable: bool,
+    /// Where it came from.
+    pub provenance: Provenance,
+    /// Its index in [`Spec::PROGRAMS`].
+    pub program: usize,
+    /// The image of that program that was measured, if it is at hand.
+    pub image: Option<usize>,
+}
+
+impl fmt::Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.shape.is_empty() {
+            write!(f, "for {} ", self.shape)?;
+        }
+        write!(f, "on {}", self.device.name)?;
+        // A slice of a GPU can bear the name of the whole.
+        if self.device.sm_count > 1 {
+            write!(f, " with {} SMs", self.device.sm_count)?;
+        }
+        Ok(())
+    }
+}
+
+/// Where a winner came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provenance {
+    /// The cache.
+    Tuned,
+    /// A bundle.
+    Shipped,
+    /// It was measured with something else, which the text names.
+    Stale(&'static str),
+}
+
+/// The source compiled with one set of compile-time parameters.
+pub struct Program<C, B: 'static> {
+    /// A config that gives it.
+    pub config: C,
+    /// Whether the default can need it.
+    pub serves_default: bool,
+    /// `#define` lines, to go before the source.
+    pub macros: &'static str,
+    /// The function's name or template expression.
+    pub entry: &'static str,
+    /// Its binaries.
+    pub images: &'static [Image<B>],
+}
+
+/// One binary.
+pub struct Image<B> {
+    /// What it runs on.
+    pub target: &'static str,
+    /// The function's symbol.
+    pub symbol: &'static str,
+    /// What the function uses.
+    pub resources: Resources,
+    /// The code, in the backend's form.
+    pub code: B,
+}
+
+/// Bytes at an address that suits a binary's headers.
+#[repr(C, align(8))]
+pub struct Aligned<B: ?Sized>(pub B);
+
+/// A kernel's source.
+pub struct Source {
+    /// Each file's path and text.
+    pub files: &'static [(&'static str, &'static str)],
+    /// The path of the one to compile.
+    pub main: &'static str,
+    /// Include folders.
+    pub include: &'static [&'static str],
+    /// Compiler flags.
+    pub flags: &'static [&'static str],
+}

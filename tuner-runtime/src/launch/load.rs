@@ -1,0 +1,251 @@
+//! Loads all that one device may run, so that a launch has nothing left to load.
+
+use std::collections::BTreeMap;
+
+use super::checked::Checked;
+use super::embedded::{Image, Source, Spec};
+use super::table::{Candidate, Fallback, Table};
+use crate::device::Device;
+use crate::dims::{LaunchDims, Resources};
+use crate::error::Error;
+
+/// A way to turn embedded code into something that can be launched.
+pub trait Backend {
+    /// What an [`Image`] holds.
+    type Code: 'static;
+    /// What is launched.
+    type Function: Copy + Send + Sync;
+
+    /// How well code for `target` suits `device`, where less is better; `None` if it cannot run.
+    fn misfit(device: &Device, target: &str) -> Option<u32>;
+
+    /// Checks a launch against the device's limits and the function's.
+    fn check(device: &Device, resources: &Resources, dims: &LaunchDims) -> Checked<()>;
+
+    /// Loads an image that suits the device.
+    fn load(
+        &mut self,
+        device: &Device,
+        image: &Image<Self::Code>,
+    ) -> Result<Loaded<Self::Function>, Error>;
+
+    /// Compiles and loads a program that has no such image.
+    fn compile(
+        &mut self,
+        device: &Device,
+        recipe: &Recipe,
+    ) -> Result<Loaded<Self::Function>, Error>;
+}
+
+/// A function that is ready to launch.
+#[derive(Clone, Copy)]
+pub struct Loaded<F> {
+    /// The function.
+    pub function: F,
+    /// What it uses.
+    pub resources: Resources,
+}
+
+/// What it takes to compile one program.
+pub struct Recipe {
+    /// The kernel's name.
+    pub kernel: &'static str,
+    /// The source, if it is embedded.
+    pub source: Option<&'static Source>,
+    /// `#define` lines.
+    pub macros: &'static str,
+    /// The function's name or template expression.
+    pub entry: &'static str,
+}
+
+impl Error {
+    pub(crate) fn no_binary(
+        kernel: &'static str,
+        device: &Device,
+        remedy: impl Into<String>,
+    ) -> Self {
+        Self::NoBinary {
+            kernel,
+            device: device.name.to_string(),
+            remedy: remedy.into(),
+        }
+    }
+}
+
+/// Which variants to load.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Variants {
+    /// The defaults, and every winner that the device may run.
+    All,
+    /// The defaults alone.
+    Defaults,
+}
+
+/// Loads `variants` for `device`.
+pub(super) fn table<K: Spec, B: Backend<Code = K::Code>>(
+    backend: &mut B,
+    device: Device,
+    variants: Variants,
+) -> Result<Table<K, B>, Error> {
+    if device.sm < K::MIN_SM {
+        let remedy = format!("it needs a GPU of sm_{} or later (`min_sm`)", K::MIN_SM);
+        return Err(Error::no_binary(K::NAME, &device, remedy));
+    }
+    let mut loader = Loader {
+        backend,
+        device: &device,
+        tried: BTreeMap::new(),
+    };
+    let fallbacks = loader.fallbacks::<K>()?;
+    if variants == Variants::Defaults {
+        return Ok(Table::new(
+            device,
+            Vec::new(),
+            fallbacks,
+            "only the default was loaded",
+        ));
+    }
+    if std::env::var_os("TUNER_MODE").is_some_and(|mode| mode == "off") {
+        return Ok(Table::new(
+            device,
+            Vec::new(),
+            fallbacks,
+            "`TUNER_MODE` is `off`",
+        ));
+    }
+    let candidates = loader.candidates::<K>();
+    let no_winner = if candidates.is_empty() {
+        K::UNTUNED_BECAUSE.unwrap_or("it was not tuned for this device")
+    } else if K::BORROW {
+        "it was not tuned for this shape, and no winner passed the checks at other shapes"
+    } else {
+        "it was not tuned for this shape, and `borrow` is false"
+    };
+    Ok(Table::new(device, candidates, fallbacks, no_winner))
+}
+
+/// A program's index, and its image's or `None` for its source.
+type Place = (usize, Option<usize>);
+
+struct Loader<'a, B: Backend> {
+    backend: &'a mut B,
+    device: &'a Device,
+    tried: BTreeMap<Place, Result<Loaded<B::Function>, Error>>,
+}
+
+impl<B: Backend> Loader<'_, B> {
+    fn fallbacks<K: Spec<Code = B::Code>>(&mut self) -> Result<Vec<Fallback<K, B>>, Error> {
+        let programs = K::PROGRAMS
+            .iter()
+            .enumerate()
+            .filter(|(_, program)| program.serves_default);
+        let fallbacks: Vec<Fallback<K, B>> = programs
+            .map(|(index, program)| Fallback {
+                config: program.config,
+                loaded: self.any_image::<K>(index),
+            })
+            .collect();
+        // The others may be meant for other devices, and fail only the launches that need them.
+        let first = K::default_config(K::FIRST_SHAPE, self.device).ok();
+        let needed = fallbacks
+            .iter()
+            .find(|fallback| first.is_some_and(|first| K::same_program(&first, &fallback.config)))
+            .or(fallbacks.first())
+            .ok_or_else(|| {
+                Error::no_binary(
+                    K::NAME,
+                    self.device,
+                    "build it again, with a compiler installed",
+                )
+            })?;
+        needed.loaded.clone()?;
+        Ok(fallbacks)
+    }
+
+    fn candidates<K: Spec<Code = B::Code>>(&mut self) -> Vec<Candidate<K, B>> {
+        let mut candidates = Vec::new();
+        for winner in K::WINNERS {
+            let record = &winner.__record;
+            let own_device = record.device == self.device;
+            if !(own_device || K::BORROW && self.device.runs_code_for(record.device)) {
+                continue;
+            }
+            let suitable = self.suitable_images::<K>(record.program);
+            if record
+                .image
+                .is_some_and(|measured| !suitable.contains(&measured))
+            {
+                continue;
+            }
+            let image = record.image.or(suitable.first().copied());
+            candidates.push(Candidate::new(
+                winner,
+                own_device,
+                self.once::<K>((record.program, image)),
+            ));
+        }
+        candidates
+    }
+
+    /// The program's images that run on the device, best first.
+    fn suitable_images<K: Spec<Code = B::Code>>(&self, program: usize) -> Vec<usize> {
+        // One that was measured on a more capable device may use instructions that this one lacks.
+        let doubtful = |image| {
+            K::WINNERS
+                .iter()
+                .map(|winner| &winner.__record)
+                .any(|record| {
+                    (record.program, record.image) == (program, Some(image))
+                        && !self.device.runs_code_for(record.device)
+                })
+        };
+        let images = K::PROGRAMS[program].images.iter().enumerate();
+        let mut ranked: Vec<_> = images
+            .filter_map(|(index, image)| {
+                Some((
+                    B::misfit(self.device, image.target)?,
+                    doubtful(index),
+                    index,
+                ))
+            })
+            .collect();
+        ranked.sort_unstable();
+        ranked.into_iter().map(|(.., index)| index).collect()
+    }
+
+    /// The program from its first image that loads, or else from its source.
+    fn any_image<K: Spec<Code = B::Code>>(
+        &mut self,
+        program: usize,
+    ) -> Result<Loaded<B::Function>, Error> {
+        let mut first_error = None;
+        for image in self.suitable_images::<K>(program) {
+            match self.once::<K>((program, Some(image))) {
+                Ok(loaded) => return Ok(loaded),
+                Err(error) => _ = first_error.get_or_insert(error),
+            }
+        }
+        self.once::<K>((program, None))
+            .map_err(|error| first_error.unwrap_or(error))
+    }
+
+    fn once<K: Spec<Code = B::Code>>(
+        &mut self,
+        place: Place,
+    ) -> Result<Loaded<B::Function>, Error> {
+        let program = &K::PROGRAMS[place.0];
+        let load = || match place.1 {
+            Some(image) => self.backend.load(self.device, &program.images[image]),
+            None => {
+                let recipe = Recipe {
+                    kernel: K::NAME,
+                    source: K::SOURCE,
+                    macros: program.macros,
+                    entry: program.entry,
+                };
+                self.backend.compile(self.device, &recipe)
+            }
+        };
+        self.tried.entry(place).or_insert_with(load).clone()
+    }
+}

@@ -1,0 +1,119 @@
+//! The one path that every launch takes.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use super::arguments::{self, Argument};
+use super::embedded::Spec;
+use super::load::{self, Backend, Variants};
+use super::table::{Decision, Excuse, Table};
+use crate::choice::Choice;
+use crate::device::Device;
+use crate::dims::LaunchDims;
+use crate::error::Error;
+
+/// Picks and launches the variants of one kernel on one device.
+pub struct Selector<K: Spec, B: Backend> {
+    /// A leaked box. Each call reads it once and takes no lock, so a table that is replaced must
+    /// live as long as the selector.
+    table: AtomicPtr<Table<K, B>>,
+    owns: PhantomData<Box<Table<K, B>>>,
+}
+
+impl<K: Spec, B: Backend<Code = K::Code>> Selector<K, B> {
+    /// Loads `variants` for `device`, or the defaults alone under `TUNER_MODE=off`.
+    pub fn load(backend: &mut B, device: Device, variants: Variants) -> Result<Self, Error> {
+        let table = Box::new(load::table(backend, device, variants)?);
+        Ok(Self {
+            table: AtomicPtr::new(Box::into_raw(table)),
+            owns: PhantomData,
+        })
+    }
+}
+
+impl<K: Spec, B: Backend> Selector<K, B> {
+    #[inline(always)]
+    fn table(&self) -> &Table<K, B> {
+        // SAFETY: a table is freed only when the selector is dropped.
+        unsafe { &*self.table.load(Ordering::Acquire) }
+    }
+
+    /// The config that a launch at `shape` runs.
+    #[inline]
+    pub fn choice(&self, shape: K::Shape) -> Result<Choice<K::Config>, Error> {
+        let table = self.table();
+        table.explain(shape, table.decide(shape)?)
+    }
+
+    /// The same, with the size of the launch and the function.
+    #[inline]
+    pub fn select(
+        &self,
+        shape: K::Shape,
+    ) -> Result<(Choice<K::Config>, LaunchDims, B::Function), Error> {
+        let table = self.table();
+        let decision = table.decide(shape)?;
+        let (config, function) = table.variant(shape, decision)?;
+        let launch = K::launch(shape, &config, &table.device)
+            .map_err(|violation| violation.in_kernel(K::NAME))?;
+        Ok((table.explain(shape, decision)?, launch.dims(), function))
+    }
+
+    /// Checks `arguments` and gives the variant for `shape` to `run`; then the default, if a winner
+    /// is refused.
+    #[inline]
+    pub fn launch<const N: usize>(
+        &self,
+        shape: K::Shape,
+        arguments: &[Argument; N],
+        mut run: impl FnMut(B::Function, &LaunchDims, &mut [*mut c_void]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let table = self.table();
+        let decision = table.decide(shape)?;
+        arguments::check(
+            K::NAME,
+            K::buffers(shape, &table.device).as_ref(),
+            arguments,
+        )?;
+        let mut attempt = |decision| {
+            let (config, function) = table.variant(shape, decision)?;
+            let launch = K::launch(shape, &config, &table.device)
+                .map_err(|violation| violation.in_kernel(K::NAME))?;
+            if launch.is_empty() {
+                return Ok(());
+            }
+            run(
+                function,
+                &launch.dims(),
+                &mut arguments::pointers(arguments, launch.scalars.as_ref()),
+            )
+        };
+        match (attempt(decision), decision) {
+            (Err(error @ Error::Driver { fatal: false, .. }), Decision::Winner(winner)) => {
+                let Ok(fallback) = table.fallback(shape) else {
+                    return Err(error);
+                };
+                // If the default fails too, the fault is the call's and the winner keeps its place.
+                attempt(Decision::Default(fallback, Excuse::Refused(winner)))?;
+                table.refuse(winner, (&error).into());
+                Ok(())
+            }
+            (result, _) => result,
+        }
+    }
+}
+
+impl<K: Spec, B: Backend> Drop for Selector<K, B> {
+    fn drop(&mut self) {
+        // SAFETY: it came from `Box::into_raw`, and no call is running.
+        drop(unsafe { Box::from_raw(*self.table.get_mut()) });
+    }
+}
+
+impl<K: Spec, B: Backend> fmt::Debug for Selector<K, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {}", K::NAME, self.table().device.name)
+    }
+}

@@ -1,0 +1,1 @@
+//! Selection, on a backend whose functions are names.

@@ -1,0 +1,68 @@
+//! What a project needs to launch a CUDA kernel with its own code.
+
+use crate::backends::cuda::limits;
+use crate::choice::Choice;
+use crate::device::Device;
+use crate::dims::LaunchDims;
+
+/// A model of GPU, described by hand.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Gpu(pub(crate) Device);
+
+impl Gpu {
+    /// Describes a GPU as the driver does.
+    ///
+    /// `name` is from `cuDeviceGetName`, `sm` is the compute capability (90 for 9.0), `sm_count`
+    /// the number of multiprocessors, and `max_shared` the most bytes of shared memory that a block
+    /// can opt in to.
+    pub fn new(name: impl Into<String>, sm: u32, sm_count: u32, max_shared: u32) -> Self {
+        Self(Device {
+            name: name.into().into(),
+            family: limits::family(sm).into(),
+            features: "".into(),
+            sm,
+            sm_count,
+            max_shared,
+        })
+    }
+}
+
+/// What to launch for one shape on one [`Gpu`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Selection<C> {
+    /// The config, and where it came from.
+    pub choice: Choice<C>,
+    /// The size of the launch. A grid with an axis of 0 means that there is nothing to do.
+    pub dims: LaunchDims,
+    /// The code; `None` if the build embedded none that runs on this GPU.
+    pub binary: Option<Binary>,
+}
+
+/// A compiled CUDA kernel.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Binary {
+    /// What it was compiled for: such as `sm_90` for a cubin, or `compute_75` for PTX.
+    pub target: &'static str,
+    /// The function's name, for `cuModuleGetFunction`.
+    pub symbol: &'static str,
+    /// A cubin, aligned to 8 bytes; or PTX text with no closing zero byte.
+    pub bytes: &'static [u8],
+}
+
+impl Binary {
+    /// Whether it is PTX rather than a cubin.
+    pub fn is_ptx(&self) -> bool {
+        self.target.starts_with("compute_")
+    }
+}
+
+impl std::fmt::Debug for Binary {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Binary")
+            .field("target", &self.target)
+            .field("symbol", &self.symbol)
+            .finish_non_exhaustive()
+    }
+}
