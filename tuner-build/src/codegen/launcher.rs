@@ -156,7 +156,7 @@ fn launch(out: &mut Writer, kernel: &Kernel, structs: &Structs, style: Style) {
         Style::Raw => ("launch_raw", Some("stream: *mut rt::c_void")),
     };
     let passed = args.iter().filter_map(|(arg, name)| match &arg.kind {
-        ArgKind::Buffer(buffer) => Some(format!("{name}: {}", buffer_type(buffer, style, structs))),
+        ArgKind::Buffer(buffer) => Some(format!("{name}: {}", buffer_type(buffer, style))),
         ArgKind::Given { ty, .. } => Some(format!("{name}: {}", structs.spell(ty))),
         ArgKind::Computed { .. } | ArgKind::Constant { .. } => None,
     });
@@ -238,7 +238,7 @@ fn launch_docs(out: &mut Writer, args: &[(&Arg, String)], style: Style) {
     }
 }
 
-fn buffer_type(buffer: &Buffer, style: Style, structs: &Structs) -> String {
+fn buffer_type(buffer: &Buffer, style: Style) -> String {
     let element = text::element(buffer.element);
     // With `impl`, a plain `None` would need a type annotation.
     let generic = if buffer.optional { "dyn" } else { "impl" };
@@ -250,7 +250,7 @@ fn buffer_type(buffer: &Buffer, style: Style, structs: &Structs) -> String {
         (Style::Cudarc, true) => format!("&mut {generic} rt::DevicePtrMut<{element}>"),
     };
     if buffer.optional {
-        format!("{}<{reference}>", structs.option())
+        format!("Option<{reference}>")
     } else {
         reference
     }

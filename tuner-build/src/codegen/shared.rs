@@ -12,7 +12,7 @@ use super::names::Names;
 use super::text::{self, number, quoted, string};
 
 /// The types that a kernel's module names, and so a struct may not.
-pub(super) const RESERVED_TYPES: &str = "Config Int Kernel Selector Shape Spec rt shared \
+pub(super) const RESERVED_TYPES: &str = "Config Int Kernel Option Selector Shape Spec rt shared \
     bool f32 f64 i8 i16 i32 i64 isize str u8 u16 u32 u64 usize";
 
 /// The items of the shared module. Each method returns an item's name, and adds the item if it is new.

@@ -48,13 +48,13 @@ fn tables<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
     }
     if let Some(because) = &assembly.untuned_because {
         constant(
-            "UNTUNED_BECAUSE: rt::Option<&'static str>",
+            "UNTUNED_BECAUSE: Option<&'static str>",
             Code::call("Some", [string(because)]),
         );
     }
     if assembly.embed_source && plan.kind == Kind::Cuda {
         let source = format!("Some(&shared::{})", shared.source(&plan.name, &plan.code));
-        constant("SOURCE: rt::Option<&'static rt::Source>", source.into());
+        constant("SOURCE: Option<&'static rt::Source>", source.into());
     }
     let constraints = plan
         .constraints

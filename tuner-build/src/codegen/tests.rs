@@ -1,1 +1,244 @@
-//! The text of generated code.
+//! Generated code, compiled and run in a user's crate.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tuner_runtime::__private::assembly::{Assembly, Image, Program, Provenance, Winner};
+use tuner_runtime::__private::cuda::limits::typical_device;
+use tuner_runtime::__private::digest::digest;
+use tuner_runtime::__private::host::cpu;
+use tuner_runtime::__private::plan::Plan;
+use tuner_runtime::__private::{Device, Resources};
+
+use super::generate;
+use crate::spec::Spec;
+
+const HOSTILE: &str = "\"x\" */ \\ `{}`\r\n```\npanic!() \u{202e}";
+
+fn fixture(file: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("src/codegen/fixture")
+        .join(file)
+}
+
+/// A program whose images hold the names of their targets in place of code.
+fn program(plan: &Plan, config: &[i64], targets: &[&str]) -> Program {
+    let image = |&target: &&str| Image {
+        target: target.into(),
+        symbol: "probe".into(),
+        digest: digest(target),
+        bytes: target.as_bytes().into(),
+        resources: Resources::default(),
+    };
+    Program {
+        config: config.into(),
+        unit: plan.at(cpu::device(), &[]).unit(config).unwrap(),
+        images: targets.iter().map(image).collect(),
+    }
+}
+
+fn winner(device: Device, shape: &[i64], config: &[i64], program: usize) -> Winner {
+    Winner {
+        device,
+        shape: shape.into(),
+        config: config.into(),
+        time_us: 605.0,
+        default_time_us: 1169.0,
+        lendable: program == 1,
+        provenance: Provenance::Tuned,
+        program,
+        image: Some(0),
+    }
+}
+
+fn assemble(plan: &Plan) -> Assembly {
+    let gpu = |name: &'static str, sm| Device {
+        name: name.into(),
+        ..typical_device(sm)
+    };
+    let (winners, programs) = match plan.name.as_str() {
+        "scale" => {
+            let best = [128, 1, 1];
+            let stale = Winner {
+                provenance: Provenance::Stale(HOSTILE.into()),
+                ..winner(gpu(HOSTILE, 120), &[512], &best, 1)
+            };
+            (
+                vec![winner(gpu("H100", 90), &[512], &best, 1), stale],
+                vec![
+                    program(plan, &[64, 0, 0], &["compute_75"]),
+                    program(plan, &best, &["sm_90a"]),
+                ],
+            )
+        }
+        "std" => (
+            vec![winner(cpu::device().clone(), &[8, 3], &[4], 0)],
+            vec![program(plan, &[1], &[&cpu::device().family])],
+        ),
+        _ => (Vec::new(), vec![program(plan, &[], &[])]),
+    };
+    let untuned_because = winners.is_empty().then(|| HOSTILE.into());
+    Assembly {
+        winners,
+        programs,
+        embed_source: true,
+        untuned_because,
+    }
+}
+
+fn generated() -> (String, Vec<Plan>, Vec<Assembly>) {
+    let plans = Spec::load(&fixture("tuner.toml"))
+        .unwrap_or_else(|error| panic!("{error}"))
+        .plans;
+    let assemblies: Vec<_> = plans.iter().map(assemble).collect();
+    (
+        generate(&plans.iter().zip(&assemblies).collect::<Vec<_>>()),
+        plans,
+        assemblies,
+    )
+}
+
+fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(
+        output.status.success(),
+        "{command:?}\n{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// A crate with the fixture's program, and all that a build would leave in `OUT_DIR`.
+struct UserCrate(tempfile::TempDir);
+
+impl UserCrate {
+    fn new(edition: u32) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let write =
+            |path: &str, content: &[u8]| fs::write(folder.path().join(path), content).unwrap();
+        let (rust, _, assemblies) = generated();
+        write("tuned.rs", rust.as_bytes());
+        fs::create_dir(folder.path().join("binaries")).unwrap();
+        for image in assemblies
+            .iter()
+            .flat_map(|assembly| &assembly.programs)
+            .flat_map(|program| &program.images)
+        {
+            write(&format!("binaries/{}", image.digest), &image.bytes);
+        }
+        run(Command::new("cc")
+            .args(["-c", "-fPIC"])
+            .arg(fixture("kernels.c"))
+            .current_dir(&folder));
+        run(Command::new("ar")
+            .args(["rcs", "libprobe.a", "kernels.o"])
+            .current_dir(&folder));
+        let (runtime, program) = (workspace().join("tuner-runtime"), fixture("program.rs"));
+        let manifest = format!(
+            r#"
+            package = {{ name = "user-{edition}", edition = "{edition}" }}
+            bin = [{{ name = "user-{edition}", path = {program:?} }}]
+            features.gpu = ["tuner-runtime/cudarc-0-19", "dep:half"]
+            dependencies.tuner-runtime = {{ path = {runtime:?}, default-features = false }}
+            dependencies.half = {{ version = "2", optional = true }}
+            [workspace]"#
+        );
+        write("Cargo.toml", manifest.as_bytes());
+        write(
+            "Cargo.lock",
+            &fs::read(workspace().join("Cargo.lock")).unwrap(),
+        );
+        write(
+            "build.rs",
+            br#"fn main() {
+            let folder = env!("CARGO_MANIFEST_DIR");
+            println!("cargo::rustc-env=OUT_DIR={folder}\ncargo::rustc-link-search={folder}");
+        }"#,
+        );
+        Self(folder)
+    }
+
+    fn cargo(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO"));
+        command
+            .args(arguments.split(' '))
+            .current_dir(&self.0)
+            .env_remove("TUNER_MODE");
+        command.env(
+            "CARGO_TARGET_DIR",
+            workspace().join("target/generated-code"),
+        );
+        command
+    }
+}
+
+fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// What the host kernel reports, with the computed arguments as the tuner evaluates them.
+fn host_line(shape: [i64; 2], origin: &str, extra: i64, step: i64) -> String {
+    let (_, plans, _) = generated();
+    let plan = plans.iter().find(|plan| plan.name == "std").unwrap();
+    let scalars = plan.at(cpu::device(), &shape).scalars(&[step]).unwrap();
+    let a = i64::from_le_bytes(scalars[3].clone().unwrap().try_into().unwrap());
+    let b = scalars[4].as_ref().unwrap()[0] as i8;
+    format!(
+        "{}: {origin} [{extra}, 7, 9, {a}, {b}, {step}]",
+        plan.describe_shape(&shape)
+    )
+}
+
+#[test]
+fn with_no_features_it_launches_on_the_host_and_selects_for_gpus() {
+    let user = UserCrate::new(2021);
+    let printed = run(&mut user.cargo("run"));
+    let expected = [
+        &host_line([8, 3], "tuned", -1, 4),
+        &host_line([20, 0], "default", 1, 1),
+        &host_line([120, 7], "default", -1, 3),
+        "device = 200, shape = 1: kernel `std` cannot run at this shape: `!shape || device / shape > 2 && match != 4 ? min(device, 200) : max(-1, ceil_div(next_pow2(match), 3) >> 1)` is 200, which does not fit in `i8`",
+        "device = 8, shape = 3: argument `extra` of kernel `std` has 7 elements, but this shape needs 8",
+        "TILE = 128, WIDE = true, TYPE = fancy (tuned) (4, 64, 256) sm_90a",
+        "TILE = 64, WIDE = false, TYPE = plain (default: the winner for n = 512 on H100 with 132 SMs breaks the constraint `n % TILE == 0` here) (3, 32, 0) compute_75",
+        "TILE = 64, WIDE = false, TYPE = plain (default: it was not tuned for this device) (8, 32, 0) compute_75",
+        "kernel `scale::bf16` has no binary for T4: it needs a GPU of sm_80 or later (`min_sm`)",
+    ];
+    assert_eq!(printed.lines().collect::<Vec<_>>(), expected);
+
+    let off = run(user.cargo("run").env("TUNER_MODE", "off"));
+    assert!(
+        off.starts_with(&host_line([8, 3], "default", -1, 1)),
+        "{off}"
+    );
+    assert!(
+        off.contains("(default: `TUNER_MODE` is `off`) (8, 32, 0) compute_75"),
+        "{off}"
+    );
+}
+
+#[test]
+fn it_passes_clippy_in_old_and_new_editions() {
+    for edition in [2018, 2024] {
+        let user = UserCrate::new(edition);
+        run(&mut user.cargo("clippy"));
+        run(&mut user.cargo("clippy --features gpu"));
+    }
+}
+
+#[test]
+fn what_variants_and_kernels_share_is_embedded_once() {
+    let (rust, ..) = generated();
+    assert_eq!(rust.matches("include_bytes!").count(), 2);
+    assert_eq!(rust.matches("Never compiled").count(), 1);
+    assert_eq!(rust.matches("pub struct Copy").count(), 1);
+}
+
+#[test]
+fn it_states_each_speed_up_and_no_path() {
+    let (rust, ..) = generated();
+    assert!(rust.contains("1.93× as fast as the default: 605.00 µs against 1169.00 µs."));
+    assert!(rust.contains("pub const H100_N_512: Config"));
+    assert!(!rust.contains(env!("CARGO_MANIFEST_DIR")));
+}

@@ -64,15 +64,6 @@ impl<'a> Structs<'a> {
             }
         }
     }
-
-    /// Rust's `Option`, which a struct may hide.
-    pub fn option(&self) -> &'static str {
-        if self.0.iter().any(|(_, name)| name == "Option") {
-            "::core::option::Option"
-        } else {
-            "Option"
-        }
-    }
 }
 
 /// The value of `expr`, if it has one and uses no name.

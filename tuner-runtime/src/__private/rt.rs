@@ -4,7 +4,6 @@ pub use std::borrow::Cow;
 pub use std::convert::AsRef;
 pub use std::ffi::c_void;
 pub use std::fmt;
-pub use std::option::Option;
 pub use std::sync::Arc;
 
 #[cfg(feature = "cudarc-0-19")]

@@ -7,6 +7,7 @@ use super::embedded::{Image, Source, Spec};
 use super::table::{Candidate, Fallback, Table};
 use crate::device::Device;
 use crate::dims::{LaunchDims, Resources};
+use crate::environment::Variable;
 use crate::error::Error;
 
 /// A way to turn embedded code into something that can be launched.
@@ -47,6 +48,10 @@ pub struct Loaded<F> {
 }
 
 /// What it takes to compile one program.
+#[cfg_attr(
+    not(feature = "cuda"),
+    expect(dead_code, reason = "only CUDA compiles at run time")
+)]
 pub struct Recipe {
     /// The kernel's name.
     pub kernel: &'static str,
@@ -105,7 +110,7 @@ pub(super) fn table<K: Spec, B: Backend<Code = K::Code>>(
             "only the default was loaded",
         ));
     }
-    if std::env::var_os("TUNER_MODE").is_some_and(|mode| mode == "off") {
+    if Variable::Mode.text().is_some_and(|mode| mode == "off") {
         return Ok(Table::new(
             device,
             Vec::new(),

@@ -14,6 +14,8 @@ use crate::device::Device;
 use crate::dims::LaunchDims;
 use crate::error::Error;
 
+type Selected<C, F> = (Choice<C>, LaunchDims, F);
+
 /// Picks and launches the variants of one kernel on one device.
 pub struct Selector<K: Spec, B: Backend> {
     /// A leaked box. Each call reads it once and takes no lock, so a table that is replaced must
@@ -49,10 +51,7 @@ impl<K: Spec, B: Backend> Selector<K, B> {
 
     /// The same, with the size of the launch and the function.
     #[inline]
-    pub fn select(
-        &self,
-        shape: K::Shape,
-    ) -> Result<(Choice<K::Config>, LaunchDims, B::Function), Error> {
+    pub fn select(&self, shape: K::Shape) -> Result<Selected<K::Config, B::Function>, Error> {
         let table = self.table();
         let decision = table.decide(shape)?;
         let (config, function) = table.variant(shape, decision)?;

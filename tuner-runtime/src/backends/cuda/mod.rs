@@ -7,8 +7,8 @@ pub mod launcher;
 pub mod limits;
 #[cfg(feature = "cuda")]
 pub mod nvrtc;
+pub mod selector;
 #[cfg(feature = "cuda")]
 pub mod toolkit;
-pub mod selector;
 #[cfg(feature = "cudarc-0-19")]
 pub mod typed;

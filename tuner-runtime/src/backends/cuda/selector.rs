@@ -49,7 +49,7 @@ pub fn default_on_gpu<K: Spec>(shape: K::Shape, gpu: &Gpu) -> Result<K::Config, 
 }
 
 /// Ranks cubins before PTX, and newer before older.
-pub(super) fn misfit(device: &Device, target: &str) -> Option<u32> {
+pub(crate) fn misfit(device: &Device, target: &str) -> Option<u32> {
     const PTX: u32 = 1 << 16;
     let (kind, version) = target.split_once('_')?;
     let sm: u32 = version.trim_end_matches(['a', 'f']).parse().ok()?;
@@ -63,7 +63,7 @@ pub(super) fn misfit(device: &Device, target: &str) -> Option<u32> {
     runs.then_some(age.saturating_add(if is_ptx { PTX } else { 0 }))
 }
 
-pub(super) fn check(device: &Device, resources: &Resources, dims: &LaunchDims) -> Checked<()> {
+pub(crate) fn check(device: &Device, resources: &Resources, dims: &LaunchDims) -> Checked<()> {
     limits::check(device, resources, dims).map_err(|excess| Violation(Broken::Limit(excess)))
 }
 
