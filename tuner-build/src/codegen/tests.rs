@@ -113,7 +113,7 @@ fn run(command: &mut Command) -> String {
 struct UserCrate(tempfile::TempDir);
 
 impl UserCrate {
-    fn new(edition: u32) -> Self {
+    fn new(name: &str, edition: u32) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let write =
             |path: &str, content: &[u8]| fs::write(folder.path().join(path), content).unwrap();
@@ -137,8 +137,8 @@ impl UserCrate {
         let (runtime, program) = (workspace().join("tuner-runtime"), fixture("program.rs"));
         let manifest = format!(
             r#"
-            package = {{ name = "user-{edition}", edition = "{edition}" }}
-            bin = [{{ name = "user-{edition}", path = {program:?} }}]
+            package = {{ name = "{name}", edition = "{edition}" }}
+            bin = [{{ name = "{name}", path = {program:?} }}]
             features.gpu = ["tuner-runtime/cudarc-0-19", "dep:half"]
             dependencies.tuner-runtime = {{ path = {runtime:?}, default-features = false }}
             dependencies.half = {{ version = "2", optional = true }}
@@ -192,7 +192,7 @@ fn host_line(shape: [i64; 2], origin: &str, extra: i64, step: i64) -> String {
 
 #[test]
 fn with_no_features_it_launches_on_the_host_and_selects_for_gpus() {
-    let user = UserCrate::new(2021);
+    let user = UserCrate::new("plain", 2021);
     let printed = run(&mut user.cargo("run"));
     let expected = [
         &host_line([8, 3], "tuned", -1, 4),
@@ -219,9 +219,55 @@ fn with_no_features_it_launches_on_the_host_and_selects_for_gpus() {
 }
 
 #[test]
+fn it_launches_through_the_driver_and_falls_back_where_that_refuses() {
+    let user = UserCrate::new("driver", 2021);
+    run(Command::new("cc")
+        .args(["-shared", "-fPIC", "-o", "libcuda.so.1"])
+        .arg(fixture("driver.c"))
+        .current_dir(&user.0));
+    std::os::unix::fs::symlink("libcuda.so.1", user.0.path().join("libcuda.so")).unwrap();
+    let gpu = |variables: &[(&str, &str)]| {
+        let mut command = user.cargo("run --features gpu -- gpu");
+        run(command
+            .env("LD_LIBRARY_PATH", user.0.path())
+            .envs(variables.iter().copied()))
+    };
+    let expected = [
+        "sm_90a<<<4, 64, 256>>>(16, 32, 0, 7, 0.5, 1e-05, 512) in context 1",
+        "sm_90a<<<4, 64, 256>>>(1040, 4098, 8192, 7, 0.5, 1e-05, 512) in context 1",
+        "TILE = 128, WIDE = true, TYPE = fancy (tuned)",
+        "argument `shape` of kernel `scale::bf16` has 511 elements, but this shape needs 512",
+        "argument `stream` of kernel `scale::bf16` must be aligned to 16 bytes",
+        "kernel `scale::bf16` was loaded into another context than this stream's: load it once for each context",
+        "0 modules and 0 contexts are left",
+    ];
+    assert_eq!(gpu(&[]).lines().collect::<Vec<_>>(), expected);
+
+    for variable in ["REFUSE_LOAD", "REFUSE_LAUNCH"] {
+        let printed = gpu(&[(variable, "sm_90a")]);
+        assert!(
+            printed.starts_with("compute_75<<<8, 32, 0>>>(16, 32,"),
+            "{printed}"
+        );
+        assert!(
+            printed.contains(
+                "(default: the winner for n = 512 on H100 with 132 SMs was refused: no (REFUSED))"
+            ),
+            "{printed}"
+        );
+    }
+
+    // An empty library stands for one that lacks the driver's functions.
+    run(Command::new("cc")
+        .args(["-shared", "-xc", "/dev/null", "-o", "libcuda.so.1"])
+        .current_dir(&user.0));
+    assert!(gpu(&[]).starts_with("CUDA is unavailable: "));
+}
+
+#[test]
 fn it_passes_clippy_in_old_and_new_editions() {
     for edition in [2018, 2024] {
-        let user = UserCrate::new(edition);
+        let user = UserCrate::new("linted", edition);
         run(&mut user.cargo("clippy"));
         run(&mut user.cargo("clippy --features gpu"));
     }
