@@ -29,6 +29,8 @@ impl<C: fmt::Display> fmt::Display for Choice<C> {
 /// Where a config came from. It displays as its name in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+// A whole word, as copying the padding around a byte would double the cost of a `choice`.
+#[repr(usize)]
 pub enum Origin {
     /// It was measured for this device and shape, even if the default won.
     Tuned,

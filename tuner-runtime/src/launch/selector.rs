@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use super::arguments::{self, Argument};
 use super::embedded::Spec;
 use super::load::{self, Backend, Variants};
-use super::table::{Decision, Excuse, Table};
+use super::table::{Table, Variant};
 use crate::choice::Choice;
 use crate::device::Device;
 use crate::dims::LaunchDims;
@@ -43,21 +43,21 @@ impl<K: Spec, B: Backend> Selector<K, B> {
     }
 
     /// The config that a launch at `shape` runs.
-    #[inline]
+    #[inline(always)]
     pub fn choice(&self, shape: K::Shape) -> Result<Choice<K::Config>, Error> {
         let table = self.table();
-        table.explain(shape, table.decide(shape)?)
+        table.choice(shape, table.decide(shape)?)
     }
 
     /// The same, with the size of the launch and the function.
-    #[inline]
+    #[inline(always)]
     pub fn select(&self, shape: K::Shape) -> Result<Selected<K::Config, B::Function>, Error> {
         let table = self.table();
         let decision = table.decide(shape)?;
-        let (config, function) = table.variant(shape, decision)?;
+        let (config, function) = table.variant(shape, decision.variant)?;
         let launch = K::launch(shape, &config, &table.device)
             .map_err(|violation| violation.in_kernel(K::NAME))?;
-        Ok((table.explain(shape, decision)?, launch.dims(), function))
+        Ok((table.choice(shape, decision)?, launch.dims(), function))
     }
 
     /// Checks `arguments` and gives the variant for `shape` to `run`; then the default, if a winner
@@ -70,14 +70,14 @@ impl<K: Spec, B: Backend> Selector<K, B> {
         mut run: impl FnMut(B::Function, &LaunchDims, &mut [*mut c_void]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let table = self.table();
-        let decision = table.decide(shape)?;
+        let variant = table.decide(shape)?.variant;
         arguments::check(
             K::NAME,
             K::buffers(shape, &table.device).as_ref(),
             arguments,
         )?;
-        let mut attempt = |decision| {
-            let (config, function) = table.variant(shape, decision)?;
+        let mut attempt = |variant| {
+            let (config, function) = table.variant(shape, variant)?;
             let launch = K::launch(shape, &config, &table.device)
                 .map_err(|violation| violation.in_kernel(K::NAME))?;
             if launch.is_empty() {
@@ -89,13 +89,13 @@ impl<K: Spec, B: Backend> Selector<K, B> {
                 &mut arguments::pointers(arguments, launch.scalars.as_ref()),
             )
         };
-        match (attempt(decision), decision) {
-            (Err(error @ Error::Driver { fatal: false, .. }), Decision::Winner(winner)) => {
-                let Ok(fallback) = table.fallback(shape) else {
+        match (attempt(variant), variant) {
+            (Err(error @ Error::Driver { fatal: false, .. }), Variant::Winner(winner)) => {
+                let Ok(default) = table.fallback(shape) else {
                     return Err(error);
                 };
                 // If the default fails too, the fault is the call's and the winner keeps its place.
-                attempt(Decision::Default(fallback, Excuse::Refused(winner)))?;
+                attempt(default)?;
                 table.refuse(winner, (&error).into());
                 Ok(())
             }

@@ -1,6 +1,7 @@
 //! What one device can run, and the rules that pick from it.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::checked::Checked;
 use super::embedded::{Launch, Provenance, Spec};
@@ -18,6 +19,10 @@ pub(super) struct Table<K: Spec, B: Backend> {
     fallbacks: Vec<Fallback<K, B>>,
     /// The reason to give where no winner even comes into question.
     no_winner: &'static str,
+    /// One for each [`Verdict`], made when it is first reached: copying is faster than building.
+    choices: Box<[OnceLock<Choice<K::Config>>]>,
+    /// How many launches were refused. A decision from before the last is made again.
+    refusals: AtomicUsize,
     memo: Memo,
 }
 
@@ -37,42 +42,43 @@ pub(super) struct Fallback<K: Spec, B: Backend> {
     pub loaded: Result<Loaded<B::Function>, Error>,
 }
 
-/// What runs at one shape. The numbers index the table's lists.
+/// What runs at one shape.
 #[derive(Clone, Copy)]
-pub(super) enum Decision {
-    Winner(usize),
-    Default(usize, Excuse),
+pub(super) struct Decision {
+    pub variant: Variant,
+    /// An index in the table's choices.
+    choice: usize,
 }
 
-/// Why no winner runs. The first number is the candidate that came nearest.
+/// An index in the table's candidates, or in its fallbacks.
 #[derive(Clone, Copy)]
-pub(super) enum Excuse {
+pub(super) enum Variant {
+    Winner(usize),
+    Default(usize),
+}
+
+/// What became of the candidate that came nearest, whose index is the first number.
+#[derive(Clone, Copy)]
+enum Verdict {
     NoWinner,
+    Exact(usize),
+    Lent(usize),
     Refused(usize),
     /// With the index of the constraint that it breaks, or one past the last for a limit.
     Invalid(usize, usize),
 }
 
-impl Decision {
-    fn to_words(self) -> Words {
-        match self {
-            Self::Winner(candidate) => [0, candidate, 0],
-            Self::Default(fallback, Excuse::NoWinner) => [1, 0, fallback],
-            Self::Default(fallback, Excuse::Refused(candidate)) => [2, candidate, fallback],
-            Self::Default(fallback, Excuse::Invalid(candidate, constraint)) => {
-                [3 + constraint, candidate, fallback]
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn from_words([tag, candidate, fallback]: Words) -> Self {
-        match tag {
-            0 => Self::Winner(candidate),
-            1 => Self::Default(fallback, Excuse::NoWinner),
-            2 => Self::Default(fallback, Excuse::Refused(candidate)),
-            _ => Self::Default(fallback, Excuse::Invalid(candidate, tag - 3)),
-        }
+impl Verdict {
+    /// Its place among all verdicts. Those of a candidate start with `Exact`.
+    fn index<K: Spec>(self) -> usize {
+        let (candidate, offset) = match self {
+            Self::NoWinner => return 0,
+            Self::Exact(candidate) => (candidate, 0),
+            Self::Lent(candidate) => (candidate, 1),
+            Self::Refused(candidate) => (candidate, 2),
+            Self::Invalid(candidate, constraint) => (candidate, 3 + constraint),
+        };
+        1 + candidate * (4 + K::CONSTRAINTS.len()) + offset
     }
 }
 
@@ -94,7 +100,6 @@ impl<K: Spec, B: Backend> Candidate<K, B> {
         }
     }
 
-    #[inline(always)]
     fn is_refused(&self) -> bool {
         self.refused.get().is_some()
     }
@@ -120,52 +125,75 @@ impl<K: Spec, B: Backend> Table<K, B> {
         fallbacks: Vec<Fallback<K, B>>,
         no_winner: &'static str,
     ) -> Self {
-        let memo = Memo::new(K::fields(K::FIRST_SHAPE).as_ref().len());
+        let verdicts = Verdict::Exact(candidates.len()).index::<K>();
         Self {
             device,
             candidates,
             fallbacks,
             no_winner,
-            memo,
+            choices: (0..verdicts).map(|_| OnceLock::new()).collect(),
+            refusals: AtomicUsize::new(0),
+            memo: Memo::new(K::fields(K::FIRST_SHAPE).as_ref().len()),
         }
     }
 
     /// What runs at `shape`.
     #[inline(always)]
     pub fn decide(&self, shape: K::Shape) -> Result<Decision, Error> {
-        match self
-            .memo
-            .get(K::fields(shape).as_ref())
-            .map(Decision::from_words)
-        {
-            Some(Decision::Winner(index)) if self.candidates[index].is_refused() => {
-                self.decide_anew(shape)
-            }
-            Some(decision) => Ok(decision),
-            None => self.decide_anew(shape),
-        }
+        let refusals = self.refusals.load(Ordering::Acquire);
+        let [_, variant, choice] = match self.memo.get(K::fields(shape).as_ref()) {
+            Some(words) if words[0] == refusals => words,
+            _ => self.decide_anew(shape, refusals)?,
+        };
+        let variant = match variant.checked_sub(self.candidates.len()) {
+            Some(fallback) => Variant::Default(fallback),
+            None => Variant::Winner(variant),
+        };
+        Ok(Decision { variant, choice })
     }
 
     #[cold]
     #[inline(never)]
-    fn decide_anew(&self, shape: K::Shape) -> Result<Decision, Error> {
-        let valid = |candidate: &Candidate<K, B>| self.check_winner(candidate, shape).is_ok();
-        let decision = match self.nearest(shape, valid) {
-            Some(index) if !self.candidates[index].is_refused() => Decision::Winner(index),
-            Some(refused) => match self.fallback(shape) {
-                Ok(fallback) => Decision::Default(fallback, Excuse::Refused(refused)),
-                Err(error) => {
-                    let next = self.nearest(shape, |candidate| {
-                        !candidate.is_refused() && valid(candidate)
-                    });
-                    Decision::Winner(next.ok_or(error)?)
-                }
-            },
-            None => Decision::Default(self.fallback(shape)?, self.excuse(shape)),
+    fn decide_anew(&self, shape: K::Shape, refusals: usize) -> Result<Words, Error> {
+        let (variant, verdict) = self.judge(shape)?;
+        let (config, _) = self.variant(shape, variant)?;
+        let choice = verdict.index::<K>();
+        self.choices[choice].get_or_init(|| self.explain(config, verdict));
+        let variant = match variant {
+            Variant::Winner(candidate) => candidate,
+            Variant::Default(fallback) => self.candidates.len() + fallback,
         };
-        self.memo
-            .insert(K::fields(shape).as_ref(), decision.to_words());
-        Ok(decision)
+        let words = [refusals, variant, choice];
+        self.memo.insert(K::fields(shape).as_ref(), words);
+        Ok(words)
+    }
+
+    /// The rules of selection.
+    fn judge(&self, shape: K::Shape) -> Result<(Variant, Verdict), Error> {
+        let valid = |candidate: &Candidate<K, B>| self.check_winner(candidate, shape).is_ok();
+        let Some(mut index) = self.nearest(shape, valid) else {
+            return Ok((self.fallback(shape)?, self.why_none_is_valid(shape)));
+        };
+        if self.candidates[index].is_refused() {
+            let error = match self.fallback(shape) {
+                Ok(default) => return Ok((default, Verdict::Refused(index))),
+                Err(error) => error,
+            };
+            let next = self.nearest(shape, |candidate| {
+                !candidate.is_refused() && valid(candidate)
+            });
+            index = next.ok_or(error)?;
+        }
+        let Candidate {
+            winner, own_device, ..
+        } = self.candidates[index];
+        let exact = own_device && winner.shape == shape;
+        let verdict = if exact {
+            Verdict::Exact(index)
+        } else {
+            Verdict::Lent(index)
+        };
+        Ok((Variant::Winner(index), verdict))
     }
 
     /// The nearest candidate that may serve `shape` and is `wanted`; the first among equals.
@@ -182,13 +210,12 @@ impl<K: Spec, B: Backend> Table<K, B> {
         best.map(|(index, _)| index)
     }
 
-    /// Why no candidate is valid at `shape`.
-    fn excuse(&self, shape: K::Shape) -> Excuse {
+    fn why_none_is_valid(&self, shape: K::Shape) -> Verdict {
         self.nearest(shape, |_| true)
-            .map_or(Excuse::NoWinner, |index| {
+            .map_or(Verdict::NoWinner, |index| {
                 let violation = self.check_winner(&self.candidates[index], shape).err();
                 let broken = violation.and_then(|violation| violation.constraint());
-                Excuse::Invalid(
+                Verdict::Invalid(
                     index,
                     K::CONSTRAINTS
                         .iter()
@@ -224,8 +251,8 @@ impl<K: Spec, B: Backend> Table<K, B> {
         }
     }
 
-    /// The index of the default's program, if the default is valid at `shape`.
-    pub fn fallback(&self, shape: K::Shape) -> Result<usize, Error> {
+    /// The default, if it is valid at `shape`.
+    pub fn fallback(&self, shape: K::Shape) -> Result<Variant, Error> {
         let invalid = |violation: Violation| violation.in_kernel(K::NAME);
         let config = self.default_config(shape)?;
         let launch = K::launch(shape, &config, &self.device).map_err(invalid)?;
@@ -237,7 +264,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
         let loaded = self.fallbacks[index].loaded.clone()?;
         self.check_limits(&launch, &loaded.resources)
             .map_err(invalid)?;
-        Ok(index)
+        Ok(Variant::Default(index))
     }
 
     #[inline(always)]
@@ -249,24 +276,25 @@ impl<K: Spec, B: Backend> Table<K, B> {
     pub fn refuse(&self, candidate: usize, refusal: Refusal) {
         // Of two threads' refusals, either will do.
         _ = self.candidates[candidate].refused.set(refusal);
+        self.refusals.fetch_add(1, Ordering::Release);
     }
 
-    /// The config and the function that `decision` stands for.
+    /// The config and the function of `variant`.
     #[inline(always)]
     pub fn variant(
         &self,
         shape: K::Shape,
-        decision: Decision,
+        variant: Variant,
     ) -> Result<(K::Config, B::Function), Error> {
-        match decision {
-            Decision::Winner(index) => {
+        match variant {
+            Variant::Winner(index) => {
                 let candidate = &self.candidates[index];
                 let loaded = candidate
                     .loaded
                     .expect("a winner that did not load is never picked");
                 Ok((candidate.winner.config, loaded.function))
             }
-            Decision::Default(index, _) => {
+            Variant::Default(index) => {
                 let loaded = self.fallbacks[index]
                     .loaded
                     .as_ref()
@@ -278,43 +306,49 @@ impl<K: Spec, B: Backend> Table<K, B> {
 
     /// `decision`, as users see it.
     #[inline(always)]
-    pub fn explain(&self, shape: K::Shape, decision: Decision) -> Result<Choice<K::Config>, Error> {
+    pub fn choice(&self, shape: K::Shape, decision: Decision) -> Result<Choice<K::Config>, Error> {
+        let choice = self.choices[decision.choice].get();
+        let choice = choice.expect("a choice is made before its decision is remembered");
+        match decision.variant {
+            Variant::Winner(_) => Ok(*choice),
+            // Shapes with one verdict can have different defaults.
+            Variant::Default(_) => Ok(Choice {
+                config: self.default_config(shape)?,
+                ..*choice
+            }),
+        }
+    }
+
+    fn explain(&self, config: K::Config, verdict: Verdict) -> Choice<K::Config> {
         let record = |index: usize| &self.candidates[index].winner.__record;
-        let (config, origin, why) = match decision {
-            Decision::Winner(index) => {
-                let Candidate {
-                    winner, own_device, ..
-                } = self.candidates[index];
-                let exact = own_device && winner.shape == shape;
-                match winner.__record.provenance {
-                    Provenance::Tuned if exact => (winner.config, Origin::Tuned, None),
-                    Provenance::Shipped if exact => (winner.config, Origin::Shipped, None),
-                    _ => (
-                        winner.config,
-                        Origin::Borrowed,
-                        Some(Why::Borrowed(&winner.__record)),
-                    ),
-                }
+        let borrowed = |index| (Origin::Borrowed, Some(Why::Borrowed(record(index))));
+        let (origin, why) = match verdict {
+            Verdict::Exact(index) => match record(index).provenance {
+                Provenance::Tuned => (Origin::Tuned, None),
+                Provenance::Shipped => (Origin::Shipped, None),
+                Provenance::Stale(_) => borrowed(index),
+            },
+            Verdict::Lent(index) => borrowed(index),
+            Verdict::NoWinner => (Origin::Default, Some(Why::NoWinner(self.no_winner))),
+            Verdict::Invalid(index, constraint) => {
+                let constraint = K::CONSTRAINTS.get(constraint).copied();
+                (
+                    Origin::Default,
+                    Some(Why::Invalid(record(index), constraint)),
+                )
             }
-            Decision::Default(_, excuse) => {
-                let why = match excuse {
-                    Excuse::NoWinner => Some(Why::NoWinner(self.no_winner)),
-                    Excuse::Invalid(index, constraint) => Some(Why::Invalid(
-                        record(index),
-                        K::CONSTRAINTS.get(constraint).copied(),
-                    )),
-                    Excuse::Refused(index) => {
-                        let refusal = self.candidates[index].refused.get();
-                        refusal.map(|&refusal| Why::Refused(record(index), refusal))
-                    }
-                };
-                (self.default_config(shape)?, Origin::Default, why)
+            Verdict::Refused(index) => {
+                let refusal = self.candidates[index].refused.get();
+                (
+                    Origin::Default,
+                    refusal.map(|&refusal| Why::Refused(record(index), refusal)),
+                )
             }
         };
-        Ok(Choice {
+        Choice {
             config,
             origin,
             reason: why.map(Reason),
-        })
+        }
     }
 }

@@ -74,7 +74,7 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
     }
 
     /// The config that a launch at `shape` runs.
-    #[inline]
+    #[inline(always)]
     pub fn choice(&self, shape: K::Shape) -> Result<Choice<K::Config>, Error> {
         self.selector.choice(shape)
     }

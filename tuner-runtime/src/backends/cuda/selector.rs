@@ -32,7 +32,7 @@ impl<K: Spec<Code = CudaCode>> GpuSelector<K> {
     }
 
     /// What to launch at `shape`.
-    #[inline]
+    #[inline(always)]
     pub fn select(&self, shape: K::Shape) -> Result<Selection<K::Config>, Error> {
         let (choice, dims, binary) = self.0.select(shape)?;
         Ok(Selection {

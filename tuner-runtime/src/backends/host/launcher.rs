@@ -27,7 +27,7 @@ impl<K: Spec<Code = HostFunction>> HostLauncher<K> {
     }
 
     /// The config that a launch at `shape` runs.
-    #[inline]
+    #[inline(always)]
     pub fn choice(&self, shape: K::Shape) -> Result<Choice<K::Config>, Error> {
         self.0.choice(shape)
     }
