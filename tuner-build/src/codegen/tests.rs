@@ -159,6 +159,15 @@ impl UserCrate {
         Self(folder)
     }
 
+    /// Puts the stand-in for libcuda in the crate's folder, under both names that are looked for.
+    fn add_driver(&self) {
+        run(Command::new("cc")
+            .args(["-shared", "-fPIC", "-o", "libcuda.so.1"])
+            .arg(fixture("driver.c"))
+            .current_dir(&self.0));
+        std::os::unix::fs::symlink("libcuda.so.1", self.0.path().join("libcuda.so")).unwrap();
+    }
+
     fn cargo(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO"));
         command
@@ -221,11 +230,7 @@ fn with_no_features_it_launches_on_the_host_and_selects_for_gpus() {
 #[test]
 fn it_launches_through_the_driver_and_falls_back_where_that_refuses() {
     let user = UserCrate::new("driver", 2021);
-    run(Command::new("cc")
-        .args(["-shared", "-fPIC", "-o", "libcuda.so.1"])
-        .arg(fixture("driver.c"))
-        .current_dir(&user.0));
-    std::os::unix::fs::symlink("libcuda.so.1", user.0.path().join("libcuda.so")).unwrap();
+    user.add_driver();
     let gpu = |variables: &[(&str, &str)]| {
         let mut command = user.cargo("run --features gpu -- gpu");
         run(command
@@ -265,6 +270,16 @@ fn it_launches_through_the_driver_and_falls_back_where_that_refuses() {
 }
 
 #[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_source_is_compiled_at_load_where_no_binary_fits() {
+    let user = UserCrate::new("compiling", 2021);
+    user.add_driver();
+    let mut command = user.cargo("run --features gpu -- bare");
+    let printed = run(command.env("LD_LIBRARY_PATH", user.0.path()));
+    assert_eq!(printed, "Ok(Default)\n0 modules and 0 contexts are left\n");
+}
+
+#[test]
 fn it_passes_clippy_in_old_and_new_editions() {
     for edition in [2018, 2024] {
         let user = UserCrate::new("linted", edition);
@@ -277,7 +292,7 @@ fn it_passes_clippy_in_old_and_new_editions() {
 fn what_variants_and_kernels_share_is_embedded_once() {
     let (rust, ..) = generated();
     assert_eq!(rust.matches("include_bytes!").count(), 2);
-    assert_eq!(rust.matches("Never compiled").count(), 1);
+    assert_eq!(rust.matches("Embedded once").count(), 1);
     assert_eq!(rust.matches("pub struct Copy").count(), 1);
 }
 

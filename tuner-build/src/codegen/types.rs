@@ -39,7 +39,9 @@ impl<'a> Structs<'a> {
                     } else {
                         format!(" as {here}")
                     };
-                    out.gap();
+                    if exported.is_empty() {
+                        out.gap();
+                    }
                     out.line(format!("pub use self::shared::{there}{alias};"));
                     exported.push((ty, here));
                     pending.extend(fields.iter().rev().map(|(_, ty)| ty));

@@ -45,7 +45,7 @@ pub struct CudaLauncher<K: Spec> {
     selector: Selector<K, Modules>,
     modules: Modules,
     /// What keeps the context alive. It is last, so that the modules are unloaded first.
-    pub(super) owner: Option<Box<dyn Any + Send + Sync>>,
+    pub(super) _owner: Option<Box<dyn Any + Send + Sync>>,
 }
 
 impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
@@ -69,7 +69,7 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
         Ok(Self {
             selector,
             modules,
-            owner: None,
+            _owner: None,
         })
     }
 

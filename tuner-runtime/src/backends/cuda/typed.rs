@@ -82,7 +82,7 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
     pub fn load(context: &Arc<CudaContext>, variants: Variants) -> Result<Self, Error> {
         // SAFETY: the launcher keeps the context alive.
         let mut launcher = unsafe { Self::load_raw(context.cu_ctx().cast(), variants) }?;
-        launcher.owner = Some(Box::new(Arc::clone(context)));
+        launcher._owner = Some(Box::new(Arc::clone(context)));
         Ok(launcher)
     }
 
