@@ -1,7 +1,7 @@
 //! The size of a launch, and what a compiled kernel needs for it.
 
 /// How a CUDA kernel is launched.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "tune", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct LaunchDims {

@@ -12,6 +12,8 @@
 //! `TUNER_MODE=off` in the environment makes every kernel that is loaded run its default.
 
 mod backends;
+#[cfg(feature = "tune")]
+mod cache;
 mod choice;
 mod device;
 mod dims;

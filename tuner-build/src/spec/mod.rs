@@ -44,7 +44,8 @@ const MAX_KERNELS: usize = 256;
 
 /// Whether a build may measure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mode {
+#[non_exhaustive]
+pub enum Mode {
     /// Use what is known, tune what is missing, else use defaults.
     Auto,
     /// Never measure.

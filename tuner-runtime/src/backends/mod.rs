@@ -12,3 +12,14 @@ pub enum Kind {
     /// A C or C++ kernel.
     Host,
 }
+
+#[cfg(feature = "tune")]
+impl Kind {
+    /// Its implementation.
+    pub fn backend(self) -> &'static dyn crate::engine::backend::Backend {
+        match self {
+            Self::Cuda => &cuda::backend::Cuda,
+            Self::Host => &host::backend::Host,
+        }
+    }
+}

@@ -1,7 +1,23 @@
 //! The tuner, which a build, the commands and a re-tune at run time share.
 
+pub mod assemble;
 pub mod assembly;
+pub mod backend;
+pub mod bench;
+pub mod compiler;
 pub mod digest;
 pub mod expr;
 pub mod fault;
+pub mod findings;
+pub mod key;
+pub mod lab;
+pub mod observer;
 pub mod plan;
+pub mod search;
+pub mod session;
+pub mod statistics;
+pub mod store;
+pub mod toolchain;
+pub mod trial;
+pub mod worker;
+pub mod workshop;

@@ -1,12 +1,18 @@
 //! CUDA kernels.
 
+#[cfg(feature = "tune")]
+pub(super) mod backend;
 #[cfg(feature = "cuda")]
 pub mod driver;
 #[cfg(feature = "cuda")]
 pub mod launcher;
 pub mod limits;
+#[cfg(feature = "tune")]
+mod machine;
 #[cfg(feature = "cuda")]
 pub mod nvrtc;
+#[cfg(feature = "tune")]
+mod ptx;
 pub mod selector;
 #[cfg(feature = "cuda")]
 pub mod toolkit;

@@ -97,8 +97,8 @@ impl<'a> Setting<'a> {
         }
     }
 
-    /// The default config, which must meet the constraints.
-    pub fn default_config(&self) -> Result<Config, Fault> {
+    /// The default config, whether or not it meets the constraints.
+    pub fn default_values(&self) -> Result<Config, Fault> {
         let compiled = self.plan.compiled_params();
         let mut config = Config::new();
         for (index, param) in self.plan.params.iter().enumerate() {
@@ -117,6 +117,12 @@ impl<'a> Setting<'a> {
             }
             config.push(code);
         }
+        Ok(config)
+    }
+
+    /// The default config, which must meet the constraints.
+    pub fn default_config(&self) -> Result<Config, Fault> {
+        let config = self.default_values()?;
         for (index, constraint) in self.plan.constraints.iter().enumerate() {
             let place = Place::Constraint(index);
             if self.eval(constraint, &config, place)? == 0 {

@@ -1,0 +1,52 @@
+//! The commands, as `cargo tuner` has them. A project's own xtask is one call:
+//!
+//! ```no_run
+//! fn main() -> std::process::ExitCode {
+//!     tuner_build::cli::main()
+//! }
+//! ```
+
+mod results;
+mod retune;
+mod scope;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::scope::Scope;
+
+/// Tunes the kernels of a package or workspace, and shows the results.
+#[derive(Parser)]
+#[command(name = "cargo-tuner", bin_name = "cargo tuner", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Retune(retune::Retune),
+    Status(status::Status),
+}
+
+/// Runs the command that the process's arguments name. Make it the first line of `main`.
+pub fn main() -> ExitCode {
+    crate::init();
+    // Cargo passes a subcommand its own name first.
+    let arguments = std::env::args_os()
+        .enumerate()
+        .filter(|(index, word)| *index != 1 || word != "tuner");
+    let Arguments { command, scope } = Arguments::parse_from(arguments.map(|(_, word)| word));
+    let result = match command {
+        Command::Retune(retune) => retune.run(&scope),
+        Command::Status(status) => status.run(&scope),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("{error}");
+        ExitCode::FAILURE
+    })
+}

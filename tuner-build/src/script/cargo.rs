@@ -1,0 +1,109 @@
+//! What Cargo tells a build script, and what the script tells Cargo.
+
+use std::ffi::CString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use tuner_runtime::__private::Variable;
+
+use crate::error::Error;
+
+/// What `cc` reads to find a host compiler.
+const COMPILER_VARIABLES: [&str; 4] = ["CC", "CXX", "CFLAGS", "CXXFLAGS"];
+
+/// The build that runs this script.
+pub struct Cargo {
+    pub manifest_dir: PathBuf,
+    pub out_dir: PathBuf,
+    /// The target triple, if it is not the host's.
+    pub cross_target: Option<String>,
+    pub jobs: Option<usize>,
+}
+
+impl Cargo {
+    pub fn from_env() -> Result<Self, Error> {
+        let path = |name| {
+            let missing = || {
+                Error::new(format_args!(
+                    "{name} is not set: this must be called from a build script"
+                ))
+            };
+            std::env::var_os(name)
+                .map(PathBuf::from)
+                .ok_or_else(missing)
+        };
+        let text = |name| std::env::var(name).ok();
+        Ok(Self {
+            manifest_dir: path("CARGO_MANIFEST_DIR")?,
+            out_dir: path("OUT_DIR")?,
+            cross_target: text("TARGET").filter(|target| Some(target) != text("HOST").as_ref()),
+            jobs: text("NUM_JOBS").and_then(|jobs| jobs.parse().ok()),
+        })
+    }
+
+    /// Whether Cargo fetched or vendored this package, by the marks that it leaves in those.
+    pub fn is_dependency(&self) -> bool {
+        self.manifest_dir.join(".cargo-checksum.json").exists()
+            || self
+                .manifest_dir
+                .ancestors()
+                .any(|folder| folder.join(".cargo-ok").exists())
+    }
+
+    /// Has the script run again when one of `files` changes, or one of `maybe` appears or changes.
+    pub fn watch(
+        &self,
+        files: &[PathBuf],
+        maybe: impl Iterator<Item = PathBuf>,
+    ) -> Result<(), Error> {
+        let links = self.out_dir.join("watched");
+        link_all(&links, maybe).map_err(|error| Error::io(&links, error))?;
+        for path in files.iter().chain([&links]) {
+            direct(&format!("rerun-if-changed={}", path.display()));
+        }
+        for name in Variable::NAMES.iter().chain(&COMPILER_VARIABLES) {
+            direct(&format!("rerun-if-env-changed={name}"));
+        }
+        Ok(())
+    }
+}
+
+/// Fills `folder` with links to `targets`. Cargo holds a missing path to be always stale, but in a
+/// watched folder it skips a link that leads nowhere, and follows it once it does.
+fn link_all(folder: &Path, targets: impl Iterator<Item = PathBuf>) -> io::Result<()> {
+    if folder.exists() {
+        std::fs::remove_dir_all(folder)?;
+    }
+    std::fs::create_dir(folder)?;
+    for (number, target) in targets.enumerate() {
+        let link = folder.join(number.to_string());
+        std::os::unix::fs::symlink(target, &link)?;
+        backdate(&link)?;
+    }
+    backdate(folder)
+}
+
+/// Makes `path` itself older than the script's start, which Cargo compares it with.
+fn backdate(path: &Path) -> io::Result<()> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    let long_ago = [libc::timeval {
+        tv_sec: 1,
+        tv_usec: 0,
+    }; 2];
+    // SAFETY: a C string, and the two times that `lutimes` reads.
+    match unsafe { libc::lutimes(path.as_ptr(), long_ago.as_ptr()) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Gives Cargo a directive. A line break in it would start another.
+pub fn direct(directive: &str) {
+    println!("cargo::{}", directive.replace(['\n', '\r'], " "));
+}
+
+/// Shows a warning once the script has ended.
+pub fn warn(text: &str) {
+    direct(&format!("warning={text}"));
+}

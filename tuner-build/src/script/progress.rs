@@ -1,0 +1,105 @@
+//! Progress during a build. Cargo shows nothing of a script until it ends, so a long one writes to
+//! the terminal itself, and every one keeps a log.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use tuner_runtime::__private::observer::{Event, Observer};
+
+use super::cargo;
+
+/// The least time between two lines on the terminal, and before the first.
+const QUIET: Duration = Duration::from_secs(5);
+
+struct Progress {
+    log: Option<File>,
+    terminal: Option<File>,
+    last_line: Instant,
+    subject: String,
+    trials: usize,
+    best_us: f64,
+}
+
+/// Reports to the terminal, to Cargo's warnings and to `tuner.log` in `out_dir`.
+pub fn observer(out_dir: &Path) -> Observer {
+    let progress = Mutex::new(Progress {
+        log: File::create(out_dir.join("tuner.log")).ok(),
+        terminal: File::options().write(true).open("/dev/tty").ok(),
+        last_line: Instant::now(),
+        subject: String::new(),
+        trials: 0,
+        best_us: f64::INFINITY,
+    });
+    Arc::new(move |event| {
+        progress
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .hear(event)
+    })
+}
+
+impl Progress {
+    fn hear(&mut self, event: Event) {
+        let line = match event {
+            Event::Warning(text) => {
+                cargo::warn(text);
+                format!("warning: {text}")
+            }
+            Event::Waiting(what) => {
+                let line = format!("waiting for {what}, which another process holds");
+                self.show(&line);
+                eprintln!("{line}");
+                line
+            }
+            Event::Searching {
+                plan,
+                shape,
+                allowance,
+            } => {
+                self.subject = format!("{} ({})", plan.id(), plan.describe_shape(shape));
+                (self.trials, self.best_us) = (0, f64::INFINITY);
+                format!("tuning {} for at most {allowance:.1?}", self.subject)
+            }
+            Event::Tried {
+                plan,
+                config,
+                measurement,
+            } => {
+                self.trials += 1;
+                self.best_us = self
+                    .best_us
+                    .min(measurement.time_us.unwrap_or(f64::INFINITY));
+                if self.last_line.elapsed() > QUIET {
+                    self.show(&format!(
+                        "{}: {} trials, best {:.1} µs",
+                        self.subject, self.trials, self.best_us
+                    ));
+                }
+                let result = measurement.time_us.map_or_else(
+                    || measurement.detail.clone(),
+                    |time_us| format!("{time_us:.2} µs"),
+                );
+                format!(
+                    "  {}: {} {result}",
+                    plan.describe_config(config),
+                    measurement.outcome
+                )
+            }
+            Event::Searched => format!("tuned {} in {} trials", self.subject, self.trials),
+        };
+        if let Some(log) = &mut self.log {
+            _ = log.write_all(format!("{line}\n").as_bytes());
+        }
+    }
+
+    fn show(&mut self, line: &str) {
+        self.last_line = Instant::now();
+        if let Some(terminal) = &mut self.terminal {
+            // Over Cargo's progress bar, which it draws again.
+            _ = terminal.write_all(format!("\r\x1b[K{:>12} {line}\n", "Tuning").as_bytes());
+        }
+    }
+}

@@ -1,0 +1,32 @@
+// What only a GPU needs around a candidate. It follows support.h.
+
+HELPER u64 nanoseconds() {
+    u64 now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+// Holds the stream until the host has queued all that follows, so that no launch latency is timed.
+// It gives up after a second, in case the host has died or a launch has blocked on it.
+ROUTINE tuner_gate(const volatile u32* open) {
+    for (u64 start = nanoseconds(); !*open && nanoseconds() - start < 1000000000;) {}
+}
+
+// Evicts the L2 cache by reading, which leaves no dirty line for the candidate to write back.
+ROUTINE tuner_evict(uint4* data, u64 count) {
+    u32 seen = 0;
+#pragma unroll 4
+    for (u64 i = blockIdx.x * (u64)blockDim.x + threadIdx.x; i < count; i += (u64)gridDim.x * blockDim.x) {
+        uint4 value = data[i];
+        seen |= value.x | value.y | value.z | value.w;
+    }
+    if (seen == 0x600d600d) data->x = 0;
+}
+
+// Leaves NaN in all shared memory, so that a candidate that reads what it never wrote fails.
+ROUTINE tuner_dirty_shared(u32 words) {
+    extern __shared__ u32 memory[];
+    for (u32 i = threadIdx.x; i < words; i += blockDim.x) ((volatile u32*)memory)[i] = 0x7ffd7ffd;
+    // Stays long enough for the other blocks to be given the other multiprocessors.
+    for (u64 start = nanoseconds(); nanoseconds() - start < 10000;) {}
+}

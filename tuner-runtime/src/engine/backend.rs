@@ -1,0 +1,163 @@
+//! What the engine asks of a backend.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::assembly::Image;
+use super::bench::Bench;
+use super::plan::{Code, Plan, Unit};
+use crate::device::Device;
+use crate::dims::{LaunchDims, Resources};
+
+/// One kind of thing that can be tuned.
+///
+/// Whatever may crash, hang or start a driver is called in a worker process.
+pub trait Backend: Sync {
+    /// The devices of this machine, or why there are none. Called in a worker.
+    fn cards(&self) -> Result<Vec<Card>, String>;
+
+    /// Makes `card` ready to measure on. Called in a worker.
+    fn open(&self, card: &Card) -> Result<Box<dyn Bench>, String>;
+
+    /// The compilers to try for `plan`, best first; or what to install.
+    fn toolchains(&self, plan: &Plan, site: &Site) -> Result<Vec<Toolchain>, String>;
+
+    /// The source of the routines that its bench needs, which are compiled like a kernel.
+    fn support_source(&self) -> String;
+
+    /// Compiles one unit, or returns the compiler's words. Called in a worker.
+    fn compile(&self, job: &Compilation) -> Result<Product, String>;
+
+    /// A device to evaluate the default with, where none is at hand.
+    fn typical_device(&self, plan: &Plan) -> Device;
+
+    /// What to compile for, to run on `device`.
+    fn target(&self, plan: &Plan, device: &Device) -> String;
+
+    /// Targets for the default that serve many devices, widest first. The first that compiles is embedded.
+    fn portable_targets(&self, plan: &Plan, site: &Site) -> Vec<String>;
+
+    /// The devices that the site's list of architectures stands for, each with its target.
+    fn requested_targets(&self, _plan: &Plan, _site: &Site) -> Vec<(Device, String)> {
+        Vec::new()
+    }
+
+    /// Whether a program built at `site` can carry binaries for `device`.
+    fn can_embed(&self, _device: &Device, _site: &Site) -> bool {
+        true
+    }
+
+    /// The limit that a launch would break, if any.
+    fn excess(
+        &self,
+        _device: &Device,
+        _resources: &Resources,
+        _dims: &LaunchDims,
+    ) -> Option<String> {
+        None
+    }
+
+    /// Puts an image where the program's build finds it, and returns the directives for Cargo.
+    fn install(
+        &self,
+        plan: &Plan,
+        image: &Image,
+        site: &Site,
+        out_dir: &Path,
+    ) -> Result<Vec<String>, String>;
+}
+
+/// Where the engine runs, and for what.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Site {
+    /// The package's folder: where workers run and data files lie.
+    pub root: PathBuf,
+    /// A folder for temporary files.
+    pub scratch: PathBuf,
+    /// The target triple, if it is not this machine's. Then no device here is measured.
+    pub cross_target: Option<String>,
+    /// Architectures to compile for besides the winners', such as `80` or `90a`.
+    pub archs: Vec<String>,
+}
+
+/// One physical device.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Card {
+    /// Its model.
+    pub device: Device,
+    /// Its number in this process's environment.
+    pub ordinal: u32,
+    /// What names it in every process of the machine, for its lock.
+    pub id: String,
+}
+
+/// One compiler.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Toolchain {
+    /// Its name and version, and the flags that the environment adds. Part of a key.
+    pub identity: String,
+    /// The version of the system's headers. Part of a key.
+    pub system_headers: String,
+    /// Its program and first arguments; empty for a library.
+    pub command: Vec<String>,
+    /// Whether a program can use it at run time.
+    pub at_run_time: bool,
+}
+
+/// One unit to compile.
+pub struct Compilation<'a> {
+    /// The kernel.
+    pub plan: &'a Plan,
+    /// The compiler.
+    pub toolchain: &'a Toolchain,
+    /// What to compile; `None` for the routines that fill and compare buffers.
+    pub unit: Option<&'a Unit>,
+    /// What for.
+    pub target: &'a str,
+    /// Where.
+    pub site: &'a Site,
+}
+
+/// A compiler's output.
+pub struct Product {
+    /// The binary.
+    pub bytes: Vec<u8>,
+    /// The function's symbol.
+    pub symbol: String,
+    /// What the function uses.
+    pub resources: Resources,
+    /// How the declared arguments differ from the function's, if they do.
+    pub mismatch: Option<String>,
+}
+
+impl Site {
+    /// A temporary folder that holds `code`'s files, for a compiler that reads from disk.
+    pub fn lay_out(&self, code: &Code) -> Result<tempfile::TempDir, String> {
+        let lay_out = || {
+            let folder = tempfile::tempdir_in(&self.scratch)?;
+            for (name, text) in &code.files {
+                let path = folder.path().join(name);
+                std::fs::create_dir_all(path.parent().unwrap_or(folder.path()))?;
+                std::fs::write(path, text)?;
+            }
+            Ok(folder)
+        };
+        lay_out().map_err(|error: std::io::Error| {
+            format!("cannot write to {}: {error}", self.scratch.display())
+        })
+    }
+}
+
+/// Runs a compiler or linker. Returns all that it printed, as the error if it failed.
+pub fn run_tool(command: &mut std::process::Command) -> Result<String, String> {
+    let output = command
+        .output()
+        .map_err(|error| format!("cannot run {}: {error}", command.get_program().display()))?;
+    let words = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    if output.status.success() {
+        Ok(words)
+    } else {
+        Err(format!("{words}({})", output.status))
+    }
+}

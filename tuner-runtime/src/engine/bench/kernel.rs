@@ -1,0 +1,213 @@
+//! The bench for compiled kernels, on any machine.
+
+use std::collections::VecDeque;
+use std::ffi::c_void;
+
+use super::buffers::Buffers;
+use super::machine::{Call, Machine, Timing};
+use super::routines::Toolbox;
+use super::{Bench, Candidate, Setback, Setup, Watch};
+use crate::engine::plan::{Plan, Setting};
+
+/// Enough for the finalists and the default to stay loaded while they take turns.
+const LOADED_AT_ONCE: usize = 12;
+
+/// Runs kernels on `M`.
+pub struct KernelBench<M: Machine> {
+    tools: Toolbox<M>,
+    prepared: Option<(Setup, Buffers)>,
+    loaded: VecDeque<Loaded<M::Function>>,
+}
+
+struct Loaded<F> {
+    candidate: Candidate,
+    function: F,
+    /// Its last time at this shape, if it has run.
+    rough_us: Option<f64>,
+}
+
+impl<M: Machine> KernelBench<M> {
+    /// A bench with no buffers yet.
+    pub fn new(machine: M) -> Self {
+        Self {
+            tools: Toolbox::new(machine),
+            prepared: None,
+            loaded: VecDeque::new(),
+        }
+    }
+
+    /// Loads `candidate` if need be, and moves it to the front.
+    fn load(&mut self, candidate: &Candidate, image: &[u8]) -> Result<(), Setback> {
+        let known = self
+            .loaded
+            .iter()
+            .position(|loaded| loaded.candidate == *candidate);
+        let loaded = match known.and_then(|index| self.loaded.remove(index)) {
+            Some(loaded) => loaded,
+            None => Loaded {
+                candidate: candidate.clone(),
+                function: self.tools.machine.load(&candidate.built, image)?,
+                rough_us: None,
+            },
+        };
+        self.loaded.push_front(loaded);
+        self.loaded.truncate(LOADED_AT_ONCE);
+        Ok(())
+    }
+
+    /// Gives `work` the call of the candidate at the front.
+    fn call<T>(
+        &mut self,
+        plan: &Plan,
+        work: impl FnOnce(&mut Toolbox<M>, &Buffers, &mut Call<M::Function>) -> Result<T, Setback>,
+    ) -> Result<T, Setback> {
+        let (setup, buffers) = self
+            .prepared
+            .as_ref()
+            .ok_or_else(|| Setback::Unavailable("no shape is prepared".into()))?;
+        let Loaded {
+            candidate,
+            function,
+            ..
+        } = &self.loaded[0];
+        let device = self.tools.machine.device();
+        let setting = Setting {
+            plan,
+            device,
+            shape: &setup.shape,
+            seat: setup.seat,
+        };
+        let dims = setting.dims(&candidate.config)?;
+        // Whole words, so that every value is aligned.
+        let words = |(index, bytes): (usize, Option<Vec<u8>>)| match bytes {
+            None => vec![buffers.address(index)],
+            Some(mut bytes) => {
+                bytes.resize(bytes.len().next_multiple_of(8), 0);
+                bytes
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(|word| u64::from_ne_bytes(*word))
+                    .collect()
+            }
+        };
+        let mut values: Vec<Vec<u64>> = setting
+            .scalars(&candidate.config)?
+            .into_iter()
+            .enumerate()
+            .map(words)
+            .collect();
+        let mut arguments: Vec<*mut c_void> = values
+            .iter_mut()
+            .map(|value| value.as_mut_ptr().cast())
+            .collect();
+        work(
+            &mut self.tools,
+            buffers,
+            &mut Call {
+                function,
+                dims,
+                arguments: &mut arguments,
+            },
+        )
+    }
+
+    /// Runs the candidate at the front once, on fresh outputs.
+    fn run(&mut self, plan: &Plan, watch: Watch) -> Result<f64, Setback> {
+        let rough_us = self.call(plan, |tools, buffers, call| {
+            buffers.reset(tools)?;
+            // SAFETY: a bench lives in a worker.
+            watch.over(1, || unsafe { tools.machine.run(call) })
+        })?;
+        self.loaded[0].rough_us = Some(rough_us);
+        Ok(rough_us)
+    }
+
+    fn verify(&mut self) -> Result<(), Setback> {
+        self.prepared
+            .as_ref()
+            .map_or(Ok(()), |(_, buffers)| buffers.verify(&mut self.tools))
+    }
+}
+
+impl<M: Machine> Bench for KernelBench<M> {
+    fn load_support(&mut self, image: &[u8]) -> Result<(), Setback> {
+        self.tools.machine.load_support(image)
+    }
+
+    fn prepare(
+        &mut self,
+        plan: &Plan,
+        setup: &Setup,
+        image: &[u8],
+        watch: Watch,
+    ) -> Result<f64, Setback> {
+        self.prepared = None;
+        self.loaded.clear();
+        // SAFETY: the only spans were in `prepared`.
+        unsafe { self.tools.release_all() };
+        let device = self.tools.machine.device().clone();
+        let setting = Setting {
+            plan,
+            device: &device,
+            shape: &setup.shape,
+            seat: setup.seat,
+        };
+        self.prepared = Some((setup.clone(), Buffers::new(&mut self.tools, setting)?));
+        self.load(&setup.reference, image)?;
+        self.run(plan, watch)?;
+        self.verify()?;
+        if let Some((_, buffers)) = &mut self.prepared {
+            buffers.adopt_answers(&mut self.tools, setting)?;
+        }
+        let rough_us = self.run(plan, watch)?;
+        self.call(plan, |tools, buffers, _| {
+            buffers.confirm_answers(tools, setting)
+        })?;
+        Ok(rough_us)
+    }
+
+    fn check(
+        &mut self,
+        plan: &Plan,
+        candidate: &Candidate,
+        image: &[u8],
+        watch: Watch,
+    ) -> Result<f64, Setback> {
+        self.load(candidate, image)?;
+        let rough_us = self.run(plan, watch)?;
+        self.verify().map(|()| rough_us)
+    }
+
+    fn time(
+        &mut self,
+        plan: &Plan,
+        candidate: &Candidate,
+        image: &[u8],
+        count: usize,
+        watch: Watch,
+    ) -> Result<Vec<f64>, Setback> {
+        self.load(candidate, image)?;
+        let rough_us = match self.loaded[0].rough_us {
+            Some(rough_us) => rough_us,
+            None => self.check(plan, candidate, image, watch)?,
+        };
+        let times = self.call(plan, |tools, buffers, call| {
+            let timing = Timing {
+                count,
+                rough_us,
+                restores: &buffers.restores(),
+                warm_cache: plan.warm_cache,
+            };
+            // SAFETY: a bench lives in a worker, and the restores are between its own buffers.
+            watch.over(count + 1, || unsafe { tools.machine.time(call, &timing) })
+        })?;
+        self.loaded[0].rough_us = times.iter().copied().reduce(f64::min);
+        // Every run is a chance to catch a race, and damage must not be laid to the next candidate.
+        self.verify().map(|()| times)
+    }
+
+    fn contention(&mut self) -> Result<f64, Setback> {
+        self.tools.machine.contention()
+    }
+}

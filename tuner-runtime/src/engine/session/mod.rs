@@ -1,0 +1,119 @@
+//! Tunes one kernel on one device. Cold, warm and resumed runs all start from the journal.
+
+pub mod agenda;
+mod lending;
+mod race;
+mod shape;
+
+use std::time::{Duration, Instant};
+
+use self::agenda::Standing;
+use super::expr::Seat;
+use super::lab::{Halt, Lab};
+use super::observer::Observer;
+use super::plan::{Config, Plan, Setting, Shape};
+use super::store::journal::Journal;
+use super::store::record::Record;
+use crate::device::Device;
+
+/// What to tune, and how.
+#[derive(Clone, Debug, Default)]
+pub struct Order {
+    /// The shapes.
+    pub shapes: Vec<Shape>,
+    /// Forget what is known of them first.
+    pub fresh: bool,
+    /// Give a search that spent its budget a new one.
+    pub renew: bool,
+    /// Interrupt the work after this time, to go on in a later run.
+    pub time_limit: Option<Duration>,
+    /// Configs that may not win, whatever they measure. The default is exempt.
+    pub barred: Vec<Config>,
+}
+
+/// One kernel on one device, and an order for it.
+#[derive(Clone, Copy)]
+pub struct Session<'a> {
+    /// The kernel.
+    pub plan: &'a Plan,
+    /// The device.
+    pub device: &'a Device,
+    /// This process's place in its group.
+    pub seat: Seat,
+    /// What to do.
+    pub order: &'a Order,
+}
+
+impl<'a> Session<'a> {
+    fn setting(&self, shape: &'a [i64]) -> Setting<'a> {
+        Setting {
+            plan: self.plan,
+            device: self.device,
+            shape,
+            seat: self.seat,
+        }
+    }
+
+    fn standings(&self, journal: &Journal) -> Vec<(&'a Shape, Standing)> {
+        let standing = |shape: &'a Shape| {
+            let known = journal.history().shapes.get(&self.plan.name_shape(shape));
+            (shape, Standing::of(self.setting(shape), known, self.order))
+        };
+        self.order.shapes.iter().map(standing).collect()
+    }
+
+    /// Whether there is anything to measure.
+    pub fn has_work(&self, journal: &Journal) -> bool {
+        self.standings(journal)
+            .iter()
+            .any(|(_, standing)| standing.is_open)
+    }
+
+    /// Tunes each shape that needs it, and adds the candidates tried to `measured`.
+    pub fn run(
+        &self,
+        journal: &mut Journal,
+        lab: &mut dyn Lab,
+        observer: &Observer,
+        measured: &mut usize,
+    ) -> Result<(), Halt> {
+        let start = Instant::now();
+        let standings = self.standings(journal);
+        let budget = self.plan.effort.budget;
+        let share = budget / standings.len().max(1) as u32;
+        let unspent =
+            budget.saturating_sub(standings.iter().map(|(_, standing)| standing.spent).sum());
+        let open: Vec<_> = standings
+            .into_iter()
+            .filter(|(_, standing)| standing.is_open)
+            .collect();
+        for (done, (shape, standing)) in open.iter().enumerate() {
+            let even_part = |total: Duration| {
+                total.saturating_sub(start.elapsed()) / (open.len() - done) as u32
+            };
+            // What quick shapes leave goes to later ones, and a shape that is new to a spent
+            // budget still gets its share.
+            let owed = if unspent < share {
+                share.saturating_sub(standing.spent)
+            } else {
+                Duration::ZERO
+            };
+            let allowance = even_part(unspent).max(owed);
+            let limit = self
+                .order
+                .time_limit
+                .map(even_part)
+                .filter(|&limit| limit < allowance);
+            let named = self.plan.name_shape(shape);
+            match journal.history().shapes.get(&named) {
+                Some(_) if self.order.fresh => journal.append(Record::Forget(named)),
+                Some(known) if known.disturbed => journal.append(Record::Retime(named)),
+                _ => {}
+            }
+            let search =
+                shape::ShapeSearch::new(self.setting(shape), self.order, journal, lab, observer)?;
+            search.run(limit.unwrap_or(allowance), limit.is_some(), measured)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! One key's journal: a file that only grows, and what it adds up to.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Store;
+use super::history::History;
+use super::record::{Header, Record, encode};
+use crate::cache;
+
+/// A journal. Whoever appends holds its key's lock; anyone may read.
+pub struct Journal {
+    store: Arc<Store>,
+    path: PathBuf,
+    header: Header,
+    history: History,
+    /// The bytes that `history` accounts for.
+    read_len: u64,
+    file: Option<File>,
+}
+
+impl Journal {
+    /// Reads the journal at `path`; a missing one is empty.
+    pub fn open(store: Arc<Store>, path: PathBuf, header: Header) -> Self {
+        let mut journal = Self {
+            store,
+            path,
+            header,
+            history: History::default(),
+            read_len: 0,
+            file: None,
+        };
+        journal.catch_up();
+        journal
+    }
+
+    /// Reads it again if another process has written to it.
+    pub fn catch_up(&mut self) {
+        self.file = None;
+        if self
+            .path
+            .metadata()
+            .is_ok_and(|file| file.len() != self.read_len)
+        {
+            let bytes = std::fs::read(&self.path).unwrap_or_default();
+            self.history = History::parse(&bytes);
+            self.read_len = bytes.len() as u64;
+        }
+    }
+
+    /// Its file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Its key.
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// What it adds up to, with records that could not be written.
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    /// Adds a record. Once this returns, the record survives the death of this process.
+    pub fn append(&mut self, record: Record) {
+        if self.history.header.is_none() && !matches!(record, Record::Header(_)) {
+            self.append(Record::Header(self.header.clone()));
+        }
+        let written = self.write(&encode(&record));
+        if self.store.tolerate(written).is_none() {
+            self.file = None;
+        }
+        self.history.apply(record);
+    }
+
+    fn write(&mut self, line: &[u8]) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            closed => closed.insert(open_at_line_start(&self.path)?),
+        };
+        file.write_all(line)?;
+        self.read_len += line.len() as u64;
+        Ok(())
+    }
+}
+
+/// Opens a journal for appending, and ends a line that was cut short.
+fn open_at_line_start(path: &Path) -> io::Result<File> {
+    cache::create_private(path.parent().unwrap_or(path))?;
+    let mut file = File::options()
+        .read(true)
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(path)?;
+    let mut last = *b"\n";
+    if let Some(end) = file.metadata()?.len().checked_sub(1) {
+        file.read_exact_at(&mut last, end)?;
+    }
+    if last != *b"\n" {
+        file.write_all(b"\n")?;
+    }
+    Ok(file)
+}

@@ -1,0 +1,198 @@
+//! The deciding process's end of a worker. It is the watchdog.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Reply, Request, WORKER_VARIABLE, channel};
+use crate::engine::backend::Site;
+use crate::engine::plan::Plan;
+
+/// For anything but a candidate's own run: compiling, allocating, filling.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// How often a wait looks whether it is still wanted.
+const POLL: Duration = Duration::from_millis(25);
+
+/// Why there is no reply. The worker is of no more use.
+#[derive(Clone, Debug)]
+pub enum Lost {
+    /// It died, in this way.
+    Died(String),
+    /// It took too long.
+    TimedOut,
+    /// The caller stopped waiting.
+    Abandoned,
+}
+
+/// A worker process, which is killed with all its children when this is dropped.
+pub struct Worker {
+    child: Child,
+    stream: UnixStream,
+    stderr: File,
+    /// Requests whose closing reply has not been read.
+    unanswered: usize,
+    plan: Option<Arc<Plan>>,
+    killed: bool,
+}
+
+impl Worker {
+    /// Starts a worker.
+    pub fn spawn(site: &Site) -> Result<Self, String> {
+        if !super::is_initialised() {
+            return Err("workers cannot start: `init()` must be the first line of `main`".into());
+        }
+        let spawn = || {
+            let (stream, theirs) = UnixStream::pair()?;
+            stream.set_write_timeout(Some(PATIENCE))?;
+            let stderr = tempfile::tempfile_in(&site.scratch)?;
+            // It holds none of Cargo's pipes, and its own process group keeps Ctrl-C from looking
+            // like a candidate's crash.
+            let child = Command::new(std::env::current_exe()?)
+                .env(WORKER_VARIABLE, "1")
+                .env("TMPDIR", &site.scratch)
+                .current_dir(&site.root)
+                .stdin(OwnedFd::from(theirs))
+                .stdout(Stdio::null())
+                .stderr(stderr.try_clone()?)
+                .process_group(0)
+                .spawn()?;
+            Ok(Self {
+                child,
+                stream,
+                stderr,
+                unanswered: 0,
+                plan: None,
+                killed: false,
+            })
+        };
+        spawn().map_err(|error: io::Error| format!("cannot start a worker process: {error}"))
+    }
+
+    /// Sends a request and does not wait. If it fails, so does the next [`Self::wait`].
+    pub fn post(&mut self, request: &Request, bytes: &[u8]) {
+        self.unanswered += 1;
+        _ = channel::send(&self.stream, request, bytes);
+    }
+
+    /// Makes `plan` the subject of later requests. Returns whether that is a change.
+    pub fn use_plan(&mut self, plan: &Arc<Plan>, site: &Site) -> bool {
+        let changed = !self
+            .plan
+            .as_ref()
+            .is_some_and(|known| Arc::ptr_eq(known, plan));
+        if changed {
+            self.post(
+                &Request::Plan(Box::new(Plan::clone(plan)), site.clone()),
+                &[],
+            );
+            self.plan = Some(plan.clone());
+        }
+        changed
+    }
+
+    /// Waits for the reply to the last request, or for the first that failed.
+    ///
+    /// Each run of a candidate may take `timeout`. The wait ends early once `abandon` is true.
+    pub fn wait(
+        &mut self,
+        timeout: Duration,
+        abandon: &dyn Fn() -> bool,
+    ) -> Result<(Reply, Vec<u8>), Lost> {
+        let mut failure = None;
+        let mut allowed = PATIENCE;
+        loop {
+            match self.receive(allowed, abandon)? {
+                (Reply::Running(0), _) => allowed = PATIENCE,
+                (Reply::Running(runs), _) => allowed = timeout.saturating_mul(runs as u32),
+                reply => {
+                    allowed = PATIENCE;
+                    self.unanswered -= 1;
+                    if self.unanswered == 0 {
+                        return Ok(failure.unwrap_or(reply));
+                    }
+                    if matches!(reply.0, Reply::Failed(_)) {
+                        failure.get_or_insert(reply);
+                    }
+                }
+            }
+        }
+    }
+
+    fn receive(
+        &mut self,
+        allowed: Duration,
+        abandon: &dyn Fn() -> bool,
+    ) -> Result<(Reply, Vec<u8>), Lost> {
+        let start = Instant::now();
+        let mut first = [0];
+        loop {
+            _ = self.stream.set_read_timeout(Some(POLL));
+            match self.stream.read(&mut first) {
+                Ok(1) => break,
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+                    ) => {}
+                _ => return Err(self.cause_of_death()),
+            }
+            if abandon() {
+                return Err(Lost::Abandoned);
+            }
+            if start.elapsed() > allowed {
+                return Err(Lost::TimedOut);
+            }
+        }
+        _ = self.stream.set_read_timeout(Some(PATIENCE));
+        channel::receive(first.chain(&self.stream)).map_err(|_| self.cause_of_death())
+    }
+
+    fn cause_of_death(&mut self) -> Lost {
+        const LAST_BYTES: u64 = 1000;
+        self.kill();
+        let status = self
+            .child
+            .wait()
+            .map_or_else(|error| error.to_string(), |status| status.to_string());
+        let end = self.stderr.seek(SeekFrom::End(0)).unwrap_or(0);
+        let mut words = Vec::new();
+        _ = self
+            .stderr
+            .seek(SeekFrom::Start(end.saturating_sub(LAST_BYTES)));
+        _ = self.stderr.read_to_end(&mut words);
+        Lost::Died(
+            format!(
+                "the worker ended with {status}\n{}",
+                String::from_utf8_lossy(&words)
+            )
+            .trim()
+            .into(),
+        )
+    }
+
+    /// Kills it and its children, without waiting for them to go.
+    pub fn kill(&mut self) {
+        if !std::mem::replace(&mut self.killed, true) {
+            // SAFETY: the child is not reaped yet, so the number is still its process group's.
+            unsafe { libc::kill(-(self.child.id() as libc::pid_t), libc::SIGKILL) };
+        }
+    }
+
+    /// Whether a killed worker has gone.
+    pub fn is_gone(&mut self) -> bool {
+        self.killed && !matches!(self.child.try_wait(), Ok(None))
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.kill();
+        _ = self.child.wait();
+    }
+}
