@@ -1,0 +1,5 @@
+//! A user's xtask.
+
+fn main() -> std::process::ExitCode {
+    tuner_build::cli::main()
+}

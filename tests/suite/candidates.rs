@@ -1,0 +1,130 @@
+//! A space full of bad candidates: each gets its label, and the best honest one wins.
+
+use crate::harness::{Project, Run, Tuning};
+
+#[track_caller]
+fn assert_mixed_space_is_sorted_out(mixed: &Tuning) {
+    mixed.assert_outcomes(
+        "MODE",
+        &[
+            ("SLOW", "ok"),
+            ("FAST", "ok"),
+            ("LAST_PLACE", "ok"),
+            ("WILD_WRITE", "crashed"),
+            ("OVERRUN", "out_of_bounds"),
+            ("UNDERRUN", "out_of_bounds"),
+            ("INPUT_OVERRUN", "out_of_bounds"),
+            ("WRONG_ANSWER", "wrong"),
+            ("HALF_WRITTEN", "wrong"),
+            ("STRAY_NAN", "wrong"),
+            ("CHANGES_INPUT", "wrong"),
+            ("HANG", "timed_out"),
+            ("BROKEN", "compile_error"),
+        ],
+    );
+    mixed.trial("MODE", "BROKEN").says("mode does not compile");
+    assert_eq!(mixed.origin, "tuned");
+    assert_eq!(mixed.winner("MODE"), "FAST");
+    assert!(mixed.time_us.unwrap() < mixed.default_time_us.unwrap());
+}
+
+#[test]
+fn bad_host_candidates_are_labelled_and_the_best_honest_one_wins() {
+    let project = Project::new("candidates-host").fixture("candidates");
+    let report = project.retune();
+    assert_eq!((report.version, report.measured), (1, 13));
+    assert_mixed_space_is_sorted_out(report.kernel("mixed"));
+
+    let again = project.retune();
+    assert_eq!(again.measured, 0);
+    assert_mixed_space_is_sorted_out(again.kernel("mixed"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_bad_candidates_are_labelled_and_the_best_honest_one_wins() {
+    let project = Project::new("candidates-gpu")
+        .fixture("candidates")
+        .with_gpu();
+    let on_gpu = "'mixed.cu'\ngrid = ['ceil_div(n, 128)']\nblock = ['128']";
+    project.edit("tuner.toml", "\"mixed.c\"", on_gpu);
+    let both_kernels = project.read("tuner.toml") + &project.read("heavy.toml");
+    project.write("tuner.toml", both_kernels);
+
+    let report = project.retune();
+    assert_mixed_space_is_sorted_out(report.kernel("mixed"));
+
+    let heavy = report.kernel("heavy");
+    heavy.assert_outcomes(
+        "BLOCK",
+        &[
+            ("8", "ok"),
+            ("256", "ok"),
+            ("1024", "over_limit"),
+            ("2048", "over_limit"),
+        ],
+    );
+    heavy.trial("BLOCK", "1024").says("registers");
+    heavy.trial("BLOCK", "2048").says("threads per block");
+    assert_eq!(heavy.winner("BLOCK"), "256");
+
+    assert_eq!(project.retune().measured, 0);
+}
+
+#[test]
+fn a_reference_entry_decides_what_is_right() {
+    let project = Project::new("candidates-reference").fixture("scale");
+    project.edit(
+        "tuner.toml",
+        "exhaustive",
+        "reference = 'plain'\nexhaustive",
+    );
+    let reference = "void plain(float *out, const float *x, int n) {
+        for (int i = 0; i < n; i++) out[i] = x[i] + x[i];
+    }\nvoid scale";
+    project.edit("scale.c", "void scale", reference);
+    project.edit("scale.c", "2 * x", "(SPIN == 1000 ? 3 : 2) * x");
+
+    let report = project.retune();
+    let scale = report.kernel("scale");
+    assert_eq!(scale.trial("SPIN", "1000").outcome, "wrong");
+    assert_eq!(scale.trial("SPIN", "100000").outcome, "ok");
+
+    // The default is held to it too.
+    project.edit("scale.c", "x[i] + x[i]", "3 * x[i]");
+    project
+        .build_script()
+        .fails()
+        .says("default config is wrong");
+}
+
+#[test]
+fn a_seed_fixes_which_candidates_a_short_search_tries() {
+    let tried = |name: &str, seed: u32| {
+        let project = Project::new(name).fixture("scale");
+        let values: Vec<u32> = (1..=200).chain([400_000]).collect();
+        project.edit(
+            "tuner.toml",
+            "[1000, 100000, 400000]",
+            &format!("{values:?}"),
+        );
+        project.edit(
+            "tuner.toml",
+            "exhaustive = true",
+            &format!("trials = 3\nseed = {seed}"),
+        );
+        let report = project.retune();
+        let trials = report.kernel("scale").trials.iter();
+        let mut spins: Vec<_> = trials.map(|trial| trial.config["SPIN"].as_u64()).collect();
+        spins.sort();
+        spins
+    };
+    let first = tried("seed-first", 1);
+    assert_eq!(first.len(), 3);
+    assert!(
+        first.contains(&Some(400_000)),
+        "the default is always tried"
+    );
+    assert_eq!(first, tried("seed-same", 1));
+    assert_ne!(first, tried("seed-other", 2));
+}

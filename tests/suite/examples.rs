@@ -1,0 +1,40 @@
+//! The examples, each from a cold cache. They check their own results.
+
+use crate::harness::{Project, Run};
+
+#[test]
+fn quickstart_tunes_on_the_cpu_and_says_why_it_skips_cuda() {
+    let project = Project::new("example-quickstart").example("quickstart");
+    let outcome = project.cargo("run").succeeds();
+    outcome.says("origin: tuned").says("GPU: skipped");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_quickstart_tunes_on_both() {
+    let project = Project::new("example-quickstart-gpu")
+        .example("quickstart")
+        .with_gpu();
+    let outcome = project.cargo("run").succeeds();
+    assert_eq!(
+        outcome.stdout.matches("origin: tuned").count(),
+        2,
+        "{outcome}"
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_sgemm_tries_every_config_and_matches_the_cpu() {
+    let project = Project::new("example-sgemm").example("sgemm").with_gpu();
+    let outcome = project.cargo("run").succeeds();
+    outcome.says("origin: tuned").says("matches the CPU");
+
+    let status = project.status();
+    let trials = &status.kernel("sgemm").trials;
+    assert_eq!(trials.len(), 128);
+    assert!(
+        trials.iter().all(|trial| trial.outcome == "ok"),
+        "{trials:#?}"
+    );
+}

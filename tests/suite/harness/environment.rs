@@ -1,0 +1,56 @@
+//! What tests take from the machine, and what they keep out.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// The user's settings, and what Cargo told the test binary about its own package.
+const SCRUBBED_PREFIXES: [&str; 9] = [
+    "TUNER_",
+    "CUDA_COMPUTE_CAP",
+    "DOCS_RS",
+    "OUT_DIR",
+    "CARGO_PKG_",
+    "CARGO_MANIFEST_",
+    "CARGO_MAKEFLAGS",
+    "MAKEFLAGS",
+    "MFLAGS",
+];
+
+/// The repository's root.
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// The CUDA toolkit's folder. Panics if there is none.
+pub fn toolkit() -> PathBuf {
+    let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].map(env::var_os);
+    let folders = named.into_iter().flatten().map(PathBuf::from);
+    folders
+        .chain(["/usr/local/cuda".into()])
+        .find(|folder| folder.join("bin/nvcc").exists())
+        .expect("this test needs the CUDA toolkit: set CUDA_HOME")
+}
+
+/// A folder that all tests share, and that lasts between runs.
+pub(super) fn shared_folder(name: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    std::fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+/// Keeps the caller's settings from `command`.
+pub(super) fn scrub(command: &mut Command) {
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if SCRUBBED_PREFIXES.iter().any(|p| text.starts_with(p)) {
+            command.env_remove(name);
+        }
+    }
+    // Cargo must still find its crates when a test changes HOME.
+    if let (None, Some(home)) = (env::var_os("CARGO_HOME"), env::home_dir()) {
+        command.env("CARGO_HOME", home.join(".cargo"));
+    }
+    command.env("CARGO_TERM_COLOR", "never");
+    command.env("CARGO_TERM_QUIET", "false");
+}

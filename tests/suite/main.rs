@@ -1,0 +1,16 @@
+//! End-to-end tests: one module for each topic, in one binary because linking is slow.
+//!
+//! A test that needs the toolkit, MPI or a GPU is `#[ignore]`d and its name starts with `cuda_`,
+//! `mpi_` or `gpu_`; `cargo xtask test --cuda`, `--mpi` and `--gpu` run those.
+
+pub mod harness;
+
+mod candidates;
+mod examples;
+mod launch_cuda;
+mod launch_host;
+mod mistakes;
+mod packaging;
+mod rebuilds;
+mod saved_files;
+mod without_cuda;

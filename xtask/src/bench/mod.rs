@@ -1,0 +1,49 @@
+//! `cargo xtask bench`. A benchmark is one file here and one line in [`BENCHMARKS`].
+
+mod sgemm;
+
+use clap::builder::{PossibleValue, PossibleValuesParser};
+
+use crate::Result;
+
+const BENCHMARKS: &[Benchmark] = &[sgemm::BENCHMARK];
+
+struct Benchmark {
+    name: &'static str,
+    /// What it measures and what it needs, in one line.
+    about: &'static str,
+    /// Prints the figures, or fails if it cannot measure them.
+    run: fn() -> Result,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The benchmarks to run; all of them if none is named
+    #[arg(value_name = "NAME", value_parser = names())]
+    names: Vec<String>,
+}
+
+fn names() -> PossibleValuesParser {
+    let describe = |benchmark: &Benchmark| PossibleValue::new(benchmark.name).help(benchmark.about);
+    PossibleValuesParser::new(BENCHMARKS.iter().map(describe))
+}
+
+pub fn run(options: &Options) -> Result {
+    let mut failed = Vec::new();
+    for benchmark in BENCHMARKS {
+        if !options.names.is_empty() && !options.names.iter().any(|name| name == benchmark.name) {
+            continue;
+        }
+        println!("== {}: {}", benchmark.name, benchmark.about);
+        // One that lacks its hardware must not keep the others from running.
+        if let Err(error) = (benchmark.run)() {
+            eprintln!("error: {error}");
+            failed.push(benchmark.name);
+        }
+    }
+    if failed.is_empty() {
+        Ok(())
+    } else {
+        Err(format!("no figures from {}", failed.join(", ")).into())
+    }
+}
