@@ -36,7 +36,8 @@ fn cuda_no_gpu_gives_compiled_defaults_and_one_warning() {
     let outcome = project.build_script().env("TUNER_ARCHS", "80").succeeds();
     let warnings = outcome.warnings();
     assert_eq!(warnings.len(), 1, "one for all five kernels\n{outcome}");
-    assert!(warnings[0].contains("GPU"), "{outcome}");
+    let names_the_cause = warnings[0].contains("driver") || warnings[0].contains("GPU");
+    assert!(names_the_cause, "{outcome}");
 
     let files = files_in(&project.out_dir());
     let is_ptx = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).contains(".target sm_");

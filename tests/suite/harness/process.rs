@@ -30,7 +30,12 @@ pub trait Run {
 impl Run for Command {
     #[track_caller]
     fn outcome(&mut self) -> Outcome {
-        let command = format!("{self:?}");
+        let command = format!(
+            "{:?} {:?} in {:?}",
+            self.get_program(),
+            self.get_args().collect::<Vec<_>>(),
+            self.get_current_dir().unwrap_or(".".as_ref())
+        );
         let output = self.output().expect(&command);
         Outcome {
             command,

@@ -250,7 +250,7 @@ pub fn files_in(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
             pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
         } else {
             let name = path.strip_prefix(folder).unwrap().to_owned();
-            files.insert(name, fs::read(&path).expect(&path.to_string_lossy()));
+            files.insert(name, fs::read(&path).unwrap());
         }
     }
     files
