@@ -23,6 +23,8 @@ mod environment;
 mod error;
 mod int;
 mod launch;
+#[cfg(feature = "tune")]
+mod recovery;
 mod selection;
 
 #[cfg(feature = "cuda")]
@@ -63,4 +65,6 @@ pub mod __private {
     pub use crate::engine::*;
     pub use crate::environment::Variable;
     pub use crate::int::{Int, IntError};
+    #[cfg(feature = "tune")]
+    pub use crate::recovery::suspects;
 }
