@@ -1,6 +1,8 @@
 //! What identifies a device, for every backend.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
 
 /// A model of device. Two cards of one model are equal.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,6 +20,73 @@ pub struct Device {
     pub sm_count: u32,
     /// The most shared memory that a block can opt in to, in bytes: 0 for a CPU.
     pub max_shared: u32,
+    /// The group that works on it. A group counts as a model of its own.
+    #[cfg_attr(
+        feature = "tune",
+        serde(default, skip_serializing_if = "Ranks::is_one")
+    )]
+    pub ranks: Ranks,
+}
+
+/// A group's size, and this process's rank in it. All ranks share their results, so only the size
+/// is compared and stored.
+#[derive(Clone, Copy, Debug, Eq)]
+#[cfg_attr(
+    feature = "tune",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(transparent)
+)]
+pub struct Ranks {
+    /// How many there are.
+    pub world: u32,
+    /// This process's.
+    #[cfg_attr(feature = "tune", serde(skip))]
+    pub own: u32,
+}
+
+impl Ranks {
+    /// A process that works alone.
+    pub const ONE: Self = Self::of(1);
+
+    /// The first rank of `world`.
+    pub const fn of(world: u32) -> Self {
+        Self { world, own: 0 }
+    }
+
+    /// Whether there is no other rank.
+    pub fn is_one(&self) -> bool {
+        self.world == 1
+    }
+}
+
+impl Default for Ranks {
+    fn default() -> Self {
+        Self::ONE
+    }
+}
+
+impl PartialEq for Ranks {
+    fn eq(&self, other: &Self) -> bool {
+        self.world == other.world
+    }
+}
+
+impl PartialOrd for Ranks {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Ranks {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.world.cmp(&other.world)
+    }
+}
+
+impl Hash for Ranks {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.world.hash(state);
+    }
 }
 
 impl Device {
@@ -30,6 +99,7 @@ impl Device {
         };
         self.family == other.family
             && self.sm >= other.sm
+            && self.ranks == other.ranks
             && other.features.split_whitespace().all(has)
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::backends::cuda::limits;
 use crate::choice::Choice;
-use crate::device::Device;
+use crate::device::{Device, Ranks};
 use crate::dims::LaunchDims;
 
 /// A model of GPU, described by hand.
@@ -23,6 +23,7 @@ impl Gpu {
             sm,
             sm_count,
             max_shared,
+            ranks: Ranks::ONE,
         })
     }
 }

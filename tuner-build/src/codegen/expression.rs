@@ -1,6 +1,6 @@
 //! Translates expressions to arithmetic on `Int`, which is what the tuner evaluates them with.
 
-use tuner_runtime::__private::expr::{Binary, Expr, Op, Seat, Unary, Var};
+use tuner_runtime::__private::expr::{Binary, Expr, Op, Unary, Var};
 use tuner_runtime::__private::plan::Values;
 
 use super::Kernel;
@@ -172,7 +172,10 @@ impl<'a> Locals<'a> {
 
     pub fn device_parameter(&self) -> String {
         self.parameter("device: &rt::Device", |var| {
-            matches!(var, Var::Sm | Var::SmCount | Var::MaxShared)
+            matches!(
+                var,
+                Var::Sm | Var::SmCount | Var::MaxShared | Var::Rank | Var::World
+            )
         })
     }
 
@@ -200,8 +203,8 @@ impl<'a> Locals<'a> {
                 Var::Sm => "Int::new(device.sm.into())".into(),
                 Var::SmCount => "Int::new(device.sm_count.into())".into(),
                 Var::MaxShared => "Int::new(device.max_shared.into())".into(),
-                Var::Rank => format!("Int::new({})", Seat::ALONE.rank).into(),
-                Var::World => format!("Int::new({})", Seat::ALONE.world).into(),
+                Var::Rank => "Int::new(device.ranks.own.into())".into(),
+                Var::World => "Int::new(device.ranks.world.into())".into(),
                 Var::Index => unreachable!("only a `fill` has `i`"),
                 Var::Let(index) => {
                     out.line(format!("// {}", quoted(&plan.lets[index].expr.text)));

@@ -200,6 +200,14 @@ fn launch_docs(out: &mut Writer, args: &[(&Arg, String)], style: Style) {
     let mut lengths = args
         .iter()
         .filter_map(|(arg, name)| match &arg.kind {
+            ArgKind::Buffer(Buffer {
+                len: Some(len),
+                peers: true,
+                ..
+            }) => Some(format!(
+                "/// - `{name}` holds every rank's pointer, in order, to at least {} elements.",
+                quoted(&len.text)
+            )),
             ArgKind::Buffer(Buffer { len: Some(len), .. }) => Some(format!(
                 "/// - `{name}` holds at least {} elements.",
                 quoted(&len.text)
@@ -244,6 +252,9 @@ fn buffer_type(buffer: &Buffer, style: Style) -> String {
     let generic = if buffer.optional { "dyn" } else { "impl" };
     let reference = match (style, buffer.output.is_some()) {
         (Style::Raw, _) => return "u64".into(),
+        (Style::Slices, false) if buffer.peers => format!("&[*const {element}]"),
+        (Style::Slices, true) if buffer.peers => format!("&[*mut {element}]"),
+        (Style::Cudarc, _) if buffer.peers => "&impl rt::DevicePtr<u64>".into(),
         (Style::Slices, false) => format!("&[{element}]"),
         (Style::Slices, true) => format!("&mut [{element}]"),
         (Style::Cudarc, false) => format!("&{generic} rt::DevicePtr<{element}>"),
@@ -261,7 +272,7 @@ fn track(out: &mut Writer, arg: &Arg, name: &str) {
     let ArgKind::Buffer(buffer) = &arg.kind else {
         return;
     };
-    let access = if buffer.output.is_some() {
+    let access = if buffer.output.is_some() && !buffer.peers {
         "write"
     } else {
         "read"
@@ -283,7 +294,7 @@ fn argument(arg: &Arg, name: &str, style: Style) -> String {
         ArgKind::Given { .. } => return format!("rt::Argument::value(&{name})"),
         ArgKind::Buffer(buffer) => buffer,
     };
-    let slice = if buffer.output.is_some() {
+    let slice = if buffer.output.is_some() && !buffer.peers {
         "slice_mut"
     } else {
         "slice"

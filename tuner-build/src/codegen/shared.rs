@@ -77,6 +77,10 @@ impl<'a> Shared<'a> {
                 ("sm", number(device.sm.into()).into()),
                 ("sm_count", number(device.sm_count.into()).into()),
                 ("max_shared", number(device.max_shared.into()).into()),
+                (
+                    "ranks",
+                    format!("rt::Ranks::of({})", device.ranks.world).into(),
+                ),
             ];
             out.code(
                 Code::record("rt::Device", fields)

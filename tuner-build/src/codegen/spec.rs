@@ -2,7 +2,7 @@
 
 use tuner_runtime::__private::Kind;
 use tuner_runtime::__private::assembly::{Image, Program};
-use tuner_runtime::__private::expr::Expr;
+use tuner_runtime::__private::expr::{Expr, Op, Var};
 use tuner_runtime::__private::plan::{ArgKind, Buffer, Values};
 
 use super::Kernel;
@@ -206,27 +206,25 @@ fn buffers(out: &mut Writer, kernel: &Kernel) {
         ArgKind::Buffer(buffer) => Some((&arg.name, buffer)),
         _ => None,
     });
-    let locals = Locals::new(
-        kernel,
-        buffers
-            .clone()
-            .filter_map(|(_, buffer)| buffer.len.as_ref()),
-    );
-    let any_length = Expr::constant(0);
+    // Of peers' buffers, the launcher sees only the table of pointers.
+    let len = |buffer: &Buffer| match buffer.peers {
+        true => Expr {
+            text: "world".into(),
+            ops: vec![Op::Var(Var::World)],
+        },
+        false => buffer.len.clone().unwrap_or(Expr::constant(0)),
+    };
+    let lens: Vec<_> = buffers.clone().map(|(_, buffer)| len(buffer)).collect();
+    let locals = Locals::new(kernel, &lens);
     let demand = |(name, buffer): (&String, &Buffer)| {
+        let align = match buffer.peers {
+            true => size_of::<u64>(),
+            false => buffer.element.size().max(buffer.align as usize),
+        };
         let fields = [
             ("name", string(name).into()),
-            (
-                "len",
-                locals.pass("", buffer.len.as_ref().unwrap_or(&any_length)),
-            ),
-            (
-                "align",
-                (buffer.align as usize)
-                    .max(buffer.element.size())
-                    .to_string()
-                    .into(),
-            ),
+            ("len", locals.pass("", &len(buffer))),
+            ("align", align.to_string().into()),
         ];
         Code::record("rt::Buffer", fields)
     };

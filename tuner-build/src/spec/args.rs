@@ -15,7 +15,14 @@ const MAX_ARGS: usize = 128;
 
 const SCALAR_KEYS: [&str; 2] = ["value", "sample"];
 const BUFFER_KEYS: [&str; 3] = ["len", "fill", "align"];
-const OUTPUT_KEYS: [&str; 5] = ["rtol", "atol", "expected", "partial", "nonfinite"];
+const OUTPUT_KEYS: [&str; 6] = [
+    "scratch",
+    "rtol",
+    "atol",
+    "expected",
+    "partial",
+    "nonfinite",
+];
 
 pub(super) fn read(
     list: &Node,
@@ -48,10 +55,18 @@ pub(super) fn read(
                 mutable,
                 optional,
             } => ArgKind::Buffer(reader.buffer(element, mutable, optional, files)?),
+            ArgType::Peers { .. } if !space.group => {
+                let message = format!("`{name}` holds every rank's pointer, and there is no group");
+                return Err(table.problem(message, "add `group = true` to the kernel"));
+            }
+            ArgType::Peers { element, mutable } => ArgKind::Buffer(Buffer {
+                peers: true,
+                ..reader.buffer(element, mutable, false, files)?
+            }),
         };
         args.push(Arg { name, kind });
     }
-    let is_checked = |arg: &Arg| matches!(&arg.kind, ArgKind::Buffer(buffer) if buffer.output.is_some() && buffer.len.is_some());
+    let is_checked = |arg: &Arg| matches!(&arg.kind, ArgKind::Buffer(buffer) if buffer.output.is_some() && buffer.len.is_some() && !buffer.scratch);
     if !args.iter().any(is_checked) {
         return Err(list.problem(
             "there is no output to check",
@@ -167,8 +182,14 @@ impl Reader<'_> {
         } else {
             Some(space.expr(table.require("len", "\"n\"")?, Uses::Setting)?)
         };
+        let scratch = table.optional("scratch", Node::boolean)?.unwrap_or(false);
+        if scratch {
+            let what = format!("`{name}`, which is scratch and never compared");
+            table.refuse(&OUTPUT_KEYS[1..], &what, "remove it")?;
+        }
         let fill = match table.get("fill") {
             Some(node) => Some(self.fill(node, element, files)?),
+            None if scratch => Some(Fill::Constant(vec![0; element.size()])),
             None if mutable || len.is_none() => None,
             None if element.is_float() => Some(Fill::UniformFloat(-1.0, 1.0)),
             None => {
@@ -193,6 +214,8 @@ impl Reader<'_> {
             align: align.unwrap_or(1).max(element.size() as u32),
             fill,
             output: mutable.then(|| self.output(element, files)).transpose()?,
+            peers: false,
+            scratch,
         })
     }
 

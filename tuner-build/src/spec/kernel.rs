@@ -18,7 +18,7 @@ use super::{args, effort, entry, macros};
 
 const MAX_DEFINES: usize = 256;
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 12] = [
     "source",
     "include",
     "flags",
@@ -30,6 +30,7 @@ const KEYS: [&str; 11] = [
     "borrow",
     "embed_source",
     "l2",
+    "group",
 ];
 const CUDA_KEYS: [&str; 6] = ["grid", "block", "cluster", "shared", "compiler", "min_sm"];
 
@@ -150,7 +151,7 @@ impl<'a> Kernel<'a> {
             effort: effort::read(table, &around.effort)?,
             warm_cache: effort::warm_cache(table)?.unwrap_or(around.warm_cache),
             borrow: table.optional("borrow", Node::boolean)?.unwrap_or(true),
-            group: false,
+            group: space.group,
         };
         Ok(Self {
             table,

@@ -27,6 +27,9 @@ const BUILT_IN: [(&str, Var); 4] = [
     ("i", Var::Index),
 ];
 
+/// The names that only a kernel with `group = true` has.
+const GROUP_NAMES: [(&str, Var); 2] = [("rank", Var::Rank), ("world", Var::World)];
+
 /// Where the parts of a table stand in the file.
 pub(super) type Places = Vec<(Place, Span)>;
 
@@ -72,6 +75,7 @@ pub(super) struct Space {
     pub params: Vec<Param>,
     pub lets: Vec<Let>,
     pub constraints: Vec<Expr>,
+    pub group: bool,
 }
 
 impl Space {
@@ -89,11 +93,15 @@ impl Space {
             "constraints",
         )?;
         RustNames::check(params)?;
-        check_distinct([
-            ("shape field", fields),
-            ("parameter", params),
-            ("`let`", lets),
-        ])?;
+        let group = owner.optional("group", Node::boolean)?.unwrap_or(false);
+        check_distinct(
+            group,
+            [
+                ("shape field", fields),
+                ("parameter", params),
+                ("`let`", lets),
+            ],
+        )?;
 
         let mut space = Self {
             shape_fields: fields.iter().map(|field| field.key.clone()).collect(),
@@ -101,6 +109,7 @@ impl Space {
             params: Vec::new(),
             lets: Vec::new(),
             constraints: Vec::new(),
+            group,
         };
         for table in params {
             if table.entries().is_err() {
@@ -119,10 +128,12 @@ impl Space {
             let param = &space.params[index];
             let node = table.require("default", &spell(param, param.codes()[0]))?;
             space.params[index].default = space.default(param, node)?;
+            space.check_unanimous(&space.params[index].default, node)?;
             places.push((Place::Default(index), node.span.clone()));
         }
         for (index, node) in constraints.iter().enumerate() {
             space.constraints.push(space.expr(node, Uses::All)?);
+            space.check_unanimous(&space.constraints[index], node)?;
             places.push((Place::Constraint(index), node.span.clone()));
         }
         Ok(space)
@@ -137,6 +148,16 @@ impl Space {
             .chain(fields.map(|(index, name)| (&**name, Var::Shape(index))))
             .chain(lets.map(|(index, named)| (&*named.name, Var::Let(index))))
             .chain(BUILT_IN)
+            .chain(GROUP_NAMES.into_iter().filter(|_| self.group))
+    }
+
+    /// Refuses `rank` in an expression that decides which config runs.
+    fn check_unanimous(&self, expr: &Expr, node: &Node) -> Parsed<()> {
+        if expr.vars(&self.lets).contains(&Var::Rank) {
+            let help = "all ranks run one config, so defaults and constraints may use `world` but not `rank`";
+            return Err(node.problem("this depends on `rank`", help));
+        }
+        Ok(())
     }
 
     /// Parses an expression that may use `uses`.
@@ -153,7 +174,11 @@ impl Space {
                 .names()
                 .filter(|(_, var)| uses.objection(*var).is_none());
             let known: Vec<&str> = names.map(|(name, _)| name).collect();
-            return Err(Problem::unknown(span, "name", name, &known));
+            let mut problem = Problem::unknown(span, "name", name, &known);
+            if GROUP_NAMES.iter().any(|(known, _)| *known == name) {
+                problem.help = "only a kernel with `group = true` has it".into();
+            }
+            return Err(problem);
         };
         if let Some(help) = uses.objection(var) {
             return Err(Problem::new(
@@ -281,8 +306,14 @@ fn place_let(
 }
 
 /// Checks that no name in an expression can mean two things.
-fn check_distinct(groups: [(&str, &[Node]); 3]) -> Parsed<()> {
+fn check_distinct(in_group: bool, groups: [(&str, &[Node]); 3]) -> Parsed<()> {
     let built_in = (BUILT_IN.iter().map(|(name, _)| *name))
+        .chain(
+            GROUP_NAMES
+                .map(|(name, _)| name)
+                .into_iter()
+                .filter(|_| in_group),
+        )
         .chain(FUNCTIONS.map(|(name, _)| name))
         .chain(["true", "false"]);
     let mut taken: Vec<_> = built_in.map(|name| (name, "built-in name")).collect();

@@ -35,6 +35,11 @@ pub(super) enum ArgType {
         mutable: bool,
         optional: bool,
     },
+    /// Every rank's pointer to a buffer.
+    Peers {
+        element: Element,
+        mutable: bool,
+    },
     Value(ValueType),
 }
 
@@ -62,6 +67,13 @@ impl<'a> Types<'a> {
 
     pub fn argument(&self, node: &Node) -> Parsed<ArgType> {
         let text = compact(node)?;
+        let mutable = between(&text, "&[*mut", "]");
+        if let Some(name) = mutable.or(between(&text, "&[*const", "]")) {
+            return Ok(ArgType::Peers {
+                element: element(name).ok_or_else(|| unknown(node, name, &[]))?,
+                mutable: mutable.is_some(),
+            });
+        }
         let inner = between(&text, "Option<", ">");
         let slice = inner.unwrap_or(&text);
         let mutable = between(slice, "&mut[", "]");

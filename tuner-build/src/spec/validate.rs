@@ -5,7 +5,7 @@ use tuner_runtime::__private::expr::{Expr, Scope, Var};
 use tuner_runtime::__private::fault::{Fault, Place};
 use tuner_runtime::__private::plan::{ArgKind, Buffer, Fill, Piece, Plan, Setting};
 
-/// Evaluates the default config at every shape. What depends on the device is left to the engine.
+/// Evaluates the default config at every shape. What depends on the device or the group is left to the engine.
 pub(super) fn check(plan: &Plan) -> Result<(), Fault> {
     let plan = without_device(plan);
     let device = typical_device(90);
@@ -29,7 +29,12 @@ pub(super) fn check(plan: &Plan) -> Result<(), Fault> {
 
 /// `plan`, with something harmless in place of each expression that depends on the device.
 fn without_device(plan: &Plan) -> Plan {
-    let is_device = |var: &Var| matches!(var, Var::Sm | Var::SmCount | Var::MaxShared);
+    let is_device = |var: &Var| {
+        matches!(
+            var,
+            Var::Sm | Var::SmCount | Var::MaxShared | Var::Rank | Var::World
+        )
+    };
     let by_device: Vec<bool> = (plan.params.iter())
         .map(|param| param.default.vars(&plan.lets).iter().any(is_device))
         .collect();

@@ -15,7 +15,7 @@ pub use crate::backends::cuda::selector::{CudaCode, GpuSelector, default_on_gpu}
 #[cfg(feature = "cudarc-0-19")]
 pub use crate::backends::cuda::typed::Tracked;
 pub use crate::backends::host::launcher::{HostFunction, HostLauncher, default_on_host};
-pub use crate::device::Device;
+pub use crate::device::{Device, Ranks};
 pub use crate::dims::Resources;
 pub use crate::int::Int;
 pub use crate::launch::arguments::{Argument, Buffer, Scalar, scalar};

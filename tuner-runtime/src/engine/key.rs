@@ -251,5 +251,10 @@ fn buffer(plan: &Plan, buffer: &Buffer) -> String {
             output.rtol, output.atol, output.partial, output.nonfinite
         )
     });
-    format!("[{}; {len}] {fill} {output}", buffer.element.name())
+    let peers = if buffer.peers { " peers" } else { "" };
+    let scratch = if buffer.scratch { " scratch" } else { "" };
+    format!(
+        "[{}; {len}] {fill} {output}{peers}{scratch}",
+        buffer.element.name()
+    )
 }

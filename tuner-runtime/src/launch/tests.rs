@@ -8,7 +8,7 @@ use super::embedded::{Image, Launch, Program, Provenance, Record, Spec};
 use super::load::{Backend, Loaded, Recipe, Variants};
 use super::selector::Selector;
 use crate::backends::cuda::selector::{check, misfit};
-use crate::device::Device;
+use crate::device::{Device, Ranks};
 use crate::dims::{LaunchDims, Resources};
 use crate::int::Int;
 use crate::{Error, Origin, Winner};
@@ -21,6 +21,7 @@ const fn gpu(name: &'static str, family: &'static str, sm: u32, sm_count: u32) -
         sm,
         sm_count,
         max_shared: 232_448,
+        ranks: Ranks::ONE,
     }
 }
 

@@ -8,7 +8,7 @@ use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
 
 use super::limits::{self, SHARED_WITHOUT_OPT_IN};
-use crate::device::Device;
+use crate::device::{Device, Ranks};
 use crate::dims::{LaunchDims, Resources};
 
 /// A context, module, function, stream, event or graph.
@@ -235,6 +235,7 @@ impl Driver {
             sm,
             sm_count: self.attribute(device, MULTIPROCESSOR_COUNT)?,
             max_shared: self.attribute(device, MAX_SHARED_OPT_IN)?,
+            ranks: Ranks::ONE,
         })
     }
 

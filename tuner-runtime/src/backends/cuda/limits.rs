@@ -1,6 +1,6 @@
 //! What a GPU can launch. It needs no GPU, so it can answer for other architectures too.
 
-use crate::device::Device;
+use crate::device::{Device, Ranks};
 use crate::dims::{LaunchDims, Resources};
 
 /// The shared memory that a block gets without opting in to more.
@@ -133,6 +133,7 @@ pub fn typical_device(sm: u32) -> Device {
         sm,
         sm_count,
         max_shared: shared_kib * 1024,
+        ranks: Ranks::ONE,
     }
 }
 

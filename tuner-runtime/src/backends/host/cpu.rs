@@ -3,7 +3,7 @@
 use std::env::consts::{ARCH, OS};
 use std::sync::LazyLock;
 
-use crate::device::Device;
+use crate::device::{Device, Ranks};
 
 /// The CPU that this process runs on.
 pub fn device() -> &'static Device {
@@ -16,6 +16,7 @@ pub fn device() -> &'static Device {
             sm: 0,
             sm_count: 1,
             max_shared: 0,
+            ranks: Ranks::ONE,
         }
     });
     &DEVICE

@@ -61,6 +61,10 @@ pub struct Buffer {
     pub fill: Option<Fill>,
     /// How it is checked. `None` is an input, which must not change.
     pub output: Option<Output>,
+    /// Whether the kernel gets a table of every rank's pointer to it, in place of its own pointer.
+    pub peers: bool,
+    /// Whether it is an output whose content means nothing: filled before a check, never compared.
+    pub scratch: bool,
 }
 
 /// How an output is checked: `|got - want| <= atol + rtol * |want|`.

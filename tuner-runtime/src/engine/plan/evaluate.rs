@@ -20,13 +20,16 @@ pub struct Setting<'a> {
 }
 
 impl Plan {
-    /// This plan on `device` at `shape`, in no group.
+    /// This plan on `device` at `shape`.
     pub fn at<'a>(&'a self, device: &'a Device, shape: &'a [i64]) -> Setting<'a> {
         Setting {
             plan: self,
             device,
             shape,
-            seat: Seat::ALONE,
+            seat: Seat {
+                rank: device.ranks.own,
+                world: device.ranks.world,
+            },
         }
     }
 
