@@ -24,31 +24,59 @@ pub fn trimmed_mean(samples: &[f64]) -> f64 {
     middle.iter().sum::<f64>() / middle.len() as f64
 }
 
+/// The standard error of the median, from the median deviation.
+fn standard_error(samples: &[f64]) -> f64 {
+    // For normal noise: 1.4826 from median deviation to sigma, and 1.2533 for a median.
+    const SCALE: f64 = 1.4826 * 1.2533;
+    let middle = median(samples);
+    let deviations: Vec<f64> = samples
+        .iter()
+        .map(|sample| (sample - middle).abs())
+        .collect();
+    SCALE * median(&deviations) / (samples.len() as f64).sqrt()
+}
+
 impl Estimate {
     /// The median of at least one sample, and its standard error.
     pub fn of(samples: &[f64]) -> Self {
-        // For normal noise: 1.4826 from median deviation to sigma, and 1.2533 for a median.
-        const SCALE: f64 = 1.4826 * 1.2533;
         let us = median(samples);
-        let deviations: Vec<f64> = samples.iter().map(|sample| (sample - us).abs()).collect();
-        let error_us = SCALE * median(&deviations) / (samples.len() as f64).sqrt();
+        let least = if samples.len() < TRUSTED_SAMPLES {
+            0.02 * us
+        } else {
+            0.0
+        };
         Self {
             us,
-            error_us: if samples.len() < TRUSTED_SAMPLES {
-                error_us.max(0.01 * us)
-            } else {
-                error_us
-            },
+            error_us: standard_error(samples).max(least),
         }
     }
+}
 
-    /// Whether this is faster than `other` by more than the noise, and by at least `margin` of it.
-    pub fn beats(self, other: Self, margin: f64) -> bool {
-        // Wide, because the faster one was picked as the luckiest of several.
-        const STANDARD_ERRORS: f64 = 4.0;
-        other.us - self.us
-            > (STANDARD_ERRORS * self.error_us.hypot(other.error_us)).max(margin * other.us)
-    }
+/// Whether `faster` beats `slower` by more than the noise, and by at least `margin`.
+///
+/// Samples at one index were taken together, so their ratio is free of what slowed both.
+pub fn beats(faster: &[f64], slower: &[f64], margin: f64) -> bool {
+    let gains: Vec<f64> = slower
+        .iter()
+        .zip(faster)
+        .map(|(slower, faster)| (slower / faster).ln())
+        .collect();
+    let pairs = gains.len() as f64;
+    let wins = gains.iter().filter(|&&gain| gain > 0.0).count() as f64;
+    let gain = median(&gains);
+    // Both tests are strict, because the faster one was picked as the luckiest of several. The first
+    // holds for any noise. The second is for large gains, and allows for a spread that few pairs
+    // understate.
+    let is_consistent = 2.0 * wins - pairs >= 4.1 * pairs.sqrt();
+    let errors = 4.0 + 60.0 / pairs.max(TRUSTED_SAMPLES as f64);
+    let noise = match gains.len() {
+        ..TRUSTED_SAMPLES => (errors * standard_error(&gains))
+            .max(0.1 / pairs.sqrt())
+            .min(2f64.ln()),
+        _ => errors * standard_error(&gains),
+    };
+    let is_large = gain > noise && wins >= 0.75 * pairs;
+    gain > margin.ln_1p() && (is_consistent || is_large)
 }
 
 #[cfg(test)]
@@ -64,10 +92,19 @@ mod tests {
     }
 
     #[test]
-    fn a_gap_counts_only_beyond_the_noise() {
-        let at = |us, error_us| Estimate { us, error_us };
-        assert!(at(90.0, 1.0).beats(at(100.0, 1.0), 0.01));
-        assert!(!at(90.0, 3.0).beats(at(100.0, 3.0), 0.01));
-        assert!(!at(99.5, 0.0).beats(at(100.0, 0.0), 0.01));
+    fn a_small_gain_shows_through_drift_that_touches_both() {
+        let slower: Vec<f64> = (0..9)
+            .map(|round| 100.0 + 30.0 * f64::from(round))
+            .collect();
+        let scaled = |factor: f64| slower.iter().map(|time| time * factor).collect::<Vec<_>>();
+        assert!(beats(&scaled(0.97), &slower, 0.01));
+        assert!(!beats(&scaled(0.995), &slower, 0.01));
+    }
+
+    #[test]
+    fn noise_with_two_modes_is_no_gain() {
+        let lucky = [50.0, 50.0, 100.0, 50.0, 50.0, 100.0, 50.0, 50.0, 100.0];
+        let unlucky = [100.0, 100.0, 50.0, 100.0, 100.0, 50.0, 100.0, 100.0, 100.0];
+        assert!(!beats(&lucky, &unlucky, 0.01));
     }
 }

@@ -30,3 +30,20 @@ ROUTINE tuner_dirty_shared(u32 words) {
     // Stays long enough for the other blocks to be given the other multiprocessors.
     for (u64 start = nanoseconds(); nanoseconds() - start < 10000;) {}
 }
+
+// Watches the clock for `duration` nanoseconds, from one tick to another. Writes the nanoseconds
+// that passed, the cycles, and the nanoseconds in gaps when another process had the GPU.
+ROUTINE tuner_pulse(u64* reading, u64 duration) {
+    u64 start = nanoseconds(), lost = 0;
+    for (const u64 before = start; start == before;) start = nanoseconds();
+    const i64 first_cycle = clock64();
+    u64 now = start;
+    while (now - start < duration) {
+        const u64 before = now;
+        now = nanoseconds();
+        if (now - before > 100000) lost += now - before;
+    }
+    reading[1] = clock64() - first_cycle;
+    reading[0] = now - start;
+    reading[2] = lost;
+}

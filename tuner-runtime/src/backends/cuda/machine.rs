@@ -2,14 +2,16 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use super::driver::{DevicePtr, Driver, DriverError, Function, Handle, driver_functions, output};
 use super::limits;
+use super::pulse::{Pulse, Throttle};
 use crate::device::Device;
 use crate::dims::LaunchDims;
 use crate::engine::backend::Card;
-use crate::engine::bench::Setback;
 use crate::engine::bench::machine::{Address, Call, Machine, Routine, Task, Timing, Transfer};
+use crate::engine::bench::{Setback, TOLERATED_CONTENTION};
 use crate::engine::trial::{Built, Outcome};
 
 /// The kernels that gate, evict and dirty.
@@ -46,6 +48,9 @@ pub struct Gpu {
     events: Vec<[Handle; 2]>,
     /// In pinned memory, which the GPU reads at the same address.
     gate: &'static AtomicU32,
+    /// Beside the gate, for the GPU to write.
+    pulse: *mut Pulse,
+    throttle: Throttle,
     /// Twice the size of the L2 cache: its address and bytes.
     eviction: (DevicePtr, u64),
     allocations: Vec<DevicePtr>,
@@ -57,6 +62,7 @@ struct Support {
     routines: [Handle; 4],
     gate: Handle,
     evict: Handle,
+    pulse: Handle,
     dirty_shared: Handle,
 }
 
@@ -100,9 +106,8 @@ impl Gpu {
             let events = (0..MAX_SAMPLES)
                 .map(|_| Ok([event()?, event()?]))
                 .collect::<Result<_, _>>()?;
-            let gate = AtomicU32::from_ptr(
-                output(|memory| tuning.cuMemHostAlloc(memory, 4, DEVICE_MAP))?.cast(),
-            );
+            let pinned = output(|memory| tuning.cuMemHostAlloc(memory, 64, DEVICE_MAP))?;
+            let gate = AtomicU32::from_ptr(pinned.cast());
             let bytes = 2 * u64::from(driver.attribute(device, L2_CACHE_SIZE)?).max(1 << 20);
             let eviction = (
                 output(|address| tuning.cuMemAlloc_v2(address, bytes as usize))?,
@@ -117,6 +122,8 @@ impl Gpu {
                 stream,
                 events,
                 gate,
+                pulse: pinned.byte_add(8).cast(),
+                throttle: Throttle::default(),
                 eviction,
                 allocations: Vec::new(),
                 support: None,
@@ -180,6 +187,83 @@ impl Gpu {
         }
     }
 
+    /// One batch of samples behind the gate, and the GPU's pulse right after them.
+    ///
+    /// # Safety
+    /// As for [`Machine::time`].
+    unsafe fn time_once(
+        &self,
+        call: &mut Call<Loaded>,
+        timing: &Timing,
+    ) -> Result<(Vec<f64>, Pulse), Setback> {
+        let support = self.loaded_support()?;
+        let many = (SAMPLE_US / timing.rough_us).clamp(1.0, 16.0) as usize;
+        let back_to_back = timing.warm_cache && timing.restores.is_empty();
+        let (count, repeats) = if back_to_back {
+            (timing.count, many)
+        } else {
+            (timing.count * many, 1)
+        };
+        let count = count.min(MAX_SAMPLES);
+        let (eviction, vectors) = (self.eviction.0, self.eviction.1 / 16);
+        let wide = linear(self.device.sm_count * 8, 256, 0);
+        let gate = self.gate.as_ptr();
+        self.gate.store(0, Ordering::SeqCst);
+        // SAFETY: the caller's promise; the support kernels get the arguments that they declare.
+        let mut queue = || unsafe {
+            self.driver.launch(
+                support.gate,
+                &linear(1, 1, 0),
+                self.stream,
+                &mut [pointer(&gate)],
+            )?;
+            for sample in 0..count {
+                for restore in timing.restores {
+                    self.tuning.cuMemcpyDtoDAsync_v2(
+                        restore.to,
+                        restore.from,
+                        restore.bytes as usize,
+                        self.stream,
+                    )?;
+                }
+                if !timing.warm_cache {
+                    self.driver.launch(
+                        support.evict,
+                        &wide,
+                        self.stream,
+                        &mut [pointer(&eviction), pointer(&vectors)],
+                    )?;
+                }
+                self.queue_timed(call, sample, repeats)?;
+            }
+            self.queue_pulse(support, Duration::from_micros(5))
+        };
+        let queued = queue();
+        self.gate.store(1, Ordering::SeqCst);
+        let samples = self.theirs(queued.and_then(|()| self.read_samples(count, repeats)))?;
+        Ok((samples, self.own(self.read_pulse())?))
+    }
+
+    fn queue_pulse(&self, support: Support, duration: Duration) -> Result<(), DriverError> {
+        let nanoseconds = duration.as_nanos() as u64;
+        let arguments = &mut [pointer(&self.pulse), pointer(&nanoseconds)];
+        // SAFETY: these are its arguments, and it writes one `Pulse`.
+        unsafe {
+            self.driver
+                .launch(support.pulse, &linear(1, 1, 0), self.stream, arguments)
+        }
+    }
+
+    /// Waits for the stream, and reads the pulse that was queued on it.
+    fn read_pulse(&self) -> Result<Pulse, DriverError> {
+        // SAFETY: the stream is this context's; once it is idle, nothing writes the pulse.
+        unsafe {
+            self.tuning
+                .cuStreamSynchronize(self.stream)
+                .map(|()| self.pulse.read_volatile())
+        }
+    }
+
     /// Waits for the stream, and reads the first `count` samples in microseconds.
     fn read_samples(&self, count: usize, repeats: usize) -> Result<Vec<f64>, DriverError> {
         // SAFETY: the events and the stream are this context's.
@@ -240,6 +324,7 @@ impl Machine for Gpu {
                 routines: [a?, b?, c?, d?],
                 gate: find("tuner_gate")?,
                 evict: find("tuner_evict")?,
+                pulse: find("tuner_pulse")?,
                 dirty_shared: dirty_shared.handle,
             })
         };
@@ -330,50 +415,29 @@ impl Machine for Gpu {
         call: &mut Call<Loaded>,
         timing: &Timing,
     ) -> Result<Vec<f64>, Setback> {
+        // SAFETY: the caller's promise.
+        let (samples, pulse) = unsafe { self.time_once(call, timing)? };
+        if self.throttle.accepts(pulse) {
+            return Ok(samples);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.time_once(call, timing).map(|(samples, _)| samples) }
+    }
+
+    fn contention(&mut self) -> Result<f64, Setback> {
         let support = self.loaded_support()?;
-        let many = (SAMPLE_US / timing.rough_us).clamp(1.0, 16.0) as usize;
-        let back_to_back = timing.warm_cache && timing.restores.is_empty();
-        let (count, repeats) = if back_to_back {
-            (timing.count, many)
-        } else {
-            (timing.count * many, 1)
-        };
-        let count = count.min(MAX_SAMPLES);
-        let (eviction, vectors) = (self.eviction.0, self.eviction.1 / 16);
-        let wide = linear(self.device.sm_count * 8, 256, 0);
-        let gate = self.gate.as_ptr();
-        self.gate.store(0, Ordering::SeqCst);
-        // SAFETY: the caller's promise; the support kernels get the arguments that they declare.
-        let mut queue = || unsafe {
-            self.driver.launch(
-                support.gate,
-                &linear(1, 1, 0),
-                self.stream,
-                &mut [pointer(&gate)],
-            )?;
-            for sample in 0..count {
-                for restore in timing.restores {
-                    self.tuning.cuMemcpyDtoDAsync_v2(
-                        restore.to,
-                        restore.from,
-                        restore.bytes as usize,
-                        self.stream,
-                    )?;
-                }
-                if !timing.warm_cache {
-                    self.driver.launch(
-                        support.evict,
-                        &wide,
-                        self.stream,
-                        &mut [pointer(&eviction), pointer(&vectors)],
-                    )?;
-                }
-                self.queue_timed(call, sample, repeats)?;
+        let mut least = f64::INFINITY;
+        // A few time slices show an idle GPU. A busy one must stay so, for longer than it takes our own workers to come or go.
+        for milliseconds in [5, 50, 100, 200, 400] {
+            let queued = self.queue_pulse(support, Duration::from_millis(milliseconds));
+            least = least.min(
+                self.own(queued.and_then(|()| self.read_pulse()))?
+                    .lost_share(),
+            );
+            if least < TOLERATED_CONTENTION {
+                break;
             }
-            Ok(())
-        };
-        let queued = queue();
-        self.gate.store(1, Ordering::SeqCst);
-        self.theirs(queued.and_then(|()| self.read_samples(count, repeats)))
+        }
+        Ok(least)
     }
 }

@@ -13,6 +13,8 @@ mod machine;
 pub mod nvrtc;
 #[cfg(feature = "tune")]
 mod ptx;
+#[cfg(feature = "tune")]
+mod pulse;
 pub mod selector;
 #[cfg(feature = "cuda")]
 pub mod toolkit;

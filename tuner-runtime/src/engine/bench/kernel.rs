@@ -199,8 +199,9 @@ impl<M: Machine> Bench for KernelBench<M> {
                 restores: &buffers.restores(),
                 warm_cache: plan.warm_cache,
             };
+            // A machine may take its samples twice, if it was throttled.
             // SAFETY: a bench lives in a worker, and the restores are between its own buffers.
-            watch.over(count + 1, || unsafe { tools.machine.time(call, &timing) })
+            watch.over(2 * count, || unsafe { tools.machine.time(call, &timing) })
         })?;
         self.loaded[0].rough_us = times.iter().copied().reduce(f64::min);
         // Every run is a chance to catch a race, and damage must not be laid to the next candidate.

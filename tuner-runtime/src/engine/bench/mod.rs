@@ -13,6 +13,9 @@ use super::fault::Fault;
 use super::plan::{Config, Plan, Shape};
 use super::trial::{Built, Failure, Outcome};
 
+/// The share of a device's time that other processes may take before its times are not final.
+pub const TOLERATED_CONTENTION: f64 = 0.2;
+
 /// An open device, in a worker. Times are in microseconds; `image` is the candidate's binary.
 pub trait Bench {
     /// Loads the routines that fill and compare buffers.

@@ -8,7 +8,7 @@ use super::supervisor::{Stage, Supervisor, Trouble};
 use super::{Halt, Lab, Pace};
 use crate::device::Device;
 use crate::dims::{LaunchDims, Resources};
-use crate::engine::bench::{Candidate, Setup};
+use crate::engine::bench::{Candidate, Setup, TOLERATED_CONTENTION};
 use crate::engine::compiler::{Compiled, Compiler, Delivery, Refusal, Source, Urgency};
 use crate::engine::expr::Seat;
 use crate::engine::fault::{Fault, Place};
@@ -450,13 +450,13 @@ impl Lab for LocalLab<'_> {
     }
 
     fn is_contended(&mut self) -> Result<bool, Halt> {
-        /// The share of the device's time that others may take.
-        const TOLERATED: f64 = 0.2;
         let result = self.stage().and_then(|(stage, timeout)| {
             self.supervisor
                 .ask(&stage, &Request::Contention, &[], timeout, &|| false)
         });
-        Ok(self.finish(result)?.is_ok_and(|lost| lost[0] > TOLERATED))
+        Ok(self
+            .finish(result)?
+            .is_ok_and(|lost| lost[0] > TOLERATED_CONTENTION))
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::engine::lab::{Halt, Lab};
 use crate::engine::plan::Config;
+use crate::engine::statistics::{beats, median};
 use crate::engine::store::record::Estimate;
 use crate::engine::trial::{Built, Failure};
 
@@ -14,7 +15,7 @@ const FINALISTS_AFTER_DRIFT: usize = 48;
 /// A candidate this near to the best is a finalist; a default that moved by this much shows drift.
 const NEAR: f64 = 1.1;
 
-const MIN_ROUNDS: usize = 9;
+const MIN_ROUNDS: usize = 17;
 const MAX_ROUNDS: usize = 31;
 
 /// The least gain for which the default is given up.
@@ -58,21 +59,50 @@ impl<'a> Entrant<'a> {
         Estimate::of(&self.samples)
     }
 
-    /// Whether it has lost to a leader of that time, beyond doubt.
-    fn has_lost_to(&self, leader: Estimate) -> bool {
-        let fastest = self.samples.iter().copied().fold(f64::INFINITY, f64::min);
+    /// Whether it has lost to a leader with these samples, beyond doubt.
+    fn has_lost_to(&self, leader: &[f64]) -> bool {
         match self.samples.len() {
             ..3 => false,
-            3..MIN_ROUNDS => fastest > 1.2 * leader.us && leader.beats(self.time(), 0.0),
-            _ => leader.beats(self.time(), 0.0),
+            3..7 => beats(leader, &self.samples, 0.2),
+            _ => beats(leader, &self.samples, 0.0),
         }
     }
 }
 
+/// The samples of the entrant whose times are lowest beside the others' of the same rounds.
+fn leader<'e>(entrants: &[&'e Entrant]) -> &'e [f64] {
+    let typical = |round: usize| {
+        let times: Vec<f64> = entrants
+            .iter()
+            .filter_map(|entrant| entrant.samples.get(round).copied())
+            .collect();
+        median(&times)
+    };
+    let rounds = entrants
+        .iter()
+        .map(|entrant| entrant.samples.len())
+        .max()
+        .unwrap_or(0);
+    let typical: Vec<f64> = (0..rounds).map(typical).collect();
+    let standing = |entrant: &Entrant| {
+        let relative: Vec<f64> = entrant
+            .samples
+            .iter()
+            .zip(&typical)
+            .map(|(time, typical)| time / typical)
+            .collect();
+        median(&relative)
+    };
+    let standings = entrants.iter().map(|entrant| (standing(entrant), entrant));
+    standings
+        .min_by(|a, b| a.0.total_cmp(&b.0))
+        .map_or(&[], |(_, entrant)| &entrant.samples)
+}
+
 /// The part of `allowance` to keep back for the race and what follows it.
 pub fn reserve(allowance: Duration, default_us: f64, best_us: f64) -> Duration {
-    let three_rounds = Duration::from_secs_f64(4.0 * (default_us + 2.0 * best_us) / 1e6);
-    three_rounds.clamp(allowance / 20, allowance / 3)
+    let few_rounds = Duration::from_secs_f64(4.0 * (default_us + 2.0 * best_us) / 1e6);
+    few_rounds.clamp(allowance / 20, allowance / 3)
 }
 
 /// Races the default against the best of `challengers`, which come with their times, fastest
@@ -125,26 +155,23 @@ pub fn run(
             }
         }
         finalists.retain(|entrant| !entrant.samples.is_empty());
-        let leader = finalists
-            .iter()
-            .chain([&default])
-            .map(Entrant::time)
-            .min_by(|a, b| a.us.total_cmp(&b.us));
-        let leader = leader.expect("the default is always there");
-        finalists.retain(|entrant| !entrant.has_lost_to(leader));
+        let leader = leader(&finalists.iter().chain([&default]).collect::<Vec<_>>()).to_vec();
+        finalists.retain(|entrant| !entrant.has_lost_to(&leader));
         // It runs on while it is cheap, since the speed-up is reported against it.
-        default_has_lost = default.has_lost_to(leader) && default.time().us > 3.0 * leader.us;
-        let is_settled = finalists.len() + usize::from(!default.has_lost_to(leader)) <= 1;
+        let far_behind = 3.0 * median(&leader);
+        default_has_lost =
+            round >= 5 && default.samples.iter().all(|&time_us| time_us > far_behind);
+        let is_settled = finalists.len() + usize::from(!default.has_lost_to(&leader)) <= 1;
         if overdue() || (round >= MIN_ROUNDS && is_settled) {
             break;
         }
     }
     let default_time = default.time();
-    let fastest = finalists
+    finalists.retain(|entrant| beats(&entrant.samples, &default.samples, WORTHWHILE));
+    let fastest = leader(&finalists.iter().collect::<Vec<_>>()).to_vec();
+    let winner = finalists
         .into_iter()
-        .min_by(|a, b| a.time().us.total_cmp(&b.time().us));
-    let winner = fastest
-        .filter(|entrant| entrant.time().beats(default_time, WORTHWHILE))
+        .find(|entrant| entrant.samples == fastest)
         .unwrap_or(default);
     Ok(Ok(Finish {
         config: winner.config.clone(),
@@ -153,3 +180,6 @@ pub fn run(
         default_time,
     }))
 }
+
+#[cfg(test)]
+mod tests;
