@@ -1,0 +1,125 @@
+//! The `transfer` module: each GPU's bands, and the copier that follows them.
+
+use std::collections::BTreeSet;
+
+use tuner_runtime::__private::assembly::{Assembly, Winner};
+use tuner_runtime::__private::plan::Plan;
+use tuner_runtime::__private::transfer::crossover::{self, Point};
+use tuner_runtime::__private::transfer::space::{copy_of, protocol_of};
+use tuner_runtime::transfer::{Direction, Domain, Protocol};
+
+use super::layout::Writer;
+use super::text;
+
+const COPIER: &str = "\
+rt::if_cuda! {
+    /// Copies by [`TABLES`], or plainly on a GPU that has none.
+    #[derive(Debug)]
+    pub struct Copier(::tuner_runtime::transfer::Copier);
+
+    impl Copier {
+        /// As `load`, on the driver's handle.
+        ///
+        /// # Safety
+        /// `context` must be a `CUcontext` that outlives the copier.
+        pub unsafe fn load_raw(context: *mut rt::c_void) -> rt::Result<Self> {
+            // SAFETY: the caller's promise.
+            unsafe { copier::load_raw(context, Policy::Tables(TABLES)) }.map(Self)
+        }
+    }
+
+    impl ::core::ops::Deref for Copier {
+        type Target = ::tuner_runtime::transfer::Copier;
+
+        fn deref(&self) -> &Self::Target {
+            &self.0
+        }
+    }
+
+    use ::tuner_runtime::__private::transfer::copier::{self, Policy};
+}
+
+rt::if_cudarc! {
+    impl Copier {
+        /// Pins the memory and starts the threads that the table of this context's GPU needs.
+        pub fn load(context: &rt::Arc<rt::CudaContext>) -> rt::Result<Self> {
+            copier::Copier::__load(context, Policy::Tables(TABLES)).map(Self)
+        }
+
+        /// A copier that takes `protocol` wherever that can serve, to compare with.
+        pub fn load_with(context: &rt::Arc<rt::CudaContext>, protocol: Protocol) -> rt::Result<Self> {
+            copier::Copier::__load(context, Policy::Always(protocol)).map(Self)
+        }
+    }
+}";
+
+/// The content of the module.
+pub(super) fn write(out: &mut Writer, plan: &Plan, assembly: &Assembly) {
+    out.line("use ::tuner_runtime::__private::rt;");
+    out.line("use ::tuner_runtime::__private::transfer::table::{band, table};");
+    out.line("pub use ::tuner_runtime::transfer::{Band, Direction, Domain, Protocol, Table};");
+    out.gap();
+    out.line("/// The crossovers of each GPU that was tuned, by domain and direction.");
+    out.line("pub const TABLES: &[Table] = &[");
+    let devices: BTreeSet<_> = assembly.winners.iter().map(|it| &it.device).collect();
+    for device in devices {
+        out.line(format!("    table({}, [", text::string(&device.name)));
+        for domain in [Domain::Pageable, Domain::Pinned] {
+            out.line("        [");
+            for direction in [Direction::ToDevice, Direction::ToHost] {
+                let point = |shape: &Vec<i64>| {
+                    let (at_domain, at_direction, bytes) = copy_of(shape);
+                    let mut winners = assembly.winners.iter();
+                    let winner = winners.find(|it| it.device == *device && it.shape == *shape);
+                    ((at_domain, at_direction) == (domain, direction)).then(|| Point {
+                        bytes,
+                        shares: winner.map(shares).unwrap_or_default(),
+                    })
+                };
+                let points: Vec<_> = plan.shapes.iter().filter_map(point).collect();
+                out.line(format!("            // {domain:?}, {direction:?}"));
+                write_bands(out, &points);
+            }
+            out.line("        ],");
+        }
+        out.line("    ]),");
+    }
+    out.line("];");
+    out.gap();
+    out.line(COPIER);
+}
+
+fn write_bands(out: &mut Writer, points: &[Point]) {
+    out.line("            &[");
+    for band in crossover::bands(points) {
+        let (from, protocol) = (text::number(band.from as i64), band.protocol);
+        let start = points.iter().filter(|point| point.bytes == band.from);
+        let mut shares = start.flat_map(|point| &point.shares);
+        if let Some((_, share)) = shares.find(|(measured, _)| *measured == protocol) {
+            let gain = 1.0 / share;
+            out.line(format!(
+                "                // {gain:.2}× as fast as the plain copy at this size"
+            ));
+        }
+        out.line(format!(
+            "                band({from}, Protocol::{protocol:?}),"
+        ));
+    }
+    out.line("            ],");
+}
+
+/// Each protocol's time as a share of the plain copy's, read against the protocol where the search
+/// and the final race disagree.
+fn shares(winner: &Winner) -> Vec<(Protocol, f64)> {
+    let searched = || (winner.rivals.iter()).map(|(config, us)| (protocol_of(config), *us));
+    let plain = searched().filter(|(protocol, _)| *protocol == Protocol::Plain);
+    let plain_us = plain.fold(winner.default_time_us, |least, (_, us)| us.min(least));
+    let won = protocol_of(&winner.config);
+    // Search times are each the best of several, and the race's are medians: like goes with like.
+    let best = winner.time_us / winner.default_time_us;
+    let others = searched().filter(|(protocol, _)| *protocol != won);
+    others
+        .map(|(protocol, us)| (protocol, (us / plain_us).max(best)))
+        .chain([(won, best)])
+        .collect()
+}

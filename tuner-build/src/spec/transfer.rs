@@ -1,0 +1,70 @@
+//! The `[transfer]` table.
+
+use std::time::Duration;
+
+use tuner_runtime::__private::Kind;
+use tuner_runtime::__private::fault::Place;
+use tuner_runtime::__private::plan::{Effort, Plan};
+use tuner_runtime::__private::transfer::space;
+
+use super::effort;
+use super::node::Node;
+use super::problem::{Parsed, limit};
+use super::space::{Places, Space};
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// Closest where protocols tend to cross.
+const SIZES: [usize; 14] = [
+    1,
+    256,
+    4 * KIB,
+    16 * KIB,
+    64 * KIB,
+    128 * KIB,
+    256 * KIB,
+    512 * KIB,
+    MIB,
+    2 * MIB,
+    4 * MIB,
+    16 * MIB,
+    64 * MIB,
+    256 * MIB,
+];
+
+const MAX_SIZES: usize = 64;
+const MAX_BYTES: usize = 1 << 30;
+
+pub(super) fn read(table: &Node, base: &Effort) -> Parsed<(Plan, Places)> {
+    table.only(&[&["sizes"][..], &effort::KEYS].concat())?;
+    let sizes = table.optional("sizes", sizes)?.unwrap_or(SIZES.into());
+    let built_in = Node::parse(&space::as_toml(&sizes))?;
+    let base = Effort {
+        budget: base.budget.min(Duration::from_secs(20)),
+        // A band needs the same protocol measured at both of its ends.
+        exhaustive: true,
+        trials: None,
+        ..base.clone()
+    };
+    let plan = Space::read(&built_in, &[], &mut Places::new())?.uncompiled(
+        &table.key,
+        Kind::Transfer,
+        effort::read(table, &base)?,
+    );
+    Ok((plan, vec![(Place::Kernel, table.key_span.clone())]))
+}
+
+fn sizes(node: &Node) -> Parsed<Vec<usize>> {
+    let items = node.list()?;
+    limit(&node.span, items.len(), MAX_SIZES, "sizes")?;
+    let sizes = items.iter().map(|size| size.integer(1, MAX_BYTES));
+    let mut sizes = sizes.collect::<Parsed<Vec<_>>>()?;
+    sizes.sort_unstable();
+    sizes.dedup();
+    if sizes.len() < 2 {
+        let help = "a protocol serves the sizes between two at which it won, so list at least two";
+        return Err(node.problem("too few `sizes`", help));
+    }
+    Ok(sizes)
+}
