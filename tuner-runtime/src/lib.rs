@@ -39,6 +39,13 @@ pub use dims::LaunchDims;
 pub use error::{Error, Violation};
 pub use selection::{Binary, Gpu, Selection};
 
+/// What the `transfer` module of a `[transfer]` table is made of.
+pub mod transfer {
+    #[cfg(feature = "cuda")]
+    pub use crate::backends::transfer::copier::Copier;
+    pub use crate::backends::transfer::table::{Band, Direction, Domain, Protocol, Table};
+}
+
 /// Declares one module for each kernel that `build.rs` tuned. Call it in a module, not a function.
 #[macro_export]
 macro_rules! include_tuned {

@@ -123,10 +123,6 @@ pub(super) fn write(out: &mut Writer, kernel: &Kernel, structs: &Structs) {
     };
     out.gap();
     match kernel.plan.kind {
-        Kind::Host => {
-            out.line(HOST_KERNEL);
-            methods(out, HOST_LOAD, Style::Slices);
-        }
         Kind::Cuda => {
             out.block("rt::if_cuda!", |out| {
                 out.line(CUDA_KERNEL);
@@ -138,6 +134,10 @@ pub(super) fn write(out: &mut Writer, kernel: &Kernel, structs: &Structs) {
             });
             out.gap();
             out.line(SELECTOR);
+        }
+        _ => {
+            out.line(HOST_KERNEL);
+            methods(out, HOST_LOAD, Style::Slices);
         }
     }
 }

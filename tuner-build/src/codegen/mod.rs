@@ -9,8 +9,10 @@ mod spec;
 #[cfg(test)]
 mod tests;
 mod text;
+mod transfer;
 mod types;
 
+use tuner_runtime::__private::Kind;
 use tuner_runtime::__private::assembly::Assembly;
 use tuner_runtime::__private::plan::Plan;
 
@@ -54,15 +56,21 @@ pub(crate) fn generate(kernels: &[(&Plan, &Assembly)]) -> String {
     out.line("// Written by tuner-build from tuner.toml. Each build writes it anew.");
     let mut shared = Shared::default();
     let mut modules = Names::besides(&[SHARED_MODULE]);
-    for (index, &(plan, _)) in kernels.iter().enumerate() {
+    for (index, &(plan, assembly)) in kernels.iter().enumerate() {
         let same_table = |(other, _): &&(&Plan, &Assembly)| other.name == plan.name;
         if kernels[..index].iter().any(|kernel| same_table(&kernel)) {
             continue;
         }
         out.gap();
-        out.line(format!("/// The kernel {}.", quoted(&plan.name)));
+        out.line(match plan.kind {
+            Kind::Transfer => "/// Copies between the host and the device.".into(),
+            _ => format!("/// The kernel {}.", quoted(&plan.name)),
+        });
         allow_lints(&mut out);
         out.block(format!("pub mod {}", modules.claim(&plan.name)), |out| {
+            if plan.kind == Kind::Transfer {
+                return transfer::write(out, plan, assembly);
+            }
             let mut variants = Names::besides(&[]);
             for &(plan, assembly) in kernels.iter().filter(same_table) {
                 let kernel = Kernel::new(plan, assembly);

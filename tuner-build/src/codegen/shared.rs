@@ -114,7 +114,7 @@ impl<'a> Shared<'a> {
                     self.item(Key::Binary(&image.digest), name, write)
                 )
             }
-            Kind::Host => {
+            _ => {
                 let write = |out: &mut Writer, name: &str| {
                     let symbol = string(&image.symbol);
                     out.line(format!("#[link(name = {symbol}, kind = \"static\")]"));

@@ -30,7 +30,7 @@ fn tables<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
     let Kernel { plan, assembly, .. } = *kernel;
     let code = match plan.kind {
         Kind::Cuda => "rt::CudaCode",
-        Kind::Host => "rt::HostFunction",
+        _ => "rt::HostFunction",
     };
     out.line(format!(
         "type Shape = Shape;\ntype Config = Config;\ntype Code = {code};"
@@ -269,7 +269,6 @@ fn launch(out: &mut Writer, kernel: &Kernel) {
             locals.check(&format!("rt::scalar::<{}>", element.name()), value)
         }));
     let result = match plan.kind {
-        Kind::Host => Code::call("rt::Launch::call", [scalars]),
         Kind::Cuda => Code::record(
             "rt::Launch",
             [
@@ -283,6 +282,7 @@ fn launch(out: &mut Writer, kernel: &Kernel) {
                 ("scalars", scalars),
             ],
         ),
+        _ => Code::call("rt::Launch::call", [scalars]),
     };
     let parameters = [
         locals.shape_parameter(),

@@ -45,6 +45,7 @@ fn winner(device: Device, shape: &[i64], config: &[i64], program: usize) -> Winn
         config: config.into(),
         time_us: 605.0,
         default_time_us: 1169.0,
+        rivals: Vec::new(),
         lendable: program == 1,
         provenance: Provenance::Tuned,
         program,

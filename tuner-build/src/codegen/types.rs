@@ -174,7 +174,7 @@ fn default(out: &mut Writer, kernel: &Kernel) {
             "default_on_gpu::<Spec>(shape, gpu)",
             "`gpu`",
         ),
-        Kind::Host => ("shape: Shape", "default_on_host::<Spec>(shape)", "this CPU"),
+        _ => ("shape: Shape", "default_on_host::<Spec>(shape)", "this CPU"),
     };
     out.gap();
     out.line(format!(

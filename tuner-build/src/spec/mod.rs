@@ -18,7 +18,9 @@ mod source_text;
 mod space;
 #[cfg(test)]
 mod tests;
+mod transfer;
 mod types;
+mod uncompiled;
 mod validate;
 mod variants;
 
@@ -150,7 +152,7 @@ impl Spec {
 
     fn read(&mut self) -> Parsed<()> {
         let document = Node::parse(&self.text)?;
-        document.only(&["tuning", "kernel", "struct"])?;
+        document.only(&["tuning", "kernel", "struct", "transfer"])?;
         let mut around = Surroundings {
             effort: effort::DEFAULT,
             warm_cache: false,
@@ -169,19 +171,26 @@ impl Spec {
         }
 
         let kernels = document.entries_of("kernel")?;
-        let Some(last) = kernels.last() else {
+        let transfer = document.get("transfer");
+        let tables: Vec<&Node> = kernels.iter().chain(transfer).collect();
+        let Some(last) = tables.last() else {
             return Err(
                 document.problem("there is no kernel to tune", "add a `[kernel.NAME]` table")
             );
         };
-        limit(&last.key_span, kernels.len(), MAX_KERNELS, "kernels")?;
-        RustNames::check(kernels)?;
+        limit(&last.key_span, tables.len(), MAX_KERNELS, "kernels")?;
+        RustNames::check(tables)?;
         for table in kernels {
             if table.entries().is_err() {
                 return Err(table.mismatch("a kernel's table: put its keys under `[kernel.NAME]`"));
             }
             let (plans, places) = kernel::read(table, &mut around)?;
             self.plans.extend(plans);
+            self.places.insert(table.key.clone(), places);
+        }
+        if let Some(table) = transfer {
+            let (plan, places) = transfer::read(table, &around.effort)?;
+            self.plans.push(plan);
             self.places.insert(table.key.clone(), places);
         }
 

@@ -43,10 +43,10 @@ pub(super) struct RustNames(Vec<String>);
 
 impl RustNames {
     /// Checks the keys of a table.
-    pub fn check(entries: &[Node]) -> Parsed<()> {
+    pub fn check<'a>(entries: impl IntoIterator<Item = &'a Node>) -> Parsed<()> {
         let mut names = Self::default();
         entries
-            .iter()
+            .into_iter()
             .try_for_each(|entry| names.add(&entry.key, &entry.key_span))
     }
 

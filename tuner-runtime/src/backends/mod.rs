@@ -2,6 +2,7 @@
 
 pub mod cuda;
 pub mod host;
+pub mod transfer;
 
 /// The backends.
 #[cfg(feature = "tune")]
@@ -11,6 +12,8 @@ pub enum Kind {
     Cuda,
     /// A C or C++ kernel.
     Host,
+    /// The copies of `[transfer]`.
+    Transfer,
 }
 
 #[cfg(feature = "tune")]
@@ -20,6 +23,12 @@ impl Kind {
         match self {
             Self::Cuda => &cuda::backend::Cuda,
             Self::Host => &host::backend::Host,
+            Self::Transfer => &transfer::backend::Transfer,
         }
+    }
+
+    /// Whether it has a source, binaries and a launcher.
+    pub fn is_kernel(self) -> bool {
+        matches!(self, Self::Cuda | Self::Host)
     }
 }

@@ -96,6 +96,9 @@ impl Workshop {
                 config: found.config.clone(),
                 time_us: winner.time.us,
                 default_time_us: winner.default_time.us,
+                rivals: (found.known.trials().iter())
+                    .filter_map(|trial| plan.config_from(&trial.config).zip(trial.result.time_us))
+                    .collect(),
                 lendable: found.is_lendable(),
                 provenance,
                 program,

@@ -32,6 +32,8 @@ pub struct Winner {
     pub time_us: f64,
     /// The default's time, in microseconds.
     pub default_time_us: f64,
+    /// Every config that passed at this shape, with its time in the search.
+    pub rivals: Vec<(Config, f64)>,
     /// Whether it passed at small, ragged shapes too, and so may serve other shapes.
     pub lendable: bool,
     /// Where it came from.

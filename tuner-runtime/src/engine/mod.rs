@@ -19,5 +19,6 @@ pub mod statistics;
 pub mod store;
 pub mod toolchain;
 pub mod trial;
+pub mod uncompiled;
 pub mod worker;
 pub mod workshop;

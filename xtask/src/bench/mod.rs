@@ -1,12 +1,13 @@
 //! `cargo xtask bench`. A benchmark is one file here and one line in [`BENCHMARKS`].
 
 mod sgemm;
+mod transfer;
 
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
 use crate::Result;
 
-const BENCHMARKS: &[Benchmark] = &[sgemm::BENCHMARK];
+const BENCHMARKS: &[Benchmark] = &[sgemm::BENCHMARK, transfer::BENCHMARK];
 
 struct Benchmark {
     name: &'static str,

@@ -32,7 +32,7 @@ fn driver() -> Result<&'static Driver, Error> {
 }
 
 impl DriverError {
-    pub(super) fn public(self) -> Error {
+    pub(crate) fn public(self) -> Error {
         Error::Driver {
             code: self.0,
             fatal: self.is_fatal(),

@@ -23,7 +23,7 @@ pub fn cuda_context(ordinal: usize) -> Result<Arc<CudaContext>, Error> {
     CudaContext::new(ordinal).map_err(public)
 }
 
-fn public(error: cudarc::driver::DriverError) -> Error {
+pub(crate) fn public(error: cudarc::driver::DriverError) -> Error {
     DriverError(error.0 as u32).public()
 }
 

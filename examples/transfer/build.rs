@@ -1,0 +1,5 @@
+//! Tunes the copies in tuner.toml.
+
+fn main() {
+    tuner_build::build()
+}
