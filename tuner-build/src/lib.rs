@@ -20,10 +20,12 @@
 //! | `CC`, `CXX`, `CFLAGS`, `CXXFLAGS` | As the `cc` crate reads them, for host kernels |
 //! | `DOCS_RS` | Nothing is measured |
 
+mod bundle;
 #[cfg(feature = "cli")]
 pub mod cli;
 mod codegen;
 mod error;
+mod knowledge;
 mod package;
 mod script;
 mod spec;

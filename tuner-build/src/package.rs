@@ -1,24 +1,31 @@
 //! A spec and the environment's overrides: what builds and commands share, so that they agree.
 
-use std::path::Path;
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
 
 use tuner_runtime::__private::Variable;
 use tuner_runtime::__private::fault::Fault;
 use tuner_runtime::__private::plan::Plan;
 use tuner_runtime::__private::workshop::{Survey, Workshop};
 
+use crate::bundle::Bundle;
 use crate::error::Error;
+use crate::knowledge::Knowledge;
 use crate::spec::{Spec, parse_duration};
 
 /// The name of the spec, beside Cargo.toml.
 pub(crate) const SPEC_FILE: &str = "tuner.toml";
 
 /// The name of the bundle's folder, beside the spec.
-pub(crate) const BUNDLE_FOLDER: &str = "tuned";
+const BUNDLE_FOLDER: &str = "tuned";
 
 /// One spec, ready to work on.
 pub(crate) struct Package {
     pub spec: Spec,
+    /// Its name in Cargo.toml, which only the commands look up.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub name: String,
+    bundle: OnceCell<Result<Bundle, Error>>,
 }
 
 impl Package {
@@ -30,7 +37,27 @@ impl Package {
                 .iter_mut()
                 .for_each(|plan| plan.effort.budget = budget);
         }
-        Ok(Self { spec })
+        Ok(Self {
+            spec,
+            name: String::new(),
+            bundle: OnceCell::new(),
+        })
+    }
+
+    /// Where builds look for its bundle.
+    pub fn bundle_folder(&self) -> PathBuf {
+        self.spec.root.join(BUNDLE_FOLDER)
+    }
+
+    /// Its bundle, which is empty if it ships none.
+    pub fn bundle(&self) -> Result<&Bundle, Error> {
+        let read = || Bundle::read(&self.bundle_folder());
+        self.bundle.get_or_init(read).as_ref().map_err(Error::clone)
+    }
+
+    /// What is known of one of its kernels at this moment.
+    pub fn knowledge(&self, workshop: &Workshop, survey: &Survey) -> Result<Knowledge, Error> {
+        Ok(Knowledge::gather(workshop, survey, self.bundle()?))
     }
 
     /// Keeps the kernels that `names` has, by name or as `name::variant`; all if it is empty.
@@ -73,6 +100,12 @@ impl Package {
     pub fn blame(&self, plan: &Plan, fault: &Fault) -> Error {
         Error::rendered(self.spec.render(plan, fault))
     }
+}
+
+/// Whether Cargo fetched or vendored the package in `folder`, by the marks that it leaves in those.
+pub(crate) fn is_fetched(folder: &Path) -> bool {
+    let mut above = folder.ancestors();
+    folder.join(".cargo-checksum.json").exists() || above.any(|up| up.join(".cargo-ok").exists())
 }
 
 fn is_named(plan: &Plan, name: &str) -> bool {

@@ -6,6 +6,10 @@
 //! }
 //! ```
 
+mod export;
+mod manifest;
+mod output;
+mod progress;
 mod results;
 mod retune;
 mod scope;
@@ -17,9 +21,10 @@ use clap::{Parser, Subcommand};
 
 use self::scope::Scope;
 
-/// Tunes the kernels of a package or workspace, and shows the results.
+/// Tunes the kernels of a package or workspace, shows the results and ships them.
 #[derive(Parser)]
 #[command(name = "cargo-tuner", bin_name = "cargo tuner", version)]
+#[command(after_help = "Exit status: 0 on success, 1 on failure, 2 for a wrong command line.")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -31,6 +36,7 @@ struct Arguments {
 enum Command {
     Retune(retune::Retune),
     Status(status::Status),
+    Export(export::Export),
 }
 
 /// Runs the command that the process's arguments name. Make it the first line of `main`.
@@ -44,6 +50,7 @@ pub fn main() -> ExitCode {
     let result = match command {
         Command::Retune(retune) => retune.run(&scope),
         Command::Status(status) => status.run(&scope),
+        Command::Export(export) => export.run(&scope),
     };
     result.unwrap_or_else(|error| {
         eprintln!("{error}");

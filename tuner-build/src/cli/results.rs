@@ -1,94 +1,291 @@
 //! The results that `retune` and `status` print.
 
-use std::io::Write;
+use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
+use tuner_runtime::__private::Device;
 use tuner_runtime::__private::assembly::Provenance;
-use tuner_runtime::__private::findings::findings;
+use tuner_runtime::__private::findings::Finding;
+use tuner_runtime::__private::plan::{Plan, Setting};
 use tuner_runtime::__private::store::history::ShapeHistory;
+use tuner_runtime::__private::store::record::{Extent, NamedConfig, NamedShape, Stop};
+use tuner_runtime::__private::suspects;
+use tuner_runtime::__private::trial::Outcome;
 use tuner_runtime::__private::workshop::{Survey, Workshop};
+
+use super::output;
+use crate::error::Error;
+use crate::knowledge;
+use crate::package::Package;
 
 /// One row for each kernel, device and shape.
 #[derive(Default)]
 pub struct Results {
+    /// The candidates that this call tried.
     pub measured: usize,
-    rows: Vec<Value>,
+    rows: Vec<Row>,
+    suspects: Vec<SuspectRow>,
 }
 
-fn trials(known: Option<&ShapeHistory>) -> Vec<Value> {
-    let trials = known.map_or(&[][..], ShapeHistory::trials).iter();
-    trials.map(|trial| json!({ "config": trial.config, "outcome": trial.result.outcome, "time_us": trial.result.time_us, "detail": trial.result.detail })).collect()
+#[derive(Default, Serialize)]
+struct Row {
+    package: String,
+    kernel: String,
+    device: Option<String>,
+    shape: NamedShape,
+    origin: &'static str,
+    /// Why the origin is `borrowed` or `default`.
+    reason: Option<String>,
+    /// Why it should be tuned or exported again.
+    stale: Vec<String>,
+    config: NamedConfig,
+    time_us: Option<f64>,
+    default_time_us: Option<f64>,
+    trials: Vec<TrialRow>,
+}
+
+#[derive(Serialize)]
+struct TrialRow {
+    config: NamedConfig,
+    outcome: Outcome,
+    time_us: Option<f64>,
+    detail: String,
+}
+
+#[derive(Serialize)]
+struct SuspectRow {
+    kernel: String,
+    device: String,
+    shape: Option<NamedShape>,
+    config: NamedConfig,
+    reason: String,
 }
 
 impl Results {
-    /// Adds what is known of one kernel.
-    pub fn add(&mut self, workshop: &Workshop, survey: &Survey) {
+    /// Adds one kernel, on this machine's device and on each that has a winner.
+    pub fn add(
+        &mut self,
+        package: &Package,
+        workshop: &Workshop,
+        survey: &Survey,
+    ) -> Result<(), Error> {
         let plan = &*survey.plan;
-        let studies = workshop.studies(survey);
-        let found = findings(plan, &studies, &[]);
-        for found in &found {
-            let (origin, reason) = match &found.study.provenance {
-                Provenance::Tuned => ("tuned", None),
-                Provenance::Shipped => ("shipped", None),
-                Provenance::Stale(why) => ("borrowed", Some(why)),
-            };
-            let winner = &found.verdict.winner;
-            self.rows.push(json!({
-                "kernel": plan.id(), "device": found.study.header.environment.device.name,
-                "shape": plan.name_shape(found.shape), "origin": origin, "reason": reason, "config": winner.config,
-                "time_us": winner.time.us, "default_time_us": winner.default_time.us, "trials": trials(Some(found.known)),
+        let knowledge = package.knowledge(workshop, survey)?;
+        let findings = knowledge.findings();
+        let here = survey.card.as_ref().ok().map(|card| &card.device);
+        let mut devices: BTreeSet<_> = findings.iter().map(device_of).chain(here).collect();
+        let typical = plan.kind.backend().typical_device(plan);
+        let is_deviceless = devices.is_empty();
+        if is_deviceless {
+            devices.insert(&typical);
+        }
+        let before = knowledge::last_tuned(workshop, plan);
+        let changes = before.map_or(Vec::new(), |before| before.changes(&survey.key));
+
+        for device in devices {
+            for shape in &plan.shapes {
+                let is_own = |found: &&Finding| found.shape == shape && device_of(found) == device;
+                let mut row = match findings.iter().find(is_own) {
+                    Some(found) => Row::won(plan, found),
+                    None => Row {
+                        stale: changes.clone(),
+                        ..Row::untuned(survey, plan.at(device, shape), &findings)
+                    },
+                };
+                row.stale.extend(knowledge.outdated());
+                self.rows.push(Row {
+                    package: package.name.clone(),
+                    kernel: plan.id(),
+                    device: (!is_deviceless).then(|| device.name.to_string()),
+                    shape: plan.name_shape(shape),
+                    ..row
+                });
+            }
+        }
+        let suspects = suspects::list(survey).into_iter();
+        self.suspects.extend(suspects.map(|suspect| SuspectRow {
+            kernel: plan.id(),
+            device: suspect.device,
+            shape: suspect.shape.map(|shape| plan.name_shape(&shape)),
+            config: plan.name_config(&suspect.config),
+            reason: suspect.reason,
+        }));
+        Ok(())
+    }
+
+    /// How many rows are untuned or stale.
+    pub fn wanting(&self) -> usize {
+        let is_wanting = |row: &&Row| row.reason.is_some() || !row.stale.is_empty();
+        self.rows.iter().filter(is_wanting).count()
+    }
+
+    /// Prints them, as JSON or as a table.
+    pub fn print(&self, as_json: bool) {
+        if as_json {
+            return output::print_json(json!({
+                "measured": self.measured, "results": self.rows, "suspects": self.suspects,
             }));
         }
-        let here = survey.card.as_ref().ok().map(|card| &card.device);
-        let typical = plan.kind.backend().typical_device(plan);
-        for shape in &plan.shapes {
-            if found.iter().any(|found| {
-                found.shape == shape
-                    && here.is_none_or(|here| *here == found.study.header.environment.device)
-            }) {
-                continue;
-            }
-            let default = plan
-                .at(here.unwrap_or(&typical), shape)
-                .default_values()
-                .unwrap_or_default();
-            let known = survey
-                .journal
-                .as_ref()
-                .and_then(|journal| journal.history().shapes.get(&plan.name_shape(shape)));
-            self.rows.push(json!({
-                "kernel": plan.id(), "device": here.map(|device| &device.name), "shape": plan.name_shape(shape),
-                "origin": "default", "reason": survey.means().err().unwrap_or("it has not been tuned".into()),
-                "config": plan.name_config(&default), "time_us": null, "default_time_us": null, "trials": trials(known),
-            }));
+        let mixes_packages = self
+            .rows
+            .iter()
+            .any(|row| row.package != self.rows[0].package);
+        let rows = self.rows.iter();
+        output::table(
+            [
+                "kernel", "device", "shape", "origin", "default", "tuned", "speed-up", "config",
+            ],
+            rows.map(|row| (row.cells(mixes_packages), row.notes()))
+                .collect(),
+        );
+        for suspect in &self.suspects {
+            output::line(format_args!(
+                "suspect: `{}` with {} on {}: {}; `retune --fresh` clears it",
+                suspect.kernel,
+                assignments(&suspect.config),
+                suspect.device,
+                suspect.reason
+            ));
+        }
+    }
+}
+
+fn device_of<'a>(found: &Finding<'a>) -> &'a Device {
+    &found.study.header.environment.device
+}
+
+fn trials(known: Option<&ShapeHistory>) -> Vec<TrialRow> {
+    let trials = known.into_iter().flat_map(ShapeHistory::trials);
+    let rows = trials.map(|trial| TrialRow {
+        config: trial.config.clone(),
+        outcome: trial.result.outcome,
+        time_us: trial.result.time_us,
+        detail: trial.result.detail.clone(),
+    });
+    rows.collect()
+}
+
+/// The winner that a program would borrow for `setting`: its own device's before another's, then
+/// the nearest shape's.
+fn lender<'a>(setting: Setting, findings: &'a [Finding<'a>]) -> Option<&'a Finding<'a>> {
+    let backend = setting.plan.kind.backend();
+    let can_serve = |found: &&Finding| {
+        let resources = &found.verdict.winner.built.resources;
+        setting.plan.borrow
+            && setting.device.runs_code_for(device_of(found))
+            && (found.shape == setting.shape || found.is_lendable())
+            && setting.allows(&found.config)
+            && (setting.dims(&found.config))
+                .is_ok_and(|dims| backend.excess(setting.device, resources, &dims).is_none())
+    };
+    let remoteness = |found: &Finding| {
+        let log = |&size: &i64| (size.max(1) as f64).ln();
+        let sizes = found.shape.iter().zip(setting.shape);
+        let distance: f64 = sizes.map(|(a, b)| (log(a) - log(b)).abs()).sum();
+        // Floats that are not negative are in the order of their bits.
+        (device_of(found) != setting.device, distance.to_bits())
+    };
+    let able = findings.iter().filter(can_serve);
+    able.min_by_key(|found| remoteness(found))
+}
+
+impl Row {
+    fn won(plan: &Plan, found: &Finding) -> Self {
+        let (origin, reason) = match &found.study.provenance {
+            Provenance::Tuned => ("tuned", None),
+            Provenance::Shipped => ("shipped", None),
+            Provenance::Stale(why) => ("borrowed", Some(why.clone())),
+        };
+        let unfinished = if found.known.disturbed {
+            Some("something else used the device while it was timed")
+        } else if Extent::of(plan).exceeds(&found.verdict.space) {
+            Some("the space has grown since it was tuned")
+        } else if found.verdict.stop == Stop::Interrupted {
+            Some("its search was interrupted")
+        } else {
+            None
+        };
+        let winner = &found.verdict.winner;
+        Self {
+            origin,
+            stale: (reason.iter().cloned())
+                .chain(unfinished.map(String::from))
+                .collect(),
+            reason,
+            config: winner.config.clone(),
+            time_us: Some(winner.time.us),
+            default_time_us: Some(winner.default_time.us),
+            trials: trials(Some(found.known)),
+            ..Self::default()
         }
     }
 
-    /// Prints them, as JSON or a line for each.
-    pub fn print(&self, as_json: bool) {
-        let line = |row: &Value| {
-            let [kernel, device, shape, origin, config, time, default] = [
-                "kernel",
-                "device",
-                "shape",
-                "origin",
-                "config",
-                "time_us",
-                "default_time_us",
-            ]
-            .map(|key| &row[key]);
-            format!(
-                "{kernel} on {device} at {shape}: {origin} {config}, {time} µs against {default} µs\n"
-            )
+    fn untuned(survey: &Survey, setting: Setting, findings: &[Finding]) -> Self {
+        let plan = setting.plan;
+        let journal = survey.journal.iter();
+        let mut journal = journal.filter(|own| own.header().environment.device == *setting.device);
+        let known = journal
+            .next()
+            .and_then(|own| own.history().shapes.get(&plan.name_shape(setting.shape)));
+        let (origin, config, reason) = match lender(setting, findings) {
+            Some(found) => {
+                let (shape, device) = (plan.describe_shape(found.shape), &device_of(found).name);
+                let reason = format!("it was tuned for {shape} on {device}");
+                ("borrowed", found.config.clone(), reason)
+            }
+            None => {
+                let reason = match (survey.means(), known) {
+                    (Err(why), _) => format!("it is not tuned, and cannot be here: {why}"),
+                    (Ok(_), Some(_)) => "its search has not ended".into(),
+                    (Ok(_), None) => "it has not been tuned".into(),
+                };
+                let default = setting.default_values().unwrap_or_default();
+                ("default", default, reason)
+            }
         };
-        let text = match as_json {
-            true => format!(
-                "{:#}\n",
-                json!({ "version": 1, "measured": self.measured, "results": self.rows })
-            ),
-            false => self.rows.iter().map(line).collect(),
-        };
-        // A reader that has closed the pipe has all that it wants.
-        _ = std::io::stdout().write_all(text.as_bytes());
+        Self {
+            origin,
+            reason: Some(reason),
+            config: plan.name_config(&config),
+            trials: trials(known),
+            ..Self::default()
+        }
     }
+
+    fn cells(&self, with_package: bool) -> [String; 8] {
+        let or_dash = |cell: Option<String>| cell.unwrap_or("-".into());
+        let times = self.default_time_us.zip(self.time_us);
+        [
+            match with_package {
+                true => format!("{}/{}", self.package, self.kernel),
+                false => self.kernel.clone(),
+            },
+            or_dash(self.device.clone()),
+            assignments(&self.shape),
+            self.origin.into(),
+            or_dash(self.default_time_us.map(output::time)),
+            or_dash(self.time_us.map(output::time)),
+            or_dash(times.map(|(default, tuned)| format!("{:.2}×", default / tuned))),
+            assignments(&self.config),
+        ]
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let reason = self.reason.iter().filter(|why| !self.stale.contains(why));
+        let stale = self.stale.iter().map(|why| format!("stale: {why}"));
+        let failed = self.trials.iter().map(|trial| trial.outcome);
+        let failed: Vec<_> = failed.filter(|&outcome| outcome != Outcome::Ok).collect();
+        let failures = BTreeSet::from_iter(&failed).into_iter().map(|kind| {
+            let count = failed.iter().filter(|&outcome| outcome == kind).count();
+            format!("{count} of {} trials: {kind}", self.trials.len())
+        });
+        reason.cloned().chain(stale).chain(failures).collect()
+    }
+}
+
+/// A shape or a config, as `BM=64 BN=128`.
+pub fn assignments(values: &std::collections::BTreeMap<String, impl std::fmt::Display>) -> String {
+    let pairs = values.iter().map(|(name, value)| format!("{name}={value}"));
+    pairs.collect::<Vec<_>>().join(" ")
 }

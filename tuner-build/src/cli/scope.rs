@@ -1,18 +1,17 @@
 //! Which packages and kernels a command is about.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::Arc;
+use std::path::PathBuf;
 
-use serde_json::Value;
-use tuner_runtime::__private::observer::Event;
 use tuner_runtime::__private::workshop::{Settings, Workshop};
 
+use super::manifest::{self, Located, Manifest};
+use super::{output, progress};
 use crate::error::Error;
 use crate::package::{self, Package, SPEC_FILE};
 
 /// The options that every command takes.
 #[derive(clap::Args)]
+#[command(next_help_heading = "Options of every command")]
 pub struct Scope {
     /// The Cargo.toml of a package or workspace [default: the nearest one]
     #[arg(long, global = true, value_name = "PATH")]
@@ -20,6 +19,9 @@ pub struct Scope {
     /// Only this package, which may be a dependency
     #[arg(short, long, global = true, value_name = "NAME")]
     package: Vec<String>,
+    /// Every member of the workspace that has a tuner.toml
+    #[arg(long, global = true)]
+    workspace: bool,
     /// Only this kernel, or kernel::variant
     #[arg(long, global = true, value_name = "NAME")]
     kernel: Vec<String>,
@@ -31,35 +33,33 @@ pub struct Scope {
 impl Scope {
     /// The chosen packages, each with the chosen kernels.
     pub fn packages(&self) -> Result<Vec<Package>, Error> {
-        let manifest = self.manifest()?;
-        let beside = manifest.with_file_name(SPEC_FILE);
-        let specs = if self.package.is_empty() && beside.is_file() {
-            vec![beside]
-        } else {
-            self.ask_cargo(&manifest)?
+        let manifest = Manifest::read(self.manifest_path()?)?;
+        manifest.version_clash().into_iter().for_each(output::warn);
+        let load = |located: Located| {
+            let mut package = Package::load(&spec_of(&located))?;
+            package.name = located.name;
+            Ok(package)
         };
-        let mut packages = specs
-            .iter()
-            .map(|spec| Package::load(spec))
-            .collect::<Result<Vec<_>, _>>()?;
+        let located = self.locate(&manifest)?.into_iter();
+        let mut packages = located.map(load).collect::<Result<Vec<_>, Error>>()?;
         Package::check_names(&packages, &self.kernel)?;
-        packages
-            .iter_mut()
-            .for_each(|package| package.keep(&self.kernel));
+        for package in &mut packages {
+            package.keep(&self.kernel);
+        }
         packages.retain(|package| !package.spec.plans.is_empty());
         Ok(packages)
     }
 
-    fn manifest(&self) -> Result<PathBuf, Error> {
+    fn manifest_path(&self) -> Result<PathBuf, Error> {
         if let Some(path) = &self.manifest_path {
-            return path.canonicalize().map_err(|error| Error::io(path, error));
+            let path = std::path::absolute(path).map_err(|error| Error::io(path, error))?;
+            return Ok(match path.is_dir() {
+                true => path.join("Cargo.toml"),
+                false => path,
+            });
         }
         let here = std::env::current_dir().map_err(Error::new)?;
-        let nearest = here
-            .ancestors()
-            .map(|folder| folder.join("Cargo.toml"))
-            .find(|path| path.is_file());
-        nearest.ok_or_else(|| {
+        manifest::nearest(&here, "Cargo.toml").ok_or_else(|| {
             Error::new(format_args!(
                 "there is no Cargo.toml in {} or above; pass --manifest-path",
                 here.display()
@@ -67,54 +67,74 @@ impl Scope {
         })
     }
 
-    /// The specs of the workspace's members, or of the packages that are named.
-    fn ask_cargo(&self, manifest: &Path) -> Result<Vec<PathBuf>, Error> {
-        let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-        cargo
-            .args([
-                "metadata",
-                "--format-version=1",
-                "--no-deps",
-                "--manifest-path",
-            ])
-            .arg(manifest);
-        let output = cargo
-            .output()
-            .map_err(|error| Error::new(format_args!("cannot run cargo: {error}")))?;
-        let metadata: Value = serde_json::from_slice(&output.stdout)
-            .map_err(|_| Error::rendered(String::from_utf8_lossy(&output.stderr).into()))?;
-        let packages = metadata["packages"].as_array().into_iter().flatten();
-        let chosen = packages.filter(|package| {
-            self.package.is_empty() || self.package.iter().any(|name| package["name"] == **name)
-        });
-        let specs = chosen.filter_map(|package| {
-            Some(Path::new(package["manifest_path"].as_str()?).with_file_name(SPEC_FILE))
-        });
-        let specs: Vec<_> = specs.filter(|spec| spec.is_file()).collect();
-        if specs.is_empty() {
+    fn locate(&self, manifest: &Manifest) -> Result<Vec<Located>, Error> {
+        let own = Located {
+            name: manifest.package.clone().unwrap_or_default(),
+            version: String::new(),
+            manifest_path: manifest.path.clone(),
+        };
+        let means_own = !self.workspace && self.package.iter().all(|name| own.answers_to(name));
+        if means_own && spec_of(&own).is_file() {
+            return Ok(vec![own]);
+        }
+        if !self.package.is_empty() {
+            return self.locate_named(manifest);
+        }
+        let mut members = match self.workspace || manifest.is_workspace {
+            true => manifest.members()?,
+            false => Vec::new(),
+        };
+        members.retain(|member| spec_of(member).is_file());
+        if members.is_empty() {
             return Err(Error::new(format_args!(
-                "no such package of {} has a {SPEC_FILE}",
-                manifest.display()
+                "no package of {} has a {SPEC_FILE}\n\
+                 help: write one beside Cargo.toml, or name a dependency that has one with `-p`",
+                manifest.path.display()
             )));
         }
-        Ok(specs)
+        Ok(members)
+    }
+
+    fn locate_named(&self, manifest: &Manifest) -> Result<Vec<Located>, Error> {
+        let missing = |packages: &[Located]| {
+            let mut names = self.package.iter();
+            names.find(|name| !packages.iter().any(|package| package.answers_to(name)))
+        };
+        // Members are found with no network and no lock file, so they are tried first.
+        let mut packages = manifest.members()?;
+        if missing(&packages).is_some() {
+            packages = manifest.all_packages()?;
+        }
+        packages.retain(|package| spec_of(package).is_file());
+        if let Some(name) = missing(&packages) {
+            return Err(Error::new(format_args!(
+                "no member or dependency of {} is called `{name}` and has a {SPEC_FILE}",
+                manifest.path.display()
+            )));
+        }
+        packages.retain(|package| self.package.iter().any(|name| package.answers_to(name)));
+        Ok(packages)
     }
 }
 
-/// The engine, for a command on `package`.
-pub fn workshop(package: &Package) -> Result<Workshop, Error> {
-    Workshop::new(Settings {
+fn spec_of(package: &Located) -> PathBuf {
+    package.manifest_path.with_file_name(SPEC_FILE)
+}
+
+/// How a command sets the engine up for `package`.
+pub fn settings(package: &Package) -> Result<Settings, Error> {
+    Ok(Settings {
         root: package.spec.root.clone(),
         scratch_in: std::env::temp_dir(),
         cross_target: None,
         archs: package::requested_archs()?,
         jobs: None,
         under_cargo: false,
-        observer: Arc::new(|event| match event {
-            Event::Warning(text) => eprintln!("warning: {text}"),
-            Event::Waiting(what) => eprintln!("waiting for {what}, which another process holds"),
-            _ => {}
-        }),
+        observer: progress::observer(),
     })
-    .map_err(Error::new)
+}
+
+/// The engine, for a command on `package`.
+pub fn workshop(package: &Package) -> Result<Workshop, Error> {
+    Workshop::new(settings(package)?).map_err(Error::new)
 }

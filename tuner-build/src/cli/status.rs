@@ -7,8 +7,14 @@ use super::scope::{self, Scope};
 use crate::error::Error;
 
 /// Show the config, origin and speed-up of each kernel, device and shape
+///
+/// It measures nothing. Where a result is stale, it says what changed.
 #[derive(clap::Args)]
-pub struct Status {}
+pub struct Status {
+    /// Fail if anything is untuned or stale
+    #[arg(long)]
+    check: bool,
+}
 
 impl Status {
     pub fn run(&self, scope: &Scope) -> Result<ExitCode, Error> {
@@ -16,10 +22,16 @@ impl Status {
         for package in scope.packages()? {
             let mut workshop = scope::workshop(&package)?;
             for survey in package.survey(&mut workshop, None)? {
-                results.add(&workshop, &survey);
+                results.add(&package, &workshop, &survey)?;
             }
         }
         results.print(scope.json);
-        Ok(ExitCode::SUCCESS)
+        match results.wanting() {
+            count @ 1.. if self.check => Err(Error::new(format_args!(
+                "untuned or stale results: {count}\n\
+                 help: run `cargo tuner retune` on each device, then `cargo tuner export` if the package ships a bundle"
+            ))),
+            _ => Ok(ExitCode::SUCCESS),
+        }
     }
 }

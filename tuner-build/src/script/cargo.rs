@@ -42,15 +42,6 @@ impl Cargo {
         })
     }
 
-    /// Whether Cargo fetched or vendored this package, by the marks that it leaves in those.
-    pub fn is_dependency(&self) -> bool {
-        self.manifest_dir.join(".cargo-checksum.json").exists()
-            || self
-                .manifest_dir
-                .ancestors()
-                .any(|folder| folder.join(".cargo-ok").exists())
-    }
-
     /// Has the script run again when one of `files` changes, or one of `maybe` appears or changes.
     pub fn watch(
         &self,

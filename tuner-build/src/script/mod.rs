@@ -1,24 +1,23 @@
 //! What a build script does: tune what is missing, then generate code from what is known.
 
 mod cargo;
+mod coverage;
 mod progress;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use tuner_runtime::__private::Variable;
-use tuner_runtime::__private::assembly::{Assembly, Winner};
-use tuner_runtime::__private::findings::findings;
+use tuner_runtime::__private::assembly::Assembly;
 use tuner_runtime::__private::lab::Halt;
-use tuner_runtime::__private::plan::Shape;
-use tuner_runtime::__private::session::Order;
 use tuner_runtime::__private::workshop::{Settings, Survey, Workshop};
 
 use self::cargo::Cargo;
 use crate::codegen;
 use crate::error::Error;
-use crate::package::{self, BUNDLE_FOLDER, Package, SPEC_FILE};
+use crate::knowledge::{self, Knowledge};
+use crate::package::{self, Package, SPEC_FILE};
 use crate::spec::Mode;
 
 /// The builder behind [`build`](crate::build).
@@ -81,8 +80,9 @@ impl Tuner {
     /// Tunes what is missing and generates the code that `include_tuned!` includes.
     ///
     /// # Errors
-    /// If the spec has a mistake, a default does not compile or run, or the mode is
-    /// [`Mode::Require`] and a shape has no winner. The lack of a GPU or a toolkit is only a warning.
+    /// If the spec has a mistake, a default does not compile or run, the bundle is damaged,
+    /// or the mode is [`Mode::Require`] and a shape has no winner.
+    /// The lack of a GPU or a toolkit is only a warning.
     pub fn try_build(&self) -> Result<(), Error> {
         let cargo = Cargo::from_env()?;
         let mut package = Package::load(&cargo.manifest_dir.join(&self.file))?;
@@ -93,7 +93,7 @@ impl Tuner {
             .warnings
             .iter()
             .for_each(|warning| cargo::warn(warning));
-        let by_default = if cargo.is_dependency() {
+        let by_default = if package::is_fetched(&cargo.manifest_dir) {
             Mode::Cached
         } else {
             Mode::Auto
@@ -102,6 +102,10 @@ impl Tuner {
             .or(self.mode)
             .or(package.spec.mode)
             .unwrap_or(by_default);
+        if mode != Mode::Off {
+            // A bundle is refused before any work is done.
+            package.bundle()?;
+        }
 
         let mut workshop = Workshop::new(Settings {
             root: package.spec.root.clone(),
@@ -121,31 +125,35 @@ impl Tuner {
                 .map(|_| "this is a documentation build"),
         };
         let mut surveys = package.survey(&mut workshop, no_device)?;
-        let obstacles = tune(&package, &mut workshop, &mut surveys)?;
+        let obstacles = match mode {
+            Mode::Off => vec![no_device.map(String::from); surveys.len()],
+            _ => tune(&package, &mut workshop, &mut surveys)?,
+        };
         workshop.release_devices();
 
         let mut assemblies = Vec::new();
+        let mut gaps = coverage::Gaps::default();
         for (survey, obstacle) in surveys.iter().zip(obstacles) {
-            let studies = if mode == Mode::Off {
-                Vec::new()
-            } else {
-                workshop.studies(survey)
+            let knowledge = match mode {
+                Mode::Off => Knowledge::none(survey),
+                _ => package.knowledge(&workshop, survey)?,
             };
-            let found = findings(&survey.plan, &studies, &[]);
-            let mut assembly = workshop
-                .assemble(survey, &found, None)
+            let mut assembly = knowledge
+                .assemble(&workshop, survey, &knowledge.findings())
                 .map_err(|fault| package.blame(&survey.plan, &fault))?;
-            assembly.untuned_because = obstacle.filter(|_| lacks_winner(survey, &assembly));
+            coverage::check_limits(survey, &assembly, workshop.site())
+                .map_err(|fault| package.blame(&survey.plan, &fault))?;
+            assembly.untuned_because = gaps.find(survey, &assembly, &knowledge, obstacle);
             assemblies.push(assembly);
         }
-        report_defaults(mode, &surveys, &assemblies)?;
+        gaps.report(mode)?;
         emit(&cargo, &workshop, &surveys, &assemblies)?;
         let stamps = surveys
             .iter()
             .map(|survey| workshop.store().stamp_path(&survey.key));
         cargo.watch(
             &package.spec.watched,
-            stamps.chain([package.spec.root.join(BUNDLE_FOLDER)]),
+            stamps.chain([package.bundle_folder()]),
         )
     }
 }
@@ -158,17 +166,16 @@ fn tune(
     surveys: &mut [Survey],
 ) -> Result<Vec<Option<String>>, Error> {
     let start = Instant::now();
-    let order = |survey: &Survey| Order {
-        shapes: survey.plan.shapes.clone(),
-        ..Order::default()
-    };
-    let mut waiting = surveys
-        .iter()
-        .filter(|survey| survey.has_work(&order(survey)))
+    let mut orders = Vec::new();
+    for survey in &*surveys {
+        orders.push(package.knowledge(workshop, survey)?.build_order(survey));
+    }
+    let work = surveys.iter().zip(&orders);
+    let mut waiting = work
+        .filter(|(survey, order)| survey.has_work(order))
         .count() as u32;
     let mut obstacles = Vec::new();
-    for survey in surveys {
-        let mut order = order(survey);
+    for (survey, mut order) in surveys.iter_mut().zip(orders) {
         if survey.has_work(&order) {
             let left = package
                 .spec
@@ -184,54 +191,16 @@ fn tune(
             }
         }
         obstacles.push(match workshop.tune(survey, &order) {
-            Ok(()) => None,
+            Ok(()) if order.shapes.is_empty() => None,
+            Ok(()) => {
+                knowledge::note_tuned(workshop, survey);
+                None
+            }
             Err(Halt::Unavailable(why)) => Some(why),
             Err(Halt::Fault(fault)) => return Err(package.blame(&survey.plan, &fault)),
         });
     }
     Ok(obstacles)
-}
-
-/// Whether some shape has no winner, for this machine's device if it has one.
-fn lacks_winner(survey: &Survey, assembly: &Assembly) -> bool {
-    let here = survey.card.as_ref().ok();
-    let runs_here =
-        |winner: &&Winner| here.is_none_or(|card| card.device.runs_code_for(&winner.device));
-    let has_winner = |shape: &Shape| {
-        assembly
-            .winners
-            .iter()
-            .filter(runs_here)
-            .any(|winner| winner.shape == *shape)
-    };
-    !survey.plan.shapes.iter().all(has_winner)
-}
-
-/// Warns once for each reason why kernels run their defaults, or fails if the mode forbids that.
-fn report_defaults(mode: Mode, surveys: &[Survey], assemblies: &[Assembly]) -> Result<(), Error> {
-    let mut by_reason = BTreeMap::<_, Vec<String>>::new();
-    for (survey, assembly) in surveys.iter().zip(assemblies) {
-        if let Some(reason) = &assembly.untuned_because {
-            by_reason
-                .entry(reason)
-                .or_default()
-                .push(format!("`{}`", survey.plan.id()));
-        }
-    }
-    for (reason, kernels) in by_reason {
-        let kernels = kernels.join(", ");
-        match mode {
-            Mode::Require => {
-                return Err(Error::new(format_args!(
-                    "the mode is `require`, and {kernels} would run the default config: {reason}\n\
-                     help: tune where there is a device, and ship the result with `cargo tuner export`"
-                )));
-            }
-            Mode::Off => {}
-            _ => cargo::warn(&format!("using the default config for {kernels}: {reason}")),
-        }
-    }
-    Ok(())
 }
 
 /// Writes the binaries and the generated code.

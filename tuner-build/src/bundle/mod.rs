@@ -1,0 +1,154 @@
+//! Bundles: winners and binaries that travel with the sources. docs/shipping.md has the format.
+//!
+//! Each kernel and device has a folder of its own, which shares nothing with the others. So two
+//! people who add two devices touch no file in common.
+
+mod index;
+#[cfg(feature = "cli")]
+mod write;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tuner_runtime::__private::digest::digest;
+use tuner_runtime::__private::store::history::History;
+use tuner_runtime::__private::store::record::{self, Header, Record};
+
+pub(crate) use self::index::Index;
+#[cfg(feature = "cli")]
+pub(crate) use self::write::Draft;
+use crate::error::Error;
+
+const INDEX_FILE: &str = "index.json";
+const MAX_INDEX_MIB: u64 = 16;
+const MAX_FILE_MIB: u64 = 512;
+
+/// A bundle, all of which has been read and verified.
+#[derive(Default)]
+pub(crate) struct Bundle {
+    pub entries: Vec<Entry>,
+}
+
+/// One kernel on one device.
+pub(crate) struct Entry {
+    pub folder: PathBuf,
+    pub index: Index,
+    /// The files that the index lists, by name.
+    pub files: BTreeMap<String, Arc<[u8]>>,
+}
+
+impl Bundle {
+    /// Reads the bundle in `root`. A missing one is empty.
+    pub fn read(root: &Path) -> Result<Self, Error> {
+        let mut entries = Vec::new();
+        for kernel in subfolders(root)? {
+            for folder in subfolders(&kernel)? {
+                if folder.join(INDEX_FILE).symlink_metadata().is_ok() {
+                    entries.push(Entry::read(root, folder)?);
+                }
+            }
+        }
+        Ok(Self { entries })
+    }
+}
+
+fn subfolders(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    let listing = match folder.read_dir() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        listing => listing.map_err(|error| Error::io(folder, error))?,
+    };
+    let paths = listing.flatten().map(|entry| entry.path());
+    let mut folders: Vec<_> = paths.filter(|path| path.is_dir()).collect();
+    folders.sort();
+    Ok(folders)
+}
+
+impl Entry {
+    fn read(root: &Path, folder: PathBuf) -> Result<Self, Error> {
+        let refuse = |name: &str, cause: String| {
+            Error::new(format_args!(
+                "refusing the bundle: {}: {cause}\n\
+                 help: restore the file from version control, or delete its folder and run `cargo tuner export` again",
+                folder.join(name).display()
+            ))
+        };
+        let index = read_within(root, &folder.join(INDEX_FILE), MAX_INDEX_MIB)
+            .and_then(|bytes| Index::parse(&bytes))
+            .map_err(|cause| refuse(INDEX_FILE, cause))?;
+        let mut files = BTreeMap::new();
+        for (name, expected) in index.files() {
+            let bytes = read_within(root, &folder.join(name), MAX_FILE_MIB)
+                .and_then(|bytes| verify(bytes, expected))
+                .map_err(|cause| refuse(name, cause))?;
+            files.insert(name.to_owned(), bytes.into());
+        }
+        Ok(Self {
+            folder,
+            index,
+            files,
+        })
+    }
+
+    /// Its content as journals: one for each compiler that some shape was tuned with.
+    pub fn journals(&self) -> Vec<(Header, History)> {
+        let listed = self.index.trials.iter();
+        let lines = listed.flat_map(|trials| self.files[&trials.file].split(|&byte| byte == b'\n'));
+        let trials: Vec<Record> = lines.filter_map(record::decode).collect();
+
+        let mut journals = Vec::<(Header, History)>::new();
+        for result in &self.index.shapes {
+            let header = self.index.header(result);
+            let at = journals.iter().position(|(known, _)| *known == header);
+            let at = at.unwrap_or_else(|| {
+                journals.push((header, History::default()));
+                journals.len() - 1
+            });
+            let own = trials.iter().filter(
+                |record| matches!(record, Record::Trial(shape, _) if *shape == result.shape),
+            );
+            let verdict = result.verdict.clone();
+            let verdict = verdict.map(|verdict| Record::Verdict(result.shape.clone(), verdict));
+            for record in own.cloned().chain(verdict) {
+                journals[at].1.apply(record);
+            }
+        }
+        journals
+    }
+}
+
+/// Reads a plain file that lies inside `root`, wherever links lead.
+fn read_within(root: &Path, file: &Path, most_mib: u64) -> Result<Vec<u8>, String> {
+    let unreadable = |error: io::Error| format!("it cannot be read: {error}");
+    let real = file.canonicalize().map_err(unreadable)?;
+    if !real.starts_with(root.canonicalize().map_err(unreadable)?) {
+        return Err("it is a link to a path outside the bundle".into());
+    }
+    let metadata = real.metadata().map_err(unreadable)?;
+    if !metadata.is_file() {
+        return Err("it is not a plain file".into());
+    }
+    if metadata.len() > most_mib << 20 {
+        return Err(format!("it is larger than the limit of {most_mib} MiB"));
+    }
+    std::fs::read(real).map_err(unreadable)
+}
+
+/// The bytes that have the `expected` digest. PTX and trials are text, so a checkout may have
+/// changed their line ends.
+fn verify(bytes: Vec<u8>, expected: &str) -> Result<Vec<u8>, String> {
+    if digest(&bytes) == expected {
+        return Ok(bytes);
+    }
+    let text = String::from_utf8(bytes).unwrap_or_default();
+    let restored = text.replace("\r\n", "\n");
+    if digest(&restored) == expected {
+        return Ok(restored.into_bytes());
+    }
+    index::refuse_merge_markers(&text)?;
+    if text.starts_with("version https://git-lfs") {
+        return Err("it is a Git LFS pointer; run `git lfs pull`".into());
+    }
+    Err("it does not match its checksum, so it was cut short or altered".into())
+}

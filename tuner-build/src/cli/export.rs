@@ -1,0 +1,310 @@
+//! `export`
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use serde_json::json;
+use tuner_runtime::__private::Device;
+use tuner_runtime::__private::findings::{Finding, Study};
+use tuner_runtime::__private::store::record::{Stop, Verdict};
+use tuner_runtime::__private::trial::{Binary, Built};
+use tuner_runtime::__private::workshop::{Survey, Workshop};
+
+use super::output;
+use super::scope::{self, Scope};
+use crate::bundle::{Bundle, Draft, Entry};
+use crate::error::Error;
+use crate::knowledge::Knowledge;
+use crate::package::{self, Package};
+
+/// Write the winners and their binaries as a bundle, for builds with no GPU and no toolkit
+///
+/// What the bundle has for other devices stays, unless it is for other sources.
+#[derive(clap::Args)]
+pub struct Export {
+    /// Where to write; with several packages, each gets a folder in it [default: tuned/ beside
+    /// tuner.toml, which builds read]
+    #[arg(value_name = "DIR")]
+    folder: Option<PathBuf>,
+    /// Leave the binaries out, so that a build compiles them
+    #[arg(long)]
+    no_binaries: bool,
+    /// Add every trial, so that tuning can go on elsewhere after `import`
+    #[arg(long)]
+    trials: bool,
+}
+
+/// The change to one bundle. All are worked out before any is made.
+struct Update {
+    root: PathBuf,
+    written: Vec<Entry>,
+    kept: Vec<Entry>,
+    /// What was there and does not stay.
+    superseded: Vec<Entry>,
+}
+
+/// One kernel, and all that is known of it.
+struct Subject<'a> {
+    package: &'a Package,
+    workshop: &'a Workshop,
+    survey: &'a Survey,
+    knowledge: &'a Knowledge,
+}
+
+impl Export {
+    pub fn run(&self, scope: &Scope) -> Result<ExitCode, Error> {
+        let packages = scope.packages()?;
+        let mut updates = Vec::new();
+        for package in &packages {
+            let root = match &self.folder {
+                Some(folder) if packages.len() > 1 => folder.join(&package.name),
+                Some(folder) => folder.clone(),
+                None if package::is_fetched(&package.spec.root) => {
+                    return Err(Error::new(format_args!(
+                        "`{}` is a dependency that Cargo fetched, so its folder must not change\n\
+                         help: name another folder, and `import` that where the package is built",
+                        package.name
+                    )));
+                }
+                None => package.bundle_folder(),
+            };
+            updates.push(self.prepare(package, root)?);
+        }
+        let is_empty = |update: &Update| update.written.is_empty() && update.kept.is_empty();
+        if updates.iter().all(is_empty) {
+            return Err(Error::new(
+                "there is nothing to export\nhelp: run `cargo tuner retune` first, on an idle device",
+            ));
+        }
+        updates.iter().try_for_each(Update::apply)?;
+        print(&updates, scope.json);
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn prepare(&self, package: &Package, root: PathBuf) -> Result<Update, Error> {
+        let mut present = Bundle::read(&root)?;
+        let mut workshop = scope::workshop(package)?;
+        let mut update = Update {
+            root,
+            written: Vec::new(),
+            kept: Vec::new(),
+            superseded: Vec::new(),
+        };
+        for survey in &package.survey(&mut workshop, Some("an export measures nothing"))? {
+            let id = survey.plan.id();
+            let mut knowledge = Knowledge::gather(&workshop, survey, &present);
+            knowledge.add_bundle(survey, package.bundle()?);
+            drop_disturbed(survey, &mut knowledge.studies);
+            let subject = Subject {
+                package,
+                workshop: &workshop,
+                survey,
+                knowledge: &knowledge,
+            };
+            let findings = knowledge.findings();
+            let devices = knowledge.studies.iter().map(device_of);
+            let (mut kept, written_before) = (Vec::new(), update.written.len());
+            for device in devices.collect::<BTreeSet<_>>() {
+                let own = findings.iter().filter(|f| device_of(f.study) == device);
+                let own: Vec<_> = own.cloned().collect();
+                let unfinished = subject.unfinished(device, &own);
+                let unfinished = if self.trials { unfinished } else { Vec::new() };
+                let sources = own.iter().map(|found| found.study);
+                let sources = sources.chain(unfinished.iter().map(|&(study, _)| study));
+                let homes: BTreeSet<_> = sources.map(|study| knowledge.shipped_in(study)).collect();
+                match Vec::from_iter(homes)[..] {
+                    [] => {}
+                    // Another machine's entry stays byte for byte, so that its owner's next change merges.
+                    [Some(home)] if present.entries.iter().any(|entry| entry.folder == home) => {
+                        kept.push(home);
+                    }
+                    _ => {
+                        let draft = self.draft(&subject, device, &own, &unfinished)?;
+                        update.written.push(draft.finish(&update.root));
+                    }
+                }
+            }
+            if kept.is_empty() && update.written.len() == written_before {
+                output::warn(format_args!("`{id}` has no winner to export"));
+                continue;
+            }
+            for entry in (present.entries).extract_if(.., |entry| entry.index.kernel == id) {
+                match kept.contains(&entry.folder.as_path()) {
+                    true => update.kept.push(entry),
+                    false => update.superseded.push(entry),
+                }
+            }
+        }
+        Ok(update)
+    }
+
+    fn draft(
+        &self,
+        subject: &Subject,
+        device: &Device,
+        findings: &[Finding],
+        unfinished: &[(&Study, &[i64])],
+    ) -> Result<Draft, Error> {
+        let plan = &*subject.survey.plan;
+        let mut draft = Draft::new(plan.id(), subject.survey.key.clone(), device.clone());
+        for found in findings {
+            let mut verdict: Verdict = found.verdict.clone();
+            // The failures at other shapes that this depends on need not travel.
+            verdict.winner.lendable = found.is_lendable();
+            if verdict.stop == Stop::Interrupted {
+                output::warn(format_args!(
+                    "the search of `{}` at {} was interrupted, so its winner is only the best so far",
+                    plan.id(),
+                    plan.describe_shape(found.shape)
+                ));
+            }
+            draft.add_shape(
+                plan.name_shape(found.shape),
+                &found.study.header.environment,
+                Some(verdict),
+                if self.trials {
+                    found.known.trials()
+                } else {
+                    &[]
+                },
+            );
+        }
+        for &(study, shape) in unfinished {
+            let shape = plan.name_shape(shape);
+            let trials = study.history.shapes[&shape].trials();
+            draft.add_shape(shape, &study.header.environment, None, trials);
+        }
+        if !self.no_binaries {
+            subject.add_binaries(&mut draft, device, findings)?;
+        }
+        Ok(draft)
+    }
+}
+
+fn device_of(study: &Study) -> &Device {
+    &study.header.environment.device
+}
+
+/// Times that were taken on a busy device would pass for final in a bundle.
+fn drop_disturbed(survey: &Survey, studies: &mut [Study]) {
+    for study in studies {
+        let device = &study.header.environment.device.name;
+        study.history.shapes.retain(|shape, known| {
+            if known.disturbed {
+                output::warn(format_args!(
+                    "leaving out `{}` at {} on {device}: something else used the device while it was timed. Run `retune` again",
+                    survey.plan.id(),
+                    super::results::assignments(shape)
+                ));
+            }
+            !known.disturbed
+        });
+    }
+}
+
+impl<'a> Subject<'a> {
+    /// The shapes that have trials on `device` but no winner, each with the study that has them.
+    fn unfinished(&self, device: &Device, findings: &[Finding]) -> Vec<(&'a Study, &'a [i64])> {
+        let plan = &*self.survey.plan;
+        let open = plan.shapes.iter();
+        let open = open.filter(|&shape| findings.iter().all(|found| found.shape != shape));
+        let with_study = |shape: &'a Vec<i64>| {
+            let named = plan.name_shape(shape);
+            let studies = self.knowledge.studies.iter();
+            let mut studies = studies.filter(|study| device_of(study) == device);
+            let study = studies.find(|study| study.history.shapes.contains_key(&named))?;
+            Some((study, shape.as_slice()))
+        };
+        open.filter_map(with_study).collect()
+    }
+
+    /// Adds the winners' binaries as they were measured, and the default's.
+    fn add_binaries(
+        &self,
+        draft: &mut Draft,
+        device: &Device,
+        findings: &[Finding],
+    ) -> Result<(), Error> {
+        let plan = &*self.survey.plan;
+        let assembly = (self.knowledge)
+            .assemble(self.workshop, self.survey, findings)
+            .map_err(|fault| self.package.blame(plan, &fault))?;
+        let mut digests = BTreeSet::new();
+        for program in assembly.programs {
+            for image in program.images {
+                digests.insert(image.digest.clone());
+                let built = Built {
+                    digest: image.digest,
+                    target: image.target,
+                    symbol: image.symbol,
+                    resources: image.resources,
+                };
+                let bytes = image.bytes;
+                draft.add_binary(plan.name_config(&program.config), Binary { built, bytes });
+            }
+        }
+        // This machine cannot assemble for a CPU of another kind, but can pass on what it was given.
+        if !plan.kind.backend().can_embed(device, self.workshop.site()) {
+            let carried = self.knowledge.carried.iter();
+            for (_, config, binary) in carried.filter(|(own, ..)| own == device) {
+                digests.insert(binary.built.digest.clone());
+                draft.add_binary(plan.name_config(config), binary.clone());
+            }
+        }
+        for found in findings {
+            if !digests.contains(&found.verdict.winner.built.digest) {
+                output::warn(format_args!(
+                    "the binary that won for `{}` at {} on {} is lost, so a build will compile it; `retune --fresh` there makes it again",
+                    plan.id(),
+                    plan.describe_shape(found.shape),
+                    device.name
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Update {
+    fn successor(&self, folder: &Path) -> Option<&Entry> {
+        self.written.iter().find(|entry| entry.folder == folder)
+    }
+
+    fn apply(&self) -> Result<(), Error> {
+        for entry in &self.written {
+            entry.write(&self.root)?;
+        }
+        let mut superseded = self.superseded.iter();
+        superseded.try_for_each(|entry| entry.remove(self.successor(&entry.folder)))
+    }
+}
+
+fn print(updates: &[Update], as_json: bool) {
+    let mut entries = Vec::new();
+    for update in updates {
+        let removed = update.superseded.iter();
+        let removed = removed.filter(|entry| update.successor(&entry.folder).is_none());
+        entries.extend(update.written.iter().map(|entry| ("wrote", entry)));
+        entries.extend(update.kept.iter().map(|entry| ("kept", entry)));
+        entries.extend(removed.map(|entry| ("removed", entry)));
+    }
+    let mut rows = Vec::new();
+    for (action, Entry { folder, index, .. }) in entries {
+        let winners = index.shapes.iter().flat_map(|shape| &shape.verdict).count();
+        let (folder, binaries) = (folder.to_string_lossy(), index.binaries.len());
+        if !as_json {
+            output::line(match action {
+                "removed" => format!("removed {folder}, which no longer matches"),
+                _ => format!("{action} {folder} (winners: {winners}, binaries: {binaries})"),
+            });
+        }
+        rows.push(json!({
+            "action": action, "folder": folder, "kernel": index.kernel,
+            "device": index.device.name, "winners": winners, "binaries": binaries,
+        }));
+    }
+    if as_json {
+        output::print_json(json!({ "entries": rows }));
+    }
+}
