@@ -1,75 +1,180 @@
 //! Chooses which candidates to try. It does no I/O and knows no backend.
+//!
+//! After a few random configs, a [`Model`] of the ranks so far picks from a [`Pool`] of candidates.
+//! docs/search.md has the method and its scores.
 
+mod algebra;
+mod constraints;
+mod metric;
+mod model;
+mod pool;
+mod prior;
+mod process;
 mod random;
+mod ranking;
+mod sampler;
 mod space;
 
-use std::collections::HashSet;
-
+use self::model::Model;
+use self::pool::Pool;
 pub use self::random::Random;
-pub use self::space::{Axis, Space};
+use self::ranking::Ranking;
+use self::sampler::Sampler;
+use self::space::Point;
+pub use self::space::{Axis, Objection, Space};
 use super::plan::Config;
 
-/// Spaces up to this many combinations are listed and shuffled; larger ones are sampled.
-const LISTED: u128 = 100_000;
+/// The most combinations that a proposal looks at for new candidates.
+const LOOKS: usize = 500;
 
-/// Draws in a row that find nothing new, after which a sampled space counts as exhausted.
-const FRUITLESS_DRAWS: usize = 200_000;
+/// The most that it looks at in addition when it has no candidate at all.
+const LAST_LOOKS: usize = 1000;
 
-/// A seeded random search that proposes each valid config once.
+/// An exhaustive search of no more combinations than this does without the model.
+const SMALL: u128 = 512;
+
+/// A trial that is faster than the last such one by this factor counts as progress.
+const PROGRESS: f64 = 0.99;
+
+/// The configs of an earlier search with their times; `None` for those that failed.
+pub type Experience = Vec<(Config, Option<f64>)>;
+
+/// A seeded search that proposes each valid config once, the most promising first.
 pub struct Search<'a> {
-    space: Space<'a>,
-    random: Random,
-    unvisited: Option<Vec<u32>>,
-    seen: HashSet<Config>,
+    sampler: Sampler<'a>,
+    model: Model,
+    pool: Pool,
+    is_guided: bool,
+    /// Configs to propose before any other, the last first.
+    openings: Vec<Point>,
+    /// The time of the last trial that was progress, and how many have finished since.
+    milestone: f64,
+    stalled: usize,
 }
 
 impl<'a> Search<'a> {
     /// A search of `space`.
     pub fn new(space: Space<'a>, seed: u64) -> Self {
-        let unvisited =
-            (space.combinations() <= LISTED).then(|| (0..space.combinations() as u32).collect());
         Self {
-            space,
-            random: Random::new(seed),
-            unvisited,
-            seen: HashSet::new(),
+            model: Model::new(&space.axes),
+            sampler: Sampler::new(space, seed),
+            pool: Pool::default(),
+            is_guided: true,
+            openings: Vec::new(),
+            milestone: f64::INFINITY,
+            stalled: 0,
+        }
+    }
+
+    /// Tells the search that every config is to be tried. In a small space their order then hardly
+    /// matters, and it spends nothing on it.
+    pub fn expect_exhaustion(&mut self) {
+        self.is_guided = self.sampler.space.combinations() > SMALL;
+    }
+
+    /// Whether it has any use for [`Self::warm_start`].
+    pub fn is_guided(&self) -> bool {
+        self.is_guided
+    }
+
+    /// Lets searches under other conditions guide this one, the most alike first. Their times are
+    /// compared only among themselves, and their configs are still proposed.
+    pub fn warm_start(&mut self, experiences: &[Experience]) {
+        let rank = |experience: &Experience| {
+            let mut ranking = Ranking::default();
+            for (config, time) in experience {
+                let point = self.sampler.space.nearest(config);
+                ranking.insert(point, time.unwrap_or(f64::INFINITY));
+            }
+            ranking
+        };
+        let mut studies: Vec<_> = experiences.iter().map(rank).collect();
+        studies.retain(|study| study.trials.len() > 1 && study.trials[0].time.is_finite());
+        if studies.is_empty() {
+            return;
+        }
+        self.model.recall(&studies);
+        let winners = studies.iter().map(|study| study.trials[0].point.clone());
+        self.openings = winners.rev().collect();
+        for point in self.model.prior.as_ref().unwrap().favourites.clone() {
+            if self.sampler.is_open(&point) {
+                self.pool.add(point, false, &self.sampler, &mut self.model);
+            }
         }
     }
 
     /// Notes that `config` is being tried, so that it is not proposed.
     pub fn claim(&mut self, config: &[i64]) {
-        self.seen.insert(config.to_vec());
+        if let Some(point) = self.sampler.space.locate(config) {
+            self.pool.remove(self.sampler.take(&point));
+        }
     }
 
     /// Learns a config's time; `None` if it failed.
-    pub fn observe(&mut self, config: &[i64], _time: Option<f64>) {
+    pub fn observe(&mut self, config: &[i64], time: Option<f64>) {
         self.claim(config);
+        let time = time.unwrap_or(f64::INFINITY);
+        self.stalled += 1;
+        if time < self.milestone * PROGRESS {
+            (self.milestone, self.stalled) = (time, 0);
+        }
+        if self.is_guided {
+            self.model.observe(self.sampler.space.nearest(config), time);
+        }
     }
 
     /// Whether more trials are unlikely to pay.
     pub fn has_converged(&self) -> bool {
-        false
+        let axes = self.sampler.space.axes.iter();
+        let bits: f64 = axes.map(|axis| (axis.values.len() as f64).log2()).sum();
+        self.milestone.is_finite() && self.stalled >= 64.max((6.0 * bits) as usize)
     }
 
-    /// A valid config that is new; `None` if there is none.
+    /// Forgets how long there has been no progress, as when the space has grown.
+    pub fn renew_patience(&mut self) {
+        self.stalled = 0;
+    }
+
+    /// Whether every valid config is known to be taken.
+    pub fn is_exhausted(&self) -> bool {
+        self.sampler.is_exhausted()
+    }
+
+    /// A valid config that is new, if a few milliseconds find one. After `None`, another call looks
+    /// further, unless the search [is exhausted](Self::is_exhausted).
     pub fn propose(&mut self) -> Option<Config> {
-        for _ in 0..FRUITLESS_DRAWS {
-            let config = match &mut self.unvisited {
-                Some(numbers) if numbers.is_empty() => return None,
-                Some(numbers) => self
-                    .space
-                    .nth(numbers.swap_remove(self.random.below(numbers.len())) as usize),
-                None => self
-                    .space
-                    .axes
-                    .iter()
-                    .map(|axis| axis.values[self.random.below(axis.values.len())])
-                    .collect(),
-            };
-            if (self.space.allows)(&config) && self.seen.insert(config.clone()) {
-                return Some(config);
+        if self.is_exhausted() {
+            return None;
+        }
+        let point = self.choose().or_else(|| {
+            self.sampler.allowance = LAST_LOOKS;
+            self.sampler.sweep()
+        })?;
+        self.pool.remove(self.sampler.take(&point));
+        let config = self.sampler.space.config(&point);
+        if self.is_guided {
+            self.model.expect(point);
+        }
+        Some(config)
+    }
+
+    fn choose(&mut self) -> Option<Point> {
+        let Self { sampler, model, .. } = self;
+        if !self.is_guided {
+            sampler.allowance = 8;
+            return sampler.draw();
+        }
+        sampler.allowance = LOOKS;
+        while let Some(point) = self.openings.pop() {
+            if sampler.is_open(&point) {
+                return Some(point);
             }
         }
-        None
+        let is_blind =
+            model.prior.is_none() && (model.started() < 4 || model.ranking.trials.len() < 2);
+        if is_blind && let Some(point) = sampler.draw() {
+            return Some(point);
+        }
+        self.pool.choose(sampler, model)
     }
 }

@@ -1,36 +1,34 @@
 //! The configs that a search may try.
 
-use crate::engine::plan::{Config, Setting, Values};
+use crate::engine::plan::Config;
+
+/// A combination, as the position of each parameter's value in its axis.
+pub(super) type Point = Vec<usize>;
+
+/// Returns `None` for a valid config, and otherwise how many of its leading parameters are enough
+/// to rule it out. The fewer, the more combinations a search can skip.
+pub type Objection<'a> = Box<dyn Fn(&[i64]) -> Option<usize> + 'a>;
 
 /// One parameter.
 #[derive(Clone, Debug)]
 pub struct Axis {
-    /// Its values, as in a config.
+    /// Its values, as in a config; never empty.
     pub values: Vec<i64>,
     /// Whether they are numbers, whose size means something.
     pub ordered: bool,
 }
 
-/// All combinations of the axes' values that `allows` accepts.
+/// All combinations of the axes' values that meet no objection.
 pub struct Space<'a> {
-    /// The parameters.
-    pub axes: Vec<Axis>,
-    /// The constraints.
-    pub allows: Box<dyn Fn(&[i64]) -> bool + 'a>,
+    pub(super) axes: Vec<Axis>,
+    pub(super) objection: Objection<'a>,
 }
 
 impl<'a> Space<'a> {
-    /// A kernel's space on one device, at one shape.
-    pub fn of(setting: Setting<'a>) -> Self {
-        let params = setting.plan.params.iter();
-        let axes = params.map(|param| Axis {
-            values: param.codes(),
-            ordered: matches!(param.values, Values::Ints(_)),
-        });
-        Self {
-            axes: axes.collect(),
-            allows: Box::new(move |config| setting.allows(config)),
-        }
+    /// A space with these parameters and constraints.
+    pub fn new(mut axes: Vec<Axis>, objection: Objection<'a>) -> Self {
+        axes.iter_mut().for_each(|axis| axis.values.sort_unstable());
+        Self { axes, objection }
     }
 
     /// How many combinations there are, valid or not.
@@ -40,22 +38,28 @@ impl<'a> Space<'a> {
         })
     }
 
-    /// The combination with this number.
-    pub fn nth(&self, mut number: usize) -> Config {
-        let digit = |axis: &Axis| {
-            let value = axis.values[number % axis.values.len()];
-            number /= axis.values.len();
-            value
-        };
-        self.axes.iter().map(digit).collect()
-    }
-
     /// Whether `config` is one of the valid combinations.
     pub fn contains(&self, config: &[i64]) -> bool {
-        self.axes
-            .iter()
-            .zip(config)
-            .all(|(axis, value)| axis.values.contains(value))
-            && (self.allows)(config)
+        self.locate(config).is_some() && (self.objection)(config).is_none()
+    }
+
+    /// Where `config` lies, unless one of its values is on no axis.
+    pub(super) fn locate(&self, config: &[i64]) -> Option<Point> {
+        let position = |(axis, value): (&Axis, _)| axis.values.binary_search(value).ok();
+        self.axes.iter().zip(config).map(position).collect()
+    }
+
+    /// Where `config` lies, with each value that is on no axis rounded to one that is.
+    pub(super) fn nearest(&self, config: &[i64]) -> Point {
+        let position = |(axis, value): (&Axis, _)| {
+            let (Ok(at) | Err(at)) = axis.values.binary_search(value);
+            at.min(axis.values.len() - 1)
+        };
+        self.axes.iter().zip(config).map(position).collect()
+    }
+
+    pub(super) fn config(&self, point: &[usize]) -> Config {
+        let value = |(axis, &at): (&Axis, &usize)| axis.values[at];
+        self.axes.iter().zip(point).map(value).collect()
     }
 }

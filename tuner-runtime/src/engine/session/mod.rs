@@ -1,6 +1,7 @@
 //! Tunes one kernel on one device. Cold, warm and resumed runs all start from the journal.
 
 pub mod agenda;
+mod experience;
 mod lending;
 mod race;
 mod shape;

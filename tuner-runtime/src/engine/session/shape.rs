@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use super::{Order, agenda, lending, race};
+use super::{Order, agenda, experience, lending, race};
 use crate::engine::fault::Fault;
 use crate::engine::lab::{Halt, Lab, Pace};
 use crate::engine::observer::{Event, Observer};
@@ -61,6 +61,9 @@ impl<'a> ShapeSearch<'a> {
             start: Instant::now(),
             spent_before_ms: known.spent_ms,
         };
+        if plan.effort.exhaustive && plan.effort.trials.is_none() {
+            this.search.expect_exhaustion();
+        }
         order
             .barred
             .iter()
@@ -77,6 +80,16 @@ impl<'a> ShapeSearch<'a> {
             {
                 this.learn(config, &trial.result);
             }
+        }
+        if known
+            .verdict
+            .is_some_and(|verdict| Extent::of(plan).exceeds(&verdict.space))
+        {
+            this.search.renew_patience();
+        }
+        if this.search.is_guided() {
+            let earlier = experience::gather(plan, this.journal, &this.shape, &this.default);
+            this.search.warm_start(&earlier);
         }
         Ok(this)
     }
@@ -208,8 +221,10 @@ impl<'a> ShapeSearch<'a> {
                 } else if let Some(config) = self.search.propose() {
                     self.lab.submit(config);
                     in_flight += 1;
-                } else {
+                } else if self.search.is_exhausted() {
                     stop = Some(Stop::Exhausted);
+                } else {
+                    break;
                 }
             }
             if let Some(stop) = stop.filter(|_| in_flight == 0) {
@@ -228,6 +243,13 @@ impl<'a> ShapeSearch<'a> {
                 .default_us()
                 .map(|default_us| race::reserve(allowance, default_us, best_us));
             let deadline = reserve.and_then(|reserve| self.start.checked_add(allowance - reserve));
+            // Valid configs are so rare that the search is still looking for the next.
+            if in_flight == 0 {
+                if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                    return Ok(Stop::Budget);
+                }
+                continue;
+            }
             let Self {
                 lab,
                 journal,

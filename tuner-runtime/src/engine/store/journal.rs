@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::Store;
 use super::history::History;
@@ -20,6 +20,7 @@ pub struct Journal {
     /// The bytes that `history` accounts for.
     read_len: u64,
     file: Option<File>,
+    relatives: OnceLock<Vec<History>>,
 }
 
 impl Journal {
@@ -32,6 +33,7 @@ impl Journal {
             history: History::default(),
             read_len: 0,
             file: None,
+            relatives: OnceLock::new(),
         };
         journal.catch_up();
         journal
@@ -64,6 +66,12 @@ impl Journal {
     /// What it adds up to, with records that could not be written.
     pub fn history(&self) -> &History {
         &self.history
+    }
+
+    /// What the kernel's newest other journals hold. It may guide a search, and proves nothing.
+    pub fn relatives(&self) -> &[History] {
+        self.relatives
+            .get_or_init(|| super::relatives::read(&self.path))
     }
 
     /// Adds a record. Once this returns, the record survives the death of this process.

@@ -3,6 +3,7 @@
 pub mod history;
 pub mod journal;
 pub mod record;
+mod relatives;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};

@@ -1,0 +1,182 @@
+//! Predicts how a config will rank, from the trials so far and those that are under way.
+
+use super::algebra::{add_scaled, dot};
+use super::metric::Metric;
+use super::prior::Prior;
+use super::process::{Probe, Process};
+use super::ranking::Ranking;
+use super::space::{Axis, Point};
+
+/// The most finished trials that a process starts with. It bounds the cost of a proposal.
+const MODELLED: usize = 144;
+
+/// The most trials that the metric learns from.
+const STUDIED: usize = 64;
+
+/// A point of the process.
+struct Member {
+    point: Point,
+    hint: f64,
+    /// `None` while it is under way.
+    time: Option<f64>,
+}
+
+pub(super) struct Model {
+    pub ranking: Ranking,
+    pub prior: Option<Prior>,
+    metric: Metric,
+    process: Process,
+    members: Vec<Member>,
+    pending: Vec<Point>,
+    /// The number of finished trials at which the process is next built anew.
+    renewal: usize,
+}
+
+/// The model's belief at one moment.
+pub(super) struct Forecast {
+    weights: Vec<f64>,
+    offset: f64,
+    /// How far the prior's hints have held.
+    trust: f64,
+    scale: f64,
+    /// The target to beat.
+    best: f64,
+}
+
+impl Model {
+    pub fn new(axes: &[Axis]) -> Self {
+        let metric = Metric::new(axes);
+        Self {
+            ranking: Ranking::default(),
+            prior: None,
+            process: Process::new(metric.clone()),
+            metric,
+            members: Vec::new(),
+            pending: Vec::new(),
+            renewal: 0,
+        }
+    }
+
+    pub fn recall(&mut self, studies: &[Ranking]) {
+        self.prior = Some(Prior::new(studies, &mut self.metric));
+    }
+
+    /// How many trials have finished or are under way.
+    pub fn started(&self) -> usize {
+        self.ranking.trials.len() + self.pending.len()
+    }
+
+    pub fn hint(&mut self, point: &[usize]) -> f64 {
+        self.prior.as_mut().map_or(0.0, |prior| prior.hint(point))
+    }
+
+    /// Notes a trial that is under way. Its surroundings become less attractive.
+    pub fn expect(&mut self, point: Point) {
+        self.pending.push(point.clone());
+        if !self.is_stale() {
+            self.admit(point, None);
+        }
+    }
+
+    pub fn observe(&mut self, point: Point, time: f64) {
+        self.pending.retain(|pending| *pending != point);
+        self.ranking.insert(point.clone(), time);
+        let is_stale = self.is_stale();
+        let mut members = self.members.iter_mut().rev();
+        match members.find(|member| member.time.is_none() && member.point == point) {
+            Some(member) => member.time = Some(time),
+            None if is_stale => {}
+            None => self.admit(point, Some(time)),
+        }
+    }
+
+    fn admit(&mut self, point: Point, time: Option<f64>) {
+        self.process.push(&point);
+        let hint = self.hint(&point);
+        self.members.push(Member { point, hint, time });
+    }
+
+    /// Whether [`Self::renew`] must come before the next forecast.
+    pub fn is_stale(&self) -> bool {
+        self.ranking.trials.len() >= self.renewal
+    }
+
+    /// Learns the metric further and builds the process anew, which voids every [`Probe`].
+    pub fn renew(&mut self) {
+        let finished = self.ranking.trials.len();
+        self.renewal = finished + (finished / 6).clamp(2, 24);
+        let studied = self.ranking.digest(STUDIED);
+        if studied.len() >= 8 {
+            let points: Vec<_> = studied.iter().map(|trial| &trial.point).collect();
+            let targets = studied.iter().map(|trial| self.ranking.target(trial.time));
+            self.metric.learn(&points, &targets.collect::<Vec<_>>(), 2);
+        }
+        self.process = Process::new(self.metric.clone());
+        self.members.clear();
+        let finished = self.ranking.digest(MODELLED).into_iter();
+        let finished = finished.map(|trial| (trial.point.clone(), Some(trial.time)));
+        let pending = self.pending.iter().rev().take(32).rev();
+        let pending = pending.map(|point| (point.clone(), None));
+        for (point, time) in finished.chain(pending).collect::<Vec<_>>() {
+            self.admit(point, time);
+        }
+    }
+
+    pub fn forecast(&self) -> Forecast {
+        let factor = &self.process.factor;
+        let members = || self.members.iter();
+        let unknown: Vec<_> = members().map(|member| member.time.is_none()).collect();
+        let target = |member: &Member| member.time.map_or(0.0, |time| self.ranking.target(time));
+        let targets: Vec<_> = members().map(target).collect();
+        let mut rest = factor.whiten(&targets, &unknown);
+        // Takes out a multiple of `trend`: a compromise between `usual` and the best fit.
+        let mut explain = |trend: Vec<f64>, usual: f64, firmness: f64| {
+            let trend = factor.whiten(&trend, &unknown);
+            let share = (dot(&trend, &rest) + usual * firmness) / (dot(&trend, &trend) + firmness);
+            add_scaled(&mut rest, -share, &trend);
+            share
+        };
+        let trust = match self.prior {
+            Some(_) => explain(members().map(|member| member.hint).collect(), 0.7, 8.0),
+            None => 0.0,
+        };
+        let offset = explain(vec![1.0; targets.len()], 0.0, 1.0);
+        let finished = members().filter(|member| member.time.is_some()).count();
+        Forecast {
+            scale: ((dot(&rest, &rest) + 1.0) / (finished + 1) as f64).sqrt() * 1.0,
+            weights: factor.weights(rest),
+            offset,
+            trust,
+            best: targets.into_iter().fold(0.0, f64::min),
+        }
+    }
+
+    /// The predicted target of `point`.
+    pub fn mean(
+        &mut self,
+        forecast: &Forecast,
+        point: &[usize],
+        hint: f64,
+        probe: &mut Probe,
+    ) -> f64 {
+        self.process.relate(point, probe);
+        forecast.offset + forecast.trust * hint + dot(&probe.covariances, &forecast.weights)
+    }
+
+    pub fn refine(&self, probe: &mut Probe) {
+        self.process.refine(probe);
+    }
+}
+
+impl Forecast {
+    /// The expected improvement on the best trial, of a point with this mean and probe.
+    pub fn promise(&self, mean: f64, probe: &Probe) -> f64 {
+        let deviation = self.scale * probe.deviation();
+        let z = (self.best - mean) / deviation;
+        // `φ(x) - x Φ(-x)`, by a rational fit that keeps its relative accuracy far into the tail.
+        let x = z.abs();
+        let tail = 0.398_942_28 * (-x * x / 2.0).exp()
+            / (1.0 + x * (1.2533 + x * (0.58 + 0.42 * x / (x + 2.0))));
+        deviation * (z.max(0.0) + tail)
+    }
+}

@@ -1,0 +1,91 @@
+//! A Gaussian process over a bounded number of points.
+
+use super::algebra::{Cholesky, add_scaled, dot};
+use super::metric::{Metric, to_covariances};
+
+/// The covariances of a set of points that only grows.
+pub(super) struct Process {
+    metric: Metric,
+    pub factor: Cholesky,
+    columns: Vec<Column>,
+    len: usize,
+}
+
+/// What the points have for one parameter.
+#[derive(Clone, Default)]
+struct Column {
+    values: Vec<usize>,
+    /// For each value that was asked about, its squared distance to each of `values`.
+    spans: Vec<Vec<f64>>,
+}
+
+/// A point's relation to those of one [`Process`]. It is brought up to date only on demand.
+#[derive(Default)]
+pub(super) struct Probe {
+    pub covariances: Vec<f64>,
+    white: Vec<f64>,
+    explained: f64,
+}
+
+impl Probe {
+    /// The point's standard deviation when it was last refined. More points can only lower it.
+    pub fn deviation(&self) -> f64 {
+        (1.0 - self.explained).max(1e-12).sqrt()
+    }
+}
+
+impl Process {
+    pub fn new(metric: Metric) -> Self {
+        Self {
+            metric,
+            factor: Cholesky::default(),
+            columns: Vec::new(),
+            len: 0,
+        }
+    }
+
+    pub fn push(&mut self, point: &[usize]) {
+        self.columns.resize(point.len(), Column::default());
+        let mut probe = Probe::default();
+        self.relate(point, &mut probe);
+        self.factor.push(&probe.covariances, self.metric.variance());
+        for (column, &value) in self.columns.iter_mut().zip(point) {
+            column.values.push(value);
+        }
+        self.len += 1;
+    }
+
+    /// Brings the covariances in the probe of `point` up to date.
+    pub fn relate(&mut self, point: &[usize], probe: &mut Probe) {
+        let known = probe.covariances.len();
+        if known == self.len {
+            return;
+        }
+        probe.covariances.resize(self.len, 0.0);
+        let squares = probe.covariances.split_at_mut(known).1;
+        let (columns, mut axis) = (self.columns.as_mut_slice(), 0);
+        while axis < columns.len() {
+            let (Column { values, spans }, at) = (&mut columns[axis], point[axis]);
+            if spans.len() <= at {
+                spans.resize(at + 1, Vec::new());
+            }
+            let spans = &mut spans.as_mut_slice()[at];
+            let from = spans.len();
+            if from < self.len {
+                spans.resize(self.len, 0.0);
+                self.metric
+                    .add_spans(axis, at, &values[from..], &mut spans[from..]);
+            }
+            add_scaled(squares, 1.0, spans.split_at(known).1);
+            axis += 1;
+        }
+        to_covariances(squares);
+    }
+
+    /// Brings the deviation up to date in a probe whose covariances are.
+    pub fn refine(&self, probe: &mut Probe) {
+        self.factor
+            .whiten_rest(&probe.covariances, &[], &mut probe.white);
+        probe.explained = dot(&probe.white, &probe.white);
+    }
+}
