@@ -58,6 +58,11 @@ pub trait Backend: Sync {
         None
     }
 
+    /// How several labs may share one search.
+    fn sharing(&self) -> Sharing {
+        Sharing::OnePerCard
+    }
+
     /// Puts an image where the program's build finds it, and returns the directives for Cargo.
     fn install(
         &self,
@@ -66,6 +71,15 @@ pub trait Backend: Sync {
         site: &Site,
         out_dir: &Path,
     ) -> Result<Vec<String>, String>;
+}
+
+/// How several labs may share one search without spoiling each other's times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    /// Each has a device to itself.
+    OnePerCard,
+    /// Several may work on one device, as on the cores of a CPU.
+    SideBySide,
 }
 
 /// Where the engine runs, and for what.

@@ -1,5 +1,7 @@
 //! A GPU as a machine to measure on.
 
+mod peers;
+
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -11,7 +13,7 @@ use crate::device::Device;
 use crate::dims::LaunchDims;
 use crate::engine::backend::Card;
 use crate::engine::bench::machine::{Address, Call, Machine, Routine, Task, Timing, Transfer};
-use crate::engine::bench::{Setback, TOLERATED_CONTENTION};
+use crate::engine::bench::{PeerMemory, Setback, TOLERATED_CONTENTION};
 use crate::engine::trial::{Built, Outcome};
 
 /// The kernels that gate, evict and dirty.
@@ -296,6 +298,10 @@ impl Machine for Gpu {
         Ok(address)
     }
 
+    fn peer_memory(&self) -> Result<Box<dyn PeerMemory>, Setback> {
+        Ok(Box::new(peers::IpcMemory::new()?))
+    }
+
     fn release_all(&mut self) {
         for address in self.allocations.drain(..) {
             // SAFETY: `allocate` gave this address.
@@ -417,7 +423,7 @@ impl Machine for Gpu {
     ) -> Result<Vec<f64>, Setback> {
         // SAFETY: the caller's promise.
         let (samples, pulse) = unsafe { self.time_once(call, timing)? };
-        if self.throttle.accepts(pulse) {
+        if timing.in_step || self.throttle.accepts(pulse) {
             return Ok(samples);
         }
         // SAFETY: the caller's promise.

@@ -8,7 +8,9 @@ use super::{cpu, image, shim, toolchain};
 use crate::device::Device;
 use crate::dims::Resources;
 use crate::engine::assembly::Image;
-use crate::engine::backend::{Backend, Card, Compilation, Product, Site, Toolchain, run_tool};
+use crate::engine::backend::{
+    Backend, Card, Compilation, Product, Sharing, Site, Toolchain, run_tool,
+};
 use crate::engine::bench::machine::SUPPORT_SOURCE;
 use crate::engine::bench::{Bench, KernelBench};
 use crate::engine::digest::short_digest;
@@ -49,6 +51,10 @@ impl Backend for Host {
 
     fn toolchains(&self, plan: &Plan, site: &Site) -> Result<Vec<Toolchain>, String> {
         toolchain::find(is_cpp(plan), site).map(|found| vec![found])
+    }
+
+    fn sharing(&self) -> Sharing {
+        Sharing::SideBySide
     }
 
     fn support_source(&self) -> String {

@@ -1,5 +1,7 @@
 //! The CPU as a machine to measure on.
 
+mod peers;
+
 use std::ffi::c_void;
 use std::ptr::{copy_nonoverlapping, null_mut};
 use std::time::Instant;
@@ -8,8 +10,8 @@ use libloading::Library;
 
 use super::{cpu, image};
 use crate::device::Device;
-use crate::engine::bench::Setback;
 use crate::engine::bench::machine::{Address, Call, Machine, Routine, Task, Timing, Transfer};
+use crate::engine::bench::{PeerMemory, Setback};
 use crate::engine::trial::Built;
 
 /// Unmapped on each side of an allocation, so that a write beyond the guards faults.
@@ -71,6 +73,10 @@ impl Machine for Cpu {
             "cannot allocate {bytes} bytes: {}",
             std::io::Error::last_os_error()
         )))
+    }
+
+    fn peer_memory(&self) -> Result<Box<dyn PeerMemory>, Setback> {
+        Ok(Box::<peers::SharedMemory>::default())
     }
 
     fn release_all(&mut self) {

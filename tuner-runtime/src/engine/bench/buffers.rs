@@ -2,9 +2,10 @@
 
 use std::io::{Read, Seek, SeekFrom};
 
-use super::Setback;
 use super::machine::{Address, Machine, Transfer};
+use super::peers::Peers;
 use super::routines::{Finding, Pattern, Question, Span, Toolbox, poison, show};
+use super::{Setback, Watch};
 use crate::engine::digest::digest;
 use crate::engine::fault::{Fault, Place};
 use crate::engine::plan::{ArgKind, DataFile, Element, Fill, Output, Setting};
@@ -19,7 +20,7 @@ struct Slot {
     name: String,
     guards: [Span; 2],
     data: Span,
-    /// What an in-place buffer is restored from.
+    /// What an in-place or scratch buffer is restored from.
     pristine: Option<Span>,
     /// An output's right answer, and how near to it is near enough.
     answer: Option<(Span, Output)>,
@@ -28,10 +29,11 @@ struct Slot {
 impl Slot {
     /// What no run may change, with what it means if one does.
     fn sealed(&self) -> impl Iterator<Item = (Span, Outcome, &'static str)> {
-        let input =
-            self.answer
-                .is_none()
-                .then_some((self.data, Outcome::Wrong, "changed the input"));
+        let input = (self.answer.is_none() && self.pristine.is_none()).then_some((
+            self.data,
+            Outcome::Wrong,
+            "changed the input",
+        ));
         let [before, after] = self.guards;
         [
             (before, Outcome::OutOfBounds, "wrote before the start of"),
@@ -49,12 +51,17 @@ pub struct Buffers {
     seals: Vec<Finding>,
     /// Checksums of the bench's own copies, once the answers are known.
     copies: Option<Vec<Finding>>,
+    pub peers: Peers,
 }
 
 impl Buffers {
     /// Allocates and fills the buffers.
-    pub fn new(tools: &mut Toolbox<impl Machine>, setting: Setting) -> Result<Self, Setback> {
-        let mut slots = Vec::new();
+    pub fn new(
+        tools: &mut Toolbox<impl Machine>,
+        setting: Setting,
+        watch: Watch,
+    ) -> Result<Self, Setback> {
+        let (mut slots, mut peers) = (Vec::new(), Peers::default());
         for (index, arg) in setting.plan.args.iter().enumerate() {
             let ArgKind::Buffer(buffer) = &arg.kind else {
                 continue;
@@ -64,9 +71,11 @@ impl Buffers {
             };
             let element = buffer.element;
             let guard_len = GUARD_BYTES / element.size() as u64;
-            let (before, rest) = tools
-                .allocate(element, len + 2 * guard_len)?
-                .split(guard_len);
+            let whole = match buffer.peers {
+                true => peers.allocate(tools, index, element, len + 2 * guard_len)?,
+                false => tools.allocate(element, len + 2 * guard_len)?,
+            };
+            let (before, rest) = whole.split(guard_len);
             let (data, after) = rest.split(len);
             let seed = |part: u64| {
                 (u64::from(setting.seat.rank) << 48) | ((index as u64) << 40) | (part << 36)
@@ -103,7 +112,9 @@ impl Buffers {
                 fill_slot(tools, setting, &slot, fill, seed(0))?;
             }
             if let Some(output) = &buffer.output {
-                slot.answer = Some((tools.allocate(element, len)?, output.clone()));
+                if !buffer.scratch {
+                    slot.answer = Some((tools.allocate(element, len)?, output.clone()));
+                }
                 if buffer.fill.is_some() {
                     let pristine = tools.allocate(element, len)?;
                     tools.copy(data, pristine)?;
@@ -112,10 +123,12 @@ impl Buffers {
             }
             slots.push(slot);
         }
+        peers.connect(tools, setting.seat.rank as usize, GUARD_BYTES, watch)?;
         let mut buffers = Self {
             slots,
             seals: Vec::new(),
             copies: None,
+            peers,
         };
         buffers.seals = tools.ask(&buffers.seal_questions())?;
         Ok(buffers)
@@ -123,16 +136,15 @@ impl Buffers {
 
     /// Where argument `arg` starts: null if it has no memory.
     pub fn address(&self, arg: usize) -> Address {
-        self.slots
-            .iter()
-            .find(|slot| slot.arg == arg)
-            .map_or(0, |slot| slot.data.address())
+        let own = || Some(self.slots.iter().find(|slot| slot.arg == arg)?.data);
+        self.peers.table(arg).or_else(own).map_or(0, Span::address)
     }
 
-    /// The copies that restore in-place buffers.
+    /// The copies that restore in-place buffers. Scratch stays as it is: peers may be using it.
     pub fn restores(&self) -> Vec<Transfer> {
         self.slots
             .iter()
+            .filter(|slot| slot.answer.is_some())
             .filter_map(|slot| Some(slot.pristine?.copy_to(slot.data)))
             .collect()
     }
@@ -141,8 +153,8 @@ impl Buffers {
     pub fn reset(&self, tools: &mut Toolbox<impl Machine>) -> Result<(), Setback> {
         for slot in &self.slots {
             match (&slot.answer, slot.pristine) {
-                (None, _) => {}
                 (_, Some(pristine)) => tools.copy(pristine, slot.data)?,
+                (None, _) => {}
                 (Some((answer, output)), None) if self.copies.is_some() && !output.partial => {
                     tools.fill(slot.data, Pattern::PoisonUnlike(*answer))?;
                 }

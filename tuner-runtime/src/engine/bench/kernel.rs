@@ -5,6 +5,7 @@ use std::ffi::c_void;
 
 use super::buffers::Buffers;
 use super::machine::{Call, Machine, Timing};
+use super::peers::common_time;
 use super::routines::Toolbox;
 use super::{Bench, Candidate, Setback, Setup, Watch};
 use crate::engine::plan::{Plan, Setting};
@@ -117,7 +118,9 @@ impl<M: Machine> KernelBench<M> {
         let rough_us = self.call(plan, |tools, buffers, call| {
             buffers.reset(tools)?;
             // SAFETY: a bench lives in a worker.
-            watch.over(1, || unsafe { tools.machine.run(call) })
+            in_step(plan, tools, buffers, watch, 1, |machine| unsafe {
+                machine.run(call)
+            })
         })?;
         self.loaded[0].rough_us = Some(rough_us);
         Ok(rough_us)
@@ -128,6 +131,26 @@ impl<M: Machine> KernelBench<M> {
             .as_ref()
             .map_or(Ok(()), |(_, buffers)| buffers.verify(&mut self.tools))
     }
+}
+
+/// Has `launch` run a candidate `runs` times. In a group, no rank starts before all have reset
+/// their buffers, and none looks at its own before all have finished.
+fn in_step<M: Machine, T>(
+    plan: &Plan,
+    tools: &mut Toolbox<M>,
+    buffers: &Buffers,
+    watch: Watch,
+    runs: usize,
+    launch: impl FnOnce(&mut M) -> Result<T, Setback>,
+) -> Result<T, Setback> {
+    if plan.group {
+        buffers.peers.settle(tools, watch)?;
+    }
+    let result = watch.over(runs, || launch(&mut tools.machine))?;
+    if plan.group {
+        watch.meet(Vec::new());
+    }
+    Ok(result)
 }
 
 impl<M: Machine> Bench for KernelBench<M> {
@@ -142,6 +165,10 @@ impl<M: Machine> Bench for KernelBench<M> {
         image: &[u8],
         watch: Watch,
     ) -> Result<f64, Setback> {
+        if let Some((_, buffers)) = self.prepared.as_mut().filter(|_| plan.group) {
+            buffers.peers.disconnect();
+            watch.meet(Vec::new());
+        }
         self.prepared = None;
         self.loaded.clear();
         // SAFETY: the only spans were in `prepared`.
@@ -153,7 +180,10 @@ impl<M: Machine> Bench for KernelBench<M> {
             shape: &setup.shape,
             seat: setup.seat,
         };
-        self.prepared = Some((setup.clone(), Buffers::new(&mut self.tools, setting)?));
+        self.prepared = Some((
+            setup.clone(),
+            Buffers::new(&mut self.tools, setting, watch)?,
+        ));
         self.load(&setup.reference, image)?;
         self.run(plan, watch)?;
         self.verify()?;
@@ -188,21 +218,38 @@ impl<M: Machine> Bench for KernelBench<M> {
         watch: Watch,
     ) -> Result<Vec<f64>, Setback> {
         self.load(candidate, image)?;
-        let rough_us = match self.loaded[0].rough_us {
-            Some(rough_us) => rough_us,
-            None => self.check(plan, candidate, image, watch)?,
+        let agreed = |rough_us| {
+            if plan.group {
+                common_time(rough_us, watch)
+            } else {
+                rough_us
+            }
         };
-        let times = self.call(plan, |tools, buffers, call| {
+        let rough_us = match agreed(self.loaded[0].rough_us) {
+            Some(rough_us) => rough_us,
+            None => {
+                let own = self.check(plan, candidate, image, watch)?;
+                agreed(Some(own)).unwrap_or(own)
+            }
+        };
+        // In a group, the first sample mostly times the wait for the rank that starts last.
+        let discarded = usize::from(plan.group);
+        let count = count + discarded;
+        let mut times = self.call(plan, |tools, buffers, call| {
             let timing = Timing {
                 count,
                 rough_us,
                 restores: &buffers.restores(),
                 warm_cache: plan.warm_cache,
+                in_step: plan.group,
             };
             // A machine may take its samples twice, if it was throttled.
             // SAFETY: a bench lives in a worker, and the restores are between its own buffers.
-            watch.over(2 * count, || unsafe { tools.machine.time(call, &timing) })
+            in_step(plan, tools, buffers, watch, 2 * count, |machine| unsafe {
+                machine.time(call, &timing)
+            })
         })?;
+        times.drain(..discarded);
         self.loaded[0].rough_us = times.iter().copied().reduce(f64::min);
         // Every run is a chance to catch a race, and damage must not be laid to the next candidate.
         self.verify().map(|()| times)

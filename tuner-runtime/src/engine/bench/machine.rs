@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::Setback;
+use super::{PeerMemory, Setback};
 use crate::device::Device;
 use crate::dims::LaunchDims;
 use crate::engine::trial::Built;
@@ -84,6 +84,8 @@ pub struct Timing<'a> {
     pub restores: &'a [Transfer],
     /// Whether it may find its data in the cache.
     pub warm_cache: bool,
+    /// Whether other ranks launch it as often, so that the count may depend on nothing but this.
+    pub in_step: bool,
 }
 
 /// A device. Work may be queued: it is done in order, and by the end of `download`.
@@ -96,6 +98,9 @@ pub trait Machine {
 
     /// Memory that is aligned to 256 bytes and lasts until [`Self::release_all`].
     fn allocate(&mut self, bytes: u64) -> Result<Address, Setback>;
+
+    /// A source of memory that other ranks' workers can map.
+    fn peer_memory(&self) -> Result<Box<dyn PeerMemory>, Setback>;
 
     /// Frees all that was allocated.
     fn release_all(&mut self);

@@ -3,11 +3,13 @@
 mod buffers;
 mod kernel;
 pub mod machine;
+mod peers;
 mod routines;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::kernel::KernelBench;
+pub use self::peers::PeerMemory;
 use super::expr::Seat;
 use super::fault::Fault;
 use super::plan::{Config, Plan, Shape};
@@ -101,16 +103,26 @@ impl From<Fault> for Setback {
     }
 }
 
-/// Tells the watchdog when a candidate is running, so that its timeout covers nothing else.
+/// A worker's line to its parent, while it works on a request.
 #[derive(Clone, Copy)]
-pub struct Watch<'a>(pub &'a dyn Fn(usize));
+pub struct Watch<'a> {
+    /// Tells the watchdog how many runs start, so that a timeout covers nothing else.
+    pub running: &'a dyn Fn(usize),
+    /// See [`Self::meet`].
+    pub meeting: &'a dyn Fn(Vec<u8>) -> Vec<Vec<u8>>,
+}
 
 impl Watch<'_> {
     /// Calls `work`, which runs the candidate `runs` times.
     pub fn over<T>(self, runs: usize, work: impl FnOnce() -> T) -> T {
-        self.0(runs);
+        (self.running)(runs);
         let result = work();
-        self.0(0);
+        (self.running)(0);
         result
+    }
+
+    /// Waits for the workers of the group's other ranks, and returns every rank's `message`.
+    pub fn meet(self, message: Vec<u8>) -> Vec<Vec<u8>> {
+        (self.meeting)(message)
     }
 }

@@ -12,7 +12,7 @@ const RESULT_SLOTS: usize = 256;
 const MAX_DEPTH: usize = 64;
 const MAX_STEPS: usize = 4096;
 
-/// Elements in allocated memory. Only [`Toolbox::allocate`] makes one, and its parts lie within it.
+/// Elements in allocated memory. Its parts lie within it.
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
     address: Address,
@@ -21,6 +21,16 @@ pub struct Span {
 }
 
 impl Span {
+    /// # Safety
+    /// The elements must stay allocated for as long as the span is used.
+    pub unsafe fn at(address: Address, element: Element, count: u64) -> Self {
+        Self {
+            address,
+            count,
+            element,
+        }
+    }
+
     pub fn address(self) -> Address {
         self.address
     }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use super::Store;
 use super::history::History;
@@ -20,6 +20,7 @@ pub struct Journal {
     /// The bytes that `history` accounts for.
     read_len: u64,
     file: Option<File>,
+    tap: Option<mpsc::Sender<Record>>,
     relatives: OnceLock<Vec<History>>,
 }
 
@@ -33,6 +34,7 @@ impl Journal {
             history: History::default(),
             read_len: 0,
             file: None,
+            tap: None,
             relatives: OnceLock::new(),
         };
         journal.catch_up();
@@ -74,6 +76,13 @@ impl Journal {
             .get_or_init(|| super::relatives::read(&self.path))
     }
 
+    /// A copy of every record that is added from now on.
+    pub fn tap(&mut self) -> mpsc::Receiver<Record> {
+        let (sender, receiver) = mpsc::channel();
+        self.tap = Some(sender);
+        receiver
+    }
+
     /// Adds a record. Once this returns, the record survives the death of this process.
     pub fn append(&mut self, record: Record) {
         if self.history.header.is_none() && !matches!(record, Record::Header(_)) {
@@ -83,6 +92,7 @@ impl Journal {
         if self.store.tolerate(written).is_none() {
             self.file = None;
         }
+        self.tap.take_if(|tap| tap.send(record.clone()).is_err());
         self.history.apply(record);
     }
 

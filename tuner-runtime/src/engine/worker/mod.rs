@@ -38,6 +38,8 @@ pub enum Request {
     Time(Candidate, usize),
     /// Measures the share of the device's time that others take.
     Contention,
+    /// Goes on after [`Reply::Meeting`], with every rank's message.
+    Met(Vec<Vec<u8>>),
 }
 
 /// What a worker answers.
@@ -53,6 +55,8 @@ pub enum Reply {
     Compiled(Result<(Built, Option<String>), String>),
     /// Times in microseconds, or the one share that was asked for.
     Times(Vec<f64>),
+    /// The work waits for the group's other workers, with a message for them.
+    Meeting(Vec<u8>),
     /// The request failed.
     Failed(Setback),
 }

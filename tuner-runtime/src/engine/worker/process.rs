@@ -53,7 +53,9 @@ impl Worker {
             let stderr = tempfile::tempfile_in(&site.scratch)?;
             // It holds none of Cargo's pipes, and its own process group keeps Ctrl-C from looking
             // like a candidate's crash.
-            let child = Command::new(std::env::current_exe()?)
+            let mut command = Command::new(std::env::current_exe()?);
+            forget_rank(&mut command);
+            let child = command
                 .env(WORKER_VARIABLE, "1")
                 .env("TMPDIR", &site.scratch)
                 .current_dir(&site.root)
@@ -187,6 +189,22 @@ impl Worker {
     /// Whether a killed worker has gone.
     pub fn is_gone(&mut self) -> bool {
         self.killed && !matches!(self.child.try_wait(), Ok(None))
+    }
+}
+
+/// Keeps a rank's identity from `command`: a child that starts MPI would pass itself off as that rank.
+fn forget_rank(command: &mut Command) {
+    let names = || std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let is_identity = |name: &String| {
+        ["PMI_", "PMIX_", "OMPI_"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+            && !name.starts_with("OMPI_ALLOW_")
+    };
+    if names().any(|name| ["PMI_RANK", "PMIX_RANK"].contains(&&*name)) {
+        names()
+            .filter(is_identity)
+            .for_each(|name| _ = command.env_remove(name));
     }
 }
 

@@ -57,10 +57,19 @@ fn serve() -> std::io::Result<()> {
         unsafe { libc::kill(-libc::getpid(), libc::SIGKILL) };
     });
     let mut state = State::default();
-    let watch = |runs| _ = channel::send(&stream, &Reply::Running(runs), &[]);
-    for (request, bytes) in requests {
+    let watch = Watch {
+        running: &|runs| _ = channel::send(&stream, &Reply::Running(runs), &[]),
+        meeting: &|message| {
+            _ = channel::send(&stream, &Reply::Meeting(message), &[]);
+            match requests.recv() {
+                Ok((Request::Met(messages), _)) => messages,
+                _ => std::process::exit(1),
+            }
+        },
+    };
+    for (request, bytes) in &requests {
         let (reply, bytes) = state
-            .answer(request, &bytes, Watch(&watch))
+            .answer(request, &bytes, watch)
             .unwrap_or_else(|setback| (Reply::Failed(setback), Vec::new()));
         _ = channel::send(&stream, &reply, &bytes);
     }
@@ -130,6 +139,7 @@ impl State {
             Request::Time(candidate, count) => {
                 Reply::Times(bench?.time(&subject?.0, &candidate, bytes, count, watch)?)
             }
+            Request::Met(_) => return Err(out_of_order()),
             Request::Contention => Reply::Times(vec![bench?.contention()?]),
         };
         Ok((reply, Vec::new()))
