@@ -16,13 +16,17 @@ pub enum Variable {
     CudaHome,
     CudaPath,
     CondaPrefix,
+    Nvcc,
+    NvccHost,
+    NvccPrepend,
+    NvccAppend,
     VisibleDevices,
     DocsRs,
 }
 
 impl Variable {
     /// Every variable's name, in the order of the variants.
-    pub const NAMES: [&str; 11] = [
+    pub const NAMES: [&str; 15] = [
         "TUNER_MODE",
         "TUNER_CACHE_DIR",
         "TUNER_LOCK_DIR",
@@ -32,6 +36,10 @@ impl Variable {
         "CUDA_HOME",
         "CUDA_PATH",
         "CONDA_PREFIX",
+        "NVCC",
+        "NVCC_CCBIN",
+        "NVCC_PREPEND_FLAGS",
+        "NVCC_APPEND_FLAGS",
         "CUDA_VISIBLE_DEVICES",
         "DOCS_RS",
     ];

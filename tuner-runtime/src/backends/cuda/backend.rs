@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::driver::{Driver, DriverError, output};
 use super::machine::{DEVICE_SOURCE, Gpu, Tuning};
-use super::nvrtc::{Nvrtc, Program};
-use super::{limits, ptx, toolkit};
+use super::nvrtc::{Compiled, Nvrtc, Program};
+use super::{limits, module, nvcc, ptx, toolkit};
 use crate::device::Device;
 use crate::dims::{LaunchDims, Resources};
 use crate::engine::assembly::Image;
@@ -13,6 +13,11 @@ use crate::engine::backend::{Backend, Card, Compilation, Product, Site, Toolchai
 use crate::engine::bench::machine::SUPPORT_SOURCE;
 use crate::engine::bench::{Bench, KernelBench};
 use crate::engine::plan::{Code, Plan, Unit};
+
+/// Instructions that only the `a` targets have.
+const ARCHITECTURE_SPECIFIC: [&str; 3] = ["wgmma.", "setmaxnreg", "tcgen05."];
+
+const NVRTC_ADVICE: &str = "NVRTC was not found: install it, set CUDA_HOME to a toolkit that has it, or remove `compiler = \"nvrtc\"`";
 
 /// `.cu` kernels.
 pub struct Cuda;
@@ -40,23 +45,17 @@ impl Backend for Cuda {
         Ok(Box::new(KernelBench::new(Gpu::open(card)?)))
     }
 
-    fn toolchains(&self, _: &Plan, _: &Site) -> Result<Vec<Toolchain>, String> {
-        let library = toolkit::nvrtc_library().ok_or(toolkit::INSTALL_ADVICE)?;
-        let name = library.file_name().unwrap_or_default().to_string_lossy();
-        let version = name.trim_start_matches("libnvrtc.so.");
-        // A Python wheel names only the major version; then the size tells releases apart.
-        let size = library
-            .metadata()
-            .ok()
-            .filter(|_| !version.contains('.'))
-            .map(|file| format!(" ({} bytes)", file.len()));
-        let identity = format!("NVRTC {version}{}", size.unwrap_or_default());
-        Ok(vec![Toolchain {
-            identity,
-            system_headers: headers_version(),
-            command: Vec::new(),
-            at_run_time: true,
-        }])
+    fn toolchains(&self, plan: &Plan, site: &Site) -> Result<Vec<Toolchain>, String> {
+        let found = match plan.code.compiler.as_deref() {
+            Some("nvcc") => vec![nvcc::find(site)?],
+            Some(_) => vec![find_nvrtc().ok_or(NVRTC_ADVICE)?],
+            None => match (find_nvrtc(), nvcc::find(site)) {
+                (None, Err(why)) if toolkit::nvcc().is_some() => return Err(why),
+                (None, Err(_)) => return Err(toolkit::INSTALL_ADVICE.into()),
+                (nvrtc, nvcc) => nvrtc.into_iter().chain(nvcc).collect(),
+            },
+        };
+        Ok(found)
     }
 
     fn support_source(&self) -> String {
@@ -68,22 +67,19 @@ impl Backend for Cuda {
         let (code, unit) = job
             .unit
             .map_or((&support.0, &support.1), |unit| (&job.plan.code, unit));
-        fn borrowed(list: &[String]) -> Vec<&str> {
-            list.iter().map(String::as_str).collect()
+        // The support routines suit either compiler, and NVRTC is the quicker.
+        let compiled = if job.toolchain.at_run_time || job.unit.is_none() && Nvrtc::get().is_ok() {
+            compile_with_nvrtc(job, code, unit).map_err(|words| with_advice(words, job))?
+        } else {
+            nvcc::compile(job, code, unit)?
+        };
+        // Such PTX would load on every later GPU too, and do nothing there.
+        if job.target.starts_with("compute_")
+            && module::is_hollow(&compiled.ptx, &compiled.symbol)
+            && mentions(code, &["__CUDA_ARCH__"])
+        {
+            return Err(format!("`{}` does nothing on {}", unit.entry, job.target));
         }
-        let compiled = Nvrtc::get()?.compile(&Program {
-            files: &code
-                .files
-                .iter()
-                .map(|(name, text)| (name.as_str(), text.as_str()))
-                .collect::<Vec<_>>(),
-            main: &code.main,
-            include: &borrowed(&code.include),
-            flags: &borrowed(&code.flags),
-            macros: &unit.macros,
-            entry: &unit.entry,
-            target: job.target,
-        })?;
         Ok(Product {
             resources: ptx::resources(&compiled.ptx, &compiled.log, &compiled.symbol),
             mismatch: job
@@ -102,7 +98,7 @@ impl Backend for Cuda {
         format!(
             "sm_{}{}",
             device.sm,
-            if device.sm >= 90 && is_architecture_specific(plan) {
+            if device.sm >= 90 && mentions(&plan.code, &ARCHITECTURE_SPECIFIC) {
                 "a"
             } else {
                 ""
@@ -113,7 +109,10 @@ impl Backend for Cuda {
     fn portable_targets(&self, plan: &Plan, _: &Site) -> Vec<String> {
         // 7.5 is the oldest that CUDA 13 compiles for.
         let least = plan.code.min_sm.max(75);
-        let newer = [80, 89, 90, 100, 120].into_iter().filter(|&sm| sm > least);
+        let is_before_blackwell = headers_version().parse().is_ok_and(|v: u32| v < 12080);
+        let newest = if is_before_blackwell { 90 } else { 120 };
+        let newer = [80, 89, 90, 100, 120].into_iter();
+        let newer = newer.filter(|&sm| sm > least && sm <= newest);
         let target = |sm| {
             self.target(plan, &limits::typical_device(sm))
                 .replace("sm_", "compute_")
@@ -158,13 +157,81 @@ impl Backend for Cuda {
     }
 }
 
-/// Whether the source names instructions that only the `a` targets have.
-fn is_architecture_specific(plan: &Plan) -> bool {
-    let marks = ["wgmma.", "setmaxnreg", "tcgen05."];
-    plan.code
-        .files
-        .values()
-        .any(|text| marks.iter().any(|mark| text.contains(mark)))
+fn mentions(code: &Code, marks: &[&str]) -> bool {
+    let mut texts = code.files.values();
+    texts.any(|text| marks.iter().any(|mark| text.contains(mark)))
+}
+
+fn find_nvrtc() -> Option<Toolchain> {
+    let library = toolkit::nvrtc_library()?;
+    let name = library.file_name().unwrap_or_default().to_string_lossy();
+    let version = name.trim_start_matches("libnvrtc.so.");
+    // A Python wheel names only the major version; then the size tells releases apart.
+    let size = library
+        .metadata()
+        .ok()
+        .filter(|_| !version.contains('.'))
+        .map(|file| format!(" ({} bytes)", file.len()));
+    let identity = format!("NVRTC {version}{}", size.unwrap_or_default());
+    Some(Toolchain {
+        identity,
+        system_headers: headers_version(),
+        command: Vec::new(),
+        at_run_time: true,
+    })
+}
+
+fn compile_with_nvrtc(job: &Compilation, code: &Code, unit: &Unit) -> Result<Compiled, String> {
+    let files = code.files.iter();
+    let files: Vec<_> = files.map(|(name, text)| (&**name, &**text)).collect();
+    let include: Vec<_> = code.include.iter().map(String::as_str).collect();
+    let compile = |extra: Option<&str>| {
+        let flags = code.flags.iter().map(String::as_str).chain(extra);
+        Nvrtc::get()?.compile(&Program {
+            files: &files,
+            main: &code.main,
+            include: &include,
+            flags: &flags.collect::<Vec<_>>(),
+            macros: &unit.macros,
+            entry: &unit.entry,
+            target: job.target,
+        })
+    };
+    if job.unit.is_none() {
+        return compile(None);
+    }
+    if job.target.starts_with("compute_") {
+        let whole = compile(None)?;
+        return Ok(Compiled {
+            image: module::keep_only(&whole.ptx, &whole.symbol).into_bytes(),
+            ..whole
+        });
+    }
+    // The assembler can skip the other entries only if the symbol is known beforehand.
+    if module::is_identifier(&unit.entry) && mentions(code, &["extern \"C\""]) {
+        match compile(Some(&format!("-Xptxas=--entry={}", unit.entry))) {
+            Ok(compiled) if compiled.symbol == unit.entry => return Ok(compiled),
+            Err(words) if !words.contains("ptxas") => return Err(words),
+            _ => {}
+        }
+    }
+    compile(None)
+}
+
+/// NVRTC's words, and a pointer to nvcc where they tell of something that only nvcc takes.
+fn with_advice(words: String, job: &Compilation) -> String {
+    let signs = ["open source file", "JIT mode", "unrecognized option"];
+    if !signs.iter().any(|sign| words.contains(sign)) {
+        return words;
+    }
+    let advice = match job.plan.code.compiler {
+        Some(_) => Some("remove `compiler = \"nvrtc\"`".to_owned()),
+        None => nvcc::find(job.site).err(),
+    };
+    match advice {
+        Some(advice) => format!("host code and system headers need nvcc; {advice}\n{words}"),
+        None => words,
+    }
 }
 
 fn headers_version() -> String {

@@ -5,10 +5,16 @@ pub(super) mod backend;
 #[cfg(feature = "cuda")]
 pub mod driver;
 #[cfg(feature = "cuda")]
+mod flags;
+#[cfg(feature = "cuda")]
 pub mod launcher;
 pub mod limits;
 #[cfg(feature = "tune")]
 mod machine;
+#[cfg(feature = "tune")]
+mod module;
+#[cfg(feature = "tune")]
+mod nvcc;
 #[cfg(feature = "cuda")]
 pub mod nvrtc;
 #[cfg(feature = "tune")]

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use libloading::Library;
 
-use super::toolkit;
+use super::{flags, toolkit};
 
 type Handle = *mut c_void;
 type Strings = *const *const c_char;
@@ -132,15 +132,7 @@ impl Nvrtc {
                 [folder.join("cccl"), folder].map(|folder| format!("-I{}", folder.display())),
             );
         }
-        // nvcc's level for host code, which NVRTC refuses.
-        let meaningful = |flag: &&&str| !matches!(**flag, "-O0" | "-O1" | "-O2" | "-O3");
-        options.extend(
-            program
-                .flags
-                .iter()
-                .filter(meaningful)
-                .map(|flag| flag.to_string()),
-        );
+        options.extend(flags::for_nvrtc(program.flags));
         options
     }
 

@@ -11,4 +11,4 @@ mod machine;
 #[cfg(feature = "tune")]
 mod shim;
 #[cfg(feature = "tune")]
-mod toolchain;
+pub(super) mod toolchain;

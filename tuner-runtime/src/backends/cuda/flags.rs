@@ -1,0 +1,74 @@
+//! A project's nvcc flags, made fit for compiling one kernel with either compiler.
+
+/// Options whose value may be the next word.
+const VALUED: &str = "-std --std -D --define-macro -U --undefine-macro -include --pre-include \
+    -Xptxas --ptxas-options -maxrregcount --maxrregcount -fmad --fmad -ftz --ftz -prec-div --prec-div \
+    -prec-sqrt --prec-sqrt -diag-suppress --diag-suppress -Xcudafe -Werror --Werror \
+    -Xcompiler --compiler-options -ccbin --compiler-bindir -default-stream --default-stream \
+    -arch --gpu-architecture -code --gpu-code -gencode --generate-code -o --output-file -x --x \
+    -t --threads -O --optimize -cudart --cudart -rdc --relocatable-device-code -Xfatbin -Xlinker";
+
+/// Options that choose the target, the output or debug code. Those choices are the tuner's.
+const OVERRULED: &str = "-arch --gpu-architecture -code --gpu-code -gencode --generate-code -o \
+    --output-file -x --x -t --threads -c --compile -ptx --ptx -cubin --cubin -fatbin --fatbin -lib \
+    --lib -shared --shared -G --device-debug -g --debug -O --optimize -O0 -O1 -O2 -O3 -v --verbose \
+    -cudart --cudart -rdc --relocatable-device-code -Xfatbin -Xlinker -fPIC";
+
+/// Options about host code, which NVRTC has no use for and refuses.
+const FOR_THE_HOST: &str = "-Xcompiler --compiler-options -ccbin --compiler-bindir -default-stream \
+    --default-stream -expt-relaxed-constexpr --expt-relaxed-constexpr -expt-extended-lambda \
+    --expt-extended-lambda -extended-lambda --extended-lambda -allow-unsupported-compiler \
+    --allow-unsupported-compiler -Wno-deprecated-gpu-targets --Wno-deprecated-gpu-targets";
+
+fn is_among(options: &str, flag: &str) -> bool {
+    let name = flag.split_once('=').map_or(flag, |(name, _)| name);
+    options.split(' ').any(|option| option == name)
+}
+
+/// The flags for nvcc, each option and its value in one word.
+pub fn for_nvcc(flags: &[impl AsRef<str>]) -> Vec<String> {
+    let is_valued = |name: &str| !name.contains('=') && is_among(VALUED, name);
+    let mut words = flags.iter().map(|flag| flag.as_ref().trim());
+    let mut joined = Vec::new();
+    while let Some(word) = words.next() {
+        let pair = match word.split_once(' ') {
+            Some((name, value)) if is_valued(name) => Some((name, value.trim())),
+            None if is_valued(word) => words.next().map(|value| (word, value)),
+            _ => None,
+        };
+        joined.push(match pair {
+            Some((name @ ("-D" | "-U"), value)) => format!("{name}{value}"),
+            Some((name, value)) => format!("{name}={value}"),
+            None => word.to_owned(),
+        });
+    }
+    joined.retain(|flag| !flag.is_empty() && !is_among(OVERRULED, flag));
+    joined
+}
+
+/// The flags for NVRTC. One that it does not know is kept, so that nvcc gets the file.
+pub fn for_nvrtc(flags: &[impl AsRef<str>]) -> Vec<String> {
+    let mut flags = for_nvcc(flags);
+    flags.retain(|flag| !is_among(FOR_THE_HOST, flag));
+    flags
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_projects_flags_suit_both_compilers() {
+        let flags = "-std|c++17|-O3|-gencode|arch=compute_80,code=sm_80|-arch=sm_70|-G|-D|A=1|-UB|\
+            -Xcompiler|-O2|--expt-relaxed-constexpr|-Xptxas -O2|--use_fast_math|-DC=a b";
+        let flags: Vec<_> = flags.split('|').collect();
+        assert_eq!(
+            for_nvcc(&flags).join("|"),
+            "-std=c++17|-DA=1|-UB|-Xcompiler=-O2|--expt-relaxed-constexpr|-Xptxas=-O2|--use_fast_math|-DC=a b"
+        );
+        assert_eq!(
+            for_nvrtc(&flags).join("|"),
+            "-std=c++17|-DA=1|-UB|-Xptxas=-O2|--use_fast_math|-DC=a b"
+        );
+    }
+}
