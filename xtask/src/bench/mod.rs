@@ -1,5 +1,6 @@
 //! `cargo xtask bench`. A benchmark is one file here and one line in [`BENCHMARKS`].
 
+mod gallery;
 mod sgemm;
 mod transfer;
 
@@ -7,7 +8,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser};
 
 use crate::Result;
 
-const BENCHMARKS: &[Benchmark] = &[sgemm::BENCHMARK, transfer::BENCHMARK];
+const BENCHMARKS: &[Benchmark] = &[gallery::BENCHMARK, sgemm::BENCHMARK, transfer::BENCHMARK];
 
 struct Benchmark {
     name: &'static str,
