@@ -143,9 +143,10 @@ impl Nvcc<'_> {
         );
         let options = ["-ptx", &format!("-arch={}", self.architecture())];
         let (ptx, _) = self.run(&options, ("tuner_unit.cu", &text), "tuner_unit.ptx")?;
+        // Line information needs an absolute path, or the assembler adds its own folder.
         let folder = format!("{}/", self.folder.display());
         Ok(module::without_path_hash(
-            &String::from_utf8_lossy(&ptx).replace(&folder, ""),
+            &String::from_utf8_lossy(&ptx).replace(&folder, "/proc/self/cwd/"),
         ))
     }
 
