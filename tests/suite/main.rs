@@ -5,12 +5,16 @@
 
 pub mod harness;
 
+mod cache;
 mod candidates;
+mod concurrency;
 mod examples;
+mod kills;
 mod launch_cuda;
 mod launch_host;
 mod mistakes;
 mod packaging;
 mod rebuilds;
 mod saved_files;
+mod timing;
 mod without_cuda;

@@ -23,6 +23,10 @@ fn main() -> ExitCode {
     tuner_build::init();
 
     let command = std::env::args_os().nth(1).unwrap_or_else(|| "help".into());
+    if command == bench::scripted::AS_BUILD_SCRIPT {
+        tuner_build::build();
+        return ExitCode::SUCCESS;
+    }
     if Chore::command().find_subcommand(&command).is_none() {
         if ["help", "--help", "-h"].iter().any(|word| command == *word) {
             list_chores();

@@ -35,3 +35,29 @@ pub fn read(command: &mut Command) -> Result<String> {
     }
     Ok(String::from_utf8(output.stdout)?)
 }
+
+/// What a process and its children used.
+pub struct Usage {
+    pub cpu_seconds: f64,
+    /// The most memory that any one of them held.
+    pub peak_bytes: u64,
+}
+
+/// Runs `command`, and fails if it does.
+pub fn usage(command: &mut Command) -> Result<Usage> {
+    let child = command.spawn()?;
+    let mut status = 0;
+    // SAFETY: all zeros is a valid `rusage`, and the child is ours to reap.
+    let usage = unsafe {
+        let mut usage = std::mem::zeroed();
+        if libc::wait4(child.id() as libc::pid_t, &mut status, 0, &mut usage) < 0 || status != 0 {
+            return Err(format!("{} failed", command.get_program().display()).into());
+        }
+        usage
+    };
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    Ok(Usage {
+        cpu_seconds: seconds(usage.ru_utime) + seconds(usage.ru_stime),
+        peak_bytes: usage.ru_maxrss as u64 * 1024,
+    })
+}

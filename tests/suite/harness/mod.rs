@@ -19,11 +19,13 @@
 //! again, so a failure can be looked at.
 
 mod environment;
+mod logged;
 mod process;
 mod project;
 mod report;
 
 pub use self::environment::{repository, toolkit};
+pub use self::logged::eventually;
 pub use self::process::{Outcome, Run};
 pub use self::project::{Project, copy_folder, files_in};
 pub use self::report::{Report, Trial, Tuning};

@@ -1,14 +1,30 @@
 //! `cargo xtask bench`. A benchmark is one file here and one line in [`BENCHMARKS`].
 
+mod build_cost;
+mod cache;
+mod crash;
 mod gallery;
-mod sgemm;
+mod pace;
+pub mod scripted;
+mod stability;
 mod transfer;
 
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
 use crate::Result;
 
-const BENCHMARKS: &[Benchmark] = &[gallery::BENCHMARK, sgemm::BENCHMARK, transfer::BENCHMARK];
+const BENCHMARKS: &[Benchmark] = &[
+    pace::BENCHMARK,
+    stability::SGEMM,
+    stability::SHORT,
+    crash::BENCHMARK,
+    cache::WARM,
+    cache::JOURNAL,
+    cache::KILLS,
+    build_cost::BENCHMARK,
+    gallery::BENCHMARK,
+    transfer::BENCHMARK,
+];
 
 struct Benchmark {
     name: &'static str,

@@ -113,3 +113,69 @@ impl ShapeHistory {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::plan::Value;
+    use crate::engine::store::record::encode;
+    use crate::engine::trial::{Failure, Measurement, Stages};
+
+    fn trial(number: i64, result: Result<f64, Failure>) -> Record {
+        let config = [("P".into(), Value::Int(number))].into();
+        let result = Measurement::new(result, None, Stages::default());
+        Record::Trial(
+            NamedShape::new(),
+            Trial {
+                config,
+                result,
+                spent_ms: 1,
+                timeout_ms: None,
+            },
+        )
+    }
+
+    fn outcomes(bytes: &[u8]) -> Vec<Outcome> {
+        let history = History::parse(bytes);
+        history
+            .shapes
+            .values()
+            .flat_map(ShapeHistory::trials)
+            .map(|trial| trial.result.outcome)
+            .collect()
+    }
+
+    #[test]
+    fn a_cut_or_a_changed_byte_anywhere_costs_only_the_lines_that_it_touches() {
+        let lines: Vec<_> = (0..3)
+            .map(|number| encode(&trial(number, Ok(1.5))))
+            .collect();
+        let (bytes, len) = (lines.concat(), lines[0].len());
+        for at in 0..bytes.len() {
+            assert_eq!(outcomes(&bytes[..at]).len(), (at + 1) / len, "cut at {at}");
+            let mut changed = bytes.clone();
+            changed[at] = 0xff;
+            let joins_two_lines = bytes[at] == b'\n' && at + 1 < bytes.len();
+            assert_eq!(
+                outcomes(&changed).len(),
+                if joins_two_lines { 1 } else { 2 },
+                "change at {at}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_later_pass_redeems_a_timeout_but_no_wrong_answer() {
+        let failed = |outcome| Err(Failure::new(outcome, ""));
+        let records = [
+            trial(0, failed(Outcome::Wrong)),
+            trial(1, failed(Outcome::TimedOut)),
+            trial(0, Ok(1.0)),
+            trial(1, Ok(1.0)),
+        ];
+        assert_eq!(
+            outcomes(&records.map(|record| encode(&record)).concat()),
+            [Outcome::Wrong, Outcome::Ok]
+        );
+    }
+}

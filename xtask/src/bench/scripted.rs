@@ -1,0 +1,103 @@
+//! A package whose build script a benchmark runs and times, with a cache of its own.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+use tuner_runtime::__private::store::history::{History, ShapeHistory};
+
+use crate::{Result, process};
+
+/// The word that makes this program a build script. It is unoptimised, as a real one is.
+pub const AS_BUILD_SCRIPT: &str = "as-build-script";
+
+pub struct Scripted {
+    root: PathBuf,
+    scratch: tempfile::TempDir,
+}
+
+impl Scripted {
+    /// The package in `root`, relative to the repository.
+    pub fn example(root: &str) -> Result<Self> {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(root);
+        Ok(Self {
+            root,
+            scratch: tempfile::tempdir()?,
+        })
+    }
+
+    /// A package of these files.
+    pub fn new(files: &[(&str, &str)]) -> Result<Self> {
+        let scratch = tempfile::tempdir()?;
+        for (name, text) in files {
+            std::fs::write(scratch.path().join(name), text)?;
+        }
+        Ok(Self {
+            root: scratch.path().into(),
+            scratch,
+        })
+    }
+
+    /// The build script, with a new `OUT_DIR`.
+    pub fn script(&self) -> Result<Command> {
+        let mut script = process::command(std::env::current_exe()?);
+        script
+            .arg(AS_BUILD_SCRIPT)
+            .env("CARGO_MANIFEST_DIR", &self.root)
+            .env("OUT_DIR", tempfile::tempdir_in(self.scratch.path())?.keep())
+            .env("TUNER_CACHE_DIR", self.scratch.path().join("cache"))
+            .env("TUNER_MODE", "require")
+            .env("CUDA_CACHE_DISABLE", "1");
+        Ok(script)
+    }
+
+    /// Runs the script, which must tune or find every kernel. Returns its wall time in seconds.
+    pub fn build(&self) -> Result<f64> {
+        let mut script = self.script()?;
+        let start = Instant::now();
+        process::read(&mut script)?;
+        Ok(start.elapsed().as_secs_f64())
+    }
+
+    /// The journal of its only kernel.
+    pub fn journal(&self) -> Result<PathBuf> {
+        let only = |folder: PathBuf| {
+            Result::Ok(
+                folder
+                    .read_dir()?
+                    .next()
+                    .ok_or("nothing was tuned")??
+                    .path(),
+            )
+        };
+        only(only(self.scratch.path().join("cache/v1/journals"))?)
+    }
+
+    /// The device's name, and what is known of its only kernel's only shape.
+    pub fn results(&self) -> Result<(String, ShapeHistory)> {
+        let history = History::parse(&std::fs::read(self.journal()?)?);
+        let device = history
+            .header
+            .ok_or("the journal has no header")?
+            .environment
+            .device;
+        Ok((
+            device.name.into(),
+            history
+                .shapes
+                .into_values()
+                .next()
+                .ok_or("the journal is empty")?,
+        ))
+    }
+}
+
+/// A kernel of about 2 µs, under `name`, with a cold or warm `l2`.
+pub fn axpy_table(name: &str, l2: &str) -> String {
+    include_str!("../../kernels/axpy.toml")
+        .replace("NAME", name)
+        .replace("L2", l2)
+}
+
+/// Its source.
+pub const AXPY_SOURCE: &str = include_str!("../../kernels/axpy.cu");
