@@ -10,6 +10,7 @@ mod export;
 mod manifest;
 mod output;
 mod progress;
+mod replay;
 mod results;
 mod retune;
 mod scope;
@@ -37,6 +38,7 @@ enum Command {
     Retune(retune::Retune),
     Status(status::Status),
     Export(export::Export),
+    Replay(replay::Replay),
 }
 
 /// Runs the command that the process's arguments name. Make it the first line of `main`.
@@ -51,6 +53,7 @@ pub fn main() -> ExitCode {
         Command::Retune(retune) => retune.run(&scope),
         Command::Status(status) => status.run(&scope),
         Command::Export(export) => export.run(&scope),
+        Command::Replay(replay) => replay.run(scope.json),
     };
     result.unwrap_or_else(|error| {
         eprintln!("{error}");
