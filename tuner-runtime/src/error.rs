@@ -77,6 +77,14 @@ pub enum Error {
         /// The kernel's name.
         kernel: &'static str,
     },
+    /// The kernel could not be tuned at run time. It runs as it did before.
+    #[non_exhaustive]
+    Retune {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// What kept it from being tuned.
+        reason: String,
+    },
 }
 
 impl fmt::Display for Error {
@@ -89,6 +97,9 @@ impl fmt::Display for Error {
                 remedy,
             } => {
                 write!(f, "kernel `{kernel}` has no binary for {device}: {remedy}")
+            }
+            Self::Retune { kernel, reason } => {
+                write!(f, "kernel `{kernel}` cannot be re-tuned: {reason}")
             }
             Self::Compile { kernel, log } => write!(f, "kernel `{kernel}` did not compile:\n{log}"),
             Self::Driver { code, .. } => Refusal::Driver(*code).fmt(f),
@@ -128,6 +139,8 @@ pub(crate) enum Refusal {
     NoBinary,
     Compile,
     Driver(u32),
+    #[cfg(feature = "recovery")]
+    Suspect,
 }
 
 impl From<&Error> for Refusal {
@@ -145,6 +158,8 @@ impl fmt::Display for Refusal {
         match *self {
             Self::NoBinary => f.write_str("it has no binary for this device"),
             Self::Compile => f.write_str("it did not compile"),
+            #[cfg(feature = "recovery")]
+            Self::Suspect => f.write_str("it is a suspect in an earlier run's crash"),
             #[cfg(feature = "cuda")]
             Self::Driver(code) => crate::backends::cuda::driver::DriverError(code).fmt(f),
             #[cfg(not(feature = "cuda"))]

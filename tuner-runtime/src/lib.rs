@@ -8,11 +8,13 @@
 //! | none | | Host kernels, and selection for a described [`Gpu`], with no dependencies |
 //! | `cuda` | yes | `load_raw` and `launch_raw`, on the driver's handles |
 //! | `cudarc-0-19` | yes | `load` and `launch`, on cudarc's contexts, streams and buffers |
+//! | `recovery` | yes | Crash records, which keep a variant that faulted out of the next start |
+//! | `tune` | no | `init`, `retune` and `retune_in_background`: tuning at run time |
 //!
 //! `TUNER_MODE=off` in the environment makes every kernel that is loaded run its default.
 
 mod backends;
-#[cfg(feature = "tune")]
+#[cfg(feature = "recovery")]
 mod cache;
 mod choice;
 mod device;
@@ -23,8 +25,10 @@ mod environment;
 mod error;
 mod int;
 mod launch;
-#[cfg(feature = "tune")]
+#[cfg(feature = "recovery")]
 mod recovery;
+#[cfg(feature = "tune")]
+mod retune;
 mod selection;
 
 #[cfg(feature = "cuda")]
@@ -37,6 +41,10 @@ pub use choice::{Choice, Origin, Reason, Winner};
 pub use cudarc;
 pub use dims::LaunchDims;
 pub use error::{Error, Violation};
+#[cfg(feature = "recovery")]
+pub use recovery::report_fault;
+#[cfg(feature = "tune")]
+pub use retune::{Retuning, init};
 pub use selection::{Binary, Gpu, Selection};
 
 /// What the `transfer` module of a `[transfer]` table is made of.
@@ -73,5 +81,5 @@ pub mod __private {
     pub use crate::environment::Variable;
     pub use crate::int::{Int, IntError};
     #[cfg(feature = "tune")]
-    pub use crate::recovery::suspects;
+    pub use crate::recovery::{restart, suspects};
 }

@@ -119,6 +119,9 @@ pub(super) fn write(out: &mut Writer, kernel: &Kernel, structs: &Structs) {
             }
             out.gap();
             launch(out, kernel, structs, style);
+            if style != Style::Cudarc {
+                super::recovery::methods(out);
+            }
         });
     };
     out.gap();

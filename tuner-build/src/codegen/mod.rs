@@ -4,6 +4,7 @@ mod expression;
 mod launcher;
 mod layout;
 mod names;
+pub(crate) mod recovery;
 mod shared;
 mod spec;
 #[cfg(test)]

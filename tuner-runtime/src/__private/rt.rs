@@ -5,6 +5,7 @@ pub use std::convert::AsRef;
 pub use std::ffi::c_void;
 pub use std::fmt;
 pub use std::sync::Arc;
+pub use std::time::Duration;
 
 #[cfg(feature = "cudarc-0-19")]
 pub use cudarc::driver::{CudaContext, CudaStream, DevicePtr, DevicePtrMut};
@@ -23,8 +24,10 @@ pub use crate::launch::checked::{Checked, position, require, size, value};
 pub use crate::launch::embedded::{
     Aligned, Image, Launch, Program, Provenance, Record, Source, Spec,
 };
+#[cfg(feature = "tune")]
+pub use crate::{Retuning, launch::embedded::Plan};
 pub use crate::launch::load::Variants;
-pub use crate::{__if_cuda as if_cuda, __if_cudarc as if_cudarc, Choice, Gpu, Selection, Winner};
+pub use crate::{__if_cuda as if_cuda, __if_cudarc as if_cudarc, __if_tune as if_tune, Choice, Gpu, Selection, Winner};
 
 /// The result of a generated function.
 pub type Result<T> = std::result::Result<T, crate::Error>;
@@ -56,5 +59,19 @@ macro_rules! __if_cudarc {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __if_cudarc {
+    ($($items:tt)*) => {};
+}
+
+#[cfg(feature = "tune")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __if_tune {
+    ($($items:tt)*) => { $($items)* };
+}
+
+#[cfg(not(feature = "tune"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __if_tune {
     ($($items:tt)*) => {};
 }

@@ -1,5 +1,6 @@
 //! The cache's folder and its locks: all that crash records and the engine share.
 
+#[cfg(feature = "tune")]
 pub mod lock;
 
 use std::os::unix::fs::DirBuilderExt;

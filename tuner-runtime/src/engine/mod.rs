@@ -9,6 +9,7 @@ pub mod digest;
 pub mod expr;
 pub mod fault;
 pub mod findings;
+mod inquiry;
 pub mod key;
 pub mod lab;
 pub mod observer;

@@ -102,6 +102,8 @@ pub struct Workshop {
     pub(super) store: Arc<Store>,
     pub(super) site: Site,
     observer: Observer,
+    /// The model to tune on, if not the first that is found.
+    pub(super) only_device: Option<crate::device::Device>,
     /// Candidates tried so far.
     pub measured: usize,
     /// Time spent waiting for other processes so far.
@@ -156,6 +158,7 @@ impl Workshop {
             store,
             site,
             observer,
+            only_device: None,
             measured: 0,
             waited: Duration::ZERO,
             _scratch: scratch,
@@ -259,7 +262,7 @@ impl Workshop {
         let card = self
             .cards(plan.kind)?
             .into_iter()
-            .next()
+            .find(|card| self.only_device.as_ref().is_none_or(|only| *only == card.device))
             .ok_or("no device was found")?;
         if card.device.sm < plan.code.min_sm {
             return Err(format!(
@@ -271,7 +274,7 @@ impl Workshop {
     }
 
     /// Waits for `lock`, which guards `what`. Where locks do not work, work goes on without.
-    fn hold(
+    pub(super) fn hold(
         &mut self,
         lock: std::io::Result<Lock>,
         what: &str,

@@ -13,7 +13,7 @@ pub trait Spec: 'static {
     /// The generated `Shape`.
     type Shape: Copy + Eq + Send + Sync;
     /// The generated `Config`.
-    type Config: Copy + Send + Sync;
+    type Config: Copy + Eq + fmt::Display + Send + Sync;
     /// What an [`Image`] holds.
     type Code: Sync;
 
@@ -35,6 +35,24 @@ pub trait Spec: 'static {
     const BORROW: bool = true;
     /// The least compute capability that the kernel needs.
     const MIN_SM: u32 = 0;
+    /// The digest of its portable key, under which its crashes are recorded.
+    const KEY: &'static str = "";
+    /// The names of the shape's fields.
+    const SHAPE_FIELDS: &'static [&'static str] = &[];
+    /// Whether a host kernel may run on threads besides its caller's.
+    const HAS_THREADS: bool = false;
+    /// What a re-tune works from.
+    #[cfg(feature = "tune")]
+    const PLAN: Plan = Err("its source is not embedded: set `embed_source = true`");
+    /// The content of each of the plan's data files.
+    #[cfg(feature = "tune")]
+    const DATA: &'static [&'static [u8]] = &[];
+
+    /// A shape and a config, from the engine's form. `None` if there is no plan.
+    #[cfg(feature = "tune")]
+    fn from_codes(_shape: &[i64], _config: &[i64]) -> Option<(Self::Shape, Self::Config)> {
+        None
+    }
 
     /// The shape's fields.
     fn fields(shape: Self::Shape) -> impl AsRef<[usize]>;
@@ -55,6 +73,10 @@ pub trait Spec: 'static {
         device: &Device,
     ) -> Checked<Launch<impl AsRef<[Scalar]>>>;
 }
+
+/// A kernel's plan as JSON, or why the program does not carry it.
+#[cfg(feature = "tune")]
+pub type Plan = Result<&'static str, &'static str>;
 
 /// What a config and a shape make of a launch.
 pub struct Launch<S> {

@@ -110,7 +110,7 @@ pub(super) fn table<K: Spec, B: Backend<Code = K::Code>>(
             "only the default was loaded",
         ));
     }
-    if Variable::Mode.text().is_some_and(|mode| mode == "off") {
+    if is_off() {
         return Ok(Table::new(
             device,
             Vec::new(),
@@ -119,14 +119,23 @@ pub(super) fn table<K: Spec, B: Backend<Code = K::Code>>(
         ));
     }
     let candidates = loader.candidates::<K>();
-    let no_winner = if candidates.is_empty() {
+    let no_winner = why_no_winner::<K>(!candidates.is_empty());
+    Ok(Table::new(device, candidates, fallbacks, no_winner))
+}
+
+pub(super) fn is_off() -> bool {
+    Variable::Mode.text().is_some_and(|mode| mode == "off")
+}
+
+/// Why the default runs at a shape that no winner may serve.
+pub(super) fn why_no_winner<K: Spec>(has_winners: bool) -> &'static str {
+    if !has_winners {
         K::UNTUNED_BECAUSE.unwrap_or("it was not tuned for this device")
     } else if K::BORROW {
         "it was not tuned for this shape, and no winner passed the checks at other shapes"
     } else {
         "it was not tuned for this shape, and `borrow` is false"
-    };
-    Ok(Table::new(device, candidates, fallbacks, no_winner))
+    }
 }
 
 /// A program's index, and its image's or `None` for its source.

@@ -3,9 +3,17 @@
 pub mod arguments;
 pub mod checked;
 pub mod embedded;
+pub mod live;
 pub mod load;
 mod memo;
 pub mod selector;
-mod table;
+pub(crate) mod table;
 #[cfg(test)]
 mod tests;
+
+#[cfg(feature = "recovery")]
+pub use crate::recovery::witness::Witness;
+
+/// With no crash records, no variant has one.
+#[cfg(not(feature = "recovery"))]
+pub enum Witness {}

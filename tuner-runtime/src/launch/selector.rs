@@ -5,6 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+use super::Witness;
 use super::arguments::{self, Argument};
 use super::embedded::Spec;
 use super::load::{self, Backend, Variants};
@@ -22,22 +23,38 @@ pub struct Selector<K: Spec, B: Backend> {
     /// live as long as the selector.
     table: AtomicPtr<Table<K, B>>,
     owns: PhantomData<Box<Table<K, B>>>,
+    #[cfg(feature = "tune")]
+    replaced: std::sync::Mutex<Vec<Self>>,
 }
 
 impl<K: Spec, B: Backend<Code = K::Code>> Selector<K, B> {
     /// Loads `variants` for `device`, or the defaults alone under `TUNER_MODE=off`.
     pub fn load(backend: &mut B, device: Device, variants: Variants) -> Result<Self, Error> {
-        let table = Box::new(load::table(backend, device, variants)?);
-        Ok(Self {
-            table: AtomicPtr::new(Box::into_raw(table)),
-            owns: PhantomData,
-        })
+        load::table(backend, device, variants).map(Self::new)
     }
 }
 
 impl<K: Spec, B: Backend> Selector<K, B> {
+    pub(super) fn new(table: Table<K, B>) -> Self {
+        Self {
+            table: AtomicPtr::new(Box::into_raw(Box::new(table))),
+            owns: PhantomData,
+            #[cfg(feature = "tune")]
+            replaced: std::sync::Mutex::default(),
+        }
+    }
+
+    /// Makes later calls pick from `table`.
+    #[cfg(feature = "tune")]
+    pub(crate) fn replace(&self, table: Table<K, B>) {
+        let mut holder = Self::new(table);
+        let held = holder.table.get_mut();
+        *held = self.table.swap(*held, Ordering::AcqRel);
+        crate::recovery::lock(&self.replaced).push(holder);
+    }
+
     #[inline(always)]
-    fn table(&self) -> &Table<K, B> {
+    pub(crate) fn table(&self) -> &Table<K, B> {
         // SAFETY: a table is freed only when the selector is dropped.
         unsafe { &*self.table.load(Ordering::Acquire) }
     }
@@ -67,7 +84,12 @@ impl<K: Spec, B: Backend> Selector<K, B> {
         &self,
         shape: K::Shape,
         arguments: &[Argument; N],
-        mut run: impl FnMut(B::Function, &LaunchDims, &mut [*mut c_void]) -> Result<(), Error>,
+        mut run: impl FnMut(
+            B::Function,
+            &LaunchDims,
+            &mut [*mut c_void],
+            Option<&'static Witness>,
+        ) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let table = self.table();
         let variant = table.decide(shape)?.variant;
@@ -87,6 +109,7 @@ impl<K: Spec, B: Backend> Selector<K, B> {
                 function,
                 &launch.dims(),
                 &mut arguments::pointers(arguments, launch.scalars.as_ref()),
+                table.witness(shape, variant),
             )
         };
         match (attempt(variant), variant) {

@@ -1,8 +1,12 @@
 //! What one device can run, and the rules that pick from it.
 
+#[cfg(feature = "recovery")]
+mod revision;
+
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::Witness;
 use super::checked::Checked;
 use super::embedded::{Launch, Provenance, Spec};
 use super::load::{Backend, Loaded};
@@ -13,10 +17,11 @@ use crate::dims::Resources;
 use crate::error::{Broken, Error, Refusal, Violation};
 
 /// The loaded variants of one kernel on one device.
-pub(super) struct Table<K: Spec, B: Backend> {
+pub(crate) struct Table<K: Spec, B: Backend> {
     pub device: Device,
     candidates: Vec<Candidate<K, B>>,
     fallbacks: Vec<Fallback<K, B>>,
+    default_witness: Option<&'static Witness>,
     /// The reason to give where no winner even comes into question.
     no_winner: &'static str,
     /// One for each [`Verdict`], made when it is first reached: copying is faster than building.
@@ -27,13 +32,14 @@ pub(super) struct Table<K: Spec, B: Backend> {
 }
 
 /// A winner that the device may run.
-pub(super) struct Candidate<K: Spec, B: Backend> {
+pub(crate) struct Candidate<K: Spec, B: Backend> {
     winner: &'static Winner<K::Shape, K::Config>,
     own_device: bool,
     /// `None` only if it is refused.
     loaded: Option<Loaded<B::Function>>,
     /// Once set, it is never run again.
     refused: OnceLock<Refusal>,
+    witness: Option<&'static Witness>,
 }
 
 /// A program that the default config can need.
@@ -97,10 +103,11 @@ impl<K: Spec, B: Backend> Candidate<K, B> {
             own_device,
             loaded: loaded.ok(),
             refused,
+            witness: None,
         }
     }
 
-    fn is_refused(&self) -> bool {
+    pub fn is_refused(&self) -> bool {
         self.refused.get().is_some()
     }
 
@@ -119,7 +126,7 @@ impl<K: Spec, B: Backend> Candidate<K, B> {
 }
 
 impl<K: Spec, B: Backend> Table<K, B> {
-    pub fn new(
+    pub(super) fn new(
         device: Device,
         candidates: Vec<Candidate<K, B>>,
         fallbacks: Vec<Fallback<K, B>>,
@@ -130,6 +137,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
             device,
             candidates,
             fallbacks,
+            default_witness: None,
             no_winner,
             choices: (0..verdicts).map(|_| OnceLock::new()).collect(),
             refusals: AtomicUsize::new(0),
@@ -139,7 +147,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
 
     /// What runs at `shape`.
     #[inline(always)]
-    pub fn decide(&self, shape: K::Shape) -> Result<Decision, Error> {
+    pub(super) fn decide(&self, shape: K::Shape) -> Result<Decision, Error> {
         let refusals = self.refusals.load(Ordering::Acquire);
         let [_, variant, choice] = match self.memo.get(K::fields(shape).as_ref()) {
             Some(words) if words[0] == refusals => words,
@@ -252,7 +260,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
     }
 
     /// The default, if it is valid at `shape`.
-    pub fn fallback(&self, shape: K::Shape) -> Result<Variant, Error> {
+    pub(super) fn fallback(&self, shape: K::Shape) -> Result<Variant, Error> {
         let invalid = |violation: Violation| violation.in_kernel(K::NAME);
         let config = self.default_config(shape)?;
         let launch = K::launch(shape, &config, &self.device).map_err(invalid)?;
@@ -281,7 +289,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
 
     /// The config and the function of `variant`.
     #[inline(always)]
-    pub fn variant(
+    pub(super) fn variant(
         &self,
         shape: K::Shape,
         variant: Variant,
@@ -304,9 +312,25 @@ impl<K: Spec, B: Backend> Table<K, B> {
         }
     }
 
+    /// What watches the launches of `variant`. A winner that is the default has the default's.
+    #[inline(always)]
+    pub(super) fn witness(&self, shape: K::Shape, variant: Variant) -> Option<&'static Witness> {
+        match variant {
+            Variant::Winner(index) if !self.is_default(shape, &self.candidates[index]) => {
+                self.candidates[index].witness
+            }
+            _ => self.default_witness,
+        }
+    }
+
+    #[inline(always)]
+    fn is_default(&self, shape: K::Shape, candidate: &Candidate<K, B>) -> bool {
+        K::default_config(shape, &self.device).is_ok_and(|it| it == candidate.winner.config)
+    }
+
     /// `decision`, as users see it.
     #[inline(always)]
-    pub fn choice(&self, shape: K::Shape, decision: Decision) -> Result<Choice<K::Config>, Error> {
+    pub(super) fn choice(&self, shape: K::Shape, decision: Decision) -> Result<Choice<K::Config>, Error> {
         let choice = self.choices[decision.choice].get();
         let choice = choice.expect("a choice is made before its decision is remembered");
         match decision.variant {

@@ -219,7 +219,7 @@ fn launch(
 ) -> (Result<(), Error>, Vec<(&'static str, u32)>) {
     let (mut tried, mut errors) = (Vec::new(), errors.iter());
     let arguments = [Argument::address(256), Argument::Computed];
-    let result = kernel.launch(n, &arguments, |function, dims, pointers| {
+    let result = kernel.launch(n, &arguments, |function, dims, pointers, _| {
         // SAFETY: they point to a pointer and to an `i32`.
         let values = unsafe { (*pointers[0].cast::<usize>(), *pointers[1].cast::<i32>()) };
         assert_eq!(values, (256, n as i32));
@@ -363,7 +363,7 @@ fn buffers_are_checked_before_anything_runs() {
     let kernel = load(&H100, &[]).unwrap();
     let elements = [0u128; 65];
     let launch = |buffer| {
-        kernel.launch(64, &[buffer, Argument::Computed], |_, _, _| {
+        kernel.launch(64, &[buffer, Argument::Computed], |_, _, _, _| {
             Err(Error::Driver {
                 code: 1,
                 fatal: true,

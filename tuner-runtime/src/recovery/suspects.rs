@@ -67,6 +67,7 @@ pub fn barred(survey: &Survey) -> Vec<Config> {
 /// Forgets the kernel's suspects, and what programs have re-tuned for themselves.
 pub fn clear(survey: &Survey) -> std::io::Result<()> {
     let key = digest_of(&survey.key);
+    crate::retune::kept::forget(&key)?;
     let marks = marks::against(&key);
     marks.iter().try_for_each(|mark| mark.amend("cleared"))
 }

@@ -1,9 +1,13 @@
 //! Launches CUDA kernels on the driver's raw handles.
 
+mod context;
+#[cfg(feature = "recovery")]
+mod watch;
+
 use std::any::Any;
 use std::fmt;
-use std::ptr::null_mut;
 
+use self::context::{Context, Shared};
 use super::driver::{Driver, DriverError, Handle, output};
 use super::nvrtc::{Nvrtc, Program};
 use super::selector::{self, CudaCode};
@@ -15,7 +19,7 @@ use crate::launch::arguments::Argument;
 use crate::launch::checked::Checked;
 use crate::launch::embedded::{Image, Spec};
 use crate::launch::load::{Backend, Loaded, Recipe, Variants};
-use crate::launch::selector::Selector;
+use crate::launch::live::{Live, Runner};
 
 /// Checks that the machine has a CUDA driver and a GPU.
 ///
@@ -42,8 +46,11 @@ impl DriverError {
 
 /// One CUDA kernel in one context.
 pub struct CudaLauncher<K: Spec> {
-    selector: Selector<K, Modules>,
-    modules: Modules,
+    selector: Live<K, Modules>,
+    context: Context,
+    /// It is dropped after the modules, whose unloading waits for their launches.
+    #[cfg(feature = "recovery")]
+    watch: watch::Watch,
     /// What keeps the context alive. It is last, so that the modules are unloaded first.
     pub(super) _owner: Option<Box<dyn Any + Send + Sync>>,
 }
@@ -55,20 +62,25 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
     /// `context` must be a `CUcontext` that outlives the launcher.
     pub unsafe fn load_raw(context: Handle, variants: Variants) -> Result<Self, Error> {
         let driver = driver()?;
-        let mut modules = Modules {
+        let context = Context {
             driver,
-            context: Shared(context),
+            handle: Shared(context),
+        };
+        let modules = Modules {
+            context,
             loaded: Vec::new(),
         };
-        let _current = modules.enter()?;
+        let _current = context.enter().map_err(DriverError::public)?;
         // SAFETY: the call only writes its result.
         let device = output(|device| unsafe { driver.cuCtxGetDevice(device) })
             .and_then(|device| driver.identify(device))
             .map_err(DriverError::public)?;
-        let selector = Selector::load(&mut modules, device, variants)?;
+        let selector = Live::load(modules, device, variants)?;
         Ok(Self {
             selector,
-            modules,
+            context,
+            #[cfg(feature = "recovery")]
+            watch: watch::Watch::new(context)?,
             _owner: None,
         })
     }
@@ -82,7 +94,7 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
     /// The context that the kernel was loaded into.
     #[inline]
     pub fn context(&self) -> Handle {
-        self.modules.context.0
+        self.context.handle.0
     }
 
     /// Queues the kernel on `stream`, and leaves the thread's current context as it was.
@@ -97,7 +109,7 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
         shape: K::Shape,
         arguments: &[Argument; N],
     ) -> Result<(), Error> {
-        let _current = self.modules.enter()?;
+        let _current = self.context.enter().map_err(|error| self.noted(error))?;
         // SAFETY: the caller's promise.
         unsafe { self.launch_in_context(stream, shape, arguments) }
     }
@@ -111,12 +123,38 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
         shape: K::Shape,
         arguments: &[Argument; N],
     ) -> Result<(), Error> {
-        self.selector
-            .launch(shape, arguments, |Shared(function), dims, pointers| {
-                // SAFETY: the caller's promise; the function lives as long as `self.modules`.
-                unsafe { self.modules.driver.launch(function, dims, stream, pointers) }
-                    .map_err(DriverError::public)
-            })
+        let run = |Shared(function), dims: &_, pointers: &mut _, witness| {
+            // SAFETY: the caller's promise; the function lives as long as `self.selector`.
+            let mut launch = || unsafe { self.context.driver.launch(function, dims, stream, pointers) };
+            match witness {
+                // SAFETY: the caller's promise.
+                #[cfg(feature = "recovery")]
+                Some(witness) => unsafe {
+                    self.watch.launch(witness, stream, K::fields(shape).as_ref(), launch)
+                },
+                _ => launch(),
+            }
+            .map_err(DriverError::public)
+        };
+        self.selector.launch(shape, arguments, run)
+    }
+
+    /// `error`, once the variants in flight are recorded if it is fatal.
+    #[cold]
+    pub(super) fn noted(&self, error: DriverError) -> Error {
+        #[cfg(feature = "recovery")]
+        self.watch.saw(error);
+        error.public()
+    }
+
+    /// Starts to tune for `shapes`.
+    #[cfg(feature = "tune")]
+    pub fn retune(
+        &self,
+        shapes: &[K::Shape],
+        budget: std::time::Duration,
+    ) -> Result<crate::Retuning, Error> {
+        self.selector.retune(shapes, budget)
     }
 }
 
@@ -126,45 +164,13 @@ impl<K: Spec> fmt::Debug for CudaLauncher<K> {
     }
 }
 
-/// A context, module or function.
-#[derive(Clone, Copy)]
-struct Shared(Handle);
-
-// SAFETY: the driver lets any thread use these handles.
-unsafe impl Send for Shared {}
-// SAFETY: and several at once.
-unsafe impl Sync for Shared {}
-
 /// The modules that one kernel loaded into one context.
 struct Modules {
-    driver: &'static Driver,
-    context: Shared,
+    context: Context,
     loaded: Vec<Shared>,
 }
 
-/// Gives the thread its former context back, when dropped.
-struct Pushed(&'static Driver);
-
-impl Drop for Pushed {
-    fn drop(&mut self) {
-        // SAFETY: it pops what `Modules::enter` pushed.
-        _ = unsafe { self.0.cuCtxPopCurrent_v2(&mut null_mut()) };
-    }
-}
-
 impl Modules {
-    /// Makes the context current for as long as the result lives.
-    #[inline]
-    fn enter(&self) -> Result<Option<Pushed>, Error> {
-        // SAFETY: the call only writes its result.
-        if output(|current| unsafe { self.driver.cuCtxGetCurrent(current) }) == Ok(self.context.0) {
-            return Ok(None);
-        }
-        // SAFETY: the context outlives the launcher.
-        unsafe { self.driver.cuCtxPushCurrent_v2(self.context.0) }.map_err(DriverError::public)?;
-        Ok(Some(Pushed(self.driver)))
-    }
-
     fn load_image(
         &mut self,
         device: &Device,
@@ -172,7 +178,7 @@ impl Modules {
         symbol: &str,
     ) -> Result<Loaded<Shared>, Error> {
         // SAFETY: embedded images and NVRTC's are a compiler's whole output.
-        let function = unsafe { self.driver.load_function(device, image, symbol) }
+        let function = unsafe { self.context.driver.load_function(device, image, symbol) }
             .map_err(DriverError::public)?;
         self.loaded.push(Shared(function.module));
         Ok(Loaded {
@@ -184,11 +190,32 @@ impl Modules {
 
 impl Drop for Modules {
     fn drop(&mut self) {
-        let Ok(_current) = self.enter() else { return };
+        let Ok(_current) = self.context.enter() else { return };
+        let _relaxed = self.context.relax();
         for module in &self.loaded {
             // SAFETY: nothing can launch its function any more.
-            _ = unsafe { self.driver.cuModuleUnload(module.0) };
+            _ = unsafe { self.context.driver.cuModuleUnload(module.0) };
         }
+    }
+}
+
+impl Runner for Modules {
+    #[cfg(feature = "recovery")]
+    fn scope(&self) -> usize {
+        self.context.scope()
+    }
+
+    #[cfg(feature = "tune")]
+    fn adopt(
+        &mut self,
+        _: &'static str,
+        device: &Device,
+        binary: &[u8],
+        symbol: &str,
+    ) -> Result<Loaded<Shared>, Error> {
+        let _current = self.context.enter().map_err(DriverError::public)?;
+        let _relaxed = self.context.relax();
+        self.load_image(device, binary, symbol)
     }
 }
 

@@ -109,7 +109,8 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
         arguments: &[Argument; N],
     ) -> Result<(), Error> {
         // This also reports a wait that failed while the buffers were tracked.
-        stream.context().bind_to_thread().map_err(public)?;
+        let bound = stream.context().bind_to_thread();
+        bound.map_err(|error| self.noted(DriverError(error.0 as u32)))?;
         // SAFETY: the caller's promise.
         unsafe { self.launch_in_context(stream.cu_stream().cast(), shape, arguments) }
     }

@@ -11,19 +11,19 @@ use crate::launch::arguments::Argument;
 use crate::launch::checked::Checked;
 use crate::launch::embedded::{Image, Spec};
 use crate::launch::load::{Backend, Loaded, Recipe, Variants};
-use crate::launch::selector::Selector;
+use crate::launch::live::{Live, Runner};
 
 /// A variant. Each entry of its array points to one argument's value.
 pub type HostFunction = unsafe extern "C" fn(arguments: *mut *mut c_void);
 
 /// One host kernel on this CPU.
 #[derive(Debug)]
-pub struct HostLauncher<K: Spec>(Selector<K, Linked>);
+pub struct HostLauncher<K: Spec>(Live<K, Linked>);
 
 impl<K: Spec<Code = HostFunction>> HostLauncher<K> {
     /// Finds the variants that this CPU can run.
     pub fn load(variants: Variants) -> Result<Self, Error> {
-        Selector::load(&mut Linked, cpu::device().clone(), variants).map(Self)
+        Live::load(Linked::default(), cpu::device().clone(), variants).map(Self)
     }
 
     /// The config that a launch at `shape` runs.
@@ -42,11 +42,26 @@ impl<K: Spec<Code = HostFunction>> HostLauncher<K> {
         shape: K::Shape,
         arguments: &[Argument; N],
     ) -> Result<(), Error> {
-        self.0.launch(shape, arguments, |function, _, pointers| {
+        self.0.launch(shape, arguments, |function, _, pointers, witness| {
             // SAFETY: the caller's promise.
-            unsafe { function(pointers.as_mut_ptr()) };
+            let mut run = || unsafe { function(pointers.as_mut_ptr()) };
+            match witness {
+                #[cfg(feature = "recovery")]
+                Some(witness) => witness.call(K::fields(shape).as_ref(), K::HAS_THREADS, run),
+                _ => run(),
+            }
             Ok(())
         })
+    }
+
+    /// Starts to tune for `shapes`.
+    #[cfg(feature = "tune")]
+    pub fn retune(
+        &self,
+        shapes: &[K::Shape],
+        budget: std::time::Duration,
+    ) -> Result<crate::Retuning, Error> {
+        self.0.retune(shapes, budget)
     }
 }
 
@@ -55,7 +70,44 @@ pub fn default_on_host<K: Spec>(shape: K::Shape) -> Result<K::Config, Error> {
     K::default_config(shape, cpu::device()).map_err(|violation| violation.in_kernel(K::NAME))
 }
 
-struct Linked;
+#[derive(Default)]
+struct Linked {
+    /// The variants that re-tunes added.
+    #[cfg(feature = "tune")]
+    libraries: Vec<libloading::Library>,
+}
+
+impl Runner for Linked {
+    #[cfg(feature = "recovery")]
+    fn scope(&self) -> usize {
+        0
+    }
+
+    #[cfg(feature = "tune")]
+    fn adopt(
+        &mut self,
+        kernel: &'static str,
+        device: &Device,
+        binary: &[u8],
+        symbol: &str,
+    ) -> Result<Loaded<HostFunction>, Error> {
+        let refused = |why: String| Error::no_binary(kernel, device, why);
+        // SAFETY: it is the kernel's own source, compiled, and its digest was checked.
+        let load = |folder: std::path::PathBuf| unsafe { super::image::load(binary, &folder) };
+        // Either may be on a file system that forbids running code.
+        let library = load(std::env::temp_dir())
+            .or_else(|why| load(crate::cache::folder().ok_or(why)?))
+            .map_err(refused)?;
+        // SAFETY: every variant has this signature, and the library lives as long as the kernel.
+        let function = unsafe { library.get::<HostFunction>(symbol) };
+        let function = *function.map_err(|error| refused(error.to_string()))?;
+        self.libraries.push(library);
+        Ok(Loaded {
+            function,
+            resources: Resources::default(),
+        })
+    }
+}
 
 impl Backend for Linked {
     type Code = HostFunction;

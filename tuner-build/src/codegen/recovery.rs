@@ -1,0 +1,131 @@
+//! What a kernel needs to record its crashes, and to tune again at run time.
+
+use std::path::Path;
+
+use tuner_runtime::__private::Kind;
+use tuner_runtime::__private::key::{Portable, digest_of};
+use tuner_runtime::__private::plan::{DataFile, Plan, Values};
+
+use super::Kernel;
+use super::layout::{Code, Writer};
+use super::text::string;
+
+/// Why a build in the mode `off` has no winners.
+const MODE_IS_OFF: &str = "the mode is `off`";
+
+const METHODS: &str = "\
+/// Tunes for `shapes` on this device, or for those in tuner.toml if there are none, and
+/// switches to the winners. It goes on from the cache, for about `budget` at most.
+///
+/// # Errors
+/// If `main` does not start with `tuner_runtime::init()`, or nothing can be tuned here.
+pub fn retune(&self, shapes: &[Shape], budget: rt::Duration) -> rt::Result<()> {
+    self.0.retune(shapes, budget)?.wait()
+}
+
+/// As [`Self::retune`], but it returns at once. Launches go on meanwhile.
+///
+/// # Errors
+/// If `main` does not start with `tuner_runtime::init()`.
+pub fn retune_in_background(
+    &self,
+    shapes: &[Shape],
+    budget: rt::Duration,
+) -> rt::Result<rt::Retuning> {
+    self.0.retune(shapes, budget)
+}";
+
+/// The methods of `Kernel`.
+pub(super) fn methods(out: &mut Writer) {
+    out.gap();
+    out.block("rt::if_tune!", |out| out.line(METHODS));
+}
+
+/// The items of `impl Spec`.
+pub(super) fn items(out: &mut Writer, kernel: &Kernel) {
+    let plan = kernel.plan;
+    let key = string(&digest_of(&Portable::new(plan)));
+    out.line(format!("const KEY: &'static str = {key};"));
+    let fields = Code::slice(plan.shape_fields.iter().map(|field| string(field)));
+    out.code(fields.between("const SHAPE_FIELDS: &'static [&'static str] = ", ";"));
+    if plan.kind == Kind::Host && may_start_threads(plan) {
+        out.line("const HAS_THREADS: bool = true;");
+    }
+    out.gap();
+    out.block("rt::if_tune!", |out| retuning(out, kernel));
+}
+
+fn may_start_threads(plan: &Plan) -> bool {
+    let signs = ["openmp", "pthread", "<thread>", "<threads.h>", "<future>"];
+    let mut texts = plan.code.flags.iter().chain(plan.code.files.values());
+    texts.any(|text| signs.iter().any(|sign| text.contains(sign)))
+}
+
+fn retuning(out: &mut Writer, kernel: &Kernel) {
+    const HEAD: &str = "const PLAN: rt::Plan = ";
+    let Kernel { plan, assembly, .. } = *kernel;
+    if assembly.untuned_because.as_deref() == Some(MODE_IS_OFF) {
+        return out.line(format!("{HEAD}rt::Plan::Err(\"it was built in the mode `off`\");"));
+    }
+    if !assembly.embed_source {
+        return;
+    }
+    let mut portable = plan.clone();
+    let data: Vec<_> = portable
+        .data_files_mut()
+        .map(|file| {
+            file.path.clear();
+            Code::call("include_bytes!", [string(&data_path(file))])
+        })
+        .collect();
+    let json = portable.to_json();
+    out.line(format!("{HEAD}rt::Plan::Ok({});", string(&json)));
+    if !data.is_empty() {
+        out.code(Code::slice(data).between("const DATA: &'static [&'static [u8]] = ", ";"));
+    }
+
+    let sizes = (0..plan.shape_fields.len()).map(|index| format!("shape[{index}] as usize"));
+    let values = plan.params.iter().enumerate().map(|(index, param)| {
+        let code = format!("config[{index}]");
+        match &param.values {
+            Values::Ints(_) => code.into(),
+            Values::Bools(_) => format!("{code} != 0").into(),
+            Values::Strings(values) => Code::array(values.iter().map(|value| string(value)))
+                .between("", &format!("[{code} as usize]")),
+        }
+    });
+    let parameter = |name: &str, fields: &[String]| {
+        format!("{}{name}: &[i64]", if fields.is_empty() { "_" } else { "" })
+    };
+    let parameters = [
+        parameter("shape", &kernel.shape_fields),
+        parameter("config", &kernel.config_fields),
+    ];
+    out.gap();
+    out.block(
+        Code::signature("fn from_codes", parameters, "Option<(Shape, Config)>"),
+        |out| {
+            let shape = Code::record("Shape", kernel.shape_fields.iter().zip(sizes));
+            let config = Code::record("Config", kernel.config_fields.iter().zip(values));
+            out.code(Code::call("", [shape, config]).between("Some(", ")"));
+        },
+    );
+}
+
+/// Where generated code expects a data file.
+fn data_path(file: &DataFile) -> String {
+    format!("data/{}-{}", file.digest, file.offset)
+}
+
+/// Links the plan's data files, which lie under `root`, into `out_dir`. Only a program that can
+/// re-tune reads them, so a copy would mostly be wasted.
+#[allow(dead_code)]
+pub(crate) fn link_data(plan: &Plan, root: &Path, out_dir: &Path) -> std::io::Result<()> {
+    for file in plan.clone().data_files_mut() {
+        let link = out_dir.join(data_path(file));
+        std::fs::create_dir_all(link.parent().unwrap_or(out_dir))?;
+        _ = std::fs::remove_file(&link);
+        std::os::unix::fs::symlink(root.join(&file.path), link)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,57 @@
+//! A table after crashes and re-tunes.
+
+use std::sync::OnceLock;
+
+use super::{Candidate, Fallback, Table};
+use crate::error::Refusal;
+use crate::launch::embedded::Spec;
+use crate::launch::load::{Backend, why_no_winner};
+use crate::recovery::witness::Docket;
+
+impl<K: Spec, B: Backend> Table<K, B> {
+    /// This table with `retuned` in place of the device's winners for the same shapes, with the
+    /// docket's suspects refused, and with a witness for each variant.
+    pub fn revised(&self, mut retuned: Vec<Candidate<K, B>>, docket: &Docket) -> Self {
+        let shapes: Vec<_> = retuned.iter().map(|new| new.winner.shape).collect();
+        let stays = |old: &&Candidate<K, B>| !(old.own_device && shapes.contains(&old.winner.shape));
+        retuned.extend(self.candidates.iter().filter(stays).map(|old| Candidate {
+            refused: match old.refused.get() {
+                Some(Refusal::Suspect) => OnceLock::new(),
+                _ => old.refused.clone(),
+            },
+            ..*old
+        }));
+        for candidate in &mut retuned {
+            let config = candidate.winner.config.to_string();
+            candidate.witness = docket.witness(&config);
+            if docket.suspects(&config) {
+                _ = candidate.refused.set(Refusal::Suspect);
+            }
+        }
+        let fallbacks = self.fallbacks.iter().map(|fallback| Fallback {
+            config: fallback.config,
+            loaded: fallback.loaded.clone(),
+        });
+        let no_winner = why_no_winner::<K>(!retuned.is_empty());
+        Self {
+            default_witness: docket.witness(""),
+            ..Self::new(self.device.clone(), retuned, fallbacks.collect(), no_winner)
+        }
+    }
+
+    /// The shapes whose winner is a suspect, and that this device has no other for.
+    #[cfg(feature = "tune")]
+    pub fn vacancies(&self) -> Vec<K::Shape> {
+        let is_suspect = |candidate: &Candidate<K, B>| {
+            candidate.refused.get() == Some(&Refusal::Suspect)
+                && !self.is_default(candidate.winner.shape, candidate)
+        };
+        let is_vacant = |&shape: &K::Shape| {
+            let mut own = self.candidates.iter().filter(|it| it.own_device);
+            !own.any(|other| other.winner.shape == shape && !is_suspect(other))
+        };
+        let suspects = self.candidates.iter().filter(|it| is_suspect(it));
+        let shapes = suspects.map(|suspect| suspect.winner.shape);
+        shapes.filter(is_vacant).collect()
+    }
+}
