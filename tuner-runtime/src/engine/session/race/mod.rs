@@ -167,7 +167,10 @@ pub fn run(
         }
     }
     let default_time = default.time();
-    finalists.retain(|entrant| beats(&entrant.samples, &default.samples, WORTHWHILE));
+    // A default that was taken out early has too few samples to lose a test under heavy noise.
+    finalists.retain(|entrant| {
+        default_has_lost || beats(&entrant.samples, &default.samples, WORTHWHILE)
+    });
     let fastest = leader(&finalists.iter().collect::<Vec<_>>()).to_vec();
     let winner = finalists
         .into_iter()
