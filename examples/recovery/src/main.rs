@@ -71,7 +71,16 @@ fn on_gpu() -> Result {
     let (gpu_queries, gpu_ids) = (stream.clone_htod(&queries)?, stream.clone_htod(&ids)?);
     let gpu_prices = stream.clone_htod(&prices)?;
     // SAFETY: as on the CPU.
-    unsafe { kernel.launch(&stream, shape, &mut out, &gpu_queries, &gpu_ids, &gpu_prices) }?;
+    unsafe {
+        kernel.launch(
+            &stream,
+            shape,
+            &mut out,
+            &gpu_queries,
+            &gpu_ids,
+            &gpu_prices,
+        )
+    }?;
     // The fault surfaces here, as an error like any other.
     stream.synchronize()?;
     check(&stream.clone_dtoh(&out)?, &queries, &prices)?;

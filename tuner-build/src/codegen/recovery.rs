@@ -11,7 +11,7 @@ use super::layout::{Code, Writer};
 use super::text::string;
 
 /// Why a build in the mode `off` has no winners.
-const MODE_IS_OFF: &str = "the mode is `off`";
+pub(crate) const MODE_IS_OFF: &str = "the mode is `off`";
 
 const METHODS: &str = "\
 /// Tunes for `shapes` on this device, or for those in tuner.toml if there are none, and
@@ -65,7 +65,9 @@ fn retuning(out: &mut Writer, kernel: &Kernel) {
     const HEAD: &str = "const PLAN: rt::Plan = ";
     let Kernel { plan, assembly, .. } = *kernel;
     if assembly.untuned_because.as_deref() == Some(MODE_IS_OFF) {
-        return out.line(format!("{HEAD}rt::Plan::Err(\"it was built in the mode `off`\");"));
+        return out.line(format!(
+            "{HEAD}rt::Plan::Err(\"it was built in the mode `off`\");"
+        ));
     }
     if !assembly.embed_source {
         return;
@@ -119,7 +121,6 @@ fn data_path(file: &DataFile) -> String {
 
 /// Links the plan's data files, which lie under `root`, into `out_dir`. Only a program that can
 /// re-tune reads them, so a copy would mostly be wasted.
-#[allow(dead_code)]
 pub(crate) fn link_data(plan: &Plan, root: &Path, out_dir: &Path) -> std::io::Result<()> {
     for file in plan.clone().data_files_mut() {
         let link = out_dir.join(data_path(file));

@@ -118,7 +118,7 @@ impl Tuner {
         })
         .map_err(Error::new)?;
         let no_device = match mode {
-            Mode::Off => Some("the mode is `off`"),
+            Mode::Off => Some(codegen::recovery::MODE_IS_OFF),
             Mode::Cached => Some("the mode is `cached`, and nothing is known of it"),
             _ => Variable::DocsRs
                 .get()
@@ -217,6 +217,8 @@ fn emit(
         .collect();
     let mut directives = BTreeSet::new();
     for (plan, assembly) in &kernels {
+        codegen::recovery::link_data(plan, &workshop.site().root, &cargo.out_dir)
+            .map_err(|error| Error::io(&cargo.out_dir, error))?;
         for image in assembly.programs.iter().flat_map(|program| &program.images) {
             directives.extend(
                 plan.kind

@@ -24,10 +24,13 @@ pub use crate::launch::checked::{Checked, position, require, size, value};
 pub use crate::launch::embedded::{
     Aligned, Image, Launch, Program, Provenance, Record, Source, Spec,
 };
+pub use crate::launch::load::Variants;
+pub use crate::{
+    __if_cuda as if_cuda, __if_cudarc as if_cudarc, __if_tune as if_tune, Choice, Gpu, Selection,
+    Winner,
+};
 #[cfg(feature = "tune")]
 pub use crate::{Retuning, launch::embedded::Plan};
-pub use crate::launch::load::Variants;
-pub use crate::{__if_cuda as if_cuda, __if_cudarc as if_cudarc, __if_tune as if_tune, Choice, Gpu, Selection, Winner};
 
 /// The result of a generated function.
 pub type Result<T> = std::result::Result<T, crate::Error>;

@@ -262,7 +262,11 @@ impl Workshop {
         let card = self
             .cards(plan.kind)?
             .into_iter()
-            .find(|card| self.only_device.as_ref().is_none_or(|only| *only == card.device))
+            .find(|card| {
+                self.only_device
+                    .as_ref()
+                    .is_none_or(|only| *only == card.device)
+            })
             .ok_or("no device was found")?;
         if card.device.sm < plan.code.min_sm {
             return Err(format!(

@@ -330,7 +330,11 @@ impl<K: Spec, B: Backend> Table<K, B> {
 
     /// `decision`, as users see it.
     #[inline(always)]
-    pub(super) fn choice(&self, shape: K::Shape, decision: Decision) -> Result<Choice<K::Config>, Error> {
+    pub(super) fn choice(
+        &self,
+        shape: K::Shape,
+        decision: Decision,
+    ) -> Result<Choice<K::Config>, Error> {
         let choice = self.choices[decision.choice].get();
         let choice = choice.expect("a choice is made before its decision is remembered");
         match decision.variant {

@@ -77,7 +77,11 @@ extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut c_void
         return die_of(signal);
     };
     // SAFETY: a signal that a process sent, as a code below 1 says, comes with its sender.
-    let sender = unsafe { info.as_ref().filter(|it| it.si_code <= 0).map(|it| it.si_pid()) };
+    let sender = unsafe {
+        info.as_ref()
+            .filter(|it| it.si_code <= 0)
+            .map(|it| it.si_pid())
+    };
     if sender.is_none_or(|sender| sender as u32 == std::process::id()) {
         calls::blame_running(FAULTS[index].1);
     }

@@ -101,14 +101,18 @@ pub(crate) fn recall<K: Spec, B: Runner>(
     docket: &Docket,
 ) -> Vec<Candidate<K, B>> {
     let files = folder(K::KEY).and_then(|folder| folder.read_dir().ok());
-    let Some((files, plan)) = files.and_then(|files| Some((files, super::plan::<K>().ok()?))) else {
+    let Some((files, plan)) = files.and_then(|files| Some((files, super::plan::<K>().ok()?)))
+    else {
         return Vec::new();
     };
     let mut paths: Vec<_> = files.flatten().map(|file| file.path()).collect();
     paths.sort();
     let load = |path| {
         let entry: Entry = decode(&std::fs::read(path).ok()?)?;
-        let (sizes, codes) = (plan.shape_from(&entry.shape)?, plan.config_from(&entry.config)?);
+        let (sizes, codes) = (
+            plan.shape_from(&entry.shape)?,
+            plan.config_from(&entry.config)?,
+        );
         let (shape, _) = K::from_codes(&sizes, &codes)?;
         let setting = plan.at(device, &sizes);
         let holds = entry.device == *device

@@ -127,9 +127,8 @@ impl<K: Spec, B: Runner> Core<K, B> {
         let harvest = harvest.map_err(cannot::<K>)?;
         let entries = kept::keep::<K>(&plan, &harvest);
         if let Some(backend) = &mut *self.backend() {
-            let load = |(entry, binary): &(kept::Entry, Arc<[u8]>)| {
-                entry.load(&plan, backend, binary)
-            };
+            let load =
+                |(entry, binary): &(kept::Entry, Arc<[u8]>)| entry.load(&plan, backend, binary);
             let retuned = entries.iter().filter_map(load).collect();
             let docket = Docket::read::<K>(&device, backend.scope());
             let table = self.selector.table().revised(retuned, &docket);

@@ -18,8 +18,8 @@ use crate::error::Error;
 use crate::launch::arguments::Argument;
 use crate::launch::checked::Checked;
 use crate::launch::embedded::{Image, Spec};
-use crate::launch::load::{Backend, Loaded, Recipe, Variants};
 use crate::launch::live::{Live, Runner};
+use crate::launch::load::{Backend, Loaded, Recipe, Variants};
 
 /// Checks that the machine has a CUDA driver and a GPU.
 ///
@@ -125,12 +125,14 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
     ) -> Result<(), Error> {
         let run = |Shared(function), dims: &_, pointers: &mut _, witness| {
             // SAFETY: the caller's promise; the function lives as long as `self.selector`.
-            let mut launch = || unsafe { self.context.driver.launch(function, dims, stream, pointers) };
+            let mut launch =
+                || unsafe { self.context.driver.launch(function, dims, stream, pointers) };
             match witness {
                 // SAFETY: the caller's promise.
                 #[cfg(feature = "recovery")]
                 Some(witness) => unsafe {
-                    self.watch.launch(witness, stream, K::fields(shape).as_ref(), launch)
+                    self.watch
+                        .launch(witness, stream, K::fields(shape).as_ref(), launch)
                 },
                 _ => launch(),
             }
@@ -190,7 +192,9 @@ impl Modules {
 
 impl Drop for Modules {
     fn drop(&mut self) {
-        let Ok(_current) = self.context.enter() else { return };
+        let Ok(_current) = self.context.enter() else {
+            return;
+        };
         let _relaxed = self.context.relax();
         for module in &self.loaded {
             // SAFETY: nothing can launch its function any more.

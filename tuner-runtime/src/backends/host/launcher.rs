@@ -10,8 +10,8 @@ use crate::error::Error;
 use crate::launch::arguments::Argument;
 use crate::launch::checked::Checked;
 use crate::launch::embedded::{Image, Spec};
-use crate::launch::load::{Backend, Loaded, Recipe, Variants};
 use crate::launch::live::{Live, Runner};
+use crate::launch::load::{Backend, Loaded, Recipe, Variants};
 
 /// A variant. Each entry of its array points to one argument's value.
 pub type HostFunction = unsafe extern "C" fn(arguments: *mut *mut c_void);
@@ -42,16 +42,17 @@ impl<K: Spec<Code = HostFunction>> HostLauncher<K> {
         shape: K::Shape,
         arguments: &[Argument; N],
     ) -> Result<(), Error> {
-        self.0.launch(shape, arguments, |function, _, pointers, witness| {
-            // SAFETY: the caller's promise.
-            let mut run = || unsafe { function(pointers.as_mut_ptr()) };
-            match witness {
-                #[cfg(feature = "recovery")]
-                Some(witness) => witness.call(K::fields(shape).as_ref(), K::HAS_THREADS, run),
-                _ => run(),
-            }
-            Ok(())
-        })
+        self.0
+            .launch(shape, arguments, |function, _, pointers, witness| {
+                // SAFETY: the caller's promise.
+                let mut run = || unsafe { function(pointers.as_mut_ptr()) };
+                match witness {
+                    #[cfg(feature = "recovery")]
+                    Some(witness) => witness.call(K::fields(shape).as_ref(), K::HAS_THREADS, run),
+                    _ => run(),
+                }
+                Ok(())
+            })
     }
 
     /// Starts to tune for `shapes`.

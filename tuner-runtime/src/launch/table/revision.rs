@@ -13,7 +13,8 @@ impl<K: Spec, B: Backend> Table<K, B> {
     /// docket's suspects refused, and with a witness for each variant.
     pub fn revised(&self, mut retuned: Vec<Candidate<K, B>>, docket: &Docket) -> Self {
         let shapes: Vec<_> = retuned.iter().map(|new| new.winner.shape).collect();
-        let stays = |old: &&Candidate<K, B>| !(old.own_device && shapes.contains(&old.winner.shape));
+        let stays =
+            |old: &&Candidate<K, B>| !(old.own_device && shapes.contains(&old.winner.shape));
         retuned.extend(self.candidates.iter().filter(stays).map(|old| Candidate {
             refused: match old.refused.get() {
                 Some(Refusal::Suspect) => OnceLock::new(),

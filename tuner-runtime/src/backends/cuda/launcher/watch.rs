@@ -78,7 +78,10 @@ impl Watch {
                 examine,
                 examine_from_handler,
             });
-            if let Ok(poller) = thread::Builder::new().name("tuner-watch".into()).spawn(poll) {
+            if let Ok(poller) = thread::Builder::new()
+                .name("tuner-watch".into())
+                .spawn(poll)
+            {
                 _ = POLLER.set(poller.thread().clone());
             }
             // SAFETY: it only keeps the address. Being later than the ledger's and the driver's
