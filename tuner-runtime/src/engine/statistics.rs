@@ -64,7 +64,7 @@ pub fn beats(faster: &[f64], slower: &[f64], margin: f64) -> bool {
     let pairs = gains.len() as f64;
     let wins = gains.iter().filter(|&&gain| gain > 0.0).count() as f64;
     let gain = median(&gains);
-    // Both tests are strict, because the faster one was picked as the luckiest of several. The first
+    // These tests are strict, because the faster one was picked as the luckiest of several. The first
     // holds for any noise. The second is for large gains, and allows for a spread that few pairs
     // understate.
     let is_consistent = 2.0 * wins - pairs >= 4.1 * pairs.sqrt();
@@ -76,7 +76,11 @@ pub fn beats(faster: &[f64], slower: &[f64], margin: f64) -> bool {
         _ => errors * standard_error(&gains),
     };
     let is_large = gain > noise && wins >= 0.75 * pairs;
-    gain > margin.ln_1p() && (is_consistent || is_large)
+    // A race that ends early has few pairs, and a wide gap must win there however uneven it is.
+    let ordered = sorted(&gains);
+    let is_plain = ordered[gains.len() / 4] > 3f64.ln()
+        || (gains.len() >= TRUSTED_SAMPLES && ordered[0] > 1.3f64.ln());
+    gain > margin.ln_1p() && (is_consistent || is_large || is_plain)
 }
 
 #[cfg(test)]
@@ -99,6 +103,16 @@ mod tests {
         let scaled = |factor: f64| slower.iter().map(|time| time * factor).collect::<Vec<_>>();
         assert!(beats(&scaled(0.97), &slower, 0.01));
         assert!(!beats(&scaled(0.995), &slower, 0.01));
+    }
+
+    #[test]
+    fn a_wide_gap_wins_with_few_and_uneven_pairs() {
+        assert!(beats(
+            &[8.0, 20.0, 9.0, 3000.0, 14.0],
+            &[2100.0, 900.0, 4000.0, 2000.0, 7000.0],
+            0.01
+        ));
+        assert!(beats(&[10.0; 5], &[14.0, 30.0, 20.0, 25.0, 15.0], 0.01));
     }
 
     #[test]
