@@ -118,6 +118,7 @@ impl Knowledge {
     }
 
     /// The bundle's folder that `study` came from; `None` if it is the cache's.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub fn shipped_in(&self, study: &Study) -> Option<&Path> {
         let mut shipped = self.shipped.iter();
         let (_, folder) = shipped.find(|&(&at, _)| std::ptr::eq(&self.studies[at], study))?;

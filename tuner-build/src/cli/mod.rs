@@ -6,7 +6,10 @@
 //! }
 //! ```
 
+mod check;
 mod export;
+mod gc;
+mod import;
 mod manifest;
 mod output;
 mod progress;
@@ -37,7 +40,10 @@ struct Arguments {
 enum Command {
     Retune(retune::Retune),
     Status(status::Status),
+    Check(check::Check),
     Export(export::Export),
+    Import(import::Import),
+    Gc(gc::Gc),
     Replay(replay::Replay),
 }
 
@@ -52,7 +58,10 @@ pub fn main() -> ExitCode {
     let result = match command {
         Command::Retune(retune) => retune.run(&scope),
         Command::Status(status) => status.run(&scope),
+        Command::Check(check) => check.run(&scope),
         Command::Export(export) => export.run(&scope),
+        Command::Import(import) => import.run(&scope),
+        Command::Gc(gc) => gc.run(&scope),
         Command::Replay(replay) => replay.run(scope.json),
     };
     result.unwrap_or_else(|error| {

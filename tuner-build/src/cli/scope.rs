@@ -50,6 +50,11 @@ impl Scope {
         Ok(packages)
     }
 
+    /// Whether packages or kernels were asked for, rather than just found.
+    pub fn is_narrowed(&self) -> bool {
+        self.workspace || !self.package.is_empty() || !self.kernel.is_empty()
+    }
+
     fn manifest_path(&self) -> Result<PathBuf, Error> {
         if let Some(path) = &self.manifest_path {
             let path = std::path::absolute(path).map_err(|error| Error::io(path, error))?;

@@ -44,11 +44,8 @@ impl Journal {
     /// Reads it again if another process has written to it.
     pub fn catch_up(&mut self) {
         self.file = None;
-        if self
-            .path
-            .metadata()
-            .is_ok_and(|file| file.len() != self.read_len)
-        {
+        // A file that `gc` has removed counts as empty.
+        if self.path.metadata().map_or(0, |file| file.len()) != self.read_len {
             let bytes = std::fs::read(&self.path).unwrap_or_default();
             self.history = History::parse(&bytes);
             self.read_len = bytes.len() as u64;

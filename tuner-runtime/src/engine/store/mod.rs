@@ -18,6 +18,7 @@ use super::key::{Environment, Portable, digest_of};
 use super::observer::{Event, Observer};
 use super::plan::Plan;
 use crate::cache;
+pub use crate::cache::{folder as cache_folder, lock::Lock};
 
 /// The cache's files.
 pub struct Store {

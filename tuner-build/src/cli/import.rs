@@ -1,0 +1,190 @@
+//! `import`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use serde_json::json;
+use tuner_runtime::__private::key::Portable;
+use tuner_runtime::__private::plan::Plan;
+use tuner_runtime::__private::store::Lock;
+use tuner_runtime::__private::store::history::ShapeHistory;
+use tuner_runtime::__private::store::journal::Journal;
+use tuner_runtime::__private::store::record::{self, NamedShape, Record, Trial, Verdict};
+use tuner_runtime::__private::trial::{Measurement, Stages};
+use tuner_runtime::__private::workshop::Workshop;
+
+use super::output;
+use super::scope::{self, Scope};
+use crate::bundle::{Bundle, Entry};
+use crate::error::Error;
+use crate::knowledge::{IMPORTED_EXTENSION, Imported};
+use crate::package::Package;
+
+/// The longest wait for a build that is tuning the same kernel.
+const LOCK_PATIENCE: Duration = Duration::from_secs(600);
+
+/// Merge a bundle into the cache; the next build picks it up
+///
+/// Where the cache has a winner too, the faster one stays.
+#[derive(clap::Args)]
+pub struct Import {
+    /// A folder that `export` wrote
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+}
+
+impl Import {
+    pub fn run(&self, scope: &Scope) -> Result<ExitCode, Error> {
+        let packages = scope.packages()?;
+        // All is verified before the cache is touched.
+        let bundles = packages.iter().map(|package| self.bundle_for(package));
+        let bundles = bundles.collect::<Result<Vec<_>, _>>()?;
+
+        let mut rows = Vec::new();
+        for (package, bundle) in packages.iter().zip(&bundles) {
+            let workshop = scope::workshop(package)?;
+            for (plan, entry) in matches(package, bundle) {
+                let records = merge(&workshop, plan, entry)?;
+                let (kernel, device) = (plan.id(), &entry.index.device.name);
+                if !scope.json {
+                    output::line(match records {
+                        0 => format!("the cache already has `{kernel}` on {device}"),
+                        _ => format!("imported `{kernel}` on {device}"),
+                    });
+                }
+                rows.push(json!({ "kernel": kernel, "device": device, "changed": records > 0 }));
+            }
+        }
+        if rows.is_empty() {
+            return Err(Error::new(format_args!(
+                "{} has nothing for these kernels as they are now\n\
+                 help: name a folder that `cargo tuner export` wrote from the same sources",
+                self.folder.display()
+            )));
+        }
+        if scope.json {
+            output::print_json(json!({ "entries": rows }));
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// An export of several packages has a bundle for each.
+    fn bundle_for(&self, package: &Package) -> Result<Bundle, Error> {
+        let listing = self.folder.read_dir();
+        listing.map_err(|error| Error::io(&self.folder, error))?;
+        let own = Bundle::read(&self.folder.join(&package.name))?;
+        match own.entries.is_empty() {
+            true => Bundle::read(&self.folder),
+            false => Ok(own),
+        }
+    }
+}
+
+/// The entries that are for the package's kernels as they are. It warns of those for other sources.
+fn matches<'a>(package: &'a Package, bundle: &'a Bundle) -> Vec<(&'a Plan, &'a Entry)> {
+    let mut matches = Vec::new();
+    for plan in &package.spec.plans {
+        let (id, key) = (plan.id(), Portable::new(plan));
+        for entry in bundle.entries.iter().filter(|e| e.index.kernel == id) {
+            if entry.index.sources == key {
+                matches.push((plan, entry));
+            } else {
+                output::warn(format_args!(
+                    "skipping {}, which is for other sources: {}",
+                    entry.folder.display(),
+                    entry.index.sources.changes(&key).join("; ")
+                ));
+            }
+        }
+    }
+    matches
+}
+
+/// Merges one entry, and returns how many records were new.
+fn merge(workshop: &Workshop, plan: &Plan, entry: &Entry) -> Result<usize, Error> {
+    let (store, index) = (workshop.store(), &entry.index);
+    let mut added = 0;
+    for (header, history) in entry.journals() {
+        let path = store.journal_path(plan, &index.sources, &header.environment);
+        let lock_path = store.lock_path(&path);
+        let unusable = |error| Error::io(&lock_path, error);
+        let lock = Lock::private(&lock_path).map_err(unusable)?;
+        let announce = || eprintln!("waiting for a process that tunes `{}`", index.kernel);
+        if !lock.take(LOCK_PATIENCE, announce).map_err(unusable)? {
+            return Err(unusable(std::io::ErrorKind::TimedOut.into()));
+        }
+        for binary in &index.binaries {
+            store.keep_binary(&binary.built.digest, &entry.files[&binary.file]);
+        }
+        let list = path.with_extension(IMPORTED_EXTENSION);
+        let mut journal = Journal::open(store.clone(), path, header);
+        for (shape, theirs) in &history.shapes {
+            let records = news(shape, journal.history().shapes.get(shape), theirs);
+            added += records.len();
+            records
+                .into_iter()
+                .for_each(|record| journal.append(record));
+        }
+        // A build with no compiler needs the default's binaries too, which no verdict names.
+        let binaries = index.binaries.iter();
+        let binaries: Imported = binaries
+            .map(|b| (b.config.clone(), b.built.clone()))
+            .collect();
+        if !binaries.is_empty() {
+            let written = std::fs::write(&list, record::encode(&binaries));
+            written.map_err(|error| Error::io(&list, error))?;
+        }
+    }
+    store.touch_stamp(&index.sources);
+    Ok(added)
+}
+
+/// The records that add `theirs` to `ours`. A failure on either side stands.
+fn news(shape: &NamedShape, ours: Option<&ShapeHistory>, theirs: &ShapeHistory) -> Vec<Record> {
+    let nothing = ShapeHistory::default();
+    let ours = ours.unwrap_or(&nothing);
+    let timed = if ours.disturbed { &nothing } else { ours };
+
+    let mut trials = theirs.trials().to_vec();
+    // A search that goes on ranks only trials, so the winner must be one.
+    let untried = |verdict: &&Verdict| trials.iter().all(|t| t.config != verdict.winner.config);
+    trials.extend(theirs.verdict.as_ref().filter(untried).map(winning_trial));
+    let tried: std::collections::HashSet<_> = timed.trials().iter().map(|t| &t.config).collect();
+    trials.retain(|trial| {
+        !ours.has_failed(&trial.config)
+            && (theirs.has_failed(&trial.config) || !tried.contains(&trial.config))
+    });
+
+    let is_sound = |verdict: &&Verdict| {
+        let config = &verdict.winner.config;
+        !ours.has_failed(config) && !theirs.has_failed(config)
+    };
+    let own = timed.verdict.as_ref().filter(is_sound);
+    let is_better = |new: &&Verdict| match own {
+        None => true,
+        Some(own) if own.winner.config == new.winner.config => new.spent_ms > own.spent_ms,
+        Some(own) => new.winner.time.us < own.winner.time.us,
+    };
+    let new = theirs.verdict.as_ref().filter(is_sound).filter(is_better);
+    // New trials would reopen a search whose winner they did not beat.
+    let reaffirmed =
+        own.filter(|_| theirs.verdict.is_some() && !trials.is_empty() && !timed.moved_on);
+    let verdict = new.or(reaffirmed).cloned();
+
+    let retime = ours.disturbed.then(|| Record::Retime(shape.clone()));
+    let trials = trials.into_iter();
+    let trials = trials.map(|trial| Record::Trial(shape.clone(), trial));
+    let verdict = verdict.map(|verdict| Record::Verdict(shape.clone(), verdict));
+    retime.into_iter().chain(trials).chain(verdict).collect()
+}
+
+fn winning_trial(verdict: &Verdict) -> Trial {
+    let winner = verdict.winner.clone();
+    Trial {
+        config: winner.config,
+        result: Measurement::new(Ok(winner.time.us), Some(winner.built), Stages::default()),
+        spent_ms: verdict.spent_ms,
+        timeout_ms: None,
+    }
+}
