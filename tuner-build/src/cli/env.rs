@@ -1,0 +1,228 @@
+//! `env`, and the environment that `exec` starts a program with.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use serde_json::{Map, Value, json};
+use tuner_runtime::__private::assembly::Provenance;
+use tuner_runtime::__private::findings::Finding;
+use tuner_runtime::__private::plan::{Config, Plan, Shape};
+use tuner_runtime::__private::workshop::Survey;
+use tuner_runtime::__private::{Device, Variable};
+
+use super::output;
+use super::scope::{self, Scope};
+use crate::error::Error;
+use crate::package::{self, Package};
+use crate::spec::Mode;
+
+/// Print the tuned environment variables of commands
+///
+/// A variable that is already set keeps its value, with a warning if that differs.
+#[derive(clap::Args)]
+pub struct Env {
+    /// Lines for a shell to `eval`, lines to end a Slurm script's header, or JSON
+    #[arg(long, value_enum, default_value_t = Format::Sh)]
+    format: Format,
+    #[command(flatten)]
+    job: Job,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Sh,
+    Sbatch,
+    Json,
+}
+
+/// Which winner of each command is meant.
+#[derive(clap::Args)]
+pub struct Job {
+    /// The command's shape, as in tp=2,cp=1 [default: the first in tuner.toml]
+    #[arg(long, value_name = "FIELD=N", value_delimiter = ',', value_parser = parse_field)]
+    shape: Vec<(String, i64)>,
+    /// Part of the name of the tuned device that the job runs on [default: this machine's]
+    #[arg(long, value_name = "NAME")]
+    device: Option<String>,
+}
+
+/// The environment of a job.
+#[derive(Default)]
+pub struct Environment {
+    /// The variables, with the user's own values where there are any.
+    pub variables: Vec<(String, OsString)>,
+    /// Each command's choice, for JSON.
+    choices: Vec<Value>,
+}
+
+fn parse_field(text: &str) -> Result<(String, i64), String> {
+    let field = text.split_once('=').and_then(|(name, size)| {
+        let size = size.trim().parse().ok().filter(|&size: &i64| size >= 0)?;
+        Some((name.trim().to_owned(), size))
+    });
+    field.ok_or_else(|| "write a field's name and its size, as in `tp=2`".into())
+}
+
+impl Env {
+    pub fn run(&self, scope: &Scope) -> Result<ExitCode, Error> {
+        let Environment { variables, choices } = self.job.environment(scope.packages()?)?;
+        if choices.is_empty() {
+            return Err(Error::new(
+                "no command is chosen\nhelp: variables are tuned in a `[command.NAME]` table",
+            ));
+        }
+        // A value that is not text is the user's own, and so is set already.
+        let variables = variables.iter();
+        let variables = variables.filter_map(|(name, value)| Some((&**name, value.to_str()?)));
+        match if scope.json { Format::Json } else { self.format } {
+            Format::Sh => output::print(&variables.map(export).collect::<String>()),
+            Format::Sbatch => {
+                // A directive has no quoting for commas, so such values are left to the shell.
+                let (plain, rest): (Vec<_>, Vec<_>) = variables.partition(|it| is_plain(it.1));
+                let listed = plain.iter().map(|(name, value)| format!(",{name}={value}"));
+                let listed: String = listed.collect();
+                let rest: String = rest.into_iter().map(export).collect();
+                output::print(&format!("#SBATCH --export=ALL{listed}\n{rest}"));
+            }
+            Format::Json => {
+                let env: Map<_, _> = variables.map(|(k, v)| (k.into(), v.into())).collect();
+                output::print_json(json!({ "env": env, "results": choices }));
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn is_plain(value: &str) -> bool {
+    let is_safe = |c: char| c.is_ascii_alphanumeric() || "_-+./:".contains(c);
+    !value.is_empty() && value.chars().all(is_safe)
+}
+
+fn export((name, value): (&str, &str)) -> String {
+    match is_plain(value) {
+        true => format!("export {name}={value}\n"),
+        false => format!("export {name}='{}'\n", value.replace('\'', r"'\''")),
+    }
+}
+
+impl Job {
+    /// The variables of all commands in `packages`.
+    pub fn environment(&self, packages: Vec<Package>) -> Result<Environment, Error> {
+        let mut environment = Environment::default();
+        let mut tuned: Vec<(String, String, String)> = Vec::new();
+        for mut package in packages {
+            let plans = &mut package.spec.plans;
+            plans.retain(|plan| plan.code.invocation.is_some());
+            let mut workshop = scope::workshop(&package)?;
+            let mode = package::parse_variable(Variable::Mode, str::parse)?.or(package.spec.mode);
+            for survey in package.survey(&mut workshop, None)? {
+                let plan = &*survey.plan;
+                let knowledge = package.knowledge(&workshop, &survey)?;
+                let findings = (mode != Some(Mode::Off)).then(|| knowledge.findings());
+                let (config, choice) = self.choose(&package, &survey, findings.as_deref())?;
+                environment.choices.push(choice);
+                let invocation = plan.code.invocation.iter();
+                for (name, value) in invocation.flat_map(|it| it.environment(plan, &config)) {
+                    match tuned.iter().find(|(known, ..)| *known == name) {
+                        None => tuned.push((name, value, plan.id())),
+                        Some((_, same, _)) if *same == value => {}
+                        Some((_, _, other)) => {
+                            return Err(Error::new(format_args!(
+                                "the commands `{other}` and `{}` differ on {name}\n\
+                                 help: choose one with `--kernel`",
+                                plan.id()
+                            )));
+                        }
+                    }
+                }
+            }
+        }
+        for (name, value, command) in tuned {
+            let own = std::env::var_os(&name);
+            if let Some(own) = own.as_ref().filter(|own| **own != *value) {
+                output::warn(format_args!(
+                    "keeping {name}={own:?}, which is already set, though `{command}` has {value:?}"
+                ));
+            }
+            let value = own.unwrap_or(value.into());
+            environment.variables.push((name, value));
+        }
+        Ok(environment)
+    }
+
+    /// One command's config, and its description. There are no findings if the mode is `off`.
+    fn choose(
+        &self,
+        package: &Package,
+        survey: &Survey,
+        findings: Option<&[Finding]>,
+    ) -> Result<(Config, Value), Error> {
+        let (plan, known) = (&*survey.plan, findings.unwrap_or_default());
+        let shape = self.shape(plan)?;
+        let device = self.device(survey, known)?;
+        let found = known.iter().find(|it| *it.shape == shape && it.device() == device);
+        let (config, origin) = match found {
+            Some(found) => (found.config.clone(), match found.study.provenance {
+                Provenance::Tuned => "tuned",
+                Provenance::Shipped => "shipped",
+                Provenance::Stale(_) => "borrowed",
+            }),
+            None => {
+                let setting = plan.at(device, &shape);
+                if findings.is_some() {
+                    output::warn(format_args!(
+                        "`{}` is not tuned on {}{}, so it gets its defaults",
+                        plan.id(),
+                        device.name,
+                        setting.context(&[])
+                    ));
+                }
+                let default = setting.default_config();
+                (default.map_err(|it| package.blame(plan, &it))?, "default")
+            }
+        };
+        let choice = json!({
+            "kernel": plan.id(), "device": device.name, "shape": plan.name_shape(&shape),
+            "origin": origin, "config": plan.name_config(&config),
+        });
+        Ok((config, choice))
+    }
+
+    fn shape(&self, plan: &Plan) -> Result<Shape, Error> {
+        if self.shape.is_empty() {
+            return Ok(plan.shapes[0].clone());
+        }
+        let shape = plan.shape_from(&self.shape.iter().cloned().collect());
+        shape.ok_or_else(|| {
+            let (name, fields) = (plan.id(), plan.shape_fields.join(", "));
+            Error::new(format_args!("`--shape` must give the fields of `{name}`: [{fields}]"))
+        })
+    }
+
+    fn device<'a>(&self, survey: &'a Survey, known: &[Finding<'a>]) -> Result<&'a Device, Error> {
+        let here = &survey.card.as_ref().map_err(Error::new)?.device;
+        let tuned: BTreeSet<_> = known.iter().map(Finding::device).collect();
+        let wanted = |device: &&Device| match &self.device {
+            Some(part) => device.name.contains(part),
+            // A login node has no GPU, but its jobs do.
+            None => here.sm == 0 && !tuned.contains(here) && device.sm > 0,
+        };
+        let mut fitting: Vec<_> = tuned.iter().copied().filter(wanted).collect();
+        if let Some(exact) = fitting.iter().find(|it| self.device.as_deref() == Some(&it.name)) {
+            fitting = vec![exact];
+        }
+        match (&fitting[..], &self.device) {
+            ([device], _) => Ok(device),
+            ([], None) => Ok(here),
+            _ => {
+                let names: Vec<_> = tuned.iter().map(|device| &*device.name).collect();
+                Err(Error::new(format_args!(
+                    "`--device` must name one of the devices that `{}` is tuned on: [{}]",
+                    survey.plan.id(),
+                    output::plain(names.join(", "))
+                )))
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A command's module: its winners, and the checks of the environment.
+
+use tuner_runtime::__private::plan::Values;
+
+use super::layout::{Code, Writer};
+use super::shared::Shared;
+use super::text::string;
+use super::{Kernel, SHARED_MODULE, spec, types};
+
+const FUNCTIONS: &str = "\
+/// The config for this machine's device at the first shape in tuner.toml.
+///
+/// # Errors
+/// If a default's expression has no value there.
+pub fn choice() -> rt::Result<rt::Choice<Config>> {
+    choice_at(FIRST_SHAPE)
+}
+
+/// As [`choice`], at `shape`.
+pub fn choice_at(shape: Shape) -> rt::Result<rt::Choice<Config>> {
+    embedded::choice::<Spec>(shape)
+}
+
+/// Checks that the process started with the variables of [`choice`]. It does not start CUDA.
+///
+/// # Errors
+/// The variables that are missing, different, or were set after the process started.
+pub fn verify_env() -> Result<(), EnvError> {
+    verify_env_at(FIRST_SHAPE)
+}
+
+/// As [`verify_env`], at `shape`.
+pub fn verify_env_at(shape: Shape) -> Result<(), EnvError> {
+    embedded::verify_env::<Spec>(shape)
+}
+
+/// Replaces the process, once, by one that has the variables that it started without. A value that
+/// it started with is kept, with a warning if it differs. Call it early in `main`.
+///
+/// # Errors
+/// If the process cannot be started again, or still lacks a variable then.
+pub fn ensure_env() -> Result<(), EnvError> {
+    ensure_env_at(FIRST_SHAPE)
+}
+
+/// As [`ensure_env`], at `shape`.
+pub fn ensure_env_at(shape: Shape) -> Result<(), EnvError> {
+    embedded::ensure_env::<Spec>(shape)
+}";
+
+/// The content of the module.
+pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
+    let plan = kernel.plan;
+    out.line(format!("use super::{SHARED_MODULE} as shared;"));
+    out.line("use ::tuner_runtime::__private::command::embedded;");
+    out.line("use ::tuner_runtime::__private::rt::{self, Int};");
+    out.line("use ::tuner_runtime::command::EnvError;");
+    types::write(out, kernel, shared);
+    out.gap();
+    let first = kernel.shape(&plan.shapes[0]);
+    out.code(first.between("const FIRST_SHAPE: Shape = ", ";"));
+    out.gap();
+    out.line(FUNCTIONS);
+    out.gap();
+    out.line("/// What the runtime knows of tuner.toml and of the build.\nstruct Spec;");
+    out.gap();
+    out.block("impl embedded::Command for Spec", |out| {
+        out.line("type Shape = Shape;\ntype Config = Config;");
+        out.gap();
+        out.line(format!("const NAME: &'static str = {};", string(&plan.name)));
+        out.line("const WINNERS: &'static [rt::Winner<Shape, Config>] = WINNERS;");
+        spec::default_config(out, kernel);
+        variables(out, kernel);
+    });
+}
+
+fn variables(out: &mut Writer, kernel: &Kernel) {
+    let invocation = kernel.plan.code.invocation.iter();
+    let variable = |&index: &usize| {
+        let (param, field) = (&kernel.plan.params[index], &kernel.config_fields[index]);
+        let value = match param.values {
+            Values::Bools(_) => format!("u8::from(config.{field})"),
+            _ => format!("config.{field}"),
+        };
+        format!("({}, {value}.to_string())", string(&param.name))
+    };
+    let variables = invocation.flat_map(|it| &it.variables).map(variable);
+    let variables: Vec<_> = variables.collect();
+    let unused = if variables.is_empty() { "_" } else { "" };
+    out.gap();
+    out.block(
+        format!("fn variables({unused}config: &Config) -> Vec<(&'static str, String)>"),
+        |out| out.code(Code::array(variables).between("vec!", "")),
+    );
+}

@@ -1,0 +1,180 @@
+//! A `[command.NAME]` table.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use tuner_runtime::__private::Kind;
+use tuner_runtime::__private::command::invocation::Invocation;
+use tuner_runtime::__private::command::metric::Metric;
+use tuner_runtime::__private::digest::digest;
+use tuner_runtime::__private::expr::{Expr, Op, Var};
+use tuner_runtime::__private::fault::Place;
+use tuner_runtime::__private::plan::{Effort, Piece, Plan};
+
+use super::effort;
+use super::files::{self, Files};
+use super::kernel::Surroundings;
+use super::names::{is_identifier, leading_word};
+use super::node::Node;
+use super::problem::{Parsed, Problem, limit};
+use super::space::{self, Places, Space, Uses};
+
+/// A program takes far longer than a kernel.
+const DEFAULT_EFFORT: Effort = Effort {
+    budget: Duration::from_secs(300),
+    ..effort::DEFAULT
+};
+
+/// Every build hashes the inputs.
+const MAX_INPUT_BYTES: u64 = 16 << 20;
+const MAX_INPUTS: usize = 4096;
+
+pub(super) fn read(
+    table: &Node,
+    tuning: Option<&Node>,
+    around: &mut Surroundings,
+) -> Parsed<(Plan, Places)> {
+    table.only(&[&["run", "metric", "inputs"][..], &space::KEYS, &effort::KEYS].concat())?;
+    let run = table.require("run", "[\"./train\", \"--chunk={CHUNK}\"]")?;
+    let mut places = vec![
+        (Place::Kernel, table.key_span.clone()),
+        (Place::Source, run.span.clone()),
+    ];
+    let space = Space::read(table, &["env"], &mut places)?;
+    let params = table.entries_of("params")?;
+    let mut variables = Vec::new();
+    for (index, param) in params.iter().enumerate() {
+        if param.optional("env", Node::boolean)? == Some(true) {
+            variables.push(index);
+        }
+    }
+    let words = run.list().map_err(|problem| Problem {
+        help: "list the program and each argument; no shell splits them".into(),
+        ..problem
+    })?;
+    if words.is_empty() {
+        return Err(run.problem("`run` is empty", "list the program and its arguments"));
+    }
+    let words = words.iter().map(|node| word(node, &space, &variables));
+    let invocation = Invocation {
+        words: words.collect::<Parsed<_>>()?,
+        metric: table.optional("metric", metric)?,
+        variables,
+    };
+    for (index, param) in params.iter().enumerate() {
+        if !has_effect(index, &invocation, &space) {
+            let name = &param.key;
+            around.warnings.push(Problem::new(
+                &param.key_span,
+                format!("the parameter `{name}` of command `{}` has no effect", table.key),
+                format!("write `{{{name}}}` in `run`, or set `env = true`"),
+            ));
+        }
+    }
+    let base = tuning.map_or(Ok(DEFAULT_EFFORT), |it| effort::read(it, &DEFAULT_EFFORT))?;
+    let mut plan = space.uncompiled(&table.key, Kind::Command, effort::read(table, &base)?);
+    for node in table.items_of("inputs") {
+        let path = files::join(&around.files.root, node.text()?);
+        add_input(node, &path, &mut around.files, &mut plan.code.files, &mut 0)?;
+    }
+    plan.code.invocation = Some(invocation);
+    Ok((plan, places))
+}
+
+fn metric(node: &Node) -> Parsed<String> {
+    let pattern = node.text()?;
+    Metric::new(pattern).map_err(|why| {
+        node.problem(
+            format!("`metric` is not a usable pattern: {why}"),
+            "write a regular expression whose first group is the number, as in 'step: ([0-9.]+) ms'",
+        )
+    })?;
+    Ok(pattern.to_owned())
+}
+
+/// One word of `run`. `{NAME}` is a value and `{{NAME}}` is the text `{NAME}`; other braces, and a
+/// shell's `${NAME}`, are text.
+fn word(node: &Node, space: &Space, variables: &[usize]) -> Parsed<Vec<Piece>> {
+    let text = node.text()?;
+    if text.contains('\0') {
+        return Err(node.problem("an argument holds a zero byte", "remove it"));
+    }
+    let (mut pieces, mut done) = (Vec::new(), 0);
+    for (open, _) in text.match_indices('{') {
+        let name = leading_word(&text[open + 1..]);
+        let close = open + 1 + name.len();
+        if !is_identifier(name) || !text[close..].starts_with('}') {
+            continue;
+        }
+        let (before, span) = (&text[done..open], node.span_of(open + 1..close));
+        let var = space.resolve(name, &span, Uses::All);
+        if before.ends_with('{') && text[close..].starts_with("}}") {
+            pieces.push(Piece::Text(format!("{before}{name}}}")));
+            done = close + 2;
+        } else if !before.ends_with('$') {
+            let var = var.map_err(|problem| match problem.help.starts_with("did you mean") {
+                true => problem,
+                false => Problem {
+                    help: format!("{}; for the text itself, write `{{{{{name}}}}}`", problem.help),
+                    ..problem
+                },
+            })?;
+            pieces.push(Piece::Text(before.into()));
+            pieces.push(match var {
+                Var::Param(index) => Piece::Param(index),
+                _ => Piece::Value(Expr {
+                    text: name.into(),
+                    ops: vec![Op::Var(var)],
+                }),
+            });
+            done = close + 1;
+        } else if matches!(var, Ok(Var::Param(index)) if !variables.contains(&index)) {
+            let help = format!("write `{{{name}}}` with no `$`, or give it `env = true`");
+            return Err(Problem::new(&span, format!("`{name}` is not a variable"), help));
+        }
+    }
+    pieces.push(Piece::Text(text[done..].into()));
+    Ok(pieces)
+}
+
+fn has_effect(param: usize, invocation: &Invocation, space: &Space) -> bool {
+    let uses = |piece: &Piece| match piece {
+        Piece::Text(_) => false,
+        Piece::Param(index) => *index == param,
+        Piece::Value(expr) => expr.vars(&space.lets).contains(&Var::Param(param)),
+    };
+    invocation.variables.contains(&param) || invocation.words.iter().flatten().any(uses)
+}
+
+/// Adds the digest of a file, or of each file under a folder but for hidden ones.
+fn add_input(
+    node: &Node,
+    path: &Path,
+    files: &mut Files,
+    digests: &mut BTreeMap<String, String>,
+    visited: &mut usize,
+) -> Parsed<()> {
+    *visited += 1;
+    limit(&node.span, *visited, MAX_INPUTS, "files in `inputs`")?;
+    files.watched.insert(path.to_owned());
+    if let Ok(entries) = path.read_dir() {
+        let mut shown = entries.flatten().filter(|entry| {
+            let name = entry.file_name();
+            !name.as_encoded_bytes().starts_with(b".") && name != "__pycache__"
+        });
+        return shown.try_for_each(|entry| add_input(node, &entry.path(), files, digests, visited));
+    }
+    let bytes = files::read_limited(path, MAX_INPUT_BYTES)
+        .map_err(|error| files.unreadable(node, path, &error))?;
+    let content = match str::from_utf8(&bytes) {
+        Ok(text) => digest(files::clean(text)),
+        Err(_) => digest(&bytes),
+    };
+    // A file outside the package is named from there too, so that no checkout's path is in the key.
+    let above = files.root.ancestors().enumerate();
+    let mut names = above.filter_map(|(up, folder)| Some((up, path.strip_prefix(folder).ok()?)));
+    let (up, name) = names.next().unwrap_or((0, path));
+    digests.insert(format!("{}{}", "../".repeat(up), name.display()), content);
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! What a command's generated module does: pick its config, and check or mend the environment.
+
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+
+use super::report::{EnvError, Mismatch, MismatchKind};
+use super::{TRIAL_VARIABLE, machine};
+use crate::choice::{Choice, Origin, Reason, Why, Winner};
+use crate::device::Device;
+use crate::environment::Variable;
+use crate::error::Error;
+use crate::launch::checked::Checked;
+use crate::launch::embedded::Provenance;
+
+/// One command's tables and expressions.
+pub trait Command: 'static {
+    /// The generated `Shape`.
+    type Shape: Copy + Eq;
+    /// The generated `Config`.
+    type Config: Copy;
+
+    /// The name of its table.
+    const NAME: &'static str;
+    /// The winners, for all devices.
+    const WINNERS: &'static [Winner<Self::Shape, Self::Config>];
+
+    /// The default config.
+    fn default_config(shape: Self::Shape, device: &Device) -> Checked<Self::Config>;
+
+    /// The names and values of the variables.
+    fn variables(config: &Self::Config) -> Vec<(&'static str, String)>;
+}
+
+/// The config for this machine at `shape`.
+pub fn choice<C: Command>(shape: C::Shape) -> Result<Choice<C::Config>, Error> {
+    let device = machine::device();
+    let is_off = Variable::Mode.text().as_deref() == Some("off");
+    let mut winners = C::WINNERS.iter().filter(|_| !is_off);
+    let Some(winner) = winners.find(|it| it.shape == shape && it.device == device.name) else {
+        let why = match is_off {
+            true => "TUNER_MODE is `off`",
+            false => "it is not tuned for this device and shape",
+        };
+        return Ok(Choice {
+            config: C::default_config(shape, device).map_err(|it| it.in_kernel(C::NAME))?,
+            origin: Origin::Default,
+            reason: Some(Reason(Why::NoWinner(why))),
+        });
+    };
+    let record = &winner.__record;
+    let (origin, reason) = match record.provenance {
+        Provenance::Tuned => (Origin::Tuned, None),
+        Provenance::Shipped => (Origin::Shipped, None),
+        Provenance::Stale(_) => (Origin::Borrowed, Some(Reason(Why::Borrowed(record)))),
+    };
+    Ok(Choice {
+        config: winner.config,
+        origin,
+        reason,
+    })
+}
+
+/// One variable: what it should be, and what it was when the process started.
+struct Reading {
+    name: &'static str,
+    expected: String,
+    at_start: Option<OsString>,
+}
+
+impl Reading {
+    fn mismatch(self) -> Option<Mismatch> {
+        let found = std::env::var_os(self.name);
+        let kind = match &found {
+            _ if found != self.at_start => MismatchKind::Late,
+            None => MismatchKind::Missing,
+            Some(value) if *value != *self.expected => MismatchKind::Different,
+            Some(_) => return None,
+        };
+        Some(Mismatch {
+            name: self.name,
+            expected: self.expected,
+            found,
+            kind,
+        })
+    }
+}
+
+fn readings<C: Command>(shape: C::Shape) -> Result<Vec<Reading>, EnvError> {
+    // `setenv` leaves this block as the kernel laid it out.
+    let block = std::fs::read("/proc/self/environ").map_err(EnvError::Unreadable)?;
+    let at_start = |name: &str| {
+        let mut entries = block.split(|&byte| byte == 0);
+        let value = entries.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+        value.map(OsStr::from_bytes)
+    };
+    let is_trial = at_start(TRIAL_VARIABLE).is_some_and(|name| name == C::NAME);
+    let reading = |(name, tuned)| {
+        let candidate = at_start(name).filter(|_| is_trial);
+        Reading {
+            name,
+            expected: candidate.map_or(tuned, |value| value.to_string_lossy().into_owned()),
+            at_start: at_start(name).map(OsStr::to_owned),
+        }
+    };
+    let config = choice::<C>(shape).map_err(EnvError::Shape)?.config;
+    Ok(C::variables(&config).into_iter().map(reading).collect())
+}
+
+fn report(readings: Vec<Reading>) -> Result<(), EnvError> {
+    let mismatches: Vec<_> = readings.into_iter().filter_map(Reading::mismatch).collect();
+    if mismatches.is_empty() {
+        Ok(())
+    } else {
+        Err(EnvError::Mismatches(mismatches))
+    }
+}
+
+/// Checks that the process started with the variables of its config.
+pub fn verify_env<C: Command>(shape: C::Shape) -> Result<(), EnvError> {
+    report(readings::<C>(shape)?)
+}
+
+/// Starts the process again if it started without some variable.
+pub fn ensure_env<C: Command>(shape: C::Shape) -> Result<(), EnvError> {
+    let readings = readings::<C>(shape)?;
+    if readings.iter().all(|reading| reading.at_start.is_some()) {
+        for reading in readings {
+            let Reading { name, expected, .. } = &reading;
+            if let Some(own) = reading.at_start.filter(|own| *own != **expected) {
+                eprintln!("warning: keeping {name}={own:?}, though {expected:?} is tuned");
+            }
+        }
+        return Ok(());
+    }
+    // A process keeps its number through `exec`, and its children do not inherit that.
+    let mark = format!("TUNER_RESTARTED_{}", C::NAME);
+    let own = std::process::id().to_string();
+    if std::env::var_os(&mark).is_some_and(|marked| marked == *own) {
+        return report(readings);
+    }
+    let mut arguments = std::env::args_os();
+    let program = std::env::current_exe().map_err(EnvError::Restart)?;
+    let mut again = std::process::Command::new(program);
+    again.arg0(arguments.next().unwrap_or_default());
+    again.args(arguments).env(mark, own);
+    for reading in readings {
+        again.env(reading.name, reading.at_start.unwrap_or(reading.expected.into()));
+    }
+    _ = std::io::stdout().flush();
+    Err(EnvError::Restart(again.exec()))
+}
