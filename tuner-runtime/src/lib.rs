@@ -47,6 +47,11 @@ pub use recovery::report_fault;
 pub use retune::{Retuning, init};
 pub use selection::{Binary, Gpu, Selection};
 
+/// What the checks in the module of a `[command.NAME]` table report.
+pub mod command {
+    pub use crate::backends::command::report::{EnvError, Mismatch, MismatchKind};
+}
+
 /// What the `transfer` module of a `[transfer]` table is made of.
 pub mod transfer {
     #[cfg(feature = "cuda")]

@@ -75,7 +75,11 @@ impl Env {
         // A value that is not text is the user's own, and so is set already.
         let variables = variables.iter();
         let variables = variables.filter_map(|(name, value)| Some((&**name, value.to_str()?)));
-        match if scope.json { Format::Json } else { self.format } {
+        match if scope.json {
+            Format::Json
+        } else {
+            self.format
+        } {
             Format::Sh => output::print(&variables.map(export).collect::<String>()),
             Format::Sbatch => {
                 // A directive has no quoting for commas, so such values are left to the shell.
@@ -161,13 +165,18 @@ impl Job {
         let (plan, known) = (&*survey.plan, findings.unwrap_or_default());
         let shape = self.shape(plan)?;
         let device = self.device(survey, known)?;
-        let found = known.iter().find(|it| *it.shape == shape && it.device() == device);
+        let found = known
+            .iter()
+            .find(|it| *it.shape == shape && it.device() == device);
         let (config, origin) = match found {
-            Some(found) => (found.config.clone(), match found.study.provenance {
-                Provenance::Tuned => "tuned",
-                Provenance::Shipped => "shipped",
-                Provenance::Stale(_) => "borrowed",
-            }),
+            Some(found) => (
+                found.config.clone(),
+                match found.study.provenance {
+                    Provenance::Tuned => "tuned",
+                    Provenance::Shipped => "shipped",
+                    Provenance::Stale(_) => "borrowed",
+                },
+            ),
             None => {
                 let setting = plan.at(device, &shape);
                 if findings.is_some() {
@@ -196,7 +205,9 @@ impl Job {
         let shape = plan.shape_from(&self.shape.iter().cloned().collect());
         shape.ok_or_else(|| {
             let (name, fields) = (plan.id(), plan.shape_fields.join(", "));
-            Error::new(format_args!("`--shape` must give the fields of `{name}`: [{fields}]"))
+            Error::new(format_args!(
+                "`--shape` must give the fields of `{name}`: [{fields}]"
+            ))
         })
     }
 
@@ -209,7 +220,10 @@ impl Job {
             None => here.sm == 0 && !tuned.contains(here) && device.sm > 0,
         };
         let mut fitting: Vec<_> = tuned.iter().copied().filter(wanted).collect();
-        if let Some(exact) = fitting.iter().find(|it| self.device.as_deref() == Some(&it.name)) {
+        if let Some(exact) = fitting
+            .iter()
+            .find(|it| self.device.as_deref() == Some(&it.name))
+        {
             fitting = vec![exact];
         }
         match (&fitting[..], &self.device) {

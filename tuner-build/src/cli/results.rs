@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use serde_json::json;
-use tuner_runtime::__private::Device;
 use tuner_runtime::__private::assembly::Provenance;
 use tuner_runtime::__private::findings::Finding;
 use tuner_runtime::__private::plan::{Plan, Setting};
@@ -74,7 +73,7 @@ impl Results {
         let knowledge = package.knowledge(workshop, survey)?;
         let findings = knowledge.findings();
         let here = survey.card.as_ref().ok().map(|card| &card.device);
-        let mut devices: BTreeSet<_> = findings.iter().map(device_of).chain(here).collect();
+        let mut devices: BTreeSet<_> = findings.iter().map(Finding::device).chain(here).collect();
         let typical = plan.kind.backend().typical_device(plan);
         let is_deviceless = devices.is_empty();
         if is_deviceless {
@@ -85,7 +84,7 @@ impl Results {
 
         for device in devices {
             for shape in &plan.shapes {
-                let is_own = |found: &&Finding| found.shape == shape && device_of(found) == device;
+                let is_own = |found: &&Finding| found.shape == shape && found.device() == device;
                 let mut row = match findings.iter().find(is_own) {
                     Some(found) => Row::won(plan, found),
                     None => Row {
@@ -151,10 +150,6 @@ impl Results {
     }
 }
 
-fn device_of<'a>(found: &Finding<'a>) -> &'a Device {
-    &found.study.header.environment.device
-}
-
 fn trials(known: Option<&ShapeHistory>) -> Vec<TrialRow> {
     let trials = known.into_iter().flat_map(ShapeHistory::trials);
     let rows = trials.map(|trial| TrialRow {
@@ -173,7 +168,7 @@ fn lender<'a>(setting: Setting, findings: &'a [Finding<'a>]) -> Option<&'a Findi
     let can_serve = |found: &&Finding| {
         let resources = &found.verdict.winner.built.resources;
         setting.plan.borrow
-            && setting.device.runs_code_for(device_of(found))
+            && setting.device.runs_code_for(found.device())
             && (found.shape == setting.shape || found.is_lendable())
             && setting.allows(&found.config)
             && (setting.dims(&found.config))
@@ -184,7 +179,7 @@ fn lender<'a>(setting: Setting, findings: &'a [Finding<'a>]) -> Option<&'a Findi
         let sizes = found.shape.iter().zip(setting.shape);
         let distance: f64 = sizes.map(|(a, b)| (log(a) - log(b)).abs()).sum();
         // Floats that are not negative are in the order of their bits.
-        (device_of(found) != setting.device, distance.to_bits())
+        (found.device() != setting.device, distance.to_bits())
     };
     let able = findings.iter().filter(can_serve);
     able.min_by_key(|found| remoteness(found))
@@ -230,7 +225,7 @@ impl Row {
             .and_then(|own| own.history().shapes.get(&plan.name_shape(setting.shape)));
         let (origin, config, reason) = match lender(setting, findings) {
             Some(found) => {
-                let (shape, device) = (plan.describe_shape(found.shape), &device_of(found).name);
+                let (shape, device) = (plan.describe_shape(found.shape), &found.device().name);
                 let reason = format!("it was tuned for {shape} on {device}");
                 ("borrowed", found.config.clone(), reason)
             }

@@ -67,7 +67,10 @@ pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shar
     out.block("impl embedded::Command for Spec", |out| {
         out.line("type Shape = Shape;\ntype Config = Config;");
         out.gap();
-        out.line(format!("const NAME: &'static str = {};", string(&plan.name)));
+        out.line(format!(
+            "const NAME: &'static str = {};",
+            string(&plan.name)
+        ));
         out.line("const WINNERS: &'static [rt::Winner<Shape, Config>] = WINNERS;");
         spec::default_config(out, kernel);
         variables(out, kernel);

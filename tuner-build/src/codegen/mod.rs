@@ -1,5 +1,6 @@
 //! Writes the Rust that `include_tuned!` includes.
 
+mod command;
 mod expression;
 mod launcher;
 mod layout;
@@ -65,12 +66,16 @@ pub(crate) fn generate(kernels: &[(&Plan, &Assembly)]) -> String {
         out.gap();
         out.line(match plan.kind {
             Kind::Transfer => "/// Copies between the host and the device.".into(),
+            Kind::Command => format!("/// The command {}.", quoted(&plan.name)),
             _ => format!("/// The kernel {}.", quoted(&plan.name)),
         });
         allow_lints(&mut out);
         out.block(format!("pub mod {}", modules.claim(&plan.name)), |out| {
             if plan.kind == Kind::Transfer {
                 return transfer::write(out, plan, assembly);
+            }
+            if plan.kind == Kind::Command {
+                return command::write(out, &Kernel::new(plan, assembly), &mut shared);
             }
             let mut variants = Names::besides(&[]);
             for &(plan, assembly) in kernels.iter().filter(same_table) {

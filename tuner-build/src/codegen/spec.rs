@@ -170,7 +170,7 @@ fn same_program(out: &mut Writer, kernel: &Kernel) {
     );
 }
 
-fn default_config(out: &mut Writer, kernel: &Kernel) {
+pub(super) fn default_config(out: &mut Writer, kernel: &Kernel) {
     let params = &kernel.plan.params;
     let varying = params
         .iter()

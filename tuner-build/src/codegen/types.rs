@@ -174,6 +174,11 @@ fn default(out: &mut Writer, kernel: &Kernel) {
             "default_on_gpu::<Spec>(shape, gpu)",
             "`gpu`",
         ),
+        Kind::Command => (
+            "shape: Shape",
+            "default_for_command::<Spec>(shape)",
+            "this machine",
+        ),
         _ => ("shape: Shape", "default_on_host::<Spec>(shape)", "this CPU"),
     };
     out.gap();

@@ -21,6 +21,9 @@ pub struct Gaps {
     outdated: Vec<String>,
 }
 
+/// No cause for a warning: a program is built before it can be tuned.
+const NEVER_IN_A_BUILD: &str = "only `cargo tuner retune` runs commands";
+
 impl Gaps {
     /// Notes why some shape of one kernel has no winner to run, and returns that.
     pub fn find(
@@ -45,7 +48,10 @@ impl Gaps {
             shapes.all(|shape| winners().any(|winner| serves(winner, shape)))
         };
         let reason = if !covers(&|_| true) {
-            obstacle.unwrap_or("no winner may run here".into())
+            match plan.kind.backend().runs_programs() {
+                true => NEVER_IN_A_BUILD.into(),
+                false => obstacle.unwrap_or("no winner may run here".into()),
+            }
         } else if let Err(advice) = &survey.pick
             && !covers(&|winner| winner.image.is_some())
         {
@@ -82,7 +88,9 @@ impl Gaps {
                 "{sentence}. Run `cargo tuner export` once it is tuned"
             ));
         }
-        for (kernels, reason) in gaps.filter(|_| mode != Mode::Off) {
+        for (kernels, reason) in
+            gaps.filter(|(_, why)| mode != Mode::Off && *why != NEVER_IN_A_BUILD)
+        {
             cargo::warn(&format!("using the default config for {kernels}: {reason}"));
         }
         Ok(())

@@ -168,7 +168,11 @@ fn tune(
     let start = Instant::now();
     let mut orders = Vec::new();
     for survey in &*surveys {
-        orders.push(package.knowledge(workshop, survey)?.build_order(survey));
+        let mut order = package.knowledge(workshop, survey)?.build_order(survey);
+        if survey.plan.kind.backend().runs_programs() {
+            order.shapes.clear();
+        }
+        orders.push(order);
     }
     let work = surveys.iter().zip(&orders);
     let mut waiting = work

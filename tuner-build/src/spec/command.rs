@@ -35,7 +35,14 @@ pub(super) fn read(
     tuning: Option<&Node>,
     around: &mut Surroundings,
 ) -> Parsed<(Plan, Places)> {
-    table.only(&[&["run", "metric", "inputs"][..], &space::KEYS, &effort::KEYS].concat())?;
+    table.only(
+        &[
+            &["run", "metric", "inputs"][..],
+            &space::KEYS,
+            &effort::KEYS,
+        ]
+        .concat(),
+    )?;
     let run = table.require("run", "[\"./train\", \"--chunk={CHUNK}\"]")?;
     let mut places = vec![
         (Place::Kernel, table.key_span.clone()),
@@ -67,7 +74,10 @@ pub(super) fn read(
             let name = &param.key;
             around.warnings.push(Problem::new(
                 &param.key_span,
-                format!("the parameter `{name}` of command `{}` has no effect", table.key),
+                format!(
+                    "the parameter `{name}` of command `{}` has no effect",
+                    table.key
+                ),
                 format!("write `{{{name}}}` in `run`, or set `env = true`"),
             ));
         }
@@ -116,7 +126,10 @@ fn word(node: &Node, space: &Space, variables: &[usize]) -> Parsed<Vec<Piece>> {
             let var = var.map_err(|problem| match problem.help.starts_with("did you mean") {
                 true => problem,
                 false => Problem {
-                    help: format!("{}; for the text itself, write `{{{{{name}}}}}`", problem.help),
+                    help: format!(
+                        "{}; for the text itself, write `{{{{{name}}}}}`",
+                        problem.help
+                    ),
                     ..problem
                 },
             })?;
@@ -131,7 +144,11 @@ fn word(node: &Node, space: &Space, variables: &[usize]) -> Parsed<Vec<Piece>> {
             done = close + 1;
         } else if matches!(var, Ok(Var::Param(index)) if !variables.contains(&index)) {
             let help = format!("write `{{{name}}}` with no `$`, or give it `env = true`");
-            return Err(Problem::new(&span, format!("`{name}` is not a variable"), help));
+            return Err(Problem::new(
+                &span,
+                format!("`{name}` is not a variable"),
+                help,
+            ));
         }
     }
     pieces.push(Piece::Text(text[done..].into()));

@@ -1,6 +1,7 @@
 //! Reads tuner.toml into plans, and shows its mistakes. docs/spec.md is the reference.
 
 mod args;
+mod command;
 mod effort;
 mod entry;
 mod expression;
@@ -145,14 +146,19 @@ impl Spec {
             .message
             .split_once('\n')
             .unwrap_or((&fault.message, ""));
-        let title = format!("kernel `{}`: {}", plan.id(), title.trim_end_matches(':'));
+        let noun = plan
+            .code
+            .invocation
+            .as_ref()
+            .map_or("kernel", |_| "command");
+        let title = format!("{noun} `{}`: {}", plan.id(), title.trim_end_matches(':'));
         let diagnostic = Problem::new(span, title, &fault.help).render(&self.file_name, &self.text);
         format!("{diagnostic}\n\n{output}").trim_end().to_owned()
     }
 
     fn read(&mut self) -> Parsed<()> {
         let document = Node::parse(&self.text)?;
-        document.only(&["tuning", "kernel", "struct", "transfer"])?;
+        document.only(&["tuning", "kernel", "struct", "command", "transfer"])?;
         let mut around = Surroundings {
             effort: effort::DEFAULT,
             warm_cache: false,
@@ -171,8 +177,9 @@ impl Spec {
         }
 
         let kernels = document.entries_of("kernel")?;
+        let commands = document.entries_of("command")?;
         let transfer = document.get("transfer");
-        let tables: Vec<&Node> = kernels.iter().chain(transfer).collect();
+        let tables: Vec<&Node> = kernels.iter().chain(commands).chain(transfer).collect();
         let Some(last) = tables.last() else {
             return Err(
                 document.problem("there is no kernel to tune", "add a `[kernel.NAME]` table")
@@ -186,6 +193,16 @@ impl Spec {
             }
             let (plans, places) = kernel::read(table, &mut around)?;
             self.plans.extend(plans);
+            self.places.insert(table.key.clone(), places);
+        }
+        for table in commands {
+            if table.entries().is_err() {
+                return Err(
+                    table.mismatch("a command's table: put its keys under `[command.NAME]`")
+                );
+            }
+            let (plan, places) = command::read(table, document.get("tuning"), &mut around)?;
+            self.plans.push(plan);
             self.places.insert(table.key.clone(), places);
         }
         if let Some(table) = transfer {

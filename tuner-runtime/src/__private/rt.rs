@@ -10,6 +10,7 @@ pub use std::time::Duration;
 #[cfg(feature = "cudarc-0-19")]
 pub use cudarc::driver::{CudaContext, CudaStream, DevicePtr, DevicePtrMut};
 
+pub use crate::backends::command::embedded::default_for_command;
 #[cfg(feature = "cuda")]
 pub use crate::backends::cuda::launcher::CudaLauncher;
 pub use crate::backends::cuda::selector::{CudaCode, GpuSelector, default_on_gpu};

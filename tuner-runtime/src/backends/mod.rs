@@ -1,5 +1,6 @@
 //! One folder for each kind of thing that can be tuned.
 
+pub mod command;
 pub mod cuda;
 pub mod host;
 pub mod transfer;
@@ -14,6 +15,8 @@ pub enum Kind {
     Host,
     /// The copies of `[transfer]`.
     Transfer,
+    /// A `[command.NAME]` table.
+    Command,
 }
 
 #[cfg(feature = "tune")]
@@ -24,6 +27,7 @@ impl Kind {
             Self::Cuda => &cuda::backend::Cuda,
             Self::Host => &host::backend::Host,
             Self::Transfer => &transfer::backend::Transfer,
+            Self::Command => &command::backend::Command,
         }
     }
 

@@ -43,6 +43,12 @@ pub trait Backend: Sync {
         Vec::new()
     }
 
+    /// Whether a candidate is a whole program of the user's. Then a build never runs it, and its
+    /// check counts as its time.
+    fn runs_programs(&self) -> bool {
+        false
+    }
+
     /// Whether a program built at `site` can carry binaries for `device`.
     fn can_embed(&self, _device: &Device, _site: &Site) -> bool {
         true

@@ -7,6 +7,7 @@ use super::plan::{Config, Plan, Shape};
 use super::session::agenda;
 use super::store::history::{History, ShapeHistory};
 use super::store::record::{Header, Verdict};
+use crate::device::Device;
 
 /// One journal's content, and how far it applies here.
 #[derive(Clone, Debug)]
@@ -34,7 +35,12 @@ pub struct Finding<'a> {
     pub config: Config,
 }
 
-impl Finding<'_> {
+impl<'a> Finding<'a> {
+    /// The device that it was measured on.
+    pub fn device(&self) -> &'a Device {
+        &self.study.header.environment.device
+    }
+
     /// Whether the winner may serve other shapes: it passed its probes, and failed at no shape.
     pub fn is_lendable(&self) -> bool {
         let winner = &self.verdict.winner;

@@ -82,6 +82,12 @@ impl Portable {
             .iter()
             .map(|(name, expr)| format!("{name} = {}", canonical(plan, expr)));
         let flag = |set: bool| if set { "true" } else { "" }.to_owned();
+        let run = code.invocation.clone().unwrap_or_default();
+        let words = run
+            .words
+            .iter()
+            .map(|word| serde_json::json!(entry(plan, word)).to_string());
+        let variables = run.variables.iter().map(|&at| plan.params[at].name.clone());
         let parts = [
             ("source", code.main.clone()),
             ("include", code.include.join(" ")),
@@ -120,6 +126,9 @@ impl Portable {
             ),
             ("warm l2", flag(plan.warm_cache)),
             ("group", flag(plan.group)),
+            ("run", words.collect::<Vec<_>>().join(" ")),
+            ("metric", run.metric.clone().unwrap_or_default()),
+            ("env", sorted(variables.collect())),
         ];
         let parts = parts
             .into_iter()

@@ -17,6 +17,9 @@ const NONE: &str = "none";
 
 /// What is left of [`Backend`] where nothing is compiled.
 pub trait Uncompiled: Sync {
+    /// See [`Backend::runs_programs`].
+    const RUNS_PROGRAMS: bool = false;
+
     /// See [`Backend::cards`].
     fn cards(&self) -> Result<Vec<Card>, String>;
 
@@ -38,6 +41,10 @@ impl<T: Uncompiled> Backend for T {
 
     fn typical_device(&self, _: &Plan) -> Device {
         Uncompiled::typical_device(self)
+    }
+
+    fn runs_programs(&self) -> bool {
+        T::RUNS_PROGRAMS
     }
 
     fn toolchains(&self, _: &Plan, _: &Site) -> Result<Vec<Toolchain>, String> {

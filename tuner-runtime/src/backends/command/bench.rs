@@ -50,9 +50,9 @@ impl CommandBench {
             let message = format!("the default config fails{context}\n{detail}");
             Fault::new(Place::Source, message, help).into()
         };
-        let words = invocation.words(setting, config).map_err(|fault| {
-            reject(Outcome::OverLimit, fault.message, "change the expression")
-        })?;
+        let words = invocation
+            .words(setting, config)
+            .map_err(|fault| reject(Outcome::OverLimit, fault.message, "change the expression"))?;
         let variables = invocation.environment(plan, config).into_iter();
         let variables = variables.chain([(TRIAL_VARIABLE.into(), plan.name.clone())]);
         let variables: Vec<_> = variables.map(|(name, text)| (name, text.into())).collect();
@@ -67,7 +67,8 @@ impl CommandBench {
             Ok(wall) => wall.as_secs_f64() * 1e6,
             Err(how) => {
                 let detail = format!("`{}` {how}\n{}", words[0], tail(QUOTED_BYTES)?);
-                let help = "build the program first; it runs in the package's folder, with no shell";
+                let help =
+                    "build the program first; it runs in the package's folder, with no shell";
                 return Err(reject(Outcome::Crashed, detail.trim().into(), help));
             }
         };
@@ -79,7 +80,8 @@ impl CommandBench {
             Ok(result) => Ok(Run { wall, result }),
             Err(why) => {
                 let detail = format!("{why}\n{}", tail(QUOTED_BYTES)?);
-                let help = "make the first group of `metric` match a number that the program prints";
+                let help =
+                    "make the first group of `metric` match a number that the program prints";
                 Err(reject(Outcome::Wrong, detail.trim().into(), help))
             }
         }
@@ -101,13 +103,25 @@ impl Bench for CommandBench {
     }
 
     /// This run warms the machine's caches, and its wall time scales the timeout.
-    fn prepare(&mut self, plan: &Plan, setup: &Setup, _: &[u8], watch: Watch) -> Result<f64, Setback> {
+    fn prepare(
+        &mut self,
+        plan: &Plan,
+        setup: &Setup,
+        _: &[u8],
+        watch: Watch,
+    ) -> Result<f64, Setback> {
         self.shape.clone_from(&setup.shape);
         self.default.clone_from(&setup.reference.config);
         Ok(self.run(plan, &self.default, watch)?.wall)
     }
 
-    fn check(&mut self, plan: &Plan, candidate: &Candidate, _: &[u8], watch: Watch) -> Result<f64, Setback> {
+    fn check(
+        &mut self,
+        plan: &Plan,
+        candidate: &Candidate,
+        _: &[u8],
+        watch: Watch,
+    ) -> Result<f64, Setback> {
         Ok(self.run(plan, &candidate.config, watch)?.result)
     }
 

@@ -33,6 +33,11 @@ pub trait Command: 'static {
     fn variables(config: &Self::Config) -> Vec<(&'static str, String)>;
 }
 
+/// The default config on this machine.
+pub fn default_for_command<C: Command>(shape: C::Shape) -> Result<C::Config, Error> {
+    C::default_config(shape, machine::device()).map_err(|violation| violation.in_kernel(C::NAME))
+}
+
 /// The config for this machine at `shape`.
 pub fn choice<C: Command>(shape: C::Shape) -> Result<Choice<C::Config>, Error> {
     let device = machine::device();
@@ -44,7 +49,7 @@ pub fn choice<C: Command>(shape: C::Shape) -> Result<Choice<C::Config>, Error> {
             false => "it is not tuned for this device and shape",
         };
         return Ok(Choice {
-            config: C::default_config(shape, device).map_err(|it| it.in_kernel(C::NAME))?,
+            config: default_for_command::<C>(shape)?,
             origin: Origin::Default,
             reason: Some(Reason(Why::NoWinner(why))),
         });
@@ -126,9 +131,13 @@ pub fn verify_env<C: Command>(shape: C::Shape) -> Result<(), EnvError> {
 pub fn ensure_env<C: Command>(shape: C::Shape) -> Result<(), EnvError> {
     let readings = readings::<C>(shape)?;
     if readings.iter().all(|reading| reading.at_start.is_some()) {
-        for reading in readings {
-            let Reading { name, expected, .. } = &reading;
-            if let Some(own) = reading.at_start.filter(|own| *own != **expected) {
+        for Reading {
+            name,
+            expected,
+            at_start,
+        } in readings
+        {
+            if let Some(own) = at_start.filter(|own| *own != *expected) {
                 eprintln!("warning: keeping {name}={own:?}, though {expected:?} is tuned");
             }
         }
@@ -146,7 +155,10 @@ pub fn ensure_env<C: Command>(shape: C::Shape) -> Result<(), EnvError> {
     again.arg0(arguments.next().unwrap_or_default());
     again.args(arguments).env(mark, own);
     for reading in readings {
-        again.env(reading.name, reading.at_start.unwrap_or(reading.expected.into()));
+        again.env(
+            reading.name,
+            reading.at_start.unwrap_or(reading.expected.into()),
+        );
     }
     _ = std::io::stdout().flush();
     Err(EnvError::Restart(again.exec()))

@@ -48,7 +48,9 @@ fn gpu() -> Option<Device> {
         let identify = || {
             let (mut gpu, mut name, mut major, mut minor) = (std::ptr::null_mut(), [0; 256], 0, 0);
             match first.parse() {
-                Ok(index) => call!(c"nvmlDeviceGetHandleByIndex_v2"(index => c_uint, &mut gpu => *mut Handle))?,
+                Ok(index) => {
+                    call!(c"nvmlDeviceGetHandleByIndex_v2"(index => c_uint, &mut gpu => *mut Handle))?
+                }
                 Err(_) => {
                     let uuid = CString::new(first).ok()?;
                     call!(c"nvmlDeviceGetHandleByUUID"(uuid.as_ptr() => *const c_char, &mut gpu => *mut Handle))?;

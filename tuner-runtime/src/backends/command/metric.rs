@@ -37,8 +37,9 @@ impl Metric {
         let value = |found: regex_lite::Match| {
             let number = found.as_str().trim().parse::<f64>().ok();
             let number = number.filter(|number| number.is_finite() && *number > 0.0);
-            let number = number
-                .ok_or_else(|| format!("the metric `{}` is no number above zero", found.as_str()))?;
+            let number = number.ok_or_else(|| {
+                format!("the metric `{}` is no number above zero", found.as_str())
+            })?;
             let after = output[found.end()..].trim_start_matches([' ', '\t']);
             let word = after.split(|c: char| !c.is_alphanumeric()).next();
             let unit = UNITS.iter().find(|(unit, _)| Some(*unit) == word);

@@ -22,7 +22,8 @@ pub fn command(words: &[impl AsRef<OsStr>], variables: &[(String, OsString)]) ->
     let names = variables.iter().map(|(name, _)| name);
     let extended = |list: &OsStr| {
         let delimiter = std::env::var_os(format!("{LIST_VARIABLE}_delimiter"));
-        let items: Vec<_> = names.clone().map(OsStr::new).chain([list]).collect();
+        let mut items: Vec<_> = names.clone().map(OsString::from).collect();
+        items.push(list.into());
         items.join(delimiter.as_deref().unwrap_or(";".as_ref()))
     };
     if let Some(at) = words.windows(2).position(|pair| pair[0] == LIST) {
@@ -54,5 +55,8 @@ fn is_open_mpi(program: &OsStr) -> bool {
             words.contains("Open MPI") || words.contains("OpenRTE")
         })
     };
-    ["mpirun", "mpiexec", "orterun"].iter().any(|it| name == *it) && says_so()
+    ["mpirun", "mpiexec", "orterun"]
+        .iter()
+        .any(|it| name == *it)
+        && says_so()
 }

@@ -60,9 +60,14 @@ impl fmt::Display for Mismatch {
         let Self { name, expected, .. } = self;
         match (self.kind, &self.found) {
             (MismatchKind::Late, Some(found)) => {
-                write!(f, "{name} was set to {found:?} after the process started, too late")?;
+                write!(
+                    f,
+                    "{name} was set to {found:?} after the process started, too late"
+                )?;
             }
-            (MismatchKind::Late, None) => write!(f, "{name} was removed after the process started")?,
+            (MismatchKind::Late, None) => {
+                write!(f, "{name} was removed after the process started")?
+            }
             (_, Some(found)) => write!(f, "{name} is different: {found:?}")?,
             (_, None) => write!(f, "{name} is missing")?,
         }

@@ -68,7 +68,7 @@ mod tests {
 
     /// Points at 1, 2, 4 ... MiB, from each protocol's shares there.
     fn points(rows: &[(Protocol, &[f64])]) -> Vec<Point> {
-        let point = |index| Point {
+        let point = |index: usize| Point {
             bytes: 1 << (20 + index),
             shares: rows.iter().map(|(it, row)| (*it, row[index])).collect(),
         };

@@ -16,7 +16,7 @@ use crate::engine::plan::{Config, Setting, Shape, Unit};
 use crate::engine::trial::{Binary, Built, Failure, Measurement, Outcome, Stages};
 use crate::engine::worker::Request;
 
-/// For one run of the default, where the spec sets no `timeout`.
+/// For one run of the default, where the spec sets no `timeout` and no longer `budget`.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A candidate that takes this many times the default's time, and a second more, has hung.
@@ -171,7 +171,8 @@ impl<'a> LocalLab<'a> {
             return Ok(known.clone());
         }
         let timeout = self.source.plan.effort.timeout;
-        let stage = self.build_stage(&self.shape, timeout.unwrap_or(DEFAULT_TIMEOUT))?;
+        let patience = DEFAULT_TIMEOUT.max(self.source.plan.effort.budget);
+        let stage = self.build_stage(&self.shape, timeout.unwrap_or(patience))?;
         let rough_us = self.supervisor.prepare(&stage)?;
         let scaled = Duration::from_secs_f64(1.0 + HANG_FACTOR * rough_us / 1e6);
         Ok(self
@@ -203,7 +204,8 @@ impl<'a> LocalLab<'a> {
             Ok(times?.into_iter().fold(f64::INFINITY, f64::min))
         };
         let rough_us = ask(Request::Check(candidate.clone()), &mut stages.check)?;
-        if rough_us > LONG_US && rough_us > 3.0 * pace.best_us {
+        let is_clear = rough_us > LONG_US && rough_us > 3.0 * pace.best_us;
+        if is_clear || stage.plan.kind.backend().runs_programs() {
             return Ok(rough_us);
         }
         let first_us = ask(

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::backends::command::invocation::Invocation;
 use crate::engine::expr::Expr;
 
 /// What to compile. It holds the text itself, so that what is hashed is what is compiled, and a
@@ -35,6 +36,9 @@ pub struct Code {
     pub min_sm: u32,
     /// `embed_source`, where the spec sets it.
     pub embed_source: Option<bool>,
+    /// What a command runs. Its `files` are the digests of its `inputs`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub invocation: Option<Invocation>,
 }
 
 /// A part of an `entry`.

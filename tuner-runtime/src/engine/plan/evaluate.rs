@@ -263,14 +263,20 @@ impl<'a> Setting<'a> {
                 self.eval(expr, config, Place::Define(index))?
             );
         }
-        let mut entry = String::new();
+        let entry = self.spell(pieces, place, config)?;
+        Ok(Unit { macros, entry })
+    }
+
+    /// The text of `pieces`, which stand at `place`, under `config`.
+    pub fn spell(&self, pieces: &[Piece], place: Place, config: &[i64]) -> Result<String, Fault> {
+        let mut text = String::new();
         for piece in pieces {
-            entry += &match piece {
+            text += &match piece {
                 Piece::Text(text) => text.clone(),
                 Piece::Param(index) => self.plan.params[*index].value(config[*index]).to_string(),
                 Piece::Value(expr) => self.eval(expr, config, place)?.to_string(),
             };
         }
-        Ok(Unit { macros, entry })
+        Ok(text)
     }
 }

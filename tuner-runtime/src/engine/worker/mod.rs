@@ -1,6 +1,7 @@
 //! Worker processes: the same executable, started again, in which all that may crash or hang runs.
 
 mod channel;
+pub mod keeper;
 mod process;
 mod serve;
 

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 
-use super::{Reply, Request, WORKER_VARIABLE, channel};
+use super::{Reply, Request, WORKER_VARIABLE, channel, keeper};
 use crate::engine::backend::{Compilation, Site};
 use crate::engine::bench::{Bench, Setback, Watch};
 use crate::engine::digest::digest;
@@ -22,7 +22,10 @@ pub fn is_initialised() -> bool {
 /// In a worker, serves and never returns. Elsewhere, notes that workers can be started.
 pub fn serve_if_worker() {
     INITIALISED.store(true, Ordering::Relaxed);
-    if std::env::var_os(WORKER_VARIABLE).is_some() {
+    if let Some(role) = std::env::var_os(WORKER_VARIABLE) {
+        if role == keeper::ROLE {
+            std::process::exit(keeper::keep().is_err().into());
+        }
         let error = serve().err().map(|error| error.to_string());
         eprintln!("tuner worker: {}", error.unwrap_or_default());
         std::process::exit(1);
