@@ -15,6 +15,8 @@ mod launch_host;
 mod mistakes;
 mod packaging;
 mod rebuilds;
+mod replay;
 mod saved_files;
+mod searching;
 mod timing;
 mod without_cuda;

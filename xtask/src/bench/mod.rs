@@ -5,7 +5,9 @@ mod cache;
 mod crash;
 mod gallery;
 mod pace;
+mod proposals;
 pub mod scripted;
+mod search;
 mod stability;
 mod transfer;
 
@@ -17,6 +19,10 @@ const BENCHMARKS: &[Benchmark] = &[
     pace::BENCHMARK,
     stability::SGEMM,
     stability::SHORT,
+    search::PLAIN,
+    search::NOISY,
+    search::WARM,
+    proposals::BENCHMARK,
     crash::BENCHMARK,
     cache::WARM,
     cache::JOURNAL,

@@ -13,6 +13,9 @@ use crate::engine::store::journal::Journal;
 use crate::engine::store::record::{Champion, Extent, NamedShape, Record, Stop, Trial, Verdict};
 use crate::engine::trial::{Failure, Measurement, Stages};
 
+/// How often a search that finds no valid config is asked again before the lab gets its turn.
+const TRIES: usize = 8;
+
 /// One shape's search.
 pub struct ShapeSearch<'a> {
     setting: Setting<'a>,
@@ -218,7 +221,7 @@ impl<'a> ShapeSearch<'a> {
                     stop = Some(Stop::Trials);
                 } else if !plan.effort.exhaustive && self.search.has_converged() {
                     stop = Some(Stop::Converged);
-                } else if let Some(config) = self.search.propose() {
+                } else if let Some(config) = (0..TRIES).find_map(|_| self.search.propose()) {
                     self.lab.submit(config);
                     in_flight += 1;
                 } else if self.search.is_exhausted() {
