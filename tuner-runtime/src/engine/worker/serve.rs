@@ -79,6 +79,18 @@ fn serve() -> std::io::Result<()> {
     Ok(())
 }
 
+/// A compiler frees and takes the same megabytes for each unit. Given back to the system in between,
+/// they cost thousands of page faults.
+fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these calls take only numbers.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TOP_PAD, 16 << 20);
+    }
+}
+
 #[derive(Default)]
 struct State {
     subject: Option<(Plan, Site)>,
@@ -108,6 +120,7 @@ impl State {
                 Reply::Done
             }
             Request::Compile(toolchain, unit, target) => {
+                keep_freed_memory();
                 let (plan, site) = subject?;
                 let job = Compilation {
                     plan,
