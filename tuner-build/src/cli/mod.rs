@@ -7,6 +7,7 @@
 //! ```
 
 mod check;
+mod exec;
 mod export;
 mod gc;
 mod import;
@@ -44,6 +45,7 @@ enum Command {
     Export(export::Export),
     Import(import::Import),
     Gc(gc::Gc),
+    Exec(exec::Exec),
     Replay(replay::Replay),
 }
 
@@ -62,6 +64,7 @@ pub fn main() -> ExitCode {
         Command::Export(export) => export.run(&scope),
         Command::Import(import) => import.run(&scope),
         Command::Gc(gc) => gc.run(&scope),
+        Command::Exec(exec) => exec.run(),
         Command::Replay(replay) => replay.run(scope.json),
     };
     result.unwrap_or_else(|error| {

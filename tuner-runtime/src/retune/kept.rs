@@ -175,3 +175,16 @@ impl Entry {
         winner.downcast_ref()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{Entry, decode};
+
+    #[test]
+    fn an_entry_of_version_1_opens() {
+        let entry: Entry = decode(include_bytes!("../recovery/fixture/v1.retuned")).unwrap();
+        assert_eq!(entry.shape["n"], 8192);
+        assert_eq!(entry.config["METHOD"].to_string(), "bisect");
+        assert_eq!(entry.suspects, ["METHOD = direct"]);
+    }
+}
