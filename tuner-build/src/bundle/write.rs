@@ -67,7 +67,7 @@ impl Draft {
 
     pub fn add_binary(&mut self, config: NamedConfig, Binary { built, bytes }: Binary) {
         let is_listed = |other: &BinaryFile| other.config == config && other.built == built;
-        if self.index.binaries.iter().any(is_listed) {
+        if bytes.is_empty() || self.index.binaries.iter().any(is_listed) {
             return;
         }
         let file = format!("{}-{:.16}.bin", slug(&built.target), built.digest);

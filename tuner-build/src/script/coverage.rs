@@ -56,7 +56,7 @@ impl Gaps {
             && !covers(&|winner| winner.image.is_some())
         {
             let lack = format!("its winners came with no binaries, and {advice}");
-            if assembly.embed_source {
+            if assembly.embed_source && plan.kind.backend().compiles_at_load() {
                 let id = plan.id();
                 cargo::warn(&format!("`{id}` must be compiled where it runs: {lack}"));
                 return None;

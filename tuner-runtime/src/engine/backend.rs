@@ -49,6 +49,11 @@ pub trait Backend: Sync {
         false
     }
 
+    /// Whether a program that has the source but no binary can compile it as it loads.
+    fn compiles_at_load(&self) -> bool {
+        false
+    }
+
     /// Whether a program built at `site` can carry binaries for `device`.
     fn can_embed(&self, _device: &Device, _site: &Site) -> bool {
         true

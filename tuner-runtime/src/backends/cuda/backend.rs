@@ -135,6 +135,10 @@ impl Backend for Cuda {
         site.archs.iter().filter_map(target).collect()
     }
 
+    fn compiles_at_load(&self) -> bool {
+        true
+    }
+
     fn excess(&self, device: &Device, resources: &Resources, dims: &LaunchDims) -> Option<String> {
         limits::check(device, resources, dims)
             .err()
