@@ -168,6 +168,24 @@ pub struct Scope<'a> {
     pub index: i64,
 }
 
+impl Scope<'_> {
+    fn value(&self, var: Var, lets: &[Int]) -> Int {
+        Int::new(match var {
+            Var::Param(index) if index < self.config.len() => self.config[index],
+            Var::Shape(index) if index < self.shape.len() => self.shape[index],
+            // A `let` that the expression does not use may name a list that was left empty.
+            Var::Param(_) | Var::Shape(_) => 0,
+            Var::Let(index) => return lets[index],
+            Var::Sm => self.device.sm.into(),
+            Var::SmCount => self.device.sm_count.into(),
+            Var::MaxShared => self.device.max_shared.into(),
+            Var::Index => self.index,
+            Var::Rank => self.seat.rank.into(),
+            Var::World => self.seat.world.into(),
+        })
+    }
+}
+
 impl Expr {
     /// A literal.
     pub fn constant(value: i64) -> Self {
@@ -187,6 +205,9 @@ impl Expr {
 
     /// The value in `scope`.
     pub fn eval(&self, scope: &Scope) -> Result<i64, IntError> {
+        if scope.lets.is_empty() {
+            return self.run(scope, &[]).get();
+        }
         // Each `let` is evaluated once, or a chain of them could take exponential time.
         let mut lets = Vec::with_capacity(scope.lets.len());
         for named in &scope.lets[..self.lets_needed()] {
@@ -205,24 +226,41 @@ impl Expr {
         needed
     }
 
+    /// It does without [`Self::fold`], which is slower unoptimised: a search of a sparse space
+    /// evaluates constraints by the thousand.
     fn run(&self, scope: &Scope, lets: &[Int]) -> Int {
-        // A `let` that the expression does not use may name a list that was left empty.
-        let field = |list: &[i64], index: usize| Int::new(list.get(index).copied().unwrap_or(0));
-        self.fold(|op, operands: &[Int]| match op {
-            Op::Const(value) => Int::new(value),
-            Op::Var(Var::Param(index)) => field(scope.config, index),
-            Op::Var(Var::Shape(index)) => field(scope.shape, index),
-            Op::Var(Var::Let(index)) => lets[index],
-            Op::Var(Var::Sm) => Int::new(scope.device.sm.into()),
-            Op::Var(Var::SmCount) => Int::new(scope.device.sm_count.into()),
-            Op::Var(Var::MaxShared) => Int::new(scope.device.max_shared.into()),
-            Op::Var(Var::Index) => Int::new(scope.index),
-            Op::Var(Var::Rank) => Int::new(scope.seat.rank.into()),
-            Op::Var(Var::World) => Int::new(scope.seat.world.into()),
-            Op::Unary(unary) => unary.apply(operands[0]),
-            Op::Binary(binary) => binary.apply(operands[0], operands[1]),
-            Op::Select => operands[0].select(operands[1], operands[2]),
-        })
+        let (mut ops, mut top, mut depth) = (self.ops.as_slice(), Int::new(0), 0);
+        let mut short = [top; 8];
+        let mut long;
+        let mut below: &mut [Int] = &mut short;
+        while let [op, rest @ ..] = ops {
+            ops = rest;
+            let pushed = match *op {
+                Op::Const(value) => Int::new(value),
+                Op::Var(var) => scope.value(var, lets),
+                Op::Unary(unary) => {
+                    top = unary.apply(top);
+                    continue;
+                }
+                Op::Binary(binary) => {
+                    depth -= 1;
+                    top = binary.apply(below[depth], top);
+                    continue;
+                }
+                Op::Select => {
+                    depth -= 2;
+                    top = below[depth].select(below[depth + 1], top);
+                    continue;
+                }
+            };
+            if depth == below.len() {
+                long = below.repeat(2);
+                below = &mut long;
+            }
+            (below[depth], top) = (top, pushed);
+            depth += 1;
+        }
+        top
     }
 
     /// Reduces the expression from its leaves up: `step` gets each operation and its operands.
@@ -260,5 +298,27 @@ impl Expr {
             }
         }
         found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn operands_may_pile_up_to_any_depth() {
+        // 1 - (2 - (3 - ... 100))
+        let mut ops: Vec<_> = (1..=100).map(Op::Const).collect();
+        ops.extend([Op::Binary(Binary::Sub); 99]);
+        let text = String::new();
+        let scope = Scope {
+            lets: &[],
+            config: &[],
+            shape: &[],
+            device: crate::backends::host::cpu::device(),
+            seat: Seat::ALONE,
+            index: 0,
+        };
+        assert_eq!(Expr { text, ops }.eval(&scope), Ok(-50));
     }
 }

@@ -86,11 +86,13 @@ fn read_csv(text: &str) -> Result<Table, String> {
     )?;
     let (status_at, compile_at) = (column("status"), column("compile_ms"));
     // A column with no name is a margin, or the row numbers of a data frame.
-    let params: Vec<_> = (0..time_at)
-        .filter(|&at| !header[at].is_empty() && ![status_at, compile_at].contains(&Some(at)))
+    let known = [Some(time_at), status_at, compile_at];
+    let mut params: Vec<_> = (0..header.len())
+        .filter(|&at| !header[at].is_empty() && !known.contains(&Some(at)))
         .collect();
-    if params.is_empty() {
-        return Err("it has no parameters; they are the columns before `time_ms`".into());
+    // What follows both the parameters and the time is other results.
+    if *params.first().ok_or("it has no column for a parameter")? < time_at {
+        params.retain(|&at| at < time_at);
     }
     let entry = |line: &csv::StringRecord| {
         let place = format!("line {}", line.position().map_or(0, csv::Position::line));

@@ -59,7 +59,9 @@ impl Recording {
 
     fn new(Table { names, entries }: Table) -> Result<Self, String> {
         let times = entries.iter().filter_map(|entry| entry.time);
-        let optimum = times.reduce(f64::min).ok_or("no config in it has a time")?;
+        let optimum = times
+            .reduce(f64::min)
+            .ok_or("no config in it has a time and, if there are statuses, the status `ok`")?;
         let (mut columns, mut axes) = (Vec::new(), Vec::new());
         for (at, name) in names.into_iter().enumerate() {
             let values: BTreeSet<_> = entries.iter().map(|entry| &entry.values[at]).collect();
