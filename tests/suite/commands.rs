@@ -209,7 +209,7 @@ fn mpi_ranks_on_another_node_get_the_variables() {
     let job = |launcher: &mut std::process::Command, options: &[&str]| {
         launcher.env("OWN", "own").env("OMPI_MCA_plm_rsh_agent", &login);
         launcher.args(["--mca", "if_base_do_not_resolve", "1", "--mca", "oob_tcp_if_include", "lo"]);
-        launcher.args(["--host", "node", "-n", "1"]).args(options);
+        launcher.args(["--host", "127.0.0.2", "-n", "1"]).args(options);
         launcher.args(["sh", "-c", "echo [$LINKS $OWN]"]).succeeds().stdout
     };
     assert_eq!(job(project.command("mpirun").env("LINKS", "32"), &[]), "[ ]\n");
