@@ -7,6 +7,7 @@ pub mod harness;
 
 mod cache;
 mod candidates;
+mod commands;
 mod concurrency;
 mod examples;
 mod kills;
@@ -19,4 +20,5 @@ mod replay;
 mod saved_files;
 mod searching;
 mod timing;
+mod transfers;
 mod without_cuda;

@@ -9,6 +9,7 @@ mod proposals;
 pub mod scripted;
 mod search;
 mod stability;
+mod streams;
 mod transfer;
 
 use clap::builder::{PossibleValue, PossibleValuesParser};
@@ -29,6 +30,7 @@ const BENCHMARKS: &[Benchmark] = &[
     cache::KILLS,
     build_cost::BENCHMARK,
     gallery::BENCHMARK,
+    streams::BENCHMARK,
     transfer::BENCHMARK,
 ];
 
