@@ -37,7 +37,10 @@ fn arguments_and_variables_are_tuned_and_failures_are_named() {
     let train = report.kernel_at("train", "layers", 2);
     assert_eq!(train.winner("CHUNK"), "4");
     assert_eq!(train.winner("LINKS"), "32");
-    assert_eq!((train.time_us, train.default_time_us), (Some(2000.0), Some(32000.0)));
+    assert_eq!(
+        (train.time_us, train.default_time_us),
+        (Some(2000.0), Some(32000.0))
+    );
     assert_eq!(train.trial("LINKS", "2").outcome, "crashed");
     train.trial("LINKS", "2").says("two is too few");
     assert_eq!(train.trial("LINKS", "3").outcome, "wrong");
@@ -68,14 +71,19 @@ fn a_build_runs_no_command_and_embeds_what_retune_found() {
     let project = project("command-build");
     assert_eq!(project.build_script().succeeds().warnings(), [""; 0]);
     let mut strict = project.build_script();
-    strict.env("TUNER_MODE", "require").fails().says("only `cargo tuner retune`");
+    strict
+        .env("TUNER_MODE", "require")
+        .fails()
+        .says("only `cargo tuner retune`");
     assert!(!project.root().join("runs").exists());
     assert!(!project.generated().contains("links: 32"));
 
     project.retune();
     project.cli("export").succeeds();
     let runs = project.read("runs");
-    strict.env("TUNER_CACHE_DIR", project.scratch("empty")).succeeds();
+    strict
+        .env("TUNER_CACHE_DIR", project.scratch("empty"))
+        .succeeds();
     assert!(project.generated().contains("links: 32"));
     assert!(project.generated().contains("Provenance::Shipped"));
     assert_eq!(project.read("runs"), runs);
@@ -94,7 +102,9 @@ fn no_process_outlives_its_run_or_a_timeout() {
         ),
     );
     let report = project.retune();
-    report.kernel("hang").assert_outcomes("NAP", &[("0", "ok"), ("600", "timed_out")]);
+    report
+        .kernel("hang")
+        .assert_outcomes("NAP", &[("0", "ok"), ("600", "timed_out")]);
     let strays = strays(&project);
     assert!(strays.len() >= 8 && !strays.contains(&true), "{strays:?}");
 }
@@ -103,7 +113,10 @@ fn no_process_outlives_its_run_or_a_timeout() {
 fn no_process_outlives_a_killed_tuner() {
     let project = Project::new("command-killed");
     let script = format!("{STRAYS}; echo $$ >> pids; exec sleep 600");
-    project.write("tuner.toml", format!("[command.hang]\nrun = ['sh', '-c', '{script}']"));
+    project.write(
+        "tuner.toml",
+        format!("[command.hang]\nrun = ['sh', '-c', '{script}']"),
+    );
     let mut tuner = project.cli("retune").stdout(Stdio::null()).spawn().unwrap();
     wait_until("the command runs", || strays(&project) == [true; 2]);
     tuner.kill().unwrap();
@@ -119,12 +132,21 @@ fn mistakes_in_a_command_are_named() {
         ("run = 'echo hi'", "no shell splits them"),
         ("run = ['echo', '{CHUNKS}']", "did you mean `CHUNK`?"),
         ("run = ['echo', '{print}']", "write `{{print}}`"),
-        ("run = ['sh', '-c', 'echo ${CHUNK}']", "`CHUNK` is not a variable"),
+        (
+            "run = ['sh', '-c', 'echo ${CHUNK}']",
+            "`CHUNK` is not a variable",
+        ),
         ("run = ['true']\nmetric = '('", "not a usable pattern"),
         ("run = ['true']\nmetric = 'step'", "it has no group"),
-        ("run = ['true']\ninputs = ['absent.py']", "cannot read `absent.py`"),
+        (
+            "run = ['true']\ninputs = ['absent.py']",
+            "cannot read `absent.py`",
+        ),
         ("run = ['./absent']", "`./absent` did not start"),
-        ("run = ['echo', '{{x}}{CHUNK}{ }']\nmetric = '(z)'", "{x}1{ }"),
+        (
+            "run = ['echo', '{{x}}{CHUNK}{ }']\nmetric = '(z)'",
+            "{x}1{ }",
+        ),
     ] {
         let params = "params.CHUNK = { values = [1, 2], default = 1 }";
         project.write("tuner.toml", format!("[command.train]\n{keys}\n{params}"));
@@ -139,17 +161,32 @@ fn env_prints_the_winners_and_respects_the_user() {
     env(&[]).says("export LINKS=8\n").says("not tuned");
     project.retune();
     assert_eq!(env(&[]).stdout, "export LINKS=32\nexport FAST=1\n");
-    assert_eq!(env(&["--format=sbatch"]).stdout, "#SBATCH --export=ALL,LINKS=32,FAST=1\n");
+    assert_eq!(
+        env(&["--format=sbatch"]).stdout,
+        "#SBATCH --export=ALL,LINKS=32,FAST=1\n"
+    );
     let document: Value = serde_json::from_str(&env(&["--format=json"]).stdout).unwrap();
     assert_eq!(document["env"], json!({ "LINKS": "32", "FAST": "1" }));
     assert_eq!(document["results"][0]["config"]["CHUNK"], 4);
     env(&["--shape=layers=9"]).says("export LINKS=1\n");
-    project.cli("env").arg("--shape=n=1").fails().says("[layers]");
-    project.cli("env").arg("--device=H100").fails().says("is tuned on");
+    project
+        .cli("env")
+        .arg("--shape=n=1")
+        .fails()
+        .says("[layers]");
+    project
+        .cli("env")
+        .arg("--device=H100")
+        .fails()
+        .says("is tuned on");
 
     let own = project.cli("env").env("LINKS", "5").succeeds();
     own.says("export LINKS=5\n").says("warning: keeping LINKS");
-    project.cli("env").env("LINKS", "32").succeeds().never_says("warning");
+    project
+        .cli("env")
+        .env("LINKS", "32")
+        .succeeds()
+        .never_says("warning");
 }
 
 #[test]
@@ -157,7 +194,10 @@ fn any_value_survives_the_shell() {
     const VALUE: &str = "a, 'b' \"c\" $(touch x) `d`; \\ #é";
     let project = Project::new("command-quoting");
     let param = format!("{{ values = [{VALUE:?}], default = {VALUE:?}, env = true }}");
-    project.write("tuner.toml", format!("[command.a]\nrun = ['true']\nparams.TEXT = {param}"));
+    project.write(
+        "tuner.toml",
+        format!("[command.a]\nrun = ['true']\nparams.TEXT = {param}"),
+    );
     for format in ["sh", "sbatch"] {
         let lines = project.cli("env").args(["--format", format]).succeeds();
         let script = format!("{}printenv TEXT", lines.stdout);
@@ -173,24 +213,43 @@ fn a_program_checks_and_mends_its_environment() {
     project.cargo("build").succeeds().never_says("warning");
     let run = |action: &str, variables: &[(&str, &str)]| {
         let mut program = project.program();
-        program.arg(action).envs(variables.iter().copied()).succeeds()
+        program
+            .arg(action)
+            .envs(variables.iter().copied())
+            .succeeds()
     };
     let right = [("LINKS", "32"), ("FAST", "1")];
     let wrong = [("LINKS", "8")];
     assert_eq!(run("verify", &right).stdout, "start\nchunk 4, tuned: []\n");
     run("verify", &wrong).says("[LINKS Different, FAST Missing]");
-    run("late", &[]).says("[LINKS Late, FAST Missing]").says("too late");
-    run("verify", &[("LINKS", "8"), ("FAST", "0"), ("TUNER_TRIAL", "train")]).says("[]");
+    run("late", &[])
+        .says("[LINKS Late, FAST Missing]")
+        .says("too late");
+    run(
+        "verify",
+        &[("LINKS", "8"), ("FAST", "0"), ("TUNER_TRIAL", "train")],
+    )
+    .says("[]");
     run("verify", &[("TUNER_MODE", "off")]).says("chunk 1, default");
 
-    assert_eq!(run("ensure", &[]).stdout, "start\nstart\nchunk 4, tuned: []\n");
+    assert_eq!(
+        run("ensure", &[]).stdout,
+        "start\nstart\nchunk 4, tuned: []\n"
+    );
     assert_eq!(run("ensure", &right).stdout, "start\nchunk 4, tuned: []\n");
-    run("ensure", &wrong).says("[LINKS Different]").says("keeping LINKS");
+    run("ensure", &wrong)
+        .says("[LINKS Different]")
+        .says("keeping LINKS");
 
     let mut exec = project.cli("exec");
-    exec.arg("--").arg(project.program().get_program()).arg("verify");
+    exec.arg("--")
+        .arg(project.program().get_program())
+        .arg("verify");
     exec.succeeds().says("tuned: []");
-    exec.env("LINKS", "8").succeeds().says("[LINKS Different]").says("keeping LINKS");
+    exec.env("LINKS", "8")
+        .succeeds()
+        .says("[LINKS Different]")
+        .says("keeping LINKS");
 }
 
 #[test]
@@ -203,17 +262,40 @@ fn mpi_ranks_on_another_node_get_the_variables() {
         .env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
     project.retune();
     // Stands for ssh: the "node" is this machine, with a login's bare environment.
-    project.write("login", "#!/bin/sh\nshift\nexec env -i PATH=\"$PATH\" HOME=\"$HOME\" sh -c \"$*\"\n");
+    project.write(
+        "login",
+        "#!/bin/sh\nshift\nexec env -i PATH=\"$PATH\" HOME=\"$HOME\" sh -c \"$*\"\n",
+    );
     let login = project.root().join("login");
     std::fs::set_permissions(&login, std::fs::Permissions::from_mode(0o755)).unwrap();
     let job = |launcher: &mut std::process::Command, options: &[&str]| {
-        launcher.env("OWN", "own").env("OMPI_MCA_plm_rsh_agent", &login);
-        launcher.args(["--mca", "if_base_do_not_resolve", "1", "--mca", "oob_tcp_if_include", "lo"]);
-        launcher.args(["--host", "127.0.0.2", "-n", "1"]).args(options);
-        launcher.args(["sh", "-c", "echo [$LINKS $OWN]"]).succeeds().stdout
+        launcher
+            .env("OWN", "own")
+            .env("OMPI_MCA_plm_rsh_agent", &login);
+        launcher.args([
+            "--mca",
+            "if_base_do_not_resolve",
+            "1",
+            "--mca",
+            "oob_tcp_if_include",
+            "lo",
+        ]);
+        launcher
+            .args(["--host", "127.0.0.2", "-n", "1"])
+            .args(options);
+        launcher
+            .args(["sh", "-c", "echo [$LINKS $OWN]"])
+            .succeeds()
+            .stdout
     };
-    assert_eq!(job(project.command("mpirun").env("LINKS", "32"), &[]), "[ ]\n");
+    assert_eq!(
+        job(project.command("mpirun").env("LINKS", "32"), &[]),
+        "[ ]\n"
+    );
     for options in [&["-x", "OWN"][..], &["--mca", "mca_base_env_list", "OWN"]] {
-        assert_eq!(job(project.cli("exec").args(["--", "mpirun"]), options), "[32 own]\n");
+        assert_eq!(
+            job(project.cli("exec").args(["--", "mpirun"]), options),
+            "[32 own]\n"
+        );
     }
 }

@@ -15,14 +15,23 @@ fn project(name: &str) -> Project {
 fn a_build_finds_crossovers_and_the_copier_follows_them_or_falls_back() {
     let project = project("transfer-copier").runtime_features(&["cuda"]);
     let mut build = project.cargo("build");
-    build.env("PAGEABLE_US", "20000").succeeds().never_says("warning");
+    build
+        .env("PAGEABLE_US", "20000")
+        .succeeds()
+        .never_says("warning");
     let status = project.status();
     assert_eq!(status.results.len(), 16);
     let mut trials = status.results.iter().flat_map(|result| &result.trials);
-    assert!(trials.all(|trial| ["ok", "over_limit"].contains(&&*trial.outcome)), "{status:#?}");
+    assert!(
+        trials.all(|trial| ["ok", "over_limit"].contains(&&*trial.outcome)),
+        "{status:#?}"
+    );
 
     let outcome = project.program().succeeds();
-    outcome.says("0: plain and plain").says("700001: pipeline").says("3000017: pipeline");
+    outcome
+        .says("0: plain and plain")
+        .says("700001: pipeline")
+        .says("3000017: pipeline");
     assert_eq!(outcome.stdout.matches("plain").count(), 2, "{outcome}");
     for (name, value) in [
         ("TUNER_MODE", "off"),
@@ -31,14 +40,21 @@ fn a_build_finds_crossovers_and_the_copier_follows_them_or_falls_back() {
         ("REFUSE_PINNING", "1"),
     ] {
         let outcome = project.program().env(name, value).succeeds();
-        assert_eq!(outcome.stdout.matches("plain").count(), 12, "{name}: {outcome}");
+        assert_eq!(
+            outcome.stdout.matches("plain").count(),
+            12,
+            "{name}: {outcome}"
+        );
     }
 }
 
 #[test]
 fn a_protocol_that_loses_a_byte_is_wrong() {
     let project = project("transfer-wrong").env("BREAK_KERNEL", "1");
-    project.write("tuner.toml", "[transfer]\nsizes = [1, 4096]\nbudget = '10m'");
+    project.write(
+        "tuner.toml",
+        "[transfer]\nsizes = [1, 4096]\nbudget = '10m'",
+    );
     for result in project.retune().results {
         assert_eq!(result.trial("PROTOCOL", "zero_copy").outcome, "wrong");
         assert_ne!(result.winner("PROTOCOL"), "zero_copy");
@@ -49,13 +65,19 @@ fn a_protocol_that_loses_a_byte_is_wrong() {
 fn an_empty_table_builds_with_no_gpu_and_mistakes_are_named() {
     let project = Project::new("transfer-no-gpu");
     project.write("tuner.toml", "[transfer]");
-    project.build_script().succeeds().says("default config for `transfer`");
+    project
+        .build_script()
+        .succeeds()
+        .says("default config for `transfer`");
     assert!(project.generated().contains("pub struct Copier"));
     for (spec, message) in [
         ("[transfer]\nsizes = [4, 4]", "too few `sizes`"),
         ("[transfer]\nsizes = [0, 4]", "out of range"),
         ("[transfer]\nsize = [1, 4]", "did you mean `sizes`?"),
-        ("[transfer]\n[command.transfer]\nrun = ['true']", "duplicate name"),
+        (
+            "[transfer]\n[command.transfer]\nrun = ['true']",
+            "duplicate name",
+        ),
     ] {
         project.write("tuner.toml", spec);
         project.build_script().fails().says(message);
@@ -65,7 +87,11 @@ fn an_empty_table_builds_with_no_gpu_and_mistakes_are_named() {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_every_protocol_is_exact() {
-    let project = Project::new("example-transfer").example("transfer").with_gpu();
+    let project = Project::new("example-transfer")
+        .example("transfer")
+        .with_gpu();
     let outcome = project.cargo("run").succeeds();
-    outcome.says("crossovers on").says("zero_copy on Pinned memory");
+    outcome
+        .says("crossovers on")
+        .says("zero_copy on Pinned memory");
 }

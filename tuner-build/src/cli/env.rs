@@ -118,6 +118,9 @@ impl Job {
         for mut package in packages {
             let plans = &mut package.spec.plans;
             plans.retain(|plan| plan.code.invocation.is_some());
+            if plans.is_empty() {
+                continue;
+            }
             let mut workshop = scope::workshop(&package)?;
             let mode = package::parse_variable(Variable::Mode, str::parse)?.or(package.spec.mode);
             for survey in package.survey(&mut workshop, None)? {

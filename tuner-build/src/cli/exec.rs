@@ -2,30 +2,38 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
+use tuner_runtime::__private::command::mpirun;
 use tuner_runtime::__private::restart;
 
+use super::env::Job;
 use super::output;
+use super::scope::Scope;
 use crate::error::Error;
 
-/// Run a program, and start it again if it dies of a kernel's fault
+/// Run a program, mpirun or srun with the tuned environment of commands
+///
+/// A variable that is already set keeps its value. With --restart, the program is started again if
+/// it dies of a kernel's fault.
 #[derive(clap::Args)]
 pub struct Exec {
     /// Restart it at most this many times; no other failure restarts it
     #[arg(long, value_name = "N", default_value_t = 0)]
     restart: u32,
+    #[command(flatten)]
+    job: Job,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     program: Vec<OsString>,
 }
 
 impl Exec {
-    pub fn run(&self) -> Result<ExitCode, Error> {
+    pub fn run(&self, scope: &Scope) -> Result<ExitCode, Error> {
         let name = self.program[0].display();
         let cannot_run = |error| Error::new(format_args!("cannot run {name}: {error}"));
-        let mut command = Command::new(&self.program[0]);
-        command.args(&self.program[1..]);
+        let environment = self.job.environment(scope.packages_if_any()?)?;
+        let mut command = mpirun::command(&self.program, &environment.variables);
         if self.restart == 0 {
             return Err(cannot_run(command.exec()));
         }

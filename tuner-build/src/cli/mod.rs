@@ -7,6 +7,7 @@
 //! ```
 
 mod check;
+mod env;
 mod exec;
 mod export;
 mod gc;
@@ -45,6 +46,7 @@ enum Command {
     Export(export::Export),
     Import(import::Import),
     Gc(gc::Gc),
+    Env(env::Env),
     Exec(exec::Exec),
     Replay(replay::Replay),
 }
@@ -64,7 +66,8 @@ pub fn main() -> ExitCode {
         Command::Export(export) => export.run(&scope),
         Command::Import(import) => import.run(&scope),
         Command::Gc(gc) => gc.run(&scope),
-        Command::Exec(exec) => exec.run(),
+        Command::Env(env) => env.run(&scope),
+        Command::Exec(exec) => exec.run(&scope),
         Command::Replay(replay) => replay.run(scope.json),
     };
     result.unwrap_or_else(|error| {

@@ -50,6 +50,15 @@ impl Scope {
         Ok(packages)
     }
 
+    /// As [`Self::packages`], but none where none was asked for and none is found.
+    pub fn packages_if_any(&self) -> Result<Vec<Package>, Error> {
+        let find = || self.locate(&Manifest::read(self.manifest_path()?)?);
+        if !self.is_narrowed() && self.manifest_path.is_none() && find().is_err() {
+            return Ok(Vec::new());
+        }
+        self.packages()
+    }
+
     /// Whether packages or kernels were asked for, rather than just found.
     pub fn is_narrowed(&self) -> bool {
         self.workspace || !self.package.is_empty() || !self.kernel.is_empty()
