@@ -21,4 +21,5 @@ mod saved_files;
 mod searching;
 mod timing;
 mod transfers;
+mod shipping;
 mod without_cuda;
