@@ -7,6 +7,7 @@
 //! ```
 //!
 //! The program then gets one module for each kernel from `tuner_runtime::include_tuned!()`.
+//! Launch code in C or C++ gets the winners from `tuned.h`, in `OUT_DIR`.
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -18,6 +19,8 @@
 //! | `CUDA_HOME` | The CUDA toolkit; else `CUDA_PATH`, `CONDA_PREFIX`, `nvcc` and the usual folders |
 //! | `CUDA_VISIBLE_DEVICES` | The first GPU that it lists is tuned on |
 //! | `CC`, `CXX`, `CFLAGS`, `CXXFLAGS` | As the `cc` crate reads them, for host kernels |
+//! | `NVCC`, `NVCC_CCBIN` | nvcc, if not the toolkit's; and its host compiler, if not `CXX` |
+//! | `NVCC_PREPEND_FLAGS`, `NVCC_APPEND_FLAGS` | As nvcc reads them |
 //! | `DOCS_RS` | Nothing is measured |
 
 mod bundle;
@@ -25,6 +28,8 @@ mod bundle;
 pub mod cli;
 mod codegen;
 mod error;
+mod header;
+mod idle;
 mod knowledge;
 mod package;
 mod script;

@@ -14,11 +14,11 @@ use tuner_runtime::__private::lab::Halt;
 use tuner_runtime::__private::workshop::{Settings, Survey, Workshop};
 
 use self::cargo::Cargo;
-use crate::codegen;
 use crate::error::Error;
 use crate::knowledge::{self, Knowledge};
 use crate::package::{self, Package, SPEC_FILE};
 use crate::spec::Mode;
+use crate::{codegen, header, idle};
 
 /// The builder behind [`build`](crate::build).
 ///
@@ -138,6 +138,9 @@ impl Tuner {
                 Mode::Off => Knowledge::none(survey),
                 _ => package.knowledge(&workshop, survey)?,
             };
+            for warning in idle::warnings(&package.spec, &survey.plan, &knowledge.studies) {
+                cargo::warn(&warning);
+            }
             let mut assembly = knowledge
                 .assemble(&workshop, survey, &knowledge.findings())
                 .map_err(|fault| package.blame(&survey.plan, &fault))?;
@@ -235,6 +238,8 @@ fn emit(
     directives
         .iter()
         .for_each(|directive| cargo::direct(directive));
+    let file = cargo.out_dir.join("tuned.h");
+    std::fs::write(&file, header::generate(&kernels)).map_err(|error| Error::io(&file, error))?;
     let file = cargo.out_dir.join("tuned.rs");
     std::fs::write(&file, codegen::generate(&kernels)).map_err(|error| Error::io(&file, error))
 }

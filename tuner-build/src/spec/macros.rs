@@ -22,7 +22,7 @@ pub(super) fn decide(plan: &mut Plan, kernel: &Node, snapshot: &Snapshot) -> Par
         plan.params[index].define = explicit.unwrap_or(reaches_source);
 
         let mut warn = |what: String, help: String| {
-            let message = format!("parameter `{name}` of kernel `{}` {what}", plan.name);
+            let message = format!("{} {what}", subject(name, plan));
             warnings.push(Problem::new(&table.key_span, message, help));
         };
         if !reaches_source && !in_entry && !used.contains(&Var::Param(index)) {
@@ -53,6 +53,11 @@ pub(super) fn decide(plan: &mut Plan, kernel: &Node, snapshot: &Snapshot) -> Par
         }
     }
     Ok(warnings)
+}
+
+/// How a warning names a parameter.
+pub(super) fn subject(param: &str, plan: &Plan) -> String {
+    format!("parameter `{param}` of kernel `{}`", plan.name)
 }
 
 /// Whether a scalar is the parameter itself, or has its name, which a macro would replace.

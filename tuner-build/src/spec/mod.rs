@@ -135,6 +135,12 @@ impl Spec {
         Ok(spec)
     }
 
+    /// Whether one of `warnings` is about this parameter of `plan`.
+    pub fn warns_of(&self, plan: &Plan, param: &str) -> bool {
+        let subject = macros::subject(param, plan);
+        self.warnings.iter().any(|line| line.contains(&subject))
+    }
+
     /// A diagnostic for `fault`, at its place in the table of `plan`.
     pub fn render(&self, plan: &Plan, fault: &Fault) -> String {
         let places = self.places.get(&plan.name).map_or(&[][..], Vec::as_slice);
