@@ -5,11 +5,13 @@
 
 pub mod harness;
 
+mod adopting;
 mod cache;
 mod candidates;
 mod commands;
 mod concurrency;
 mod examples;
+mod existing_files;
 mod kills;
 mod launch_cuda;
 mod launch_host;
@@ -19,7 +21,7 @@ mod rebuilds;
 mod replay;
 mod saved_files;
 mod searching;
+mod shipping;
 mod timing;
 mod transfers;
-mod shipping;
 mod without_cuda;
