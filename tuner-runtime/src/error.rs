@@ -85,6 +85,14 @@ pub enum Error {
         /// What kept it from being tuned.
         reason: String,
     },
+    /// Another rank of the kernel's group has failed or differs, or the ranks cannot talk.
+    #[non_exhaustive]
+    Group {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// What went wrong, and where.
+        reason: String,
+    },
 }
 
 impl fmt::Display for Error {
@@ -100,6 +108,9 @@ impl fmt::Display for Error {
             }
             Self::Retune { kernel, reason } => {
                 write!(f, "kernel `{kernel}` cannot be re-tuned: {reason}")
+            }
+            Self::Group { kernel, reason } => {
+                write!(f, "in the group of kernel `{kernel}`: {reason}")
             }
             Self::Compile { kernel, log } => write!(f, "kernel `{kernel}` did not compile:\n{log}"),
             Self::Driver { code, .. } => Refusal::Driver(*code).fmt(f),

@@ -10,6 +10,7 @@
 //! | `cudarc-0-19` | yes | `load` and `launch`, on cudarc's contexts, streams and buffers |
 //! | `recovery` | yes | Crash records, which keep a variant that faulted out of the next start |
 //! | `tune` | no | `init`, `retune` and `retune_in_background`: tuning at run time |
+//! | `mpi` | no | [`Group`] for every communicator of the `mpi` crate |
 //!
 //! `TUNER_MODE=off` in the environment makes every kernel that is loaded run its default.
 
@@ -23,6 +24,7 @@ mod dims;
 mod engine;
 mod environment;
 mod error;
+mod group;
 mod int;
 mod launch;
 #[cfg(feature = "recovery")]
@@ -41,6 +43,7 @@ pub use choice::{Choice, Origin, Reason, Winner};
 pub use cudarc;
 pub use dims::LaunchDims;
 pub use error::{Error, Violation};
+pub use group::Group;
 #[cfg(feature = "recovery")]
 pub use recovery::report_fault;
 #[cfg(feature = "tune")]
@@ -77,6 +80,9 @@ macro_rules! include_tuned {
 #[doc(hidden)]
 pub mod __private {
     pub mod rt;
+
+    #[cfg(feature = "mpi")]
+    pub use mpi;
 
     pub use crate::backends::*;
     pub use crate::device::Device;

@@ -30,7 +30,8 @@ pub fn run(options: &Options) -> Result {
         ("gpu_", options.gpu),
     ];
 
-    let ignored = list(filter, &["--ignored"])?;
+    let cargo_test = || cargo_test(options);
+    let ignored = list(cargo_test(), filter, &["--ignored"])?;
     let has_kind = |test: &str| kinds.iter().any(|(prefix, _)| is_of_kind(test, prefix));
     if let Some(test) = ignored.iter().find(|test| !has_kind(test)) {
         return Err(format!(
@@ -52,21 +53,21 @@ pub fn run(options: &Options) -> Result {
         return process::run(cargo_test().args(exactly).args(chosen));
     }
 
-    if list(filter, &[])?.len() == ignored.len() {
+    if list(cargo_test(), filter, &[])?.len() == ignored.len() {
         return Err("no plain test matches; the others need --cuda, --mpi or --gpu".into());
     }
     process::run(cargo_test().args(filter))
 }
 
-fn cargo_test() -> Command {
+fn cargo_test(options: &Options) -> Command {
     let mut command = process::cargo();
     command.args(["test", "--workspace", "--no-fail-fast"]);
+    command.args(options.mpi.then_some("--features=tests/mpi"));
     command
 }
 
 /// The tests' full names. Doctests are left out, so this needs no rustdoc.
-fn list(filter: Option<&str>, flags: &[&str]) -> Result<Vec<String>> {
-    let mut command = cargo_test();
+fn list(mut command: Command, filter: Option<&str>, flags: &[&str]) -> Result<Vec<String>> {
     command.args(["--quiet", "--tests", "--", "--list"]);
     let listing = process::read(command.args(flags).args(filter))?;
     let names = listing.lines().filter_map(|l| l.strip_suffix(": test"));

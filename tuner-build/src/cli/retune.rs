@@ -1,9 +1,13 @@
 //! `retune`
 
+#[cfg(feature = "mpi")]
+mod ranks;
+
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use tuner_runtime::__private::group::NEEDS_A_GROUP;
 use tuner_runtime::__private::lab::Halt;
 use tuner_runtime::__private::session::Order;
 use tuner_runtime::__private::suspects;
@@ -31,22 +35,38 @@ pub struct Retune {
     /// At most this many candidates for each shape
     #[arg(long, value_name = "N")]
     trials: Option<NonZeroUsize>,
+    /// Work as one rank of an MPI job: all share each search, and rank 0 prints
+    #[arg(long)]
+    mpi: bool,
+    /// Tune group kernels in groups of so many ranks [default: all]
+    #[arg(long, value_name = "N", requires = "mpi")]
+    group_size: Option<NonZeroUsize>,
 }
 
 impl Retune {
     pub fn run(&self, scope: &Scope) -> Result<ExitCode, Error> {
+        if self.mpi {
+            #[cfg(feature = "mpi")]
+            return ranks::run(self, scope);
+            #[cfg(not(feature = "mpi"))]
+            return Err(Error::new(
+                "this program was built without MPI\nhelp: `cargo install tuner-build --features cli,mpi`",
+            ));
+        }
         let mut results = Results::default();
         let mut tuned_all = true;
-        for mut package in scope.packages()? {
-            for effort in package.spec.plans.iter_mut().map(|plan| &mut plan.effort) {
-                effort.budget = self.budget.unwrap_or(effort.budget);
-                effort.trials = self.trials.map(usize::from).or(effort.trials);
-            }
-            // A bundle is refused before any work is done.
-            package.bundle()?;
+        for package in self.packages(scope)? {
             let mut workshop = scope::workshop(&package)?;
             for mut survey in package.survey(&mut workshop, None)? {
-                tuned_all &= self.tune(&package, &mut workshop, &mut survey)?;
+                if survey.plan.group {
+                    output::warn(format_args!(
+                        "`{}` is left out: {NEEDS_A_GROUP}",
+                        survey.plan.id()
+                    ));
+                } else {
+                    let tuned = self.tune(&mut workshop, &mut survey, Workshop::tune_widely);
+                    tuned_all &= judge(&package, &survey, tuned)?;
+                }
                 results.add(&package, &workshop, &survey)?;
             }
             results.measured += workshop.measured;
@@ -55,13 +75,27 @@ impl Retune {
         Ok(output::exit(tuned_all))
     }
 
-    /// Tunes one kernel, and returns whether this machine could.
+    /// The chosen packages, with the effort that the options ask for.
+    fn packages(&self, scope: &Scope) -> Result<Vec<Package>, Error> {
+        let mut packages = scope.packages()?;
+        for package in &mut packages {
+            for effort in package.spec.plans.iter_mut().map(|plan| &mut plan.effort) {
+                effort.budget = self.budget.unwrap_or(effort.budget);
+                effort.trials = self.trials.map(usize::from).or(effort.trials);
+            }
+            // A bundle is refused before any work is done.
+            package.bundle()?;
+        }
+        Ok(packages)
+    }
+
+    /// Has `method` tune one kernel.
     fn tune(
         &self,
-        package: &Package,
         workshop: &mut Workshop,
         survey: &mut Survey,
-    ) -> Result<bool, Error> {
+        method: impl FnOnce(&mut Workshop, &mut Survey, &Order) -> Result<(), Halt>,
+    ) -> Result<(), Halt> {
         if self.fresh {
             workshop.store().tolerate(suspects::clear(survey));
         }
@@ -74,15 +108,20 @@ impl Retune {
         };
         // Before too, so that a build picks up what was finished at a Ctrl-C.
         workshop.store().touch_stamp(&survey.key);
-        let tuned = workshop.tune(survey, &order);
+        let tuned = method(workshop, survey, &order);
         workshop.store().touch_stamp(&survey.key);
-        match &tuned {
-            Ok(()) => knowledge::note_tuned(workshop, survey),
-            Err(Halt::Fault(fault)) => return Err(package.blame(&survey.plan, fault)),
-            Err(Halt::Unavailable(why)) => {
-                eprintln!("error: cannot tune `{}`: {why}", survey.plan.id());
-            }
-        }
-        Ok(tuned.is_ok())
+        tuned.inspect(|()| knowledge::note_tuned(workshop, survey))
     }
+}
+
+/// Whether a kernel was `tuned`. It says why not, and fails on a mistake in the spec.
+fn judge(package: &Package, survey: &Survey, tuned: Result<(), Halt>) -> Result<bool, Error> {
+    match &tuned {
+        Ok(()) => {}
+        Err(Halt::Fault(fault)) => return Err(package.blame(&survey.plan, fault)),
+        Err(Halt::Unavailable(why)) => {
+            eprintln!("error: cannot tune `{}`: {why}", survey.plan.id())
+        }
+    }
+    Ok(tuned.is_ok())
 }

@@ -3,11 +3,11 @@
 use tuner_runtime::__private::Kind;
 use tuner_runtime::__private::plan::{Arg, ArgKind, Buffer};
 
-use super::Kernel;
 use super::layout::{Code, Writer};
 use super::names::Names;
 use super::text::{self, quoted};
 use super::types::Structs;
+use super::{Kernel, group};
 
 const HOST_KERNEL: &str = "\
 /// The kernel, in every variant that this CPU may run.
@@ -109,7 +109,16 @@ enum Style {
 }
 
 pub(super) fn write(out: &mut Writer, kernel: &Kernel, structs: &Structs) {
-    let methods = |out: &mut Writer, load, style| {
+    let in_group = kernel.plan.group;
+    let methods = |out: &mut Writer, style| {
+        let load = match (style, in_group) {
+            (Style::Slices, false) => HOST_LOAD,
+            (Style::Cudarc, false) => TYPED_LOAD,
+            (Style::Raw, false) => RAW_LOAD,
+            (Style::Slices, true) => group::HOST_LOAD,
+            (Style::Cudarc, true) => group::TYPED_LOAD,
+            (Style::Raw, true) => group::RAW_LOAD,
+        };
         out.gap();
         out.block("impl Kernel", |out| {
             out.line(load);
@@ -120,7 +129,7 @@ pub(super) fn write(out: &mut Writer, kernel: &Kernel, structs: &Structs) {
             out.gap();
             launch(out, kernel, structs, style);
             if style != Style::Cudarc {
-                super::recovery::methods(out);
+                super::recovery::methods(out, in_group);
             }
         });
     };
@@ -129,18 +138,19 @@ pub(super) fn write(out: &mut Writer, kernel: &Kernel, structs: &Structs) {
         Kind::Cuda => {
             out.block("rt::if_cuda!", |out| {
                 out.line(CUDA_KERNEL);
-                methods(out, RAW_LOAD, Style::Raw);
+                methods(out, Style::Raw);
             });
             out.gap();
-            out.block("rt::if_cudarc!", |out| {
-                methods(out, TYPED_LOAD, Style::Cudarc)
-            });
-            out.gap();
-            out.line(SELECTOR);
+            out.block("rt::if_cudarc!", |out| methods(out, Style::Cudarc));
+            // It would choose for one rank alone.
+            if !in_group {
+                out.gap();
+                out.line(SELECTOR);
+            }
         }
         _ => {
             out.line(HOST_KERNEL);
-            methods(out, HOST_LOAD, Style::Slices);
+            methods(out, Style::Slices);
         }
     }
 }

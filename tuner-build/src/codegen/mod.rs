@@ -2,6 +2,7 @@
 
 mod command;
 mod expression;
+mod group;
 mod launcher;
 mod layout;
 mod names;

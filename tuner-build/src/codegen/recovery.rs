@@ -36,9 +36,14 @@ pub fn retune_in_background(
 }";
 
 /// The methods of `Kernel`.
-pub(super) fn methods(out: &mut Writer) {
+pub(super) fn methods(out: &mut Writer, in_group: bool) {
+    let methods = if in_group {
+        super::group::RETUNE
+    } else {
+        METHODS
+    };
     out.gap();
-    out.block("rt::if_tune!", |out| out.line(METHODS));
+    out.block("rt::if_tune!", |out| out.line(methods));
 }
 
 /// The items of `impl Spec`.

@@ -181,9 +181,11 @@ fn default(out: &mut Writer, kernel: &Kernel) {
         ),
         _ => ("shape: Shape", "default_on_host::<Spec>(shape)", "this CPU"),
     };
-    out.gap();
-    out.line(format!(
-        "\
+    // In a group, the default may depend on its size.
+    if !kernel.plan.group {
+        out.gap();
+        out.line(format!(
+            "\
 impl Config {{
     /// The default config at `shape` on {device}.
     ///
@@ -193,7 +195,8 @@ impl Config {{
         rt::{call}
     }}
 }}"
-    ));
+        ));
+    }
     if let Some(config) = fixed_default(kernel) {
         out.gap();
         out.line("/// The default config: the baseline of tuning, and the fallback.");

@@ -27,8 +27,8 @@ pub use crate::launch::embedded::{
 };
 pub use crate::launch::load::Variants;
 pub use crate::{
-    __if_cuda as if_cuda, __if_cudarc as if_cudarc, __if_tune as if_tune, Choice, Gpu, Selection,
-    Winner,
+    __if_cuda as if_cuda, __if_cudarc as if_cudarc, __if_tune as if_tune, Choice, Gpu, Group,
+    Selection, Winner,
 };
 #[cfg(feature = "tune")]
 pub use crate::{Retuning, launch::embedded::Plan};

@@ -13,7 +13,7 @@ use super::expr::Seat;
 use super::fault::Fault;
 use super::findings::Study;
 use super::key::{Environment, Portable};
-use super::lab::{Halt, LocalLab, Supervisor};
+use super::lab::{Halt, Lab, LocalLab, Supervisor};
 use super::observer::{Event, Observer};
 use super::plan::Plan;
 use super::session::{Order, Session};
@@ -27,7 +27,10 @@ use crate::backends::Kind;
 use crate::cache::{self, lock::Lock};
 
 /// The longest wait for a key or a device that another process holds.
-const LOCK_PATIENCE: Duration = Duration::from_secs(600);
+pub(super) const LOCK_PATIENCE: Duration = Duration::from_secs(600);
+
+/// Runs a search in a lab.
+type Searcher<'a> = dyn FnMut(&mut dyn Lab) -> Result<(), Halt> + 'a;
 
 /// How to set the engine up.
 pub struct Settings {
@@ -101,9 +104,11 @@ pub struct Workshop {
     pub(super) compiler: Compiler,
     pub(super) store: Arc<Store>,
     pub(super) site: Site,
-    observer: Observer,
+    pub(super) observer: Observer,
     /// The model to tune on, if not the first that is found.
     pub(super) only_device: Option<crate::device::Device>,
+    /// This process's number among its job's on this machine, by which it picks its device.
+    pub local_rank: usize,
     /// Candidates tried so far.
     pub measured: usize,
     /// Time spent waiting for other processes so far.
@@ -159,6 +164,7 @@ impl Workshop {
             site,
             observer,
             only_device: None,
+            local_rank: 0,
             measured: 0,
             waited: Duration::ZERO,
             _scratch: scratch,
@@ -189,7 +195,8 @@ impl Workshop {
             .map(|_| "this build is for another target"));
         if no_device.is_none() {
             // The driver starts while the first compiles run.
-            plans.iter().for_each(|plan| self.seek_devices(plan.kind));
+            let alone = plans.iter().filter(|plan| !plan.group);
+            alone.for_each(|plan| self.seek_devices(plan.kind));
         }
         let keyed: Vec<_> = plans
             .into_iter()
@@ -197,6 +204,7 @@ impl Workshop {
             .collect();
         let picks = toolchain::pick_all(self, &keyed)?;
         let survey = |((key, plan), pick): ((Portable, Arc<Plan>), Result<Pick, String>)| {
+            let no_device = no_device.or(plan.group.then_some(super::group::NEEDS_A_GROUP));
             let card = no_device.map_or_else(|| self.card_for(&plan), |why| Err(why.to_owned()));
             let journal = pick
                 .as_ref()
@@ -258,15 +266,18 @@ impl Workshop {
         cards
     }
 
-    fn card_for(&mut self, plan: &Plan) -> Result<Card, String> {
+    /// The device on which this process tunes `plan`.
+    pub fn card_for(&mut self, plan: &Plan) -> Result<Card, String> {
         let card = self
             .cards(plan.kind)?
             .into_iter()
-            .find(|card| {
+            .filter(|card| {
                 self.only_device
                     .as_ref()
                     .is_none_or(|only| *only == card.device)
             })
+            .cycle()
+            .nth(self.local_rank)
             .ok_or("no device was found")?;
         if card.device.sm < plan.code.min_sm {
             return Err(format!(
@@ -297,6 +308,17 @@ impl Workshop {
 
     /// Carries out `order`, as far as the journal does not already.
     pub fn tune(&mut self, survey: &mut Survey, order: &Order) -> Result<(), Halt> {
+        self.tune_through(survey, order, |mut lab, _, search| search(&mut lab))
+    }
+
+    /// The same, but `run` gets this device's lab, the compilers and the search, which it may give
+    /// another lab. It is called only if there is work, with the locks held.
+    pub(super) fn tune_through(
+        &mut self,
+        survey: &mut Survey,
+        order: &Order,
+        run: impl FnOnce(LocalLab, &Compiler, &mut Searcher) -> Result<(), Halt>,
+    ) -> Result<(), Halt> {
         let (source, card) = survey
             .means()
             .map(|(source, card)| (source.clone(), card.clone()))
@@ -333,8 +355,10 @@ impl Workshop {
             };
             Supervisor::new(plan.kind, card.clone(), self.site.clone(), started)
         });
-        let mut lab = LocalLab::new(&self.compiler, supervisor, source, Seat::ALONE);
-        session.run(journal, &mut lab, &self.observer, &mut self.measured)
+        let lab = LocalLab::new(&self.compiler, supervisor, source, Seat::ALONE);
+        run(lab, &self.compiler, &mut |lab| {
+            session.run(journal, lab, &self.observer, &mut self.measured)
+        })
     }
 
     /// Ends the workers that hold devices. They take a while to go, which other work can hide.

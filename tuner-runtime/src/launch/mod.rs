@@ -10,6 +10,7 @@ pub mod selector;
 pub(crate) mod table;
 #[cfg(test)]
 mod tests;
+pub(crate) mod together;
 
 #[cfg(feature = "recovery")]
 pub use crate::recovery::witness::Witness;

@@ -78,7 +78,7 @@ impl<K: Spec, B: Backend> Selector<K, B> {
     }
 
     /// Checks `arguments` and gives the variant for `shape` to `run`; then the default, if a winner
-    /// is refused.
+    /// is refused and no other rank is running it.
     #[inline]
     pub fn launch<const N: usize>(
         &self,
@@ -113,7 +113,9 @@ impl<K: Spec, B: Backend> Selector<K, B> {
             )
         };
         match (attempt(variant), variant) {
-            (Err(error @ Error::Driver { fatal: false, .. }), Variant::Winner(winner)) => {
+            (Err(error @ Error::Driver { fatal: false, .. }), Variant::Winner(winner))
+                if table.device.ranks.is_one() =>
+            {
                 let Ok(default) = table.fallback(shape) else {
                     return Err(error);
                 };

@@ -1,5 +1,6 @@
 //! What one device can run, and the rules that pick from it.
 
+mod agreement;
 #[cfg(feature = "recovery")]
 mod revision;
 
@@ -19,6 +20,8 @@ use crate::error::{Broken, Error, Refusal, Violation};
 /// The loaded variants of one kernel on one device.
 pub(crate) struct Table<K: Spec, B: Backend> {
     pub device: Device,
+    /// In a group, every rank's device. A winner is picked only where it is valid on all.
+    members: Vec<Device>,
     candidates: Vec<Candidate<K, B>>,
     fallbacks: Vec<Fallback<K, B>>,
     default_witness: Option<&'static Witness>,
@@ -135,6 +138,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
         let verdicts = Verdict::Exact(candidates.len()).index::<K>();
         Self {
             device,
+            members: Vec::new(),
             candidates,
             fallbacks,
             default_witness: None,
@@ -234,13 +238,23 @@ impl<K: Spec, B: Backend> Table<K, B> {
     }
 
     fn check_winner(&self, candidate: &Candidate<K, B>, shape: K::Shape) -> Checked<()> {
-        let launch = K::launch(shape, &candidate.winner.config, &self.device)?;
+        let mut devices = self.members.iter().chain([&self.device]);
+        devices.try_for_each(|device| Self::check_winner_on(device, candidate, shape))
+    }
+
+    fn check_winner_on(
+        device: &Device,
+        candidate: &Candidate<K, B>,
+        shape: K::Shape,
+    ) -> Checked<()> {
+        let launch = K::launch(shape, &candidate.winner.config, device)?;
         // A tile that is larger than the problem can round the grid down to nothing, so only the
         // default may find that there is no work.
         if launch.is_empty() {
             return Err(Violation(Broken::NoThreads));
         }
-        self.check_limits(
+        Self::check_limits(
+            device,
             &launch,
             &candidate
                 .loaded
@@ -249,13 +263,13 @@ impl<K: Spec, B: Backend> Table<K, B> {
         )
     }
 
-    fn check_limits<S>(&self, launch: &Launch<S>, resources: &Resources) -> Checked<()> {
+    fn check_limits<S>(device: &Device, launch: &Launch<S>, resources: &Resources) -> Checked<()> {
         if launch.is_empty() {
             Ok(())
         } else if launch.block.contains(&0) || launch.cluster.contains(&0) {
             Err(Violation(Broken::NoThreads))
         } else {
-            B::check(&self.device, resources, &launch.dims())
+            B::check(device, resources, &launch.dims())
         }
     }
 
@@ -270,8 +284,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
             .position(|fallback| K::same_program(&fallback.config, &config));
         let index = index.ok_or(invalid(Violation(Broken::NotCompiled)))?;
         let loaded = self.fallbacks[index].loaded.clone()?;
-        self.check_limits(&launch, &loaded.resources)
-            .map_err(invalid)?;
+        Self::check_limits(&self.device, &launch, &loaded.resources).map_err(invalid)?;
         Ok(Variant::Default(index))
     }
 

@@ -7,6 +7,7 @@ use std::time::Instant;
 use crate::device::Device;
 use crate::engine::assembly::Assembly;
 use crate::engine::findings::findings;
+use crate::engine::group::Circle;
 use crate::engine::lab::Halt;
 use crate::engine::plan::{Config, Plan};
 use crate::engine::session::Order;
@@ -37,20 +38,7 @@ pub(super) struct Harvest {
 impl Job {
     pub fn run(mut self, docket: &Docket) -> Result<Harvest, String> {
         let start = Instant::now();
-        let folder = scratch_folder().and_then(|folder| {
-            self.lay_out_data(folder.path())?;
-            Ok(folder)
-        });
-        let folder = folder.map_err(|error| format!("cannot write temporary files: {error}"))?;
-        let mut workshop = Workshop::new(Settings {
-            root: folder.path().into(),
-            scratch_in: folder.path().into(),
-            cross_target: None,
-            archs: Vec::new(),
-            jobs: None,
-            under_cargo: false,
-            observer: Arc::new(|_| {}),
-        })?;
+        let (_folder, mut workshop) = self.open()?;
         let deadline = start.checked_add(self.plan.effort.budget);
         let shapes = self.plan.shapes.clone();
         let mut survey = workshop.survey_on(self.plan, &self.device)?;
@@ -63,23 +51,58 @@ impl Job {
         };
         let measured = workshop.measured;
         let halt = workshop.tune(&mut survey, &order).err();
-        workshop.release_devices();
-        if workshop.measured > measured {
-            workshop.store().touch_stamp(&survey.key);
-        }
-        let mut studies = workshop.studies(&survey);
-        let own = survey.journal.as_ref().map(|journal| journal.header());
-        studies.retain(|study| Some(&study.header) == own);
-        let found = findings(&survey.plan, &studies, &order.barred);
-        let assembly = workshop.assemble(&survey, &found, None);
-        Ok(Harvest {
-            assembly: assembly.map_err(|fault| fault.to_string())?,
-            barred: order.barred,
-            halt: halt.map(|halt| match halt {
-                Halt::Fault(fault) => fault.to_string(),
-                Halt::Unavailable(why) => why,
-            }),
-        })
+        let is_news = workshop.measured > measured;
+        Harvest::reap(workshop, &survey, order, halt, is_news)
+    }
+
+    /// The same on every rank of a group, where this one's device is `card`.
+    pub fn run_in_group(mut self, circle: &Circle, card: &str) -> Result<Harvest, String> {
+        let opened = self.open().and_then(|(folder, mut workshop)| {
+            let mut cards = workshop.cards(self.plan.kind)?.into_iter();
+            let card = cards
+                .find(|other| other.id == card)
+                .ok_or("its workers do not see its device")?;
+            let surveys = workshop.survey(vec![self.plan], None);
+            let survey = surveys.map_err(|(_, fault)| fault.to_string())?.remove(0);
+            Ok((folder, workshop, survey, card))
+        });
+        let (_folder, mut workshop, mut survey, card) = circle.agree(opened).map_err(describe)?;
+        workshop
+            .join(circle, &mut survey, &card)
+            .map_err(describe)?;
+        let barred = circle
+            .gather(&suspects::barred(&survey))
+            .map_err(describe)?;
+        let order = Order {
+            shapes: survey.plan.shapes.clone(),
+            barred: barred.concat(),
+            ..Order::default()
+        };
+        let written =
+            |survey: &Survey| Some(survey.journal.as_ref()?.path().metadata().ok()?.len());
+        let before = written(&survey);
+        let halt = workshop
+            .tune_in_group(circle, &mut survey, Ok(card), &order)
+            .err();
+        Harvest::reap(workshop, &survey, order, halt, written(&survey) != before)
+    }
+
+    fn open(&mut self) -> Result<(tempfile::TempDir, Workshop), String> {
+        let folder = scratch_folder().and_then(|folder| {
+            self.lay_out_data(folder.path())?;
+            Ok(folder)
+        });
+        let folder = folder.map_err(|error| format!("cannot write temporary files: {error}"))?;
+        let workshop = Workshop::new(Settings {
+            root: folder.path().into(),
+            scratch_in: folder.path().into(),
+            cross_target: None,
+            archs: Vec::new(),
+            jobs: None,
+            under_cargo: false,
+            observer: Arc::new(|_| {}),
+        })?;
+        Ok((folder, workshop))
     }
 
     /// Writes the embedded data files to `folder`, and points the plan at them.
@@ -89,6 +112,39 @@ impl Job {
             std::fs::write(&file.path, content)?;
         }
         Ok(())
+    }
+}
+
+impl Harvest {
+    /// What the survey's journal holds now. If that `is_news`, the next build takes it up.
+    fn reap(
+        mut workshop: Workshop,
+        survey: &Survey,
+        order: Order,
+        halt: Option<Halt>,
+        is_news: bool,
+    ) -> Result<Self, String> {
+        workshop.release_devices();
+        if is_news {
+            workshop.store().touch_stamp(&survey.key);
+        }
+        let mut studies = workshop.studies(survey);
+        let own = survey.journal.as_ref().map(|journal| journal.header());
+        studies.retain(|study| Some(&study.header) == own);
+        let found = findings(&survey.plan, &studies, &order.barred);
+        let assembly = workshop.assemble(survey, &found, None);
+        Ok(Self {
+            assembly: assembly.map_err(|fault| fault.to_string())?,
+            barred: order.barred,
+            halt: halt.map(describe),
+        })
+    }
+}
+
+fn describe(halt: Halt) -> String {
+    match halt {
+        Halt::Fault(fault) => fault.to_string(),
+        Halt::Unavailable(why) => why,
     }
 }
 

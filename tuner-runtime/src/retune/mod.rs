@@ -2,6 +2,7 @@
 
 mod job;
 pub(crate) mod kept;
+mod together;
 
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -14,6 +15,7 @@ use crate::environment::Variable;
 use crate::error::Error;
 use crate::launch::embedded::Spec;
 use crate::launch::live::{Core, Live, Runner};
+use crate::launch::table::Table;
 use crate::recovery::lock;
 use crate::recovery::witness::Docket;
 
@@ -69,6 +71,7 @@ impl<K: Spec, B: Runner> Live<K, B> {
     pub(crate) fn replace_suspects(&self) {
         let shapes = self.table().vacancies();
         if !shapes.is_empty()
+            && self.table().device.ranks.is_one()
             && let Ok(job) = self.job(&shapes, None)
         {
             let core = Arc::clone(&self.0);
@@ -127,14 +130,23 @@ impl<K: Spec, B: Runner> Core<K, B> {
         let harvest = harvest.map_err(cannot::<K>)?;
         let entries = kept::keep::<K>(&plan, &harvest);
         if let Some(backend) = &mut *self.backend() {
-            let load =
-                |(entry, binary): &(kept::Entry, Arc<[u8]>)| entry.load(&plan, backend, binary);
-            let retuned = entries.iter().filter_map(load).collect();
-            let docket = Docket::read::<K>(&device, backend.scope());
-            let table = self.selector.table().revised(retuned, &docket);
-            self.selector.replace(table);
+            self.selector
+                .replace(self.revised(backend, &plan, &entries));
         }
         let halt = harvest.halt;
         halt.map_or(Ok(()), |reason| Err(cannot::<K>(reason)))
+    }
+
+    /// The present table, with `entries` loaded into it.
+    fn revised(
+        &self,
+        backend: &mut B,
+        plan: &Plan,
+        entries: &[(kept::Entry, Arc<[u8]>)],
+    ) -> Table<K, B> {
+        let load = |(entry, binary): &(kept::Entry, Arc<[u8]>)| entry.load(plan, backend, binary);
+        let retuned = entries.iter().filter_map(load).collect();
+        let table = self.selector.table();
+        table.revised(retuned, &Docket::read::<K>(&table.device, backend.scope()))
     }
 }

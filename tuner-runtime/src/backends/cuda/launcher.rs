@@ -1,6 +1,7 @@
 //! Launches CUDA kernels on the driver's raw handles.
 
 mod context;
+mod together;
 #[cfg(feature = "recovery")]
 mod watch;
 
@@ -75,7 +76,10 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
         let device = output(|device| unsafe { driver.cuCtxGetDevice(device) })
             .and_then(|device| driver.identify(device))
             .map_err(DriverError::public)?;
-        let selector = Live::load(modules, device, variants)?;
+        Self::new(Live::load(modules, device, variants)?, context)
+    }
+
+    fn new(selector: Live<K, Modules>, context: Context) -> Result<Self, Error> {
         Ok(Self {
             selector,
             context,

@@ -86,6 +86,19 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
         Ok(launcher)
     }
 
+    /// The same on every rank of `group`.
+    pub fn load_in_group(
+        context: &Arc<CudaContext>,
+        group: &dyn crate::Group,
+        variants: Variants,
+    ) -> Result<Self, Error> {
+        // SAFETY: the launcher keeps the context alive.
+        let mut launcher =
+            unsafe { Self::load_raw_in_group(context.cu_ctx().cast(), group, variants) }?;
+        launcher._owner = Some(Box::new(Arc::clone(context)));
+        Ok(launcher)
+    }
+
     /// Refuses a stream of another context. It must come before any buffer is tracked.
     #[inline]
     pub fn check_stream(&self, stream: &CudaStream) -> Result<(), Error> {

@@ -41,7 +41,7 @@ impl Backend for Host {
         Ok(vec![Card {
             device: cpu::device().clone(),
             ordinal: 0,
-            id: "cpu".into(),
+            id: super::launcher::CARD.into(),
         }])
     }
 

@@ -7,11 +7,15 @@ use crate::choice::Choice;
 use crate::device::Device;
 use crate::dims::{LaunchDims, Resources};
 use crate::error::Error;
+use crate::group::Group;
 use crate::launch::arguments::Argument;
 use crate::launch::checked::Checked;
 use crate::launch::embedded::{Image, Spec};
 use crate::launch::live::{Live, Runner};
 use crate::launch::load::{Backend, Loaded, Recipe, Variants};
+
+/// What names the CPU among a machine's devices.
+pub(super) const CARD: &str = "cpu";
 
 /// A variant. Each entry of its array points to one argument's value.
 pub type HostFunction = unsafe extern "C" fn(arguments: *mut *mut c_void);
@@ -24,6 +28,11 @@ impl<K: Spec<Code = HostFunction>> HostLauncher<K> {
     /// Finds the variants that this CPU can run.
     pub fn load(variants: Variants) -> Result<Self, Error> {
         Live::load(Linked::default(), cpu::device().clone(), variants).map(Self)
+    }
+
+    /// The same on every rank of `group`.
+    pub fn load_in_group(group: &dyn Group, variants: Variants) -> Result<Self, Error> {
+        Live::load_in_group(Linked::default(), cpu::device(), CARD, variants, group).map(Self)
     }
 
     /// The config that a launch at `shape` runs.
@@ -63,6 +72,17 @@ impl<K: Spec<Code = HostFunction>> HostLauncher<K> {
         budget: std::time::Duration,
     ) -> Result<crate::Retuning, Error> {
         self.0.retune(shapes, budget)
+    }
+
+    /// Tunes for `shapes` on every rank of `group`.
+    #[cfg(feature = "tune")]
+    pub fn retune_in_group(
+        &self,
+        group: &dyn Group,
+        shapes: &[K::Shape],
+        budget: std::time::Duration,
+    ) -> Result<(), Error> {
+        self.0.retune_in_group(group, CARD, shapes, budget)
     }
 }
 
