@@ -16,6 +16,7 @@ mod manifest;
 mod output;
 mod progress;
 mod replay;
+mod report;
 mod results;
 mod retune;
 mod scope;
@@ -45,6 +46,7 @@ enum Command {
     Check(check::Check),
     Export(export::Export),
     Import(import::Import),
+    Report(report::Report),
     Gc(gc::Gc),
     Env(env::Env),
     Exec(exec::Exec),
@@ -65,6 +67,7 @@ pub fn main() -> ExitCode {
         Command::Check(check) => check.run(&scope),
         Command::Export(export) => export.run(&scope),
         Command::Import(import) => import.run(&scope),
+        Command::Report(report) => report.run(&scope),
         Command::Gc(gc) => gc.run(&scope),
         Command::Env(env) => env.run(&scope),
         Command::Exec(exec) => exec.run(&scope),

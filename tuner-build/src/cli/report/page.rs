@@ -1,0 +1,151 @@
+//! The HTML page: a section for each kernel and device, with a part for each shape.
+
+use std::collections::BTreeSet;
+
+use tuner_runtime::__private::store::record::Stop;
+use tuner_runtime::__private::trial::Outcome;
+
+use super::markup::{Html, html};
+use super::subject::{Search, Subject};
+use super::{charts, tables};
+use crate::cli::output::time;
+
+pub fn render(subjects: &[Subject]) -> String {
+    let packages = BTreeSet::from_iter(subjects.iter().map(|subject| subject.package.as_str()));
+    let kernels = subjects
+        .iter()
+        .map(|subject| (&subject.package, &subject.kernel));
+    let devices = subjects
+        .iter()
+        .filter_map(|subject| subject.device.as_ref());
+    let searches = subjects.iter().flat_map(|subject| &subject.searches);
+    let totals = [
+        count(BTreeSet::from_iter(kernels).len(), "kernel"),
+        count(BTreeSet::from_iter(devices).len(), "device"),
+        count(
+            searches.map(|search| search.candidates.len()).sum(),
+            "trial",
+        ),
+    ];
+    let overview = (subjects.len() > 1).then(|| {
+        html!(
+            "<section><h2>Overview</h2>{}</section>\n",
+            tables::overview(subjects)
+        )
+    });
+    let sections = (subjects.iter().enumerate())
+        .map(|(index, subject)| section(index, subject, packages.len() > 1));
+    format!(
+        include_str!("page.html"),
+        style = include_str!("page.css"),
+        script = include_str!("page.js"),
+        title = html!("{}", Vec::from_iter(packages.iter().copied()).join(", ")).0,
+        totals = totals.join(" · "),
+        sections = overview.into_iter().chain(sections).collect::<Html>().0,
+        version = env!("CARGO_PKG_VERSION"),
+    )
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+fn warnings(texts: &[String]) -> Html {
+    let texts = texts.iter();
+    (texts.map(|text| html!("<p class='warning'>{}</p>", text))).collect()
+}
+
+fn section(index: usize, subject: &Subject, with_package: bool) -> Html {
+    let searches = subject.searches.iter();
+    let begun = searches.filter(|search| search.verdict.is_some() || !search.candidates.is_empty());
+    let shapes: Vec<_> = (begun.enumerate())
+        .map(|(at, search)| shape(subject, search, at == 0))
+        .collect();
+    let body = match shapes.is_empty() {
+        true => html!(
+            "<p class='empty'>Not tuned, so it runs its default config. \
+             Run <code>cargo tuner retune</code> on a machine with its device.</p>"
+        ),
+        false => html!("{}{}", tables::winners(subject), Html::from_iter(shapes)),
+    };
+    html!(
+        "<section id='s{}'><h2>{}{} <small>{}</small></h2>{}{}</section>\n",
+        index,
+        Html::from_iter(with_package.then(|| html!("{}/", subject.package))),
+        subject.kernel,
+        subject.device.as_deref().unwrap_or_default(),
+        warnings(&subject.warnings),
+        body
+    )
+}
+
+fn shape(subject: &Subject, search: &Search, is_open: bool) -> Html {
+    let ending = match search.verdict.as_ref().map(|verdict| verdict.stop) {
+        Some(Stop::Exhausted) => "tried every valid config",
+        Some(Stop::Converged) => "stopped when more trials were unlikely to pay",
+        Some(Stop::Trials) => "reached its limit of trials",
+        Some(Stop::Budget) => "spent its budget",
+        Some(Stop::Interrupted) => "was interrupted",
+        None => "has not ended",
+    };
+    let compiler_without_flags = search.compiler.split(" -").next().unwrap_or_default();
+    let origin = if search.is_shipped { "bundle" } else { "cache" };
+    let details = match search.candidates.is_empty() {
+        true => html!(
+            "<p class='empty'>Only the winner is known here. \
+             <code>cargo tuner export --trials</code> puts the trials in a bundle too.</p>"
+        ),
+        false => html!(
+            "{}{}{}",
+            charts::all(&subject.params, search),
+            tables::failures(search),
+            tables::trials(&subject.params, search)
+        ),
+    };
+    html!(
+        "<details class='shape' {}><summary><h3>{}</h3><small>The search {} · <span title='{}'>{}</span> · from the {}</small>{}</summary>\
+         {}{}{}</details>\n",
+        if is_open { "open" } else { "" },
+        search.title(),
+        ending,
+        search.compiler,
+        compiler_without_flags,
+        origin,
+        Html::from_iter(
+            (!search.warnings.is_empty())
+                .then(|| html!("<span class='tag stale'>not final</span>"))
+        ),
+        warnings(&search.warnings),
+        tiles(search),
+        details
+    )
+}
+
+/// The main figures of one search.
+fn tiles(search: &Search) -> Html {
+    let mut tiles = vec![("Speed-up", search.gain())];
+    if let Some(verdict) = &search.verdict {
+        tiles.push(("Tuned", tables::estimate(verdict.winner.time)));
+        tiles.push(("Default", tables::estimate(verdict.winner.default_time)));
+    }
+    if !search.candidates.is_empty() {
+        let outcomes = search.candidates.iter().map(|one| one.trial.result.outcome);
+        let failed = match outcomes.filter(|&outcome| outcome != Outcome::Ok).count() {
+            0 => "none".into(),
+            count => count.to_string(),
+        };
+        let trials = html!(
+            "<b>{}</b> <small>({} failed)</small>",
+            search.candidates.len(),
+            failed
+        );
+        tiles.push(("Trials", trials));
+    }
+    if search.spent_ms > 0 {
+        let spent = time(search.spent_ms as f64 * 1e3);
+        tiles.push(("Time spent", html!("<b>{}</b>", spent)));
+    }
+    let tiles = tiles.into_iter();
+    let tiles = tiles.map(|(name, value)| html!("<div><dt>{}<dd>{}</div>", name, value));
+    html!("<dl class='tiles'>{}</dl>\n", tiles.collect::<Html>())
+}

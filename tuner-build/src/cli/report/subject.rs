@@ -1,0 +1,199 @@
+//! What a report is about, in the form that all its formats share.
+
+use std::collections::BTreeSet;
+
+use tuner_runtime::__private::Device;
+use tuner_runtime::__private::assembly::Provenance;
+use tuner_runtime::__private::findings::{Finding, Study};
+use tuner_runtime::__private::plan::Setting;
+use tuner_runtime::__private::search::Space;
+use tuner_runtime::__private::store::history::ShapeHistory;
+use tuner_runtime::__private::store::record::{Extent, NamedConfig, NamedShape, Trial, Verdict};
+use tuner_runtime::__private::workshop::{Survey, Workshop};
+
+use crate::error::Error;
+use crate::knowledge::{self, Knowledge};
+use crate::package::Package;
+
+/// One kernel on one device.
+pub struct Subject {
+    pub package: String,
+    pub kernel: String,
+    /// `None` if no device has tried the kernel.
+    pub device: Option<String>,
+    /// The parameters' names, in the spec's order.
+    pub params: Vec<String>,
+    /// Why results that once counted are missing.
+    pub warnings: Vec<String>,
+    /// One for each of the spec's shapes.
+    pub searches: Vec<Search>,
+}
+
+/// The search at one shape, which may not have ended or begun.
+#[derive(Default)]
+pub struct Search {
+    pub shape: NamedShape,
+    pub default: NamedConfig,
+    pub verdict: Option<Verdict>,
+    pub is_shipped: bool,
+    pub compiler: String,
+    /// Why these results are not the last word.
+    pub warnings: Vec<String>,
+    pub spent_ms: u64,
+    /// In the order in which their trials ended.
+    pub candidates: Vec<Candidate>,
+}
+
+/// One config that was tried.
+pub struct Candidate {
+    pub trial: Trial,
+    /// Of one thread; `None` where there is no binary, or the backend does not count them.
+    pub registers: Option<u32>,
+    /// Of one block, static and dynamic together.
+    pub shared_bytes: Option<u64>,
+    /// Why it may not win, however fast it is.
+    pub exclusion: Option<&'static str>,
+}
+
+impl Subject {
+    /// One for each device that has tried the kernel; a single one if none has.
+    pub fn gather(
+        package: &Package,
+        workshop: &Workshop,
+        survey: &Survey,
+    ) -> Result<Vec<Self>, Error> {
+        let plan = &*survey.plan;
+        let knowledge = package.knowledge(workshop, survey)?;
+        let findings = knowledge.findings();
+        let mut warnings = knowledge.outdated();
+        if findings.is_empty()
+            && let Some(before) = knowledge::last_tuned(workshop, plan)
+        {
+            let changes = before.changes(&survey.key).into_iter();
+            warnings.extend(changes.map(|change| format!("since it was last tuned, {change}")));
+        }
+        let subject = |device: &Device| Self {
+            package: package.name.clone(),
+            kernel: plan.id(),
+            device: Some(device.name.to_string()),
+            params: plan.params.iter().map(|param| param.name.clone()).collect(),
+            warnings: warnings.clone(),
+            searches: (plan.shapes.iter())
+                .map(|shape| Search::gather(plan.at(device, shape), &knowledge, &findings))
+                .collect(),
+        };
+        let studies = knowledge.studies.iter();
+        let begun = studies.filter(|study| !study.history.shapes.is_empty());
+        let devices: BTreeSet<_> = begun.map(device_of).collect();
+        if devices.is_empty() {
+            return Ok(vec![Self {
+                device: None,
+                ..subject(&plan.kind.backend().typical_device(plan))
+            }]);
+        }
+        Ok(devices.into_iter().map(subject).collect())
+    }
+}
+
+fn device_of(study: &Study) -> &Device {
+    &study.header.environment.device
+}
+
+impl Search {
+    fn gather(setting: Setting, knowledge: &Knowledge, findings: &[Finding]) -> Self {
+        let plan = setting.plan;
+        let mut search = Self {
+            shape: plan.name_shape(setting.shape),
+            default: plan.name_config(&setting.default_values().unwrap_or_default()),
+            ..Self::default()
+        };
+        let is_own = |study: &Study| device_of(study) == setting.device;
+        let mut findings = findings.iter();
+        let found = findings.find(|found| found.shape == setting.shape && is_own(found.study));
+        let unfinished = || {
+            let studies = knowledge.studies.iter().filter(|study| is_own(study));
+            studies
+                .filter_map(|study| Some((study, study.history.shapes.get(&search.shape)?)))
+                .min_by_key(|(study, _)| matches!(study.provenance, Provenance::Stale(_)))
+        };
+        let source = found.map(|found| (found.study, found.known));
+        let Some((study, known)) = source.or_else(unfinished) else {
+            return search;
+        };
+
+        search.verdict = found.map(|found| found.verdict.clone());
+        search.is_shipped = knowledge.shipped_in(study).is_some();
+        search.compiler = study.header.environment.compiler.clone();
+        search.spent_ms = known.spent_ms;
+        if let Provenance::Stale(why) = &study.provenance {
+            search.warnings.push(format!("stale: {why}"));
+        }
+        if known.disturbed {
+            let why = "something else used the device, so these times are not final";
+            search.warnings.push(why.into());
+        }
+        if found.is_some_and(|found| Extent::of(plan).exceeds(&found.verdict.space)) {
+            let why = "stale: the space has grown since this search";
+            search.warnings.push(why.into());
+        }
+        search.add_candidates(setting, knowledge, known);
+        search
+    }
+
+    fn add_candidates(&mut self, setting: Setting, knowledge: &Knowledge, known: &ShapeHistory) {
+        let space = Space::of(setting);
+        for trial in known.trials() {
+            let config = setting.plan.config_from(&trial.config);
+            let exclusion = match &config {
+                _ if trial.config == self.default => None,
+                Some(config) if knowledge.barred.contains(config) => Some("crash suspect"),
+                Some(config) if space.contains(config) => None,
+                _ => Some("no longer in the space"),
+            };
+            let resources = trial.result.built.as_ref().map(|built| built.resources);
+            let resources = resources.filter(|resources| resources.registers > 0);
+            let shared_bytes = resources.and_then(|resources| {
+                let dims = setting.dims(config.as_ref()?).ok()?;
+                Some(u64::from(resources.static_shared) + u64::from(dims.shared_bytes))
+            });
+            self.candidates.push(Candidate {
+                trial: trial.clone(),
+                registers: resources.map(|resources| resources.registers),
+                shared_bytes,
+                exclusion,
+            });
+        }
+        self.candidates
+            .sort_by_key(|candidate| candidate.trial.spent_ms);
+    }
+
+    /// The config that won the final race.
+    pub fn winner(&self) -> Option<&NamedConfig> {
+        self.verdict.as_ref().map(|verdict| &verdict.winner.config)
+    }
+
+    /// The candidates that passed, each with its time in microseconds.
+    pub fn passed(&self) -> impl Iterator<Item = (&Candidate, f64)> {
+        let candidates = self.candidates.iter();
+        candidates.filter_map(|candidate| Some((candidate, candidate.time_us()?)))
+    }
+
+    /// The time of `config` in the search, as opposed to the final race.
+    pub fn time_of(&self, config: &NamedConfig) -> Option<f64> {
+        let mut passed = self.passed();
+        let (_, us) = passed.find(|(candidate, _)| candidate.trial.config == *config)?;
+        Some(us)
+    }
+}
+
+impl Candidate {
+    /// Its time, if it has one with a logarithm.
+    pub fn time_us(&self) -> Option<f64> {
+        self.trial.result.time_us.filter(|&us| us > 0.0)
+    }
+
+    /// The same in the unit of CSV and T4.
+    pub fn time_ms(&self) -> Option<f64> {
+        self.trial.result.time_us.map(|us| us / 1e3)
+    }
+}
