@@ -6,6 +6,7 @@ mod crash;
 mod gallery;
 mod pace;
 mod proposals;
+mod scaling;
 pub mod scripted;
 mod search;
 mod stability;
@@ -24,6 +25,7 @@ const BENCHMARKS: &[Benchmark] = &[
     search::NOISY,
     search::WARM,
     proposals::BENCHMARK,
+    scaling::BENCHMARK,
     crash::BENCHMARK,
     cache::WARM,
     cache::JOURNAL,

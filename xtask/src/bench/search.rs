@@ -29,7 +29,7 @@ pub(super) const WARM: Benchmark = Benchmark {
 const BUDGETS: [usize; 4] = [25, 50, 100, 200];
 
 /// The folder of spaces, and its files by their names, `<kernel>_<GPU>`.
-fn spaces() -> Result<(PathBuf, BTreeMap<String, PathBuf>)> {
+pub(super) fn spaces() -> Result<(PathBuf, BTreeMap<String, PathBuf>)> {
     let folder = std::env::var_os("TUNER_BENCH_SPACES")
         .ok_or("set TUNER_BENCH_SPACES to a folder of recorded spaces; see docs/search.md")?;
     let folder = std::path::absolute(folder)?;
