@@ -1,7 +1,7 @@
 //! End-to-end tests: one module for each topic, in one binary because linking is slow.
 //!
-//! A test that needs the toolkit, MPI or a GPU is `#[ignore]`d and its name starts with `cuda_`,
-//! `mpi_` or `gpu_`; `cargo xtask test --cuda`, `--mpi` and `--gpu` run those.
+//! A test that needs the toolkit, MPI, a GPU or Chromium is `#[ignore]`d and its name starts with
+//! `cuda_`, `mpi_`, `gpu_` or `browser_`; `cargo xtask test --cuda` and the like run those.
 
 pub mod harness;
 
@@ -19,6 +19,7 @@ mod mistakes;
 mod packaging;
 mod rebuilds;
 mod replay;
+mod report;
 mod saved_files;
 mod searching;
 mod shipping;

@@ -55,7 +55,10 @@ fn the_page_follows_a_kernel_from_untuned_to_shipped_to_stale() {
 
     let tuned = project.retune();
     let text = page_text(&project);
-    assert_holds(&text, &["12 trials", "n=8", "n=64", "20000 is best on average"]);
+    assert_holds(
+        &text,
+        &["12 trials", "n=8", "n=64", "20000 is best on average"],
+    );
     assert_holds(&text, &["Which parameters matter STEPS", "from the cache"]);
     let speedups = tuned.results.iter().map(|result| {
         let factor = result.default_time_us.unwrap() / result.time_us.unwrap();
@@ -81,7 +84,10 @@ fn the_page_follows_a_kernel_from_untuned_to_shipped_to_stale() {
     assert_eq!(csv.says("there are no trials").stdout.lines().count(), 1);
 
     project.edit("spinner.c", "= i;", "= 2 * i;");
-    assert_holds(&page_text(&project), &["Not tuned", "is stale", "spinner.c"]);
+    assert_holds(
+        &page_text(&project),
+        &["Not tuned", "is stale", "spinner.c"],
+    );
 }
 
 #[test]
@@ -107,7 +113,11 @@ fn every_failure_has_its_cause_and_a_compilers_words_stay_text() {
     let project = Project::new("report-failures").fixture("candidates");
     project.edit("mixed.h", "this mode does not", "</pre><b>bold</b> & not");
     let tuned = project.retune();
-    let causes = ["Wrong output 4", "Wrote out of bounds 3", "Did not compile 1"];
+    let causes = [
+        "Wrong output 4",
+        "Wrote out of bounds 3",
+        "Did not compile 1",
+    ];
     assert_holds(&page_text(&project), &causes);
     let page = report(&project, &["-o", "-"]);
     assert!(page.contains("&#60;b&#62;bold") && !page.contains("<b>bold"));
@@ -168,8 +178,16 @@ fn browser_sorts_trials_by_value_in_both_directions() {
     }
     let profile = project.scratch("profile");
     chromium
-        .args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run"])
-        .args(["--disable-background-networking", "--disable-component-update"])
+        .args([
+            "--headless",
+            "--disable-gpu",
+            "--disable-quic",
+            "--no-first-run",
+        ])
+        .args([
+            "--disable-background-networking",
+            "--disable-component-update",
+        ])
         .args(["--disable-sync", "--dump-dom"])
         .arg(format!("--user-data-dir={}", profile.display()))
         .arg(project.root().join(PAGE))

@@ -1,7 +1,7 @@
 //! `cargo xtask test`.
 //!
 //! A test that needs more than Rust and a C compiler is `#[ignore]`d, and its name starts with what
-//! it needs: `cuda_`, `mpi_` or `gpu_`.
+//! it needs: `cuda_`, `mpi_`, `gpu_` or `browser_`.
 
 use std::process::Command;
 
@@ -18,6 +18,9 @@ pub struct Options {
     /// Run the tests that need a GPU and the toolkit
     #[arg(long)]
     gpu: bool,
+    /// Run the tests that need Chromium
+    #[arg(long)]
+    browser: bool,
     /// Run only the tests whose names contain this
     filter: Option<String>,
 }
@@ -28,6 +31,7 @@ pub fn run(options: &Options) -> Result {
         ("cuda_", options.cuda),
         ("mpi_", options.mpi),
         ("gpu_", options.gpu),
+        ("browser_", options.browser),
     ];
 
     let cargo_test = || cargo_test(options);
@@ -35,7 +39,7 @@ pub fn run(options: &Options) -> Result {
     let has_kind = |test: &str| kinds.iter().any(|(prefix, _)| is_of_kind(test, prefix));
     if let Some(test) = ignored.iter().find(|test| !has_kind(test)) {
         return Err(format!(
-            "nothing runs the ignored test `{test}`: start its name with `cuda_`, `mpi_` or `gpu_`"
+            "nothing runs the ignored test `{test}`: start its name with `cuda_`, `mpi_`, `gpu_` or `browser_`"
         )
         .into());
     }
@@ -54,7 +58,9 @@ pub fn run(options: &Options) -> Result {
     }
 
     if list(cargo_test(), filter, &[])?.len() == ignored.len() {
-        return Err("no plain test matches; the others need --cuda, --mpi or --gpu".into());
+        return Err(
+            "no plain test matches; the others need --cuda, --mpi, --gpu or --browser".into(),
+        );
     }
     process::run(cargo_test().args(filter))
 }
