@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::harness::{Project, Run, files_in};
+use crate::harness::{Project, Run, copy_folder, files_in};
 
 #[test]
 fn only_new_candidates_are_measured_after_an_edit_of_the_spec() {
@@ -168,4 +168,34 @@ fn a_want_of_memory_is_not_remembered() {
         .retune()
         .kernel("logged")
         .assert_outcomes("C", &[("0", "ok"), ("5", "ok")]);
+}
+
+#[test]
+fn a_cache_of_the_first_format_opens_whole() {
+    let project = Project::new("cache-v1").fixture("cache_v1");
+    copy_folder(&project.root().join("cache"), &project.cache());
+    let status = project.status();
+    let result = status.kernel("twice");
+    assert_eq!(result.device.as_deref(), Some("NVIDIA H100 80GB HBM3"));
+    assert_eq!(
+        (result.origin.as_str(), result.winner("ROLE").as_str()),
+        ("tuned", "FAST")
+    );
+    let count = |outcome| {
+        result
+            .trials
+            .iter()
+            .filter(|trial| trial.outcome == outcome)
+            .count()
+    };
+    assert_eq!(["ok", "wrong", "over_limit"].map(count), [2, 1, 3]);
+
+    // With no toolkit, the winner's binary can only come from the cache.
+    project
+        .build_script()
+        .env("TUNER_MODE", "require")
+        .succeeds();
+    let stored = files_in(&project.cache().join("v1/binaries"));
+    let embedded = files_in(&project.out_dir().join("binaries"));
+    assert!(!embedded.is_empty() && embedded.iter().all(|(name, bytes)| stored[name] == *bytes));
 }

@@ -17,12 +17,12 @@ pub(super) const BENCHMARK: Benchmark = Benchmark {
 /// A crashing candidate is run twice before it is blamed.
 const CRASHES_PER_CANDIDATE: f64 = 2.0;
 
-/// One slow candidate's run: enough for both spares to start.
-const PAUSE_MS: u32 = 900;
+/// One slow candidate's run. Two of them are enough for both spares to start.
+const PAUSE_MS: u32 = 500;
 
-/// The trials of a kernel with these roles besides the default: see crash.cu.
-fn trials(roles: impl Iterator<Item = i32>) -> Result<Vec<Trial>> {
-    let roles: Vec<_> = roles.chain([0]).collect();
+/// The trials of candidates 1 to `count`, after the default's. `role` is as in crash.cu.
+fn trials(count: i64, role: &str, pause_ms: u32) -> Result<Vec<Trial>> {
+    let values: Vec<_> = (0..=count).collect();
     let spec = format!(
         r#"[kernel.crash]
 source = "crash.cu"
@@ -32,47 +32,45 @@ grid = ["1"]
 block = ["1"]
 args = [
   {{ name = "out", type = "&mut [f32]", len = "1" }},
-  {{ name = "role", type = "i32", value = "ROLE" }},
-  {{ name = "milliseconds", type = "i32", value = "{PAUSE_MS}" }},
+  {{ name = "role", type = "i32", value = "{role}" }},
+  {{ name = "milliseconds", type = "i32", value = {pause_ms} }},
 ]
-params.ROLE = {{ values = {roles:?}, default = 0 }}
+params.C = {{ values = {values:?}, default = 0 }}
 "#
     );
-    let package = Scripted::new(&[
-        ("tuner.toml", &spec),
-        ("crash.cu", include_str!("../../kernels/crash.cu")),
-    ])?;
+    let source = include_str!("../../kernels/crash.cu");
+    let package = Scripted::new(&[("tuner.toml", &spec), ("crash.cu", source)])?;
     package.build()?;
     Ok(package.results()?.1.trials().to_vec())
 }
 
 fn run() -> Result {
+    const CANDIDATES: i64 = 12;
     let crashed = |trial: &Trial| trial.result.outcome == Outcome::Crashed;
+    let between = |from: &Trial, to: &Trial| (to.spent_ms - from.spent_ms) as f64;
 
-    let in_a_row = trials(-8..0)?;
+    let in_a_row = trials(CANDIDATES, "-C", 0)?;
     let count =
         in_a_row.iter().filter(|trial| crashed(trial)).count() as f64 * CRASHES_PER_CANDIDATE;
-    let spent_ms = in_a_row[in_a_row.len() - 1].spent_ms - in_a_row[0].spent_ms;
-    println!(
-        "{count} crashes in a row: {:.0} ms each",
-        spent_ms as f64 / count
-    );
+    let spent_ms = between(&in_a_row[0], &in_a_row[in_a_row.len() - 1]);
+    println!("{count} crashes in a row: {:.0} ms each", spent_ms / count);
 
-    // Before the first crash there is one spare, and after it two.
-    let spaced = trials((-4..=6).filter(|&role| role != 0))?;
-    let first = spaced.iter().position(crashed).ok_or("nothing crashed")?;
-    let is_alone = |three: &&[Trial]| three.iter().map(crashed).eq([false, true, false]);
-    let cost = |three: &[Trial]| {
-        ((three[2].spent_ms - three[0].spent_ms) as f64 - f64::from(PAUSE_MS))
-            / CRASHES_PER_CANDIDATE
+    // The search is seeded, so it takes the same order again: every third candidate crashes.
+    let every_third = in_a_row
+        .iter()
+        .skip(1)
+        .step_by(3)
+        .map(|trial| format!("C == {}", trial.config["C"]));
+    let role = format!("{} ? -C : C", every_third.collect::<Vec<_>>().join(" || "));
+    let spaced = trials(CANDIDATES, &role, PAUSE_MS)?;
+    let is_spaced = |four: &&[Trial]| four.iter().map(crashed).eq([false, true, false, false]);
+    let cost = |four: &[Trial]| {
+        (between(&four[0], &four[3]) - 2.0 * f64::from(PAUSE_MS)) / CRASHES_PER_CANDIDATE
     };
-    let costs: Vec<f64> = spaced[first..]
-        .windows(3)
-        .filter(is_alone)
-        .map(cost)
-        .collect();
+    // Until the first crash there is only one spare.
+    let costs: Vec<f64> = spaced[1..].windows(4).filter(is_spaced).map(cost).collect();
     if costs.is_empty() {
-        return Err("no crash came between two slow candidates".into());
+        return Err("no crash came between slow candidates".into());
     }
     println!(
         "with spares ready: {:.0} ms each, the median of {costs:.0?}",

@@ -57,7 +57,7 @@ pub struct Supervisor {
     active: Option<Active>,
     /// Workers that are opening the device, or have.
     spares: VecDeque<Worker>,
-    /// Killed, and not waited for, since a context takes as long again to go.
+    /// Of no more use, and not waited for, since a context takes as long again to go.
     dying: Vec<Worker>,
     deaths: usize,
 }
@@ -91,6 +91,17 @@ impl Supervisor {
         Ok(())
     }
 
+    /// Ends the workers that crashed, and starts spares. Either holds the driver up for a while, so
+    /// this waits until a candidate has run to its end.
+    fn restock(&mut self) {
+        // A crashing candidate costs two workers, but most spaces have none.
+        while self.spares.len() < 1 + self.deaths.min(1) && self.add_spare(None).is_ok() {}
+        self.dying.retain_mut(|worker| {
+            worker.kill();
+            !worker.is_gone()
+        });
+    }
+
     /// Prepares a worker. Returns the reference's rough time in microseconds.
     pub(super) fn prepare(&mut self, stage: &Stage) -> Result<f64, Trouble> {
         let prepared = self.persevere(|supervisor| supervisor.prepare_once(stage));
@@ -111,7 +122,9 @@ impl Supervisor {
     ) -> Result<Vec<f64>, Trouble> {
         self.persevere(|supervisor| {
             supervisor.prepare(stage).map_err(Attempt::Final)?;
-            supervisor.exchange(request, image, timeout, abandon)
+            let times = supervisor.exchange(request, image, timeout, abandon)?;
+            supervisor.restock();
+            Ok(times)
         })
     }
 
@@ -145,6 +158,7 @@ impl Supervisor {
     fn prepare_once(&mut self, stage: &Stage) -> Result<f64, Attempt> {
         if self.active.is_none() && self.spares.is_empty() {
             self.add_spare(None).map_err(Attempt::Unavailable)?;
+            self.restock();
         }
         let fresh = || {
             self.spares.pop_front().map(|worker| Active {
@@ -187,8 +201,6 @@ impl Supervisor {
         if let Some(active) = &mut self.active {
             active.prepared = Some((stage.setup.clone(), rough_us));
         }
-        // A crashing candidate costs two workers, but most spaces have none.
-        while self.spares.len() < 1 + self.deaths.min(1) && self.add_spare(None).is_ok() {}
         Ok(rough_us)
     }
 
@@ -218,10 +230,8 @@ impl Supervisor {
             Ok(other) => Lost::Died(format!("the worker answered {other:?}")),
             Err(lost) => lost,
         };
-        self.dying.retain_mut(|worker| !worker.is_gone());
-        let Active { mut worker, .. } = self.active.take().expect("it was just used");
-        worker.kill();
-        // Unless it died, its kernel is still running, and must be gone before anything is timed.
+        let Active { worker, .. } = self.active.take().expect("it was just used");
+        // Unless it died, its kernel is still running: dropping it waits until that is gone.
         Err(match lost {
             Lost::Died(how) => {
                 self.deaths += 1;
