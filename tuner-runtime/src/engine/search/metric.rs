@@ -3,17 +3,19 @@
 use super::algebra::{Cholesky, add_outer, add_scaled, dot};
 use super::space::{Axis, Point};
 
+/// The variance of the logarithm of what is learned, before any trial.
+const SPREAD: f64 = 0.5;
+
 /// One way in which two values of a parameter can differ.
 #[derive(Clone)]
 struct Feature {
-    axis: usize,
     /// Each value's place on a line; empty if all values are equally far apart.
     places: Box<[f64]>,
     weight: Learned,
 }
 
 impl Feature {
-    /// Appends the squared distance from the value `at` to that of each of `points`.
+    /// Adds to `sums` `scale` times the squared distance from the value `at` to each of `values`.
     fn spans(&self, at: usize, mut values: &[usize], scale: f64, mut sums: &mut [f64]) {
         let places = &*self.places;
         while let [other, other_values @ ..] = values
@@ -50,7 +52,7 @@ impl Learned {
 
     /// Moves, given the slope of the log-likelihood by the value.
     fn climb(&mut self, slope: f64) {
-        let slope = slope * self.value - (self.value / self.usual).ln() / 0.3;
+        let slope = slope * self.value - (self.value / self.usual).ln() / SPREAD;
         let size = match slope * self.step > 0.0 {
             true => self.step.abs() * 1.2,
             false => self.step.abs() * 0.5,
@@ -64,38 +66,34 @@ impl Learned {
 /// different values, and between values that are powers of two and those that are not.
 #[derive(Clone)]
 pub(super) struct Metric {
-    features: Vec<Feature>,
+    /// Each parameter's.
+    features: Vec<Vec<Feature>>,
     noise: Learned,
 }
 
 impl Metric {
     pub fn new(axes: &[Axis]) -> Self {
         let varied = axes.iter().filter(|axis| axis.values.len() > 1).count();
-        let mut features = Vec::new();
-        for (index, Axis { values, ordered }) in axes.iter().enumerate() {
-            let mut add = |places: Vec<f64>, weight: f64| {
-                features.push(Feature {
-                    axis: index,
-                    places: places.into(),
-                    weight: Learned::new(0.6 * weight / varied as f64),
-                })
-            };
-            if *ordered && values.len() > 2 {
-                let last = (values.len() - 1) as f64;
-                add((0..values.len()).map(|at| at as f64 / last).collect(), 2.0);
-                add(Vec::new(), 0.5);
-                let is_power = |value: &i64| f64::from(value.count_ones() == 1);
-                let powers: Vec<_> = values.iter().map(is_power).collect();
-                if powers.contains(&0.0) && powers.contains(&1.0) {
-                    add(powers, 0.5);
+        let feature = |places: Vec<f64>, weight: f64| Feature {
+            places: places.into(),
+            weight: Learned::new(weight / varied as f64),
+        };
+        let features_of = |Axis { values, ordered }: &Axis| match values.len() {
+            1 => Vec::new(),
+            len if len == 2 || !ordered => vec![feature(Vec::new(), 0.6)],
+            len => {
+                let line = (0..len).map(|at| at as f64 / (len - 1) as f64).collect();
+                let mut features = vec![feature(line, 2.0), feature(Vec::new(), 0.2)];
+                let odd: Vec<_> = values.iter().map(|&value| oddness(value)).collect();
+                if odd.contains(&0.0) && odd.contains(&1.0) {
+                    features.push(feature(odd, 0.4));
                 }
-            } else if values.len() > 1 {
-                add(Vec::new(), 1.0);
+                features
             }
-        }
+        };
         Self {
-            features,
-            noise: Learned::new(0.01),
+            features: axes.iter().map(features_of).collect(),
+            noise: Learned::new(0.03),
         }
     }
 
@@ -106,56 +104,77 @@ impl Metric {
 
     /// Adds to `sums` the squared distances along `axis` from the value `at` to each of `values`.
     pub fn add_spans(&self, axis: usize, at: usize, values: &[usize], sums: &mut [f64]) {
-        let mut features = self.features.as_slice();
+        let mut features = self.features[axis].as_slice();
         while let [feature, rest @ ..] = features {
-            if feature.axis == axis {
-                feature.spans(at, values, feature.weight.value, sums);
-            }
+            feature.spans(at, values, feature.weight.value, sums);
             features = rest;
         }
     }
 
-    /// Takes `steps` towards the weights under which `targets` are likeliest.
-    pub fn learn(&mut self, points: &[&Point], targets: &[f64], steps: usize) {
-        let len = points.len();
-        let row = |at: usize| at * (at + 1) / 2..(at + 1) * (at + 2) / 2;
-        let pairs = len * (len + 1) / 2;
-        let spans_of = |feature: &Feature| {
-            let values: Vec<_> = points.iter().map(|point| point[feature.axis]).collect();
-            let mut spans = vec![0.0; pairs];
-            for (at, &value) in values.iter().enumerate() {
-                feature.spans(value, &values, 1.0, &mut spans[row(at)]);
-            }
-            spans
-        };
-        let spans: Vec<_> = self.features.iter().map(spans_of).collect();
-        for _ in 0..steps {
-            let mut squares = vec![0.0; pairs];
-            for (feature, spans) in self.features.iter().zip(&spans) {
-                add_scaled(&mut squares, feature.weight.value, spans);
-            }
-            let mut covariances = squares.clone();
-            to_covariances(&mut covariances);
-            let mut factor = Cholesky::default();
-            for at in 0..len {
-                factor.push(&covariances[row(at)][..at], self.variance());
-            }
-            let white = factor.whiten(targets, &[]);
-            let scale = dot(&white, &white) / len as f64;
-            if scale < 1e-12 {
-                return;
-            }
-            // How fast the log-likelihood falls as each pair's covariance grows.
-            let mut falls = factor.inverse();
-            add_outer(&mut falls, -1.0 / scale, &factor.weights(white));
-            let trace: f64 = (0..len).map(|at| falls[row(at).end - 1]).sum();
-            self.noise.climb(-trace / 2.0);
-            scale_by_decay(&mut falls, &squares);
-            for (feature, spans) in self.features.iter_mut().zip(&spans) {
-                feature.weight.climb(dot(&falls, spans));
+    /// Prepares to learn from the trials at `points`.
+    pub fn lesson(&self, points: &[&Point], targets: Vec<f64>) -> Lesson {
+        let mut all = Vec::new();
+        for (axis, features) in self.features.iter().enumerate() {
+            let values: Vec<_> = points.iter().map(|point| point[axis]).collect();
+            for feature in features {
+                let mut spans = vec![0.0; row(points.len()).start];
+                for (at, &value) in values.iter().enumerate() {
+                    feature.spans(value, &values, 1.0, &mut spans[row(at)]);
+                }
+                all.push(spans);
             }
         }
+        Lesson {
+            spans: all,
+            targets,
+        }
     }
+
+    /// Takes a step towards the weights under which the lesson's targets are likeliest.
+    pub fn learn(&mut self, Lesson { spans, targets }: &Lesson) {
+        let len = targets.len();
+        let mut squares = vec![0.0; row(len).start];
+        for (feature, spans) in self.features.iter().flatten().zip(spans) {
+            add_scaled(&mut squares, feature.weight.value, spans);
+        }
+        let mut covariances = squares.clone();
+        to_covariances(&mut covariances);
+        let mut factor = Cholesky::default();
+        for at in 0..len {
+            factor.push(&covariances[row(at)][..at], self.variance());
+        }
+        let white = factor.whiten(targets, &[]);
+        let scale = dot(&white, &white) / len as f64;
+        if scale < 1e-12 {
+            return;
+        }
+        // How fast the log-likelihood falls as each pair's covariance grows.
+        let mut falls = factor.inverse();
+        add_outer(&mut falls, -1.0 / scale, &factor.weights(white));
+        let trace: f64 = (0..len).map(|at| falls[row(at).end - 1]).sum();
+        self.noise.climb(-trace / 2.0);
+        scale_by_decay(&mut falls, &squares);
+        for (feature, spans) in self.features.iter_mut().flatten().zip(spans) {
+            feature.weight.climb(dot(&falls, spans));
+        }
+    }
+}
+
+/// Trials to learn from.
+pub(super) struct Lesson {
+    /// For each feature, the lower half of the matrix of their squared distances.
+    spans: Vec<Vec<f64>>,
+    targets: Vec<f64>,
+}
+
+/// Where a row lies in the lower half of a matrix, with the diagonal.
+fn row(at: usize) -> std::ops::Range<usize> {
+    at * (at + 1) / 2..(at + 1) * (at + 2) / 2
+}
+
+/// 0 for zero and the powers of two, which hardware is built around, and 1 for other values.
+pub(super) fn oddness(value: i64) -> f64 {
+    f64::from(value.count_ones() > 1)
 }
 
 /// Turns squared distances into covariances.

@@ -14,6 +14,8 @@ mod random;
 mod ranking;
 mod sampler;
 mod space;
+#[cfg(test)]
+mod tests;
 
 use self::model::Model;
 use self::pool::Pool;
@@ -25,16 +27,22 @@ pub use self::space::{Axis, Objection, Space};
 use super::plan::Config;
 
 /// The most combinations that a proposal looks at for new candidates.
-const LOOKS: usize = 500;
+const LOOKS: usize = 384;
 
-/// The most that it looks at in addition when it has no candidate at all.
-const LAST_LOOKS: usize = 1000;
+/// The fruitless proposals in a row after which a large space is swept in order. That proves its
+/// exhaustion, but the configs that it finds are all alike.
+const DROUGHT: usize = 16;
 
-/// An exhaustive search of no more combinations than this does without the model.
+/// The most combinations of a space that counts as small.
 const SMALL: u128 = 512;
 
 /// A trial that is faster than the last such one by this factor counts as progress.
 const PROGRESS: f64 = 0.99;
+
+/// The trials without progress that end a search: so many for each doubling of the number of
+/// combinations, and never fewer than would finish a small space.
+const PATIENCE_PER_BIT: f64 = 6.0;
+const LEAST_PATIENCE: usize = 64;
 
 /// The configs of an earlier search with their times; `None` for those that failed.
 pub type Experience = Vec<(Config, Option<f64>)>;
@@ -47,9 +55,13 @@ pub struct Search<'a> {
     is_guided: bool,
     /// Configs to propose before any other, the last first.
     openings: Vec<Point>,
+    /// The trials that are random.
+    random_starts: usize,
     /// The time of the last trial that was progress, and how many have finished since.
     milestone: f64,
     stalled: usize,
+    /// The proposals since the last that did not need the sweep.
+    fruitless: usize,
 }
 
 impl<'a> Search<'a> {
@@ -61,8 +73,10 @@ impl<'a> Search<'a> {
             pool: Pool::default(),
             is_guided: true,
             openings: Vec::new(),
+            random_starts: 4,
             milestone: f64::INFINITY,
             stalled: 0,
+            fruitless: 0,
         }
     }
 
@@ -96,11 +110,15 @@ impl<'a> Search<'a> {
         self.model.recall(&studies);
         let winners = studies.iter().map(|study| study.trials[0].point.clone());
         self.openings = winners.rev().collect();
-        for point in self.model.prior.as_ref().unwrap().favourites.clone() {
-            if self.sampler.is_open(&point) {
-                self.pool.add(point, false, &self.sampler, &mut self.model);
+        let favourites =
+            (1..12).flat_map(|rank| studies.iter().filter_map(move |it| it.trials.get(rank)));
+        for trial in favourites {
+            if self.sampler.is_open(&trial.point) {
+                self.pool
+                    .add(trial.point.clone(), &self.sampler, &mut self.model);
             }
         }
+        self.random_starts = 0;
     }
 
     /// Notes that `config` is being tried, so that it is not proposed.
@@ -127,7 +145,8 @@ impl<'a> Search<'a> {
     pub fn has_converged(&self) -> bool {
         let axes = self.sampler.space.axes.iter();
         let bits: f64 = axes.map(|axis| (axis.values.len() as f64).log2()).sum();
-        self.milestone.is_finite() && self.stalled >= 64.max((6.0 * bits) as usize)
+        let patience = LEAST_PATIENCE.max((PATIENCE_PER_BIT * bits) as usize);
+        self.milestone.is_finite() && self.stalled >= patience
     }
 
     /// Forgets how long there has been no progress, as when the space has grown.
@@ -146,8 +165,11 @@ impl<'a> Search<'a> {
         if self.is_exhausted() {
             return None;
         }
-        let point = self.choose().or_else(|| {
-            self.sampler.allowance = LAST_LOOKS;
+        let chosen = self.choose();
+        self.fruitless = chosen.as_ref().map_or(self.fruitless + 1, |_| 0);
+        let point = chosen.or_else(|| {
+            let is_due = self.fruitless >= DROUGHT || self.sampler.space.combinations() <= SMALL;
+            self.sampler.allowance = if is_due { LOOKS } else { 0 };
             self.sampler.sweep()
         })?;
         self.pool.remove(self.sampler.take(&point));
@@ -170,9 +192,9 @@ impl<'a> Search<'a> {
                 return Some(point);
             }
         }
-        let is_blind =
-            model.prior.is_none() && (model.started() < 4 || model.ranking.trials.len() < 2);
-        if is_blind && let Some(point) = sampler.draw() {
+        if model.started() < self.random_starts
+            && let Some(point) = sampler.draw()
+        {
             return Some(point);
         }
         self.pool.choose(sampler, model)

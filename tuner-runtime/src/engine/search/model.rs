@@ -1,17 +1,20 @@
 //! Predicts how a config will rank, from the trials so far and those that are under way.
 
 use super::algebra::{add_scaled, dot};
-use super::metric::Metric;
+use super::metric::{Lesson, Metric};
 use super::prior::Prior;
 use super::process::{Probe, Process};
 use super::ranking::Ranking;
 use super::space::{Axis, Point};
 
 /// The most finished trials that a process starts with. It bounds the cost of a proposal.
-const MODELLED: usize = 144;
+const MODELLED: usize = 96;
 
 /// The most trials that the metric learns from.
-const STUDIED: usize = 64;
+const STUDIED: usize = 48;
+
+/// The most trials under way that a process starts with.
+const AWAITED: usize = 24;
 
 /// A point of the process.
 struct Member {
@@ -23,13 +26,16 @@ struct Member {
 
 pub(super) struct Model {
     pub ranking: Ranking,
-    pub prior: Option<Prior>,
+    prior: Prior,
     metric: Metric,
     process: Process,
     members: Vec<Member>,
     pending: Vec<Point>,
     /// The number of finished trials at which the process is next built anew.
     renewal: usize,
+    /// The steps of learning that remain before that, and what they learn from.
+    steps: usize,
+    lesson: Option<Lesson>,
 }
 
 /// The model's belief at one moment.
@@ -48,17 +54,19 @@ impl Model {
         let metric = Metric::new(axes);
         Self {
             ranking: Ranking::default(),
-            prior: None,
+            prior: Prior::habit(axes),
             process: Process::new(metric.clone()),
             metric,
             members: Vec::new(),
             pending: Vec::new(),
             renewal: 0,
+            steps: 0,
+            lesson: None,
         }
     }
 
     pub fn recall(&mut self, studies: &[Ranking]) {
-        self.prior = Some(Prior::new(studies, &mut self.metric));
+        self.prior = Prior::recall(studies, &mut self.metric);
     }
 
     /// How many trials have finished or are under way.
@@ -67,7 +75,7 @@ impl Model {
     }
 
     pub fn hint(&mut self, point: &[usize]) -> f64 {
-        self.prior.as_mut().map_or(0.0, |prior| prior.hint(point))
+        self.prior.hint(point)
     }
 
     /// Notes a trial that is under way. Its surroundings become less attractive.
@@ -101,27 +109,39 @@ impl Model {
         self.ranking.trials.len() >= self.renewal
     }
 
-    /// Learns the metric further and builds the process anew, which voids every [`Probe`].
+    /// Builds the process anew with the metric as it now is, which voids every [`Probe`].
     pub fn renew(&mut self) {
         let finished = self.ranking.trials.len();
-        self.renewal = finished + (finished / 6).clamp(2, 24);
-        let studied = self.ranking.digest(STUDIED);
-        if studied.len() >= 8 {
-            let points: Vec<_> = studied.iter().map(|trial| &trial.point).collect();
-            let targets = studied.iter().map(|trial| self.ranking.target(trial.time));
-            self.metric.learn(&points, &targets.collect::<Vec<_>>(), 2);
-        }
+        self.renewal = finished + (finished / 6).clamp(4, 16);
+        (self.steps, self.lesson) = (2, None);
         self.process = Process::new(self.metric.clone());
         self.members.clear();
         let finished = self.ranking.digest(MODELLED).into_iter();
         let finished = finished.map(|trial| (trial.point.clone(), Some(trial.time)));
-        let pending = self.pending.iter().rev().take(32).rev();
+        let pending = self.pending.iter().rev().take(AWAITED).rev();
         let pending = pending.map(|point| (point.clone(), None));
         for (point, time) in finished.chain(pending).collect::<Vec<_>>() {
             self.admit(point, time);
         }
     }
 
+    /// Does one small part of learning the metric for the next renewal, if any is left.
+    pub fn study(&mut self) {
+        if self.steps == 0 || self.ranking.trials.len() < 8 {
+            return;
+        }
+        if let Some(lesson) = &self.lesson {
+            self.metric.learn(lesson);
+            self.steps -= 1;
+        } else {
+            let trials = self.ranking.digest(STUDIED);
+            let points: Vec<_> = trials.iter().map(|trial| &trial.point).collect();
+            let targets = trials.iter().map(|trial| self.ranking.target(trial.time));
+            self.lesson = Some(self.metric.lesson(&points, targets.collect()));
+        }
+    }
+
+    /// What the trials so far imply.
     pub fn forecast(&self) -> Forecast {
         let factor = &self.process.factor;
         let members = || self.members.iter();
@@ -136,14 +156,12 @@ impl Model {
             add_scaled(&mut rest, -share, &trend);
             share
         };
-        let trust = match self.prior {
-            Some(_) => explain(members().map(|member| member.hint).collect(), 0.7, 8.0),
-            None => 0.0,
-        };
+        let hints = members().map(|member| member.hint).collect();
+        let trust = explain(hints, self.prior.credit(), 10.0);
         let offset = explain(vec![1.0; targets.len()], 0.0, 1.0);
         let finished = members().filter(|member| member.time.is_some()).count();
         Forecast {
-            scale: ((dot(&rest, &rest) + 1.0) / (finished + 1) as f64).sqrt() * 1.0,
+            scale: ((dot(&rest, &rest) + 1.0) / (finished + 1) as f64).sqrt(),
             weights: factor.weights(rest),
             offset,
             trust,
@@ -163,8 +181,8 @@ impl Model {
         forecast.offset + forecast.trust * hint + dot(&probe.covariances, &forecast.weights)
     }
 
-    pub fn refine(&self, probe: &mut Probe) {
-        self.process.refine(probe);
+    pub fn refine(&self, probe: &mut Probe) -> usize {
+        self.process.refine(probe)
     }
 }
 

@@ -1,12 +1,20 @@
 //! The candidates that the model chooses among. A proposal replaces only a few of them, so most
-//! keep what was computed for them.
-
-use std::collections::HashSet;
+//! keep what was computed for them, and the pool drifts towards what is promising.
 
 use super::model::Model;
 use super::process::Probe;
 use super::sampler::Sampler;
 use super::space::Point;
+
+/// The candidates that stay from one proposal to the next.
+const KEPT: usize = 48;
+
+/// The mutants and the random configs that each proposal adds.
+const MUTANTS: usize = 24;
+const STRANGERS: usize = 6;
+
+/// The most multiplications that a proposal spends on exact deviations.
+const REFINING: usize = 120_000;
 
 struct Candidate {
     point: Point,
@@ -16,34 +24,33 @@ struct Candidate {
     mean: f64,
     /// An upper bound on its expected improvement.
     promise: f64,
-    /// Whether it is one parameter away from the centre.
-    is_near: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Pool {
+    /// The most promising first, as of the last proposal.
     candidates: Vec<Candidate>,
-    keys: HashSet<u128>,
-    /// The fastest trial that has an open neighbour.
-    centre: Option<Point>,
-    /// The keys of trials that have none.
-    enclosed: HashSet<u128>,
-    turn: usize,
 }
 
 impl Pool {
+    fn position(&self, key: u128) -> Option<usize> {
+        let (candidates, mut at) = (self.candidates.as_slice(), 0);
+        while at < candidates.len() && candidates[at].key != key {
+            at += 1;
+        }
+        (at < candidates.len()).then_some(at)
+    }
+
     pub fn remove(&mut self, key: u128) {
-        if self.keys.remove(&key) {
-            self.candidates.retain(|candidate| candidate.key != key);
+        if let Some(at) = self.position(key) {
+            self.candidates.remove(at);
         }
     }
 
-    pub fn add(&mut self, point: Point, is_near: bool, sampler: &Sampler, model: &mut Model) {
+    /// Adds a point that is open.
+    pub fn add(&mut self, point: Point, sampler: &Sampler, model: &mut Model) {
         let key = sampler.key(&point);
-        if is_near {
-            self.remove(key);
-        }
-        if self.keys.insert(key) {
+        if self.position(key).is_none() {
             self.candidates.push(Candidate {
                 hint: model.hint(&point),
                 point,
@@ -51,116 +58,76 @@ impl Pool {
                 probe: Probe::default(),
                 mean: 0.0,
                 promise: 0.0,
-                is_near,
             });
         }
     }
 
-    /// The most promising candidate. Every other one is next to the best trial so far.
+    /// The candidate with the greatest expected improvement.
     pub fn choose(&mut self, sampler: &mut Sampler, model: &mut Model) -> Option<Point> {
-        self.turn += 1;
-        if model.is_stale() {
+        let renews = model.is_stale();
+        if !renews || self.candidates.len() < KEPT / 2 {
+            self.recruit(sampler, model);
+        }
+        if self.candidates.is_empty() {
+            return None;
+        }
+        // Each costly step has a proposal of its own.
+        if renews {
             model.renew();
+            self.candidates.truncate(KEPT / 2);
             for candidate in &mut self.candidates {
                 candidate.probe = Probe::default();
             }
+        } else {
+            model.study();
         }
-        self.recentre(sampler, model);
-        self.recruit(sampler, model);
-        let stays_near = self.turn.is_multiple_of(4) && self.has_near();
         let forecast = model.forecast();
         for each in &mut self.candidates {
             each.mean = model.mean(&forecast, &each.point, each.hint, &mut each.probe);
             each.promise = forecast.promise(each.mean, &each.probe);
         }
-        self.candidates
-            .sort_by(|a, b| b.promise.total_cmp(&a.promise));
+        self.sort();
         // The deviation is the costly part, and is needed only while a bound is above the best.
-        let mut best: Option<&Candidate> = None;
-        let eligible = self.candidates.iter_mut();
-        for each in eligible.filter(|each| each.is_near || !stays_near) {
-            if best.is_some_and(|best| best.promise >= each.promise) {
+        let (mut best, mut work) = (None::<&Candidate>, 0);
+        for each in &mut self.candidates {
+            if work > REFINING || best.is_some_and(|best| best.promise >= each.promise) {
                 break;
             }
-            model.refine(&mut each.probe);
+            work += model.refine(&mut each.probe);
             each.promise = forecast.promise(each.mean, &each.probe);
             if best.is_none_or(|best| each.promise > best.promise) {
                 best = Some(each);
             }
         }
         let chosen = best.map(|best| best.point.clone());
-        if !stays_near {
-            self.thin();
-        }
+        self.sort();
+        self.candidates.truncate(KEPT);
         chosen
     }
 
-    fn has_near(&self) -> bool {
-        self.candidates.iter().any(|candidate| candidate.is_near)
-    }
-
-    fn recentre(&mut self, sampler: &mut Sampler, model: &mut Model) {
-        for rank in 0..model.ranking.trials.len().min(64) {
-            let point = &model.ranking.trials[rank].point;
-            let key = sampler.key(point);
-            if self.enclosed.contains(&key) {
-                continue;
-            }
-            if self.centre.as_ref() != Some(point) {
-                let neighbours = sampler.neighbours(point, 96);
-                self.centre = Some(point.clone());
-                for candidate in &mut self.candidates {
-                    candidate.is_near = false;
-                }
-                for neighbour in neighbours {
-                    if sampler.is_open(&neighbour) {
-                        self.add(neighbour, true, sampler, model);
-                    }
-                }
-            }
-            if self.has_near() || sampler.allowance == 0 {
-                return;
-            }
-            self.enclosed.insert(key);
-        }
+    fn sort(&mut self) {
+        self.candidates
+            .sort_by(|a, b| b.promise.total_cmp(&a.promise));
     }
 
     /// Adds mutants of fast trials and of promising candidates, and random configs.
     fn recruit(&mut self, sampler: &mut Sampler, model: &mut Model) {
-        for turn in 0..32 {
+        for turn in 0..MUTANTS {
             let trials = &model.ranking.trials;
+            let among = 1 + sampler.random.below(12);
+            let rank = sampler.random.below(among);
             let parent = match turn % 2 {
-                0 => trials
-                    .get(sampler.random.below(trials.len().min(8)))
-                    .map(|trial| &trial.point),
-                _ => self
-                    .candidates
-                    .get(sampler.random.below(16))
-                    .map(|each| &each.point),
+                0 => trials.get(rank).map(|trial| &trial.point),
+                _ => self.candidates.get(rank).map(|each| &each.point),
             };
             if let Some(point) = parent.and_then(|parent| sampler.mutate(parent)) {
-                self.add(point, false, sampler, model);
+                self.add(point, sampler, model);
             }
         }
-        for _ in 0..if self.turn == 1 { 128 } else { 16 } {
+        for _ in 0..STRANGERS.max(KEPT.saturating_sub(self.candidates.len())) {
             if let Some(point) = sampler.draw() {
-                self.add(point, false, sampler, model);
+                self.add(point, sampler, model);
             }
         }
-    }
-
-    /// Drops the least promising candidates.
-    fn thin(&mut self) {
-        self.candidates
-            .sort_by(|a, b| b.promise.total_cmp(&a.promise));
-        let mut far = 0;
-        self.candidates.retain(|candidate| {
-            far += usize::from(!candidate.is_near);
-            let stays = candidate.is_near || far <= 128;
-            if !stays {
-                self.keys.remove(&candidate.key);
-            }
-            stays
-        });
     }
 }

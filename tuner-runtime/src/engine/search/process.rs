@@ -82,10 +82,12 @@ impl Process {
         to_covariances(squares);
     }
 
-    /// Brings the deviation up to date in a probe whose covariances are.
-    pub fn refine(&self, probe: &mut Probe) {
+    /// Brings the deviation up to date in a probe whose covariances are. Returns the multiplications.
+    pub fn refine(&self, probe: &mut Probe) -> usize {
+        let work = (self.len.pow(2) - probe.white.len().pow(2)) / 2;
         self.factor
             .whiten_rest(&probe.covariances, &[], &mut probe.white);
         probe.explained = dot(&probe.white, &probe.white);
+        work
     }
 }

@@ -31,7 +31,7 @@ impl Ranking {
         (0..len.min(most)).map(pick).collect()
     }
 
-    /// What the model predicts in place of `time`: about -2 for the fastest and 1 for the slowest.
+    /// What the model predicts in place of `time`: from -2.8 for the fastest to 1.4 for the slowest.
     pub fn target(&self, time: f64) -> f64 {
         let faster = self.trials.partition_point(|trial| trial.time < time);
         let ties = match time.is_finite() {
@@ -39,8 +39,7 @@ impl Ranking {
             false => self.trials.len() - faster,
         };
         let share = (faster as f64 + ties as f64 / 2.0) / self.trials.len() as f64;
-        let g = 0.4;
-        (share.powf(g) - 1.0 / (1.0 + g))
-            / (1.0 / (2.0 * g + 1.0) - 1.0 / ((1.0 + g) * (1.0 + g))).sqrt()
+        // The root spreads out the fast ranks. Its mean is 2/3 and its variance 1/18.
+        (share.sqrt() - 2.0 / 3.0) * 18f64.sqrt()
     }
 }

@@ -101,37 +101,26 @@ impl<'a> Sampler<'a> {
         None
     }
 
-    /// `parent` with a few parameters changed, if that is open.
+    /// `parent` with one to three parameters changed, if a few attempts give an open point.
     pub fn mutate(&mut self, parent: &[usize]) -> Option<Point> {
         let mut point = parent.to_vec();
-        for _ in 0..point.len().min(2 + self.random.below(3)) {
-            let axis = self.random.below(point.len());
-            point[axis] = self.random.below(self.space.axes[axis].values.len());
-        }
-        self.is_open(&point).then_some(point)
-    }
-
-    /// Up to `most` points, open or not, that differ from `centre` in one parameter. Where there
-    /// are more, it leaves out those that are farthest along their axis.
-    pub fn neighbours(&self, centre: &[usize], most: usize) -> Vec<Point> {
-        let axes = &self.space.axes;
-        let longest = axes.iter().map(|axis| axis.values.len()).max();
-        let mut found = Vec::new();
-        for step in 1..longest.unwrap_or(0) {
-            for (axis, &at) in centre.iter().enumerate() {
-                for moved in [at.wrapping_sub(step), at + step] {
-                    if found.len() == most {
-                        return found;
-                    }
-                    if moved < axes[axis].values.len() {
-                        let mut point = centre.to_vec();
-                        point[axis] = moved;
-                        found.push(point);
-                    }
-                }
+        for _ in 0..3 {
+            point.copy_from_slice(parent);
+            for _ in 0..point.len().min(1 + self.random.below(3)) {
+                let axis = self.random.below(point.len());
+                let len = self.space.axes[axis].values.len();
+                // Along a long axis, a random value is hardly ever an adjacent one.
+                point[axis] = match self.random.below(6) {
+                    0 => point[axis].saturating_sub(1),
+                    1 => (point[axis] + 1).min(len - 1),
+                    _ => self.random.below(len),
+                };
+            }
+            if self.is_open(&point) {
+                return Some(point);
             }
         }
-        found
+        None
     }
 
     /// The first open point in lexical order, if the allowance is enough to reach it.
