@@ -38,11 +38,29 @@ pub fn pick_all(
         .map(|(index, (key, plan))| ladder(workshop, key, plan).map_err(|fault| (index, fault)));
     // Collected first, so that all kernels' first rungs compile at once.
     let ladders: Vec<_> = ladders.collect::<Result<_, _>>()?;
+    compile_in_rounds(workshop, ladders.iter().flatten().collect());
     let climb = |(index, ladder): (usize, Result<Ladder, String>)| match ladder {
         Ok(ladder) => climb(workshop, ladder).map_err(|fault| (index, fault)),
         Err(advice) => Ok(Err(advice)),
     };
     ladders.into_iter().enumerate().map(climb).collect()
+}
+
+/// Compiles the rungs that will be needed, with all kernels on each rung together.
+fn compile_in_rounds(workshop: &Workshop, mut climbing: Vec<&Ladder>) {
+    let mut round = 0;
+    while !climbing.is_empty() {
+        climbing.retain(|ladder| {
+            let (rung, unit) = (&ladder.rungs[round], Some(&ladder.default));
+            let compiler = &workshop.compiler;
+            let result = compiler.compile(&rung.source, unit, &rung.portable_target);
+            let next = ladder.rungs.get(round + 1);
+            next.filter(|_| matches!(result, Err(Refusal::Rejected(_))))
+                .inspect(|next| compiler.prefetch(&next.source, unit, &next.portable_target))
+                .is_some()
+        });
+        round += 1;
+    }
 }
 
 fn first_setting<'a>(plan: &'a Plan, device: &'a Device) -> Setting<'a> {

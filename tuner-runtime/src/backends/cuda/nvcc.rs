@@ -143,10 +143,11 @@ impl Nvcc<'_> {
         );
         let options = ["-ptx", &format!("-arch={}", self.architecture())];
         let (ptx, _) = self.run(&options, ("tuner_unit.cu", &text), "tuner_unit.ptx")?;
-        // Line information needs an absolute path, or the assembler adds its own folder.
+        // In line information, the assembler adds its own folder to a relative path, and the time
+        // of change to one that exists.
         let folder = format!("{}/", self.folder.display());
         Ok(module::without_path_hash(
-            &String::from_utf8_lossy(&ptx).replace(&folder, "/proc/self/cwd/"),
+            &String::from_utf8_lossy(&ptx).replace(&folder, "/source/"),
         ))
     }
 
