@@ -1,19 +1,33 @@
 // C = A·Bᵀ in half precision, as a linear layer computes it: A is m×k, B is n×k and C is m×n.
-// Tiles arrive by cp.async through a ring of STAGES buffers, and mma.sync sums them in floats.
+// Tiles arrive by cp.async through a ring of STAGES buffers. Hopper multiplies them with wgmma, and
+// other GPUs with mma.sync.
 #include <cuda_fp16.h>
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#include "wgmma.cuh"
+#define ON_HOPPER(instruction) asm volatile(instruction ::: "memory")
+#else
+#define ON_HOPPER(instruction)
+#endif
 
 namespace tensor {
 
-// Starts to copy ROWS × BK halves. Rows past `last` repeat it, and their results are never stored.
-template <int ROWS, int BK, int PITCH, int THREADS>
-__device__ void fetch(unsigned tile, const __half* from, int last, int k) {
-    constexpr int per_row = BK / 8, chunks = ROWS * per_row;
+// A row of a tile is 64 halves, in eight chunks that are swizzled across the banks.
+constexpr int BK = 64, PITCH = BK * 2;
+
+__device__ inline unsigned chunk_at(unsigned tile, int row, int chunk) {
+    return tile + row * PITCH + (chunk ^ row % 8) * 16;
+}
+
+// Starts to copy a tile. Rows from `rows` on become zeros.
+template <int ROWS, int THREADS>
+__device__ void fetch(unsigned tile, const __half* from, int rows, int k) {
 #pragma unroll
-    for (int first = 0; first < chunks; first += THREADS) {
-        const int i = first + threadIdx.x, row = i / per_row, chunk = i % per_row;
-        if (chunks % THREADS == 0 || i < chunks)
-            asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(tile + row * PITCH + chunk * 16),
-                         "l"(from + min(row, last) * k + chunk * 8));
+    for (int first = 0; first < ROWS; first += THREADS / 8) {
+        const int row = first + threadIdx.x / 8, chunk = threadIdx.x % 8;
+        if (ROWS * 8 >= THREADS || row < ROWS)
+            asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(chunk_at(tile, row, chunk)),
+                         "l"(from + min(row, rows - 1) * k + chunk * 8), "r"(row < rows ? 16 : 0));
     }
 }
 
@@ -23,73 +37,72 @@ __device__ inline void load_matrices(unsigned (&to)[4], unsigned address) {
                  : "r"(address));
 }
 
-__device__ inline void multiply(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+// Adds to each warp's 16 × BN sums the product of the tiles' columns from 16 * step on.
+template <int BN>
+__device__ void multiply(float* sums, unsigned a_tile, unsigned b_tile, int step) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    wgmma::multiply<BN>(sums, a_tile + threadIdx.x / 128 * 64 * PITCH + step * 32, b_tile + step * 32);
+#else
+    const int lane = threadIdx.x % 32;
+    unsigned a[4], b[4];
+    load_matrices(a, chunk_at(a_tile, threadIdx.x / 32 * 16 + lane % 16, step * 2 + lane / 16));
+#pragma unroll
+    for (int j = 0; j < BN / 8; j++, sums += 4) {
+        if (j % 2 == 0) load_matrices(b, chunk_at(b_tile, (j + lane / 16) * 8 + lane % 8, step * 2 + lane / 8 % 2));
+        asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[j % 2 * 2]), "r"(b[j % 2 * 2 + 1]));
+    }
+#endif
 }
 
-// A block computes BM × BN of C, and each of its warps WM × WN.
-template <int BM, int BN, int BK, int WM, int WN, int STAGES>
-__global__ void __launch_bounds__(BM / WM * (BN / WN) * 32)
+// A block computes BM × BN of C, with a warp for every 16 rows.
+template <int BM, int BN, int STAGES>
+__global__ void __launch_bounds__(BM * 2)
 gemm(__half* __restrict__ c, const __half* __restrict__ a, const __half* __restrict__ b, int m, int n, int k) {
-    constexpr int threads = BM / WM * (BN / WN) * 32;
-    // Sixteen bytes of padding put the eight rows of an ldmatrix in different banks.
-    constexpr int pitch = BK * 2 + 16, stage_bytes = (BM + BN) * pitch;
-    extern __shared__ uint4 ring[];
-    const unsigned base = __cvta_generic_to_shared(ring);
-
+    extern __shared__ char ring[];
+    // The swizzle repeats every 1,024 bytes, and must start at a multiple of that.
+    const unsigned base = (__cvta_generic_to_shared(ring) + 1023) & ~1023;
+    auto stage_of = [&](int tile) { return base + tile % STAGES * (BM + BN) * PITCH; };
     const int top = blockIdx.x * BM, left = blockIdx.y * BN, tiles = k / BK;
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    const int warp_top = warp / (BN / WN) * WM, warp_left = warp % (BN / WN) * WN;
     a += size_t(top) * k;
     b += size_t(left) * k;
 
     auto start = [&](int tile) {
         if (tile < tiles) {
-            const unsigned stage = base + tile % STAGES * stage_bytes;
-            fetch<BM, BK, pitch, threads>(stage, a + tile * BK, m - 1 - top, k);
-            fetch<BN, BK, pitch, threads>(stage + BM * pitch, b + tile * BK, BN, k);
+            fetch<BM, BM * 2>(stage_of(tile), a + tile * BK, m - top, k);
+            fetch<BN, BM * 2>(stage_of(tile) + BM * PITCH, b + tile * BK, BN, k);
         }
         asm volatile("cp.async.commit_group;");
     };
-    for (int tile = 0; tile < STAGES - 1; tile++) start(tile);
+    // Two stages are being multiplied at any time, and the others are being filled.
+    for (int tile = 0; tile < STAGES - 2; tile++) start(tile);
 
-    const unsigned a_lane = (warp_top + lane % 16) * pitch + lane / 16 * 16;
-    const unsigned b_lane = (BM + warp_left + lane / 16 * 8 + lane % 8) * pitch + lane / 8 % 2 * 16;
-    float sums[WM / 16][WN / 8][4] = {};
+    float sums[BN / 2] = {};
     for (int tile = 0; tile < tiles; tile++) {
-        asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2));
+        asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 3) : "memory");
+        ON_HOPPER("fence.proxy.async.shared::cta;");
         __syncthreads();
-        const unsigned stage = base + tile % STAGES * stage_bytes;
+        ON_HOPPER("wgmma.fence.sync.aligned;");
 #pragma unroll
-        for (int step = 0; step < BK / 16; step++) {
-            unsigned as[WM / 16][4], bs[WN / 16][4];
-#pragma unroll
-            for (int i = 0; i < WM / 16; i++) load_matrices(as[i], stage + a_lane + i * 16 * pitch + step * 32);
-#pragma unroll
-            for (int j = 0; j < WN / 16; j++) load_matrices(bs[j], stage + b_lane + j * 16 * pitch + step * 32);
-            // Every warp has left the stage that this refills.
-            if (step == 0) start(tile + STAGES - 1);
-#pragma unroll
-            for (int i = 0; i < WM / 16; i++)
-#pragma unroll
-                for (int j = 0; j < WN / 8; j++)
-                    multiply(sums[i][j], as[i], bs[j / 2][j % 2 * 2], bs[j / 2][j % 2 * 2 + 1]);
-        }
+        for (int step = 0; step < BK / 16; step++) multiply<BN>(sums, stage_of(tile), stage_of(tile) + BM * PITCH, step);
+        ON_HOPPER("wgmma.commit_group.sync.aligned;");
+        start(tile + STAGES - 2);
+        ON_HOPPER("wgmma.wait_group.sync.aligned 1;");
     }
+    ON_HOPPER("wgmma.wait_group.sync.aligned 0;");
+    // Keeps the compiler from reading a sum before that wait.
+#pragma unroll
+    for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 
 #pragma unroll
-    for (int i = 0; i < WM / 8; i++) {
-        const int row = top + warp_top + i * 8 + lane / 4;
+    for (int half = 0; half < 2; half++) {
+        const int row = top + threadIdx.x / 32 * 16 + half * 8 + threadIdx.x % 32 / 4;
         if (row >= m) break;
-        __half* out = c + size_t(row) * n + left + warp_left + lane % 4 * 2;
+        __half2* out = reinterpret_cast<__half2*>(c + size_t(row) * n + left) + threadIdx.x % 4;
 #pragma unroll
-        for (int j = 0; j < WN / 8; j++) {
-            const float* pair = &sums[i / 2][j][i % 2 * 2];
-            *reinterpret_cast<__half2*>(out + j * 8) = __floats2half2_rn(pair[0], pair[1]);
-        }
+        for (int j = 0; j < BN / 8; j++) out[j * 4] = __floats2half2_rn(sums[j * 4 + half * 2], sums[j * 4 + half * 2 + 1]);
     }
 }
 
