@@ -1,5 +1,8 @@
 //! The steps of docs/adopting.md, and life beside a project's own build.
 
+mod init;
+mod sanitize;
+
 use crate::harness::{Project, Run, repository, toolkit};
 
 /// The guide's blocks of code that start by naming their file, each with that name.

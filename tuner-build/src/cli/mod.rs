@@ -12,6 +12,7 @@ mod exec;
 mod export;
 mod gc;
 mod import;
+mod init;
 mod manifest;
 mod output;
 mod progress;
@@ -19,6 +20,7 @@ mod replay;
 mod report;
 mod results;
 mod retune;
+mod sanitize;
 mod scope;
 mod status;
 
@@ -41,6 +43,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    Init(init::Init),
     Retune(retune::Retune),
     Status(status::Status),
     Check(check::Check),
@@ -62,6 +65,7 @@ pub fn main() -> ExitCode {
         .filter(|(index, word)| *index != 1 || word != "tuner");
     let Arguments { command, scope } = Arguments::parse_from(arguments.map(|(_, word)| word));
     let result = match command {
+        Command::Init(init) => init.run(&scope),
         Command::Retune(retune) => retune.run(&scope),
         Command::Status(status) => status.run(&scope),
         Command::Check(check) => check.run(&scope),

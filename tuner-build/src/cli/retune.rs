@@ -13,13 +13,13 @@ use tuner_runtime::__private::session::Order;
 use tuner_runtime::__private::suspects;
 use tuner_runtime::__private::workshop::{Survey, Workshop};
 
-use super::output;
 use super::results::Results;
 use super::scope::{self, Scope};
+use super::{output, sanitize};
 use crate::error::Error;
-use crate::knowledge;
 use crate::package::Package;
 use crate::spec::parse_duration;
+use crate::{idle, knowledge};
 
 /// Tune now, going on from the cache; the next build picks the results up
 ///
@@ -35,6 +35,9 @@ pub struct Retune {
     /// At most this many candidates for each shape
     #[arg(long, value_name = "N")]
     trials: Option<NonZeroUsize>,
+    /// Also run the winners under compute-sanitizer; a finding puts one out, and fails the command
+    #[arg(long, conflicts_with = "mpi")]
+    sanitize: bool,
     /// Work as one rank of an MPI job: all share each search, and rank 0 prints
     #[arg(long)]
     mpi: bool,
@@ -65,7 +68,12 @@ impl Retune {
                     ));
                 } else {
                     let tuned = self.tune(&mut workshop, &mut survey, Workshop::tune_widely);
-                    tuned_all &= judge(&package, &survey, tuned)?;
+                    tuned_all &= judge(&package, &survey, tuned)?
+                        && (!self.sanitize || sanitize::run(&package, &mut workshop, &mut survey)?);
+                    let studies = workshop.studies(&survey);
+                    idle::warnings(&package.spec, &survey.plan, &studies)
+                        .iter()
+                        .for_each(output::warn);
                 }
                 results.add(&package, &workshop, &survey)?;
             }
@@ -83,6 +91,7 @@ impl Retune {
                 effort.budget = self.budget.unwrap_or(effort.budget);
                 effort.trials = self.trials.map(usize::from).or(effort.trials);
             }
+            package.spec.warnings.iter().for_each(output::warn);
             // A bundle is refused before any work is done.
             package.bundle()?;
         }

@@ -24,7 +24,7 @@ pub struct Scope {
     workspace: bool,
     /// Only this kernel, or kernel::variant
     #[arg(long, global = true, value_name = "NAME")]
-    kernel: Vec<String>,
+    pub kernel: Vec<String>,
     /// Print JSON, and nothing else, on standard output
     #[arg(long, global = true)]
     pub json: bool,
@@ -62,6 +62,23 @@ impl Scope {
     /// Whether packages or kernels were asked for, rather than just found.
     pub fn is_narrowed(&self) -> bool {
         self.workspace || !self.package.is_empty() || !self.kernel.is_empty()
+    }
+
+    /// The folder of the one chosen package, which need not have a spec yet.
+    pub fn package_folder(&self) -> Result<PathBuf, Error> {
+        let manifest = Manifest::read(self.manifest_path()?)?;
+        let path = match &self.package[..] {
+            [] => manifest.package.is_some().then_some(manifest.path),
+            [name] => {
+                let mut members = manifest.members()?.into_iter();
+                members
+                    .find(|member| member.answers_to(name))
+                    .map(|member| member.manifest_path)
+            }
+            _ => None,
+        };
+        let path = path.ok_or_else(|| Error::new("name one member of the workspace with `-p`"))?;
+        Ok(path.with_file_name(""))
     }
 
     fn manifest_path(&self) -> Result<PathBuf, Error> {

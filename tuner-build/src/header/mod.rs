@@ -204,7 +204,7 @@ impl Kernel<'_> {
             "static inline {p}_config {p}_default(tuned_device device, {p}_shape shape) {{
     bool ok = true;
 {lets}    const {p}_config config = {config};
-    (void)ok, (void)device, (void)shape;
+    (void)&ok, (void)device, (void)shape;
     return config;
 }}
 "

@@ -41,6 +41,8 @@ use self::node::Node;
 use self::problem::{Parsed, Problem, limit, suggest};
 use self::space::Places;
 use self::types::Types;
+#[cfg(feature = "cli")]
+pub(crate) use self::{names::is_word_char, source_text::blank_comments};
 
 const MAX_SPEC_BYTES: u64 = 1 << 20;
 const MAX_KERNELS: usize = 256;

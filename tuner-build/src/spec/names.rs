@@ -5,7 +5,7 @@ use super::problem::{Parsed, Problem, Span, limit};
 
 const MAX_NAME_BYTES: usize = 128;
 
-pub(super) fn is_word_char(c: char) -> bool {
+pub(crate) fn is_word_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
 

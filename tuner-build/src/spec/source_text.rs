@@ -104,7 +104,7 @@ fn includes(text: &str) -> Vec<Include> {
 }
 
 /// `text` with a space for each byte of a comment, so that offsets and lines stay.
-fn blank_comments(text: &str) -> String {
+pub(crate) fn blank_comments(text: &str) -> String {
     let mut bytes = text.as_bytes().to_vec();
     let (code, length) = (&mut bytes[..], text.len());
     let (mut at, mut quote) = (0, 0);

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::assembly::Image;
 use super::bench::Bench;
 use super::plan::{Code, Plan, Unit};
+use super::sanitize::Sanitizer;
 use crate::device::Device;
 use crate::dims::{LaunchDims, Resources};
 
@@ -72,6 +73,11 @@ pub trait Backend: Sync {
     /// How several labs may share one search.
     fn sharing(&self) -> Sharing {
         Sharing::OnePerCard
+    }
+
+    /// The tools that can watch `symbol` run, each writing to `log`; or what to install.
+    fn sanitizers(&self, _symbol: &str, _log: &Path) -> Result<Vec<Sanitizer>, String> {
+        Err("it is of a kind that has no sanitizer".into())
     }
 
     /// Puts an image where the program's build finds it, and returns the directives for Cargo.

@@ -15,6 +15,7 @@ pub mod key;
 pub mod lab;
 pub mod observer;
 pub mod plan;
+pub mod sanitize;
 pub mod search;
 pub mod session;
 pub mod spread;

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::driver::{Driver, DriverError, output};
 use super::machine::{DEVICE_SOURCE, Gpu, Tuning};
 use super::nvrtc::{Compiled, Nvrtc, Program};
-use super::{limits, module, nvcc, ptx, toolkit};
+use super::{limits, module, nvcc, ptx, sanitizer, toolkit};
 use crate::device::Device;
 use crate::dims::{LaunchDims, Resources};
 use crate::engine::assembly::Image;
@@ -13,6 +13,7 @@ use crate::engine::backend::{Backend, Card, Compilation, Product, Site, Toolchai
 use crate::engine::bench::machine::SUPPORT_SOURCE;
 use crate::engine::bench::{Bench, KernelBench};
 use crate::engine::plan::{Code, Plan, Unit};
+use crate::engine::sanitize::Sanitizer;
 
 /// Instructions that only the `a` targets have.
 const ARCHITECTURE_SPECIFIC: [&str; 3] = ["wgmma.", "setmaxnreg", "tcgen05."];
@@ -143,6 +144,10 @@ impl Backend for Cuda {
         limits::check(device, resources, dims)
             .err()
             .map(|excess| excess.to_string())
+    }
+
+    fn sanitizers(&self, symbol: &str, log: &Path) -> Result<Vec<Sanitizer>, String> {
+        sanitizer::tools(symbol, log)
     }
 
     fn install(

@@ -21,6 +21,8 @@ pub mod nvrtc;
 mod ptx;
 #[cfg(feature = "tune")]
 mod pulse;
+#[cfg(feature = "tune")]
+mod sanitizer;
 pub mod selector;
 #[cfg(feature = "cuda")]
 pub mod toolkit;

@@ -82,9 +82,14 @@ pub fn nvrtc_library() -> Option<PathBuf> {
 
 /// nvcc.
 pub fn nvcc() -> Option<PathBuf> {
+    program("nvcc")
+}
+
+/// One of the toolkit's programs.
+pub fn program(name: &str) -> Option<PathBuf> {
     roots()
         .into_iter()
-        .map(|root| root.join("bin/nvcc"))
+        .map(|root| root.join("bin").join(name))
         .find(|path| path.is_file())
 }
 

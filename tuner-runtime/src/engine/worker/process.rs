@@ -44,6 +44,11 @@ pub struct Worker {
 impl Worker {
     /// Starts a worker.
     pub fn spawn(site: &Site) -> Result<Self, String> {
+        Self::spawn_under(&[], site)
+    }
+
+    /// Starts a worker as the last argument of `wrapper`, a program with its own arguments.
+    pub fn spawn_under(wrapper: &[String], site: &Site) -> Result<Self, String> {
         if !super::is_initialised() {
             return Err("workers cannot start: `init()` must be the first line of `main`".into());
         }
@@ -53,7 +58,10 @@ impl Worker {
             let stderr = tempfile::tempfile_in(&site.scratch)?;
             // It holds none of Cargo's pipes, and its own process group keeps Ctrl-C from looking
             // like a candidate's crash.
-            let mut command = Command::new(std::env::current_exe()?);
+            let mut words: Vec<_> = wrapper.iter().map(Into::into).collect();
+            words.push(std::env::current_exe()?);
+            let mut command = Command::new(&words[0]);
+            command.args(&words[1..]);
             forget_rank(&mut command);
             let child = command
                 .env(WORKER_VARIABLE, "1")
@@ -183,6 +191,17 @@ impl Worker {
         if !std::mem::replace(&mut self.killed, true) {
             // SAFETY: the child is not reaped yet, so the number is still its process group's.
             unsafe { libc::kill(-(self.child.id() as libc::pid_t), libc::SIGKILL) };
+        }
+    }
+
+    /// Lets it end by itself, so that a wrapper can finish its report.
+    pub fn finish(mut self) {
+        _ = self.stream.shutdown(std::net::Shutdown::Write);
+        let start = Instant::now();
+        while !self.killed && start.elapsed() < PATIENCE {
+            std::thread::sleep(POLL);
+            // Once it is reaped, its number may be another's.
+            self.killed = !matches!(self.child.try_wait(), Ok(None));
         }
     }
 

@@ -1,0 +1,126 @@
+//! `init`
+
+mod draft;
+mod preprocess;
+mod signatures;
+mod types;
+
+use std::io::{ErrorKind, Write};
+use std::path::{Component, Path, PathBuf};
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use self::preprocess::Source;
+use super::output;
+use super::scope::Scope;
+use crate::error::Error;
+use crate::package::SPEC_FILE;
+
+/// A real file has hundreds of kernels, and each table has holes to fill.
+const MAX_UNNAMED: usize = 8;
+
+/// Write a commented tuner.toml for the kernels of a .cu file
+///
+/// What the source does not tell is left as "TODO". It never overwrites a file.
+#[derive(clap::Args)]
+pub struct Init {
+    /// The CUDA source
+    #[arg(value_name = "FILE.cu")]
+    file: PathBuf,
+    /// Print the tables, to add them to a tuner.toml that exists
+    #[arg(long)]
+    print: bool,
+}
+
+impl Init {
+    pub fn run(&self, scope: &Scope) -> Result<ExitCode, Error> {
+        let shown = self.file.display();
+        if self
+            .file
+            .extension()
+            .is_none_or(|extension| extension != "cu")
+        {
+            return Err(Error::new(format_args!("{shown} is not a `.cu` file")));
+        }
+        let real = |path: &Path| path.canonicalize().map_err(|error| Error::io(path, error));
+        let (file, folder) = (real(&self.file)?, real(&scope.package_folder()?)?);
+        let source = Source::read(&file)?;
+        let mut found = signatures::find(&source.text);
+        let all: Vec<_> = found
+            .kernels
+            .iter()
+            .map(|kernel| kernel.name.clone())
+            .collect();
+        if all.is_empty() {
+            return Err(Error::new(format_args!(
+                "{shown} defines no `__global__` function"
+            )));
+        }
+        if let Some(name) = scope.kernel.iter().find(|name| !all.contains(name)) {
+            let all = all.join(", ");
+            return Err(Error::new(format_args!(
+                "{shown} has no kernel `{name}`; it has: {all}"
+            )));
+        }
+        if !scope.kernel.is_empty() {
+            found
+                .kernels
+                .retain(|kernel| scope.kernel.contains(&kernel.name));
+        } else if all.len() > MAX_UNNAMED {
+            found.kernels.truncate(MAX_UNNAMED);
+            let rest = all[MAX_UNNAMED..].join(", ");
+            output::warn(format_args!(
+                "these are left out; choose with `--kernel`: {rest}"
+            ));
+        }
+
+        let text = draft::write(&relative(&file, &folder).to_string_lossy(), &source, &found);
+        let path = folder.join(SPEC_FILE);
+        if !self.print {
+            create(&path, &text)?;
+        }
+        let kernels: Vec<_> = found.kernels.iter().map(|kernel| &*kernel.name).collect();
+        let holes = text.matches(draft::HOLE).count();
+        if scope.json {
+            let file = (!self.print).then(|| path.to_string_lossy());
+            output::print_json(
+                json!({ "file": file, "kernels": kernels, "holes": holes, "spec": text }),
+            );
+        } else if self.print {
+            output::print(&text);
+        } else {
+            output::line(format_args!(
+                "wrote {} for {}",
+                path.display(),
+                kernels.join(", ")
+            ));
+            output::line(format_args!(
+                "next: check its guesses, fill in its {holes} TODOs, and run `cargo tuner retune`"
+            ));
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn create(path: &Path, text: &str) -> Result<(), Error> {
+    let written =
+        std::fs::File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
+    written.map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists => Error::new(format_args!(
+            "{} exists, and is left as it is\nhelp: `--print` prints the tables to add to it",
+            path.display()
+        )),
+        _ => Error::io(path, error),
+    })
+}
+
+/// The way from `folder` to `file`, which are both canonical.
+fn relative(file: &Path, folder: &Path) -> PathBuf {
+    let shared = file.iter().zip(folder).take_while(|(a, b)| a == b).count();
+    let up = folder
+        .components()
+        .skip(shared)
+        .map(|_| Component::ParentDir);
+    up.chain(file.components().skip(shared)).collect()
+}

@@ -1,0 +1,161 @@
+//! A source with its macros expanded, so that kernels which macros stamp out can be seen.
+//!
+//! The C compiler that links Rust programs does the expanding, so no CUDA toolkit is needed.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::error::Error;
+use crate::spec::{blank_comments, is_word_char};
+
+const MAX_BYTES: u64 = 16 << 20;
+
+/// A macro whose value is an integer.
+pub struct Knob {
+    pub name: String,
+    pub value: i64,
+    /// Whether `#ifndef` lets the tuner set it.
+    pub is_guarded: bool,
+    /// Whether an `#if` tests it.
+    pub is_tested: bool,
+}
+
+pub struct Source {
+    /// The file and the headers beside it, expanded but for the guarded knobs.
+    pub text: String,
+    pub knobs: Vec<Knob>,
+    /// Headers in quotes that are not where the `#include` points.
+    pub missing: BTreeSet<String>,
+}
+
+impl Source {
+    pub fn read(file: &Path) -> Result<Self, Error> {
+        let mut source = Self {
+            text: String::new(),
+            knobs: Vec::new(),
+            missing: BTreeSet::new(),
+        };
+        source.append(file, &mut BTreeSet::new())?;
+        let tests = source.text.lines().filter_map(directive);
+        let tests: Vec<_> = tests
+            .filter(|(word, _)| ["if", "elif"].contains(word))
+            .collect();
+        for knob in &mut source.knobs {
+            let names = |rest: &str| {
+                rest.split(|c| !is_word_char(c))
+                    .any(|word| word == knob.name)
+            };
+            knob.is_tested = tests.iter().any(|(_, rest)| names(rest));
+        }
+        source.text = source.expand()?;
+        Ok(source)
+    }
+
+    /// Adds the lines of `file`, with local headers in place of their `#include`s and no others.
+    fn append(&mut self, file: &Path, seen: &mut BTreeSet<PathBuf>) -> Result<(), Error> {
+        if file.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
+            return Err(Error::new(format_args!(
+                "{} is larger than 16 MiB",
+                file.display()
+            )));
+        }
+        let bytes = std::fs::read(file).map_err(|error| Error::io(file, error))?;
+        if bytes.contains(&0) {
+            return Err(Error::new(format_args!(
+                "{} holds a zero byte; save it as UTF-8",
+                file.display()
+            )));
+        }
+        let text = blank_comments(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}'));
+        let mut guard = None;
+        for line in text.lines().filter(|line| !line.trim().is_empty()) {
+            match directive(line) {
+                Some(("include", rest)) => {
+                    let name = rest.split(['"', '<', '>']).nth(1).unwrap_or_default();
+                    match file.with_file_name("").join(name).canonicalize() {
+                        Ok(header) if header.is_file() => {
+                            if seen.insert(header.clone()) {
+                                self.append(&header, seen)?;
+                            }
+                        }
+                        _ if rest.starts_with('"') && !name.starts_with("cuda") => {
+                            self.missing.insert(name.to_owned());
+                        }
+                        _ => {}
+                    }
+                    continue;
+                }
+                Some(("define", rest)) => self.note_knob(rest, guard),
+                _ => {}
+            }
+            guard = match directive(line) {
+                Some(("ifndef", name)) => Some(name),
+                Some(("if", test)) => test
+                    .strip_prefix("!defined")
+                    .map(|name| name.trim_matches([' ', '(', ')'])),
+                _ => None,
+            };
+            self.text.extend([line, "\n"]);
+        }
+        Ok(())
+    }
+
+    fn note_knob(&mut self, definition: &str, guard: Option<&str>) {
+        let Some((name, value)) = definition.split_once(char::is_whitespace) else {
+            return;
+        };
+        let is_new =
+            name.chars().all(is_word_char) && self.knobs.iter().all(|knob| knob.name != name);
+        if let Some(value) = integer(value).filter(|_| is_new) {
+            let is_guarded = guard == Some(name);
+            self.knobs.push(Knob {
+                name: name.to_owned(),
+                value,
+                is_guarded,
+                is_tested: false,
+            });
+        }
+    }
+
+    fn expand(&self) -> Result<String, Error> {
+        let run = || {
+            let mut file = tempfile::NamedTempFile::new()?;
+            file.write_all(self.text.as_bytes())?;
+            // A macro that stands for itself stays a word. One that `#if` tests needs its value.
+            let kept = self
+                .knobs
+                .iter()
+                .filter(|knob| knob.is_guarded && !knob.is_tested);
+            Command::new("cc")
+                .args(["-E", "-P", "-w", "-undef", "-nostdinc", "-x", "c"])
+                .args([
+                    "-D__CUDACC__",
+                    "-D__CUDA_ARCH__=900",
+                    "-D__cplusplus=201703L",
+                ])
+                .args(kept.map(|knob| format!("-D{0}={0}", knob.name)))
+                .arg(file.path())
+                .output()
+        };
+        // With no system headers it may complain of a condition, and its output still serves.
+        let output = run().map_err(|error| Error::new(format_args!("cannot run `cc`: {error}")))?;
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
+
+/// A directive's name and the rest of its line.
+fn directive(line: &str) -> Option<(&str, &str)> {
+    let line = line.trim().strip_prefix('#')?.trim_start();
+    let (word, rest) = line.split_at(line.find(|c| !is_word_char(c)).unwrap_or(line.len()));
+    Some((word, rest.trim_start()))
+}
+
+/// A decimal literal, such as `(256u)`.
+pub fn integer(text: &str) -> Option<i64> {
+    text.trim_matches([' ', '\t', '(', ')'])
+        .trim_end_matches(['u', 'U', 'l', 'L'])
+        .parse()
+        .ok()
+}
