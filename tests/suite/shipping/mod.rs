@@ -1,8 +1,10 @@
 //! Tuning on one machine and building on another: bundles, the commands and the cache's upkeep.
 
+mod check;
 mod commands;
 mod damage;
 mod gc;
+mod gpus;
 mod round_trip;
 mod sharing;
 
