@@ -59,7 +59,9 @@ pub mod command {
 pub mod transfer {
     #[cfg(feature = "cuda")]
     pub use crate::backends::transfer::copier::Copier;
-    pub use crate::backends::transfer::table::{Band, Direction, Domain, Protocol, Table};
+    pub use crate::backends::transfer::table::{
+        Band, Direction, Domain, Pipeline, Protocol, Table,
+    };
 }
 
 /// Declares one module for each kernel that `build.rs` tuned. Call it in a module, not a function.

@@ -6,7 +6,7 @@ use tuner_runtime::cudarc::driver::{CudaStream, sys};
 
 use crate::Result;
 use crate::host::Host;
-use crate::transfer::{Copier, Domain, Protocol};
+use crate::transfer::{Copier, Domain, Pipeline, Protocol};
 
 const POISON: u8 = 0xff;
 const SIZES: [usize; 8] = [0, 1, 15, 17, 4099, 65_537, 262_143, 5_000_011];
@@ -15,11 +15,9 @@ const SIZES: [usize; 8] = [0, 1, 15, 17, 4099, 65_537, 262_143, 5_000_011];
 const OFFSETS: [(usize, usize); 4] = [(0, 0), (1, 17), (13, 6), (4095, 255)];
 const SLACK: usize = 8192;
 
-const PIPELINE: Protocol = Protocol::Pipeline {
-    chunk: 100_003,
-    depth: 3,
-    threads: 5,
-};
+const fn pipeline(threads: usize, streaming: bool) -> Protocol {
+    Protocol::Pipeline(Pipeline::new(100_003, 3, threads, streaming))
+}
 
 pub fn all(stream: &Arc<CudaStream>, tuned: &Copier) -> Result {
     // Its period is a prime, so that a misplaced chunk shows.
@@ -28,7 +26,8 @@ pub fn all(stream: &Arc<CudaStream>, tuned: &Copier) -> Result {
     for (domain, protocol) in [
         (Domain::Pageable, Protocol::Plain),
         (Domain::Pageable, Protocol::Eager),
-        (Domain::Pageable, PIPELINE),
+        (Domain::Pageable, pipeline(1, false)),
+        (Domain::Pageable, pipeline(7, true)),
         (Domain::Pageable, Protocol::Register),
         (Domain::Pageable, Protocol::ZeroCopy),
         (Domain::Pinned, Protocol::Plain),

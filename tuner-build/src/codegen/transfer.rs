@@ -57,7 +57,9 @@ rt::if_cudarc! {
 pub(super) fn write(out: &mut Writer, plan: &Plan, assembly: &Assembly) {
     out.line("use ::tuner_runtime::__private::rt;");
     out.line("use ::tuner_runtime::__private::transfer::table::{band, table};");
-    out.line("pub use ::tuner_runtime::transfer::{Band, Direction, Domain, Protocol, Table};");
+    out.line(
+        "pub use ::tuner_runtime::transfer::{Band, Direction, Domain, Pipeline, Protocol, Table};",
+    );
     out.gap();
     out.line("/// The crossovers of each GPU that was tuned, by domain and direction.");
     out.line("pub const TABLES: &[Table] = &[");
@@ -90,8 +92,12 @@ pub(super) fn write(out: &mut Writer, plan: &Plan, assembly: &Assembly) {
 }
 
 fn write_bands(out: &mut Writer, points: &[Point]) {
+    let bands = crossover::bands(points);
+    if bands.is_empty() {
+        return out.line("            &[],");
+    }
     out.line("            &[");
-    for band in crossover::bands(points) {
+    for band in bands {
         let (from, protocol) = (text::number(band.from as i64), band.protocol);
         let start = points.iter().filter(|point| point.bytes == band.from);
         let mut shares = start.flat_map(|point| &point.shares);
@@ -101,8 +107,18 @@ fn write_bands(out: &mut Writer, points: &[Point]) {
                 "                // {gain:.2}× as fast as the plain copy at this size"
             ));
         }
+        let protocol = match protocol {
+            Protocol::Pipeline(it) => format!(
+                "Pipeline(Pipeline::new({}, {}, {}, {}))",
+                text::number(it.chunk as i64),
+                it.depth,
+                it.threads,
+                it.streaming
+            ),
+            other => format!("{other:?}"),
+        };
         out.line(format!(
-            "                band({from}, Protocol::{protocol:?}),"
+            "                band({from}, Protocol::{protocol}),"
         ));
     }
     out.line("            ],");

@@ -16,7 +16,7 @@ const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
 /// Closest where protocols tend to cross.
-const SIZES: [usize; 14] = [
+const SIZES: [usize; 15] = [
     1,
     256,
     4 * KIB,
@@ -28,6 +28,7 @@ const SIZES: [usize; 14] = [
     MIB,
     2 * MIB,
     4 * MIB,
+    8 * MIB,
     16 * MIB,
     64 * MIB,
     256 * MIB,

@@ -8,7 +8,7 @@ use super::copier::Copier;
 use super::link::{Job, Link, Status};
 use super::slots::Slots;
 use super::space::{MOST_THREADS, copy_of, protocol_of};
-use super::table::{Direction, Domain, MAX_PIPELINE_BYTES, Protocol};
+use super::table::{Direction, Domain, MAX_PIPELINE_BYTES, Pipeline, Protocol};
 use crate::backends::cuda::driver::{
     DevicePtr, Driver, DriverError, Handle, driver_functions, output,
 };
@@ -41,9 +41,9 @@ const PERIOD: usize = 65_521;
 /// Small sizes that every candidate is checked at too.
 const RAGGED: [usize; 3] = [1, 31, 4099];
 
-/// A sample is the median of as many copies as move about this much, within `REPEATS`.
+/// A sample is the median of as many copies as move about this much, up to `MAX_REPEATS`.
 const SAMPLE_BYTES: usize = 8 << 20;
-const REPEATS: (usize, usize) = (1, 25);
+const MAX_REPEATS: usize = 25;
 
 /// One GPU's context, for copies. It lasts as long as its worker.
 pub struct CopyBench {
@@ -235,12 +235,8 @@ fn time_of(protocol: Protocol, (taken, time_us): (Protocol, f64)) -> Result<f64,
 
 impl Bench for CopyBench {
     fn load_support(&mut self, _: &[u8]) -> Result<(), Setback> {
-        let largest = Protocol::Pipeline {
-            chunk: MAX_PIPELINE_BYTES / MOST_THREADS,
-            depth: 1,
-            threads: MOST_THREADS,
-        };
-        let all = [largest, Protocol::ZeroCopy].into_iter();
+        let largest = Pipeline::new(MAX_PIPELINE_BYTES / MOST_THREADS, 1, MOST_THREADS, false);
+        let all = [Protocol::Pipeline(largest), Protocol::ZeroCopy].into_iter();
         self.copier = Some(Copier::equipped(self.link, &self.card.device, all));
         Ok(())
     }
@@ -299,7 +295,9 @@ impl Bench for CopyBench {
     ) -> Result<Vec<f64>, Setback> {
         let (protocol, bytes) = (protocol_of(&candidate.config), self.subject.2);
         let job = self.job(0, 0, bytes);
-        let repeats = (SAMPLE_BYTES / bytes).clamp(REPEATS.0, REPEATS.1);
+        // While a copy fits in the cache, the first of a sample pays for what ran before it.
+        let least = if bytes <= 2 * SAMPLE_BYTES { 3 } else { 1 };
+        let repeats = (SAMPLE_BYTES / bytes).clamp(least, MAX_REPEATS);
         let mut sample = || {
             let copy = |_| time_of(protocol, self.run(protocol, &job).map_err(setback)?);
             Ok(median(

@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Mutex;
 
 use super::link::{Job, Link, Memory, Status};
-use super::pipeline::Pipeline;
+use super::pipeline::Ring;
 use super::slots::Bounce;
 use super::table::{Direction, Domain, MAX_PIPELINE_BYTES, Protocol, Table};
 use super::zero_copy::ZeroCopy;
@@ -36,7 +36,7 @@ pub struct Copier {
     /// For all copies, where there is no table.
     pub(super) otherwise: Protocol,
     bounce: Option<Mutex<Bounce>>,
-    pipeline: Option<Mutex<Pipeline>>,
+    ring: Option<Mutex<Ring>>,
     kernel: Option<ZeroCopy>,
     /// What keeps the context alive. It is last, so that all else goes first.
     pub(super) _owner: Option<Box<dyn Any + Send + Sync>>,
@@ -84,24 +84,19 @@ impl Copier {
         for protocol in protocols {
             bounces |= matches!(protocol, Protocol::Eager | Protocol::ZeroCopy);
             launches |= protocol == Protocol::ZeroCopy;
-            if let Protocol::Pipeline {
-                chunk,
-                depth,
-                threads,
-            } = protocol
-            {
-                chunk_bytes = chunk_bytes.max(chunk.saturating_mul(depth).saturating_mul(threads));
-                most_threads = most_threads.max(threads);
+            if let Protocol::Pipeline(pipeline) = protocol {
+                chunk_bytes = chunk_bytes.max(pipeline.bytes());
+                most_threads = most_threads.max(pipeline.threads);
             }
         }
         let _relaxed = link.relax_capture();
-        let pipeline = || Pipeline::new(link, chunk_bytes.min(MAX_PIPELINE_BYTES), most_threads);
+        let ring = || Ring::new(link, chunk_bytes.min(MAX_PIPELINE_BYTES), most_threads);
         Self {
             link,
             table: None,
             otherwise: Protocol::Plain,
             bounce: (bounces.then(|| Bounce::new(link).ok()).flatten()).map(Mutex::new),
-            pipeline: ((chunk_bytes > 0).then(|| pipeline().ok()).flatten()).map(Mutex::new),
+            ring: ((chunk_bytes > 0).then(|| ring().ok()).flatten()).map(Mutex::new),
             kernel: launches.then(|| ZeroCopy::new(link, device).ok()).flatten(),
             _owner: None,
         }
@@ -214,20 +209,11 @@ impl Copier {
                 (Some(mut bounce), Some(kernel)) => bounce.copy(job, |leg| kernel.send(leg))?,
                 _ => false,
             },
-            Protocol::Pipeline {
-                chunk,
-                depth,
-                threads,
-            } => {
-                let Some(Ok(mut pipeline)) = self.pipeline.as_ref().map(Mutex::try_lock) else {
+            Protocol::Pipeline(pipeline) => {
+                let Some(Ok(mut ring)) = self.ring.as_ref().map(Mutex::try_lock) else {
                     return Ok(None);
                 };
-                let called = pipeline.copy(job, chunk, depth, threads)?;
-                return Ok(called.map(|threads| Protocol::Pipeline {
-                    chunk,
-                    depth,
-                    threads,
-                }));
+                return Ok(ring.copy(job, pipeline)?.map(Protocol::Pipeline));
             }
         };
         Ok(is_done.then_some(protocol))

@@ -4,13 +4,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
-type Task<'a> = &'a (dyn Fn(usize) + Sync);
+type Task<'a> = &'a (dyn Fn() + Sync);
 
 #[derive(Default)]
 struct Call {
     task: Option<Task<'static>>,
-    /// The numbers that helpers have yet to take.
-    seats: std::ops::Range<usize>,
+    /// How many more helpers are wanted.
+    seats: usize,
     is_dismissed: bool,
 }
 
@@ -40,25 +40,26 @@ impl Crew {
         Self { shared, helpers }
     }
 
-    /// Runs `task(0)` here, and meanwhile `task(1)` up to `task(threads - 1)` on those helpers that
-    /// wake in time. So the tasks must share out their work as they go, and must not panic.
-    pub fn run(&mut self, threads: usize, task: Task) {
-        if threads <= 1 {
-            return task(0);
+    /// Runs `lead` here, and meanwhile `task` on those of `helpers` that wake in time. So the work
+    /// must be shared out as it goes, and neither may panic.
+    pub fn run<T>(&mut self, helpers: usize, task: Task, lead: impl FnOnce() -> T) -> T {
+        if helpers == 0 {
+            return lead();
         }
         // SAFETY: the task is withdrawn below, and those who took it are waited for.
         let borrowed = unsafe { std::mem::transmute::<Task, Task<'static>>(task) };
         *self.shared.lock() = Call {
             task: Some(borrowed),
-            seats: 1..threads,
+            seats: helpers,
             is_dismissed: false,
         };
-        self.shared.bell.notify_one();
-        task(0);
+        self.shared.ring(helpers);
+        let result = lead();
         self.shared.lock().task = None;
         while self.shared.working.load(Ordering::Acquire) > 0 {
             std::thread::yield_now();
         }
+        result
     }
 }
 
@@ -67,19 +68,24 @@ impl Shared {
         self.call.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Wakes a few of the `wanted` helpers, who wake the rest: each takes a system call.
+    fn ring(&self, wanted: usize) {
+        (0..wanted.min(4)).for_each(|_| self.bell.notify_one());
+    }
+
     fn help(&self) {
         let mut call = self.lock();
         while !call.is_dismissed {
-            let Some((task, seat)) = call.task.zip(call.seats.next()) else {
+            let Some(task) = call.task.filter(|_| call.seats > 0) else {
                 call = self.bell.wait(call).unwrap_or_else(PoisonError::into_inner);
                 continue;
             };
             self.working.fetch_add(1, Ordering::Relaxed);
-            let to_wake = call.seats.len().min(2);
+            call.seats -= 1;
+            let wanted = call.seats;
             drop(call);
-            // Helpers wake each other, which spares the caller a system call for each.
-            (0..to_wake).for_each(|_| self.bell.notify_one());
-            task(seat);
+            self.ring(wanted);
+            task();
             self.working.fetch_sub(1, Ordering::Release);
             call = self.lock();
         }

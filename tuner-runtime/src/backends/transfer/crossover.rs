@@ -49,7 +49,7 @@ pub fn bands(points: &[Point]) -> Vec<Band> {
         }
     }
     // A lead in bandwidth lasts beyond the largest size; a lead in latency does not.
-    let leads_in_bandwidth = matches!(current, Protocol::Pipeline { .. } | Protocol::Register);
+    let leads_in_bandwidth = matches!(current, Protocol::Pipeline(_) | Protocol::Register);
     if let Some(last) = points.last()
         && current != Protocol::Plain
         && !(leads_in_bandwidth && last.bytes > BOUNCE_BYTES)

@@ -18,6 +18,8 @@ mod pipeline;
 mod slots;
 #[cfg(feature = "tune")]
 pub mod space;
+#[cfg(feature = "cuda")]
+mod streaming;
 pub mod table;
 #[cfg(feature = "cudarc-0-19")]
 mod typed;

@@ -5,7 +5,7 @@ use std::ptr::copy_nonoverlapping;
 
 use super::link::{Job, Link, Status};
 use super::table::{BOUNCE_BYTES, Direction};
-use crate::backends::cuda::driver::{Handle, output};
+use crate::backends::cuda::driver::{DriverError, Handle, output};
 
 /// Pinned memory, and an event for each slot that it is cut into, which tells when that is free.
 pub struct Slots {
@@ -49,14 +49,17 @@ impl Slots {
         }
     }
 
-    /// Whether it can be cut into `count` slots of `size` bytes.
-    pub fn holds(&self, count: usize, size: usize) -> bool {
-        count <= self.events.len() && count.saturating_mul(size) <= self.bytes
+    pub fn memory(&self) -> *mut u8 {
+        self.memory
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     /// Slot `index`, where each has `size` bytes.
     pub fn slot(&self, index: usize, size: usize) -> Slot<'_> {
-        assert!(self.holds(index + 1, size));
+        assert!((index + 1) * size <= self.bytes);
         Slot {
             link: &self.link,
             memory: self.memory.wrapping_add(index * size),
@@ -81,9 +84,12 @@ impl Drop for Slots {
 }
 
 impl Slot<'_> {
-    pub fn is_free(&self) -> bool {
+    pub fn is_free(&self) -> Status<bool> {
         // SAFETY: the event is live.
-        unsafe { self.link.driver.cuEventQuery(self.event) }.is_ok()
+        match unsafe { self.link.driver.cuEventQuery(self.event) } {
+            Err(DriverError::NOT_READY) => Ok(false),
+            other => other.map(|()| true),
+        }
     }
 
     pub fn wait(&self) -> Status {
@@ -91,32 +97,10 @@ impl Slot<'_> {
         unsafe { self.link.calls.cuEventSynchronize(self.event) }
     }
 
-    /// Starts `job`, whose leg between this slot and the device `send` queues.
-    ///
-    /// # Safety
-    /// The slot must be free, and hold the job's bytes.
-    pub unsafe fn start(&self, job: &Job, send: impl FnOnce(&Job) -> Status) -> Status {
-        // SAFETY: the caller's promise, and the job's.
-        unsafe {
-            if let Direction::ToDevice = job.direction {
-                copy_nonoverlapping(job.host, self.memory, job.bytes);
-            }
-            send(&job.through(self.memory))?;
-            self.link.driver.cuEventRecord(self.event, job.stream)
-        }
-    }
-
-    /// Delivers a job's bytes to the host, if that is where they go.
-    ///
-    /// # Safety
-    /// `job` must be the last that the slot started.
-    pub unsafe fn finish(&self, job: &Job) -> Status {
-        if let Direction::ToHost = job.direction {
-            self.wait()?;
-            // SAFETY: the caller's promise, and the job's.
-            unsafe { copy_nonoverlapping(self.memory, job.host, job.bytes) };
-        }
-        Ok(())
+    /// Keeps it until the job's stream has done what is queued now.
+    pub fn mark(&self, job: &Job) -> Status {
+        // SAFETY: the event is live, and the job vouches for its stream.
+        unsafe { self.link.driver.cuEventRecord(self.event, job.stream) }
     }
 }
 
@@ -137,19 +121,27 @@ impl Bounce {
         Ok(Self { slots, next: 0 })
     }
 
-    /// Copies through the next buffer. `false`, with nothing done, if that is too small or in use.
+    /// Copies through the next buffer, whose leg to or from the device `send` queues.
+    /// `false`, with nothing done, if that is too small or in use.
     pub fn copy(&mut self, job: &Job, send: impl FnOnce(&Job) -> Status) -> Status<bool> {
         let mut slot = self.slots.slot(self.next, Self::SIZE);
         self.next = (self.next + 1) % Self::COUNT;
-        if job.bytes > BOUNCE_BYTES || !slot.is_free() {
+        if job.bytes > BOUNCE_BYTES || !slot.is_free()? {
             return Ok(false);
         }
         let skew = (job.device as usize).wrapping_sub(slot.memory.addr()) % Self::ALIGNMENT;
         slot.memory = slot.memory.wrapping_add(skew);
         // SAFETY: the slot is free and, after the skew, still large enough.
         unsafe {
-            slot.start(job, send)?;
-            slot.finish(job)?;
+            if let Direction::ToDevice = job.direction {
+                copy_nonoverlapping(job.host, slot.memory, job.bytes);
+            }
+            send(&job.through(slot.memory))?;
+            slot.mark(job)?;
+            if let Direction::ToHost = job.direction {
+                slot.wait()?;
+                copy_nonoverlapping(slot.memory, job.host, job.bytes);
+            }
         }
         Ok(true)
     }

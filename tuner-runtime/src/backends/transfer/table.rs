@@ -30,19 +30,45 @@ pub enum Protocol {
     /// Through a pinned bounce buffer, in one piece. For pageable memory.
     Eager,
     /// Through pinned chunks, which threads fill or drain while others travel. For pageable memory.
-    Pipeline {
-        /// The bytes of a chunk.
-        chunk: usize,
-        /// The chunks that each thread has under way.
-        depth: usize,
-        /// The threads, the caller's among them.
-        threads: usize,
-    },
+    Pipeline(Pipeline),
     /// Pins the memory in place for the time of the copy. For pageable memory.
     Register,
     /// A kernel that reads or writes mapped host memory: the buffer itself if it is pinned, else a
     /// bounce buffer.
     ZeroCopy,
+}
+
+/// The settings of [`Protocol::Pipeline`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Pipeline {
+    /// The bytes of a chunk.
+    pub chunk: usize,
+    /// The chunks for each thread.
+    pub depth: usize,
+    /// The threads, the caller's among them.
+    pub threads: usize,
+    /// Whether the threads' stores bypass the processor's cache, on x86-64.
+    pub streaming: bool,
+}
+
+impl Pipeline {
+    /// A pipeline with these fields.
+    pub const fn new(chunk: usize, depth: usize, threads: usize, streaming: bool) -> Self {
+        Self {
+            chunk,
+            depth,
+            threads,
+            streaming,
+        }
+    }
+
+    /// The pinned memory that it needs.
+    pub const fn bytes(&self) -> usize {
+        self.chunk
+            .saturating_mul(self.depth)
+            .saturating_mul(self.threads)
+    }
 }
 
 /// The protocol for the sizes from `from` up to the next band's.
@@ -114,13 +140,17 @@ impl fmt::Display for Protocol {
             Self::Eager => f.pad("eager"),
             Self::Register => f.pad("register"),
             Self::ZeroCopy => f.pad("zero_copy"),
-            Self::Pipeline {
+            Self::Pipeline(Pipeline {
                 chunk,
                 depth,
                 threads,
-            } => f.pad(&format!(
-                "pipeline (chunk {chunk}, depth {depth}, threads {threads})"
-            )),
+                streaming,
+            }) => {
+                let stores = if *streaming { ", streaming" } else { "" };
+                f.pad(&format!(
+                    "pipeline (chunk {chunk}, depth {depth}, threads {threads}{stores})"
+                ))
+            }
         }
     }
 }
