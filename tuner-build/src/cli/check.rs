@@ -79,6 +79,7 @@ impl Check {
                     eprintln!("{level}: `{}` was not compiled: {advice}", plan.id());
                 }
                 for (device, target) in targets(&workshop, survey, &findings) {
+                    let device = plan.in_some_group(device);
                     for shape in &plan.shapes {
                         let row = check(
                             &workshop,

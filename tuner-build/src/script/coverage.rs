@@ -103,6 +103,7 @@ pub fn check_limits(survey: &Survey, assembly: &Assembly, site: &Site) -> Result
     let plan = &*survey.plan;
     let backend = plan.kind.backend();
     for (device, target) in backend.requested_targets(plan, site) {
+        let device = plan.in_some_group(device);
         for winner in &assembly.winners {
             let setting = plan.at(&device, &winner.shape);
             let is_candidate = plan.borrow

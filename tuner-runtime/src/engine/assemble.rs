@@ -163,6 +163,7 @@ impl Workshop {
             }
         }
         for (device, target) in plan.kind.backend().requested_targets(plan, &self.site) {
+            let device = plan.in_some_group(device);
             for shape in &plan.shapes {
                 let setting = plan.at(&device, shape);
                 if let Err(failure) =

@@ -80,7 +80,7 @@ fn ladder(
             .collect(),
         Err(advice) => return Ok(Err(advice)),
     };
-    let device = backend.typical_device(plan);
+    let device = plan.in_some_group(backend.typical_device(plan));
     let setting = first_setting(plan, &device);
     let default = setting.unit(&setting.default_values()?)?;
     let targets = backend.portable_targets(plan, &workshop.site);
@@ -136,7 +136,7 @@ fn climb(workshop: &Workshop, ladder: Ladder) -> Result<Result<Pick, String>, Fa
         }
     }
     let plan = &ladder.rungs[0].source.plan;
-    let device = plan.kind.backend().typical_device(plan);
+    let device = plan.in_some_group(plan.kind.backend().typical_device(plan));
     Err(Fault::default_fails(
         first_setting(plan, &device),
         &Failure::new(Outcome::CompileError, words),

@@ -1,7 +1,7 @@
 //! A plan's expressions, evaluated for one device and shape.
 
 use super::{ArgKind, Buffer, Config, MAX_BUFFER_BYTES, Piece, Plan, Unit, Value};
-use crate::device::Device;
+use crate::device::{Device, Ranks};
 use crate::dims::LaunchDims;
 use crate::engine::expr::{Expr, Scope, Seat, Var};
 use crate::engine::fault::{Fault, Place};
@@ -31,6 +31,25 @@ impl Plan {
                 world: device.ranks.world,
             },
         }
+    }
+
+    /// What to check a spec against where no group is at hand: for a group kernel, `device` in the
+    /// smallest group that the default suits.
+    pub fn in_some_group(&self, device: Device) -> Device {
+        const LARGEST: u32 = 1024;
+        if !self.group || !device.ranks.is_one() {
+            return device;
+        }
+        let mut groups = (2..=LARGEST).map(|world| Device {
+            ranks: Ranks::of(world),
+            ..device.clone()
+        });
+        let suits = |group: &Device| {
+            self.shapes
+                .iter()
+                .all(|shape| self.at(group, shape).default_config().is_ok())
+        };
+        groups.find(suits).unwrap_or(device)
     }
 
     /// For each parameter, whether a change of it needs a recompile.
