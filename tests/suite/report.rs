@@ -165,11 +165,11 @@ fn browser_sorts_trials_by_value_in_both_directions() {
     project.retune();
     let clicks = r##"<script>
         const table = document.querySelector(".sortable table");
-        const sorted = (column, from) => {
+        const afterClick = (column, from) => {
           table.querySelectorAll("button")[column].click();
           return Array.from(table.tBodies[0].rows, (row) => row.cells[from].textContent).join();
         };
-        document.title = [sorted(1, 1), sorted(1, 1), sorted(3, 2)].join(" | ");
+        document.title = [afterClick(1, 1), afterClick(1, 1), afterClick(3, 2)].join(" | ");
     </script>"##;
     project.write(PAGE, report(&project, &["-o", "-"]) + clicks);
     let mut chromium = project.command("chromium");
