@@ -4,13 +4,14 @@ use std::ffi::c_int;
 use std::io;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
+use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicI32};
 
 use super::marks::{self, Account};
 
 static CHILD: AtomicI32 = AtomicI32::new(0);
-static IS_STOPPED: AtomicBool = AtomicBool::new(false);
+/// The signal that asked this process to stop, or 0.
+static STOP: AtomicI32 = AtomicI32::new(0);
 
 /// How a program ended.
 pub struct Ending {
@@ -23,8 +24,7 @@ pub struct Ending {
 /// Runs `command` to its end, and passes on to it the signals that would stop this process.
 pub fn run(command: &mut Command) -> io::Result<Ending> {
     let earlier = marks::files();
-    let mut child = command.spawn()?;
-    CHILD.store(child.id() as i32, SeqCst);
+    CHILD.store(0, SeqCst);
     let stops = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
     // SAFETY: zeros are a valid action, and the handler has the signature of `SA_SIGINFO`.
     let former = stops.map(|signal| unsafe {
@@ -32,14 +32,25 @@ pub fn run(command: &mut Command) -> io::Result<Ending> {
         action.sa_sigaction = forward as *const () as libc::sighandler_t;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
         libc::sigaction(signal, &action, &mut former);
+        // As under `nohup`, which the child must inherit.
+        if former.sa_sigaction == libc::SIG_IGN {
+            libc::sigaction(signal, &former, std::ptr::null_mut());
+        }
         (signal, former)
     });
-    let status = child.wait();
+    let ended = command.spawn().and_then(|mut child| {
+        CHILD.store(child.id() as i32, SeqCst);
+        if let early @ 1.. = STOP.load(SeqCst) {
+            // SAFETY: it takes only numbers.
+            unsafe { libc::kill(child.id() as i32, early) };
+        }
+        Ok((child.wait()?, format!("{}-", child.id())))
+    });
     for (signal, action) in former {
-        // SAFETY: it is the action that was there. The next child inherits one that ignores.
+        // SAFETY: it is the action that was there.
         unsafe { libc::sigaction(signal, &action, std::ptr::null_mut()) };
     }
-    let (status, prefix) = (status?, format!("{}-", child.id()));
+    let (status, prefix) = ended?;
     let shows_fault = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let account = || Account::parse(path, &std::fs::read(path).ok()?);
@@ -50,18 +61,19 @@ pub fn run(command: &mut Command) -> io::Result<Ending> {
     Ok(Ending {
         status,
         deserves_restart: !status.success()
-            && !IS_STOPPED.load(SeqCst)
+            && STOP.load(SeqCst) == 0
             && marks::files().iter().any(shows_fault),
     })
 }
 
 extern "C" fn forward(signal: c_int, info: *mut libc::siginfo_t, _: *mut std::ffi::c_void) {
-    IS_STOPPED.store(true, SeqCst);
+    STOP.store(signal, SeqCst);
+    let child = CHILD.load(SeqCst);
     // SAFETY: the system passes a valid `info`, and `kill` takes only numbers.
     unsafe {
         // The terminal sends its keys' signals to the child too.
-        if (*info).si_code != libc::SI_KERNEL || signal == libc::SIGHUP {
-            libc::kill(CHILD.load(SeqCst), signal);
+        if child != 0 && ((*info).si_code != libc::SI_KERNEL || signal == libc::SIGHUP) {
+            libc::kill(child, signal);
         }
     }
 }

@@ -106,15 +106,18 @@ impl Watch {
         shape: &[usize],
         launch: impl FnOnce() -> Result<(), DriverError>,
     ) -> Result<(), DriverError> {
+        const LEGACY_STREAM: usize = 1;
         const PER_THREAD_STREAM: usize = 2;
         let driver = self.context.driver;
-        // SAFETY: the caller's promise.
-        let capture: Result<c_int, _> =
-            output(|status| unsafe { driver.cuStreamIsCapturing(stream, status) });
+        let capture = || -> Result<c_int, _> {
+            // SAFETY: the caller's promise.
+            output(|status| unsafe { driver.cuStreamIsCapturing(stream, status) })
+        };
         // A captured launch does not run now, and any question to its stream would end the capture.
-        let runs_now = capture == Ok(0);
+        // The legacy stream, which null stands for too, cannot be captured.
+        let runs_now = stream.addr() <= LEGACY_STREAM || capture() == Ok(0);
         let lane = match stream.addr() {
-            address if runs_now && address != PER_THREAD_STREAM => address | 1,
+            address if runs_now && address != PER_THREAD_STREAM => address.max(LEGACY_STREAM),
             _ => UNKNOWN_LANE,
         };
         let launches = witness.launches.load(Relaxed);
