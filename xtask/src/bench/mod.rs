@@ -4,6 +4,7 @@ mod build_cost;
 mod cache;
 mod crash;
 mod gallery;
+mod launch;
 mod pace;
 mod proposals;
 mod scaling;
@@ -19,6 +20,7 @@ use crate::Result;
 
 const BENCHMARKS: &[Benchmark] = &[
     pace::BENCHMARK,
+    launch::BENCHMARK,
     stability::SGEMM,
     stability::SHORT,
     search::PLAIN,
