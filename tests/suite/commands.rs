@@ -299,3 +299,33 @@ fn mpi_ranks_on_another_node_get_the_variables() {
         );
     }
 }
+
+#[test]
+fn a_login_node_gets_the_winner_of_the_gpu() {
+    let project = Project::new("command-login")
+        .fixture("transfer")
+        .fixture("command");
+    let flags = ["-shared", "-fPIC", "-o", "libcuda.so.1", "driver.c"];
+    project.command("cc").args(flags).succeeds();
+    let tune_on = |gpu| {
+        let mut retune = project.cli("retune");
+        retune
+            .env("LD_LIBRARY_PATH", project.root())
+            .env("GPU", gpu)
+            .succeeds()
+            .says(gpu);
+    };
+    tune_on("First GPU");
+    project
+        .cli("env")
+        .succeeds()
+        .says("LINKS=32")
+        .never_says("warning");
+    tune_on("Second GPU");
+    project.cli("env").fails().says("[First GPU, Second GPU]");
+    project
+        .cli("env")
+        .args(["--json", "--device=Second"])
+        .succeeds()
+        .says("Second GPU");
+}

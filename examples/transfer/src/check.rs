@@ -36,8 +36,8 @@ pub fn all(stream: &Arc<CudaStream>, tuned: &Copier) -> Result {
         let copier = Copier::load_with(stream.context(), protocol)?;
         let taken = round_trips(stream, &copier, domain, &pattern)
             .map_err(|error| format!("{protocol} on {domain:?} memory: {error}"))?;
-        let kind = std::mem::discriminant;
-        let own = taken.iter().filter(|it| kind(*it) == kind(&protocol));
+        let kind = std::mem::discriminant::<Protocol>;
+        let own = taken.iter().filter(|it| kind(it) == kind(&protocol));
         match own.count() {
             0 => return Err(format!("{protocol} never ran on {domain:?} memory").into()),
             own => println!("exact in {own} copies: {protocol} on {domain:?} memory"),
