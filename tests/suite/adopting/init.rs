@@ -88,10 +88,34 @@ fn templates_structs_and_macros_are_read_and_each_hole_is_pointed_at() {
     init.args(["kernels/elementwise.cu", "--print"]);
     init.succeeds()
         .says("left out")
-        .says("\"common.cuh\" is your own");
+        .says("include = [\"include\"]");
     let outcome = init.args(["--kernel", "square_bf16"]).succeeds();
     outcome.says("\"&[bf16]\"").never_says("copy_");
     init.args(["--kernel", "absent"]).fails().says("square_f32");
+}
+
+#[test]
+fn enums_and_macros_that_end_in_a_blank_line_are_read() {
+    let project = Project::new("init-enums");
+    let source = "namespace ops {\nenum class Order { Up, Down };\nenum Decay : uint8_t { None };\n\
+        struct Options { Decay decay; float a, b[2]; };\n\
+        #define SORT(NAME) template <Order O, int BLOCK_SIZE, int THREADS> \\\n\
+        __global__ void NAME(float* x, Options options, int numel, int step) {} \\\n\n\
+        SORT(sort)\n}\n";
+    project.write("sort.cu", source);
+    project
+        .cli("init")
+        .arg("sort.cu")
+        .succeeds()
+        .says("0 TODOs");
+    assert_eq!(
+        project.status().kernel("sort").winner("O"),
+        "ops::Order::Up"
+    );
+    let spec = project.read("tuner.toml");
+    for part in ["block = \"THREADS\"", "type = \"u8\"", "b = [1, 1]"] {
+        assert!(spec.contains(part), "{part} in\n{spec}");
+    }
 }
 
 #[test]

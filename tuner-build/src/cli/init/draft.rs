@@ -15,7 +15,7 @@ const HEADING: &str = "\
 ";
 
 /// The tables for `found`'s kernels, whose file is at `path`.
-pub fn write(path: &str, source: &Source, found: &Found) -> String {
+pub fn write(path: &str, include: &[String], source: &Source, found: &Found) -> String {
     let (mut text, mut structs) = (HEADING.to_owned(), BTreeMap::new());
     let mut names = Vec::new();
     for kernel in &found.kernels {
@@ -33,7 +33,11 @@ pub fn write(path: &str, source: &Source, found: &Found) -> String {
             types: Vec::new(),
             sizes: Vec::new(),
         };
-        text += &draft.tables(&name, path, source);
+        text += &format!("\n[kernel.{name}]\nsource = {}\n", quoted(path));
+        if !include.is_empty() {
+            text += &format!("include = {}\n", serde_json::Value::from(include));
+        }
+        text += &draft.rest(&name, source);
     }
     text.extend(structs.into_values());
     text
@@ -105,14 +109,9 @@ struct Draft<'a> {
 }
 
 impl Draft<'_> {
-    fn tables(&mut self, name: &str, path: &str, source: &Source) -> String {
-        let mut lines = vec![format!("\n[kernel.{name}]\nsource = {}", quoted(path))];
-        for header in &source.missing {
-            lines.push(format!(
-                "# If {} is your own, name its folder: include = [\"include\"]",
-                quoted(header)
-            ));
-        }
+    /// All that follows the kernel's `source` and `include`.
+    fn rest(&mut self, name: &str, source: &Source) -> String {
+        let mut lines = Vec::new();
         let entry = self.entry();
         if entry != name {
             lines.push(format!("entry = {}", quoted(&entry)));
@@ -145,7 +144,7 @@ impl Draft<'_> {
         for (name, arg) in &args {
             lines.push(format!("  {},", self.argument(name, arg)));
         }
-        lines.push(format!("]\n\n# Each default must be right at every shape: it is the baseline and the fallback.\n[kernel.{name}.params]"));
+        lines.push(format!("]\n\n# Each default must be right at every shape: it is the baseline and the fallback.\n# Give one value to a parameter that describes the data, such as the size of a head.\n[kernel.{name}.params]"));
         lines.extend(
             self.params
                 .iter()
@@ -174,6 +173,14 @@ impl Draft<'_> {
                         .push((name.clone(), c_type.map_or("float", |hint| hint).to_owned()));
                     arguments.push(format!("{{C_{name}}}"));
                     continue;
+                }
+                Some(ty) if self.found.enums.contains_key(ty) => {
+                    let first = quoted(&self.found.enums[ty]);
+                    let table = format!("values = [{first}], default = {first}");
+                    self.params.push(Param {
+                        name: name.clone(),
+                        table,
+                    });
                 }
                 Some("bool") => {
                     let default = hints().find_map(|hint| hint.parse().ok()).unwrap_or(false);
@@ -235,9 +242,10 @@ impl Draft<'_> {
     fn launch(&mut self) -> Vec<String> {
         let names = || self.params.iter().map(|param| &param.name);
         let bound = self.kernel.bound.as_ref();
+        let counting = names().filter(|name| Param::counts_threads(name));
         let known = names()
             .find(|name| Some(*name) == bound)
-            .or_else(|| names().find(|name| Param::counts_threads(name)));
+            .or_else(|| counting.max_by_key(|name| name.to_ascii_uppercase().contains("THREADS")));
         let block = known.cloned().unwrap_or_else(|| {
             let most = bound.and_then(|bound| integer(bound)).unwrap_or(1024);
             let default = most.min(256);
@@ -252,30 +260,46 @@ impl Draft<'_> {
             "THREADS".into()
         });
         let mut lines = Vec::new();
-        let size = if self.sizes.len() == 1 { 1 << 20 } else { 256 };
+        let size = |name: &String| {
+            if Some(name) == self.count() {
+                1 << 20
+            } else {
+                256
+            }
+        };
         let shape = self
             .sizes
             .iter()
-            .map(|name| format!("{name} = {size}"))
-            .collect::<Vec<_>>()
-            .join(", ");
+            .map(|name| format!("{name} = {}", size(name)));
+        let shape = shape.collect::<Vec<_>>().join(", ");
         if !shape.is_empty() {
             lines.push(format!(
                 "# The sizes to tune for; each gets its own winner.\nshapes = [{{ {shape} }}]"
             ));
         }
         lines.push("# What a config needs in order to be right, such as \"n % TILE == 0\".\nconstraints = []".into());
-        let grid = match &self.sizes[..] {
-            [size] => format!("\"ceil_div({size}, {block})\""),
+        let grid = match self.count() {
+            Some(size) => format!("\"ceil_div({size}, {block})\""),
             _ => HOLE.into(),
         };
         lines.push(format!("# As in your launch: an expression, or a list of up to three.\ngrid = {grid}\nblock = \"{block}\""));
-        if self.kernel.has_dynamic_shared {
-            lines.push(format!(
-                "# Dynamic shared memory, in bytes.\nshared = {HOLE}"
-            ));
-        }
+        let shared = if self.kernel.has_dynamic_shared {
+            HOLE
+        } else {
+            "0"
+        };
+        lines.push(format!(
+            "# Dynamic shared memory, in bytes.\nshared = {shared}"
+        ));
         lines
+    }
+
+    /// The size that seems to count the elements of every buffer.
+    fn count(&self) -> Option<&String> {
+        let is_usual =
+            |name: &&String| ["numel", "n_elements", "num_elements"].contains(&name.as_str());
+        let only = self.sizes.first().filter(|_| self.sizes.len() == 1);
+        only.or_else(|| self.sizes.iter().find(is_usual))
     }
 
     /// The Rust name of a scalar type, or the variant's key for it.
@@ -309,9 +333,9 @@ impl Draft<'_> {
     }
 
     fn buffer(&self, ty: &Type, element: &str, count: u32) -> String {
-        let len = match (&self.sizes[..], count) {
-            ([size], 1) => quoted(size),
-            ([size], _) => format!("\"{size} * {count}\""),
+        let len = match (self.count(), count) {
+            (Some(size), 1) => quoted(size),
+            (Some(size), _) => format!("\"{size} * {count}\""),
             _ => HOLE.into(),
         };
         let generic = self.types.iter().find(|(key, _)| *key == ty.name);

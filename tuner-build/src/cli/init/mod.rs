@@ -45,7 +45,7 @@ impl Init {
         }
         let real = |path: &Path| path.canonicalize().map_err(|error| Error::io(path, error));
         let (file, folder) = (real(&self.file)?, real(&scope.package_folder()?)?);
-        let source = Source::read(&file)?;
+        let source = Source::read(&file, &folder)?;
         let mut found = signatures::find(&source.text);
         let all: Vec<_> = found
             .kernels
@@ -75,7 +75,9 @@ impl Init {
             ));
         }
 
-        let text = draft::write(&relative(&file, &folder).to_string_lossy(), &source, &found);
+        let local = |path: &PathBuf| relative(path, &folder).to_string_lossy().into_owned();
+        let include: Vec<_> = source.include.iter().map(local).collect();
+        let text = draft::write(&local(&file), &include, &source, &found);
         let path = folder.join(SPEC_FILE);
         if !self.print {
             create(&path, &text)?;
@@ -122,5 +124,6 @@ fn relative(file: &Path, folder: &Path) -> PathBuf {
         .components()
         .skip(shared)
         .map(|_| Component::ParentDir);
-    up.chain(file.components().skip(shared)).collect()
+    let way: PathBuf = up.chain(file.components().skip(shared)).collect();
+    if file == folder { ".".into() } else { way }
 }

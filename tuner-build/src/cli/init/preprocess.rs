@@ -3,6 +3,7 @@
 //! The C compiler that links Rust programs does the expanding, so no CUDA toolkit is needed.
 
 use std::collections::BTreeSet;
+use std::fs::DirEntry;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -23,19 +24,21 @@ pub struct Knob {
 }
 
 pub struct Source {
-    /// The file and the headers beside it, expanded but for the guarded knobs.
+    /// The file and its own headers, expanded but for the guarded knobs.
     pub text: String,
     pub knobs: Vec<Knob>,
-    /// Headers in quotes that are not where the `#include` points.
-    pub missing: BTreeSet<String>,
+    /// The folders of the package that hold its other headers.
+    pub include: BTreeSet<PathBuf>,
+    package: PathBuf,
 }
 
 impl Source {
-    pub fn read(file: &Path) -> Result<Self, Error> {
+    pub fn read(file: &Path, package: &Path) -> Result<Self, Error> {
         let mut source = Self {
             text: String::new(),
             knobs: Vec::new(),
-            missing: BTreeSet::new(),
+            include: BTreeSet::new(),
+            package: package.into(),
         };
         source.append(file, &mut BTreeSet::new())?;
         let tests = source.text.lines().filter_map(directive);
@@ -70,20 +73,14 @@ impl Source {
         }
         let text = blank_comments(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}'));
         let mut guard = None;
-        for line in text.lines().filter(|line| !line.trim().is_empty()) {
+        for line in text.lines() {
             match directive(line) {
                 Some(("include", rest)) => {
                     let name = rest.split(['"', '<', '>']).nth(1).unwrap_or_default();
-                    match file.with_file_name("").join(name).canonicalize() {
-                        Ok(header) if header.is_file() => {
-                            if seen.insert(header.clone()) {
-                                self.append(&header, seen)?;
-                            }
-                        }
-                        _ if rest.starts_with('"') && !name.starts_with("cuda") => {
-                            self.missing.insert(name.to_owned());
-                        }
-                        _ => {}
+                    if let Some(header) = self.locate(name, rest.starts_with('"'), file)
+                        && seen.insert(header.clone())
+                    {
+                        self.append(&header, seen)?;
                     }
                     continue;
                 }
@@ -95,11 +92,22 @@ impl Source {
                 Some(("if", test)) => test
                     .strip_prefix("!defined")
                     .map(|name| name.trim_matches([' ', '(', ')'])),
+                None if line.trim().is_empty() => guard,
                 _ => None,
             };
             self.text.extend([line, "\n"]);
         }
         Ok(())
+    }
+
+    /// A header beside `from` or, if its name `is_quoted`, anywhere in the package.
+    fn locate(&mut self, name: &str, is_quoted: bool, from: &Path) -> Option<PathBuf> {
+        let mut folder = from.with_file_name("");
+        if !folder.join(name).is_file() {
+            folder = is_quoted.then(|| folder_with(name, &self.package))??;
+            self.include.insert(folder.clone());
+        }
+        folder.join(name).canonicalize().ok()
     }
 
     fn note_knob(&mut self, definition: &str, guard: Option<&str>) {
@@ -143,6 +151,21 @@ impl Source {
         let output = run().map_err(|error| Error::new(format_args!("cannot run `cc`: {error}")))?;
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
+}
+
+/// The first folder under `top` that holds `name`, but for hidden ones and Cargo's output.
+fn folder_with(name: &str, top: &Path) -> Option<PathBuf> {
+    if top.join(name).is_file() {
+        return Some(top.into());
+    }
+    let is_wanted = |entry: &DirEntry| {
+        entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && !entry.file_name().as_encoded_bytes().starts_with(b".")
+            && !entry.path().join("CACHEDIR.TAG").exists()
+    };
+    let folders = top.read_dir().ok()?.flatten().filter(is_wanted);
+    let folders: BTreeSet<_> = folders.map(|entry| entry.path()).collect();
+    folders.iter().find_map(|folder| folder_with(name, folder))
 }
 
 /// A directive's name and the rest of its line.

@@ -37,6 +37,8 @@ pub struct Found {
     pub kernels: Vec<Kernel>,
     pub structs: BTreeMap<String, Vec<Declaration>>,
     pub aliases: BTreeMap<String, Vec<String>>,
+    /// The first value of each enum, with its namespaces.
+    pub enums: BTreeMap<String, String>,
     /// Every word outside the kernels.
     pub other_words: BTreeSet<String>,
 }
@@ -156,6 +158,17 @@ fn fields(body: &[&str]) -> Vec<Declaration> {
     fields
 }
 
+fn qualified(namespaces: &[String], names: &[&str]) -> String {
+    let parts = namespaces
+        .iter()
+        .map(String::as_str)
+        .chain(names.iter().copied());
+    parts
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join("::")
+}
+
 /// The kernel that `heading` and `body` define.
 fn kernel(heading: &[&str], body: &[&str], namespaces: &[String], all: &[&str]) -> Option<Kernel> {
     let (mut template, mut bound, mut at) = (Vec::new(), None, 0);
@@ -182,14 +195,9 @@ fn kernel(heading: &[&str], body: &[&str], namespaces: &[String], all: &[&str]) 
     let used_with = first_use
         .map(|at| items(enclosed(all, at + 1)))
         .unwrap_or_default();
-    let path = namespaces
-        .iter()
-        .map(String::as_str)
-        .chain([name])
-        .filter(|part| !part.is_empty());
     Some(Kernel {
         name: name.to_owned(),
-        path: path.collect::<Vec<_>>().join("::"),
+        path: qualified(namespaces, &[name]),
         template: template.into_iter().map(declaration).collect(),
         args: args.into_iter().map(declaration).collect(),
         bound,
@@ -235,6 +243,14 @@ pub fn find(text: &str) -> Found {
                     continue;
                 }
                 found.other_words.extend(owned(body));
+                if let ["enum", "class" | "struct", name, base @ ..] | ["enum", name, base @ ..] =
+                    heading
+                {
+                    let base = base.get(1..).unwrap_or(&["int"]);
+                    found.aliases.insert((*name).to_owned(), owned(base));
+                    let first = qualified(&namespaces, &[name, body.first().unwrap_or(&"")]);
+                    found.enums.insert((*name).to_owned(), first);
+                }
                 let name = match heading {
                     ["struct", name] => Some(name),
                     ["typedef", "struct", ..] => tokens.get(start),
