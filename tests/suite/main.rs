@@ -20,6 +20,7 @@ mod mistakes;
 mod packaging;
 mod ranks;
 mod rebuilds;
+mod recovery;
 mod replay;
 mod report;
 mod saved_files;
