@@ -118,7 +118,8 @@ fn mpi_eight_ranks_that_start_together_end_with_one_config() {
             "MODE != SLOW",
         );
         project.edit("tuner.toml", "[0, 1, 2, 3]", "[0, 1, 2]");
-        project.edit("tuner.toml", "\"2s\"", "\"20s\"");
+        project.edit("tuner.toml", "timeout = \"2s\"", "");
+        project.edit("tuner.toml", "borrow = false", "");
     }
     let report = mpirun(&[(3, &caches[0]), (4, &caches[1]), (1, &caches[2])], &[])
         .succeeds()

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use tuner_runtime::Group;
 use tuner_runtime::cudarc::driver::{CudaSlice, CudaStream, DeviceRepr, result, sys};
 
+/// The driver shares whole blocks of this size, and packs smaller allocations into one.
+const BLOCK_BYTES: usize = 2 << 20;
+
 /// Every rank's pointer to its own copy of `content`, as the kernel takes them. The buffers last
 /// as long as their processes.
 pub fn share<T: DeviceRepr>(
@@ -18,7 +21,7 @@ pub fn share<T: DeviceRepr>(
     // SAFETY: the copy fits the allocation. cudarc's own buffers come from a pool, which has no
     // such handles.
     let own = unsafe {
-        let own = result::malloc_sync(size_of_val(content))?;
+        let own = result::malloc_sync(size_of_val(content).next_multiple_of(BLOCK_BYTES))?;
         result::memcpy_htod_sync(own, content)?;
         sys::cuIpcGetMemHandle(&mut handle, own).result()?;
         own

@@ -75,7 +75,7 @@ impl<'a> Member<'a> {
     pub fn enter(&mut self, shape: &[i64]) -> Result<(), Miss> {
         self.compiler.abandon();
         self.shape = shape.to_vec();
-        self.timeout = self.circle.announce(Some(self.timeout))?;
+        self.timeout = self.circle.gather(&self.timeout)?[0];
         let scene = together(
             self.circle,
             self.build_scene(shape, self.timeout.unwrap_or(DEFAULT_TIMEOUT)),
