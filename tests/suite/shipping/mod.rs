@@ -5,6 +5,7 @@ mod commands;
 mod damage;
 mod gc;
 mod gpus;
+mod installed;
 mod round_trip;
 mod sharing;
 
