@@ -73,3 +73,20 @@ fn candidates_with_one_binary_are_run_once_and_the_default_keeps_its_place() {
             .all(|trial| trial.time_us == result.trials[0].time_us)
     );
 }
+
+#[test]
+fn what_later_shapes_leave_of_the_budget_goes_back_to_the_first() {
+    let project = Project::logged("leftover-budget");
+    project.edit(
+        "tuner.toml",
+        "exhaustive",
+        "shapes = { n = [1, 2, 3, 4] }\nborrow = false\nexhaustive",
+    );
+    project.edit("tuner.toml", "0, 1, 2, 3, 4, 5, 6, 7, 8, 9", "0, 5");
+    project.arm("STALL", 5);
+    project.build_script().env("TUNER_BUDGET", "20s").succeeds();
+    assert_eq!(
+        project.status().kernel_at("logged", "n", 1).winner("C"),
+        "5"
+    );
+}

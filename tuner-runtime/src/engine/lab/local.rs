@@ -25,8 +25,14 @@ const HANG_FACTOR: f64 = 20.0;
 /// A candidate this much slower than the best gets no more samples.
 const CLEAR_LOSS: f64 = 1.15;
 
-/// What a launch consists of. Candidates that agree on it are one.
-pub type Signature = (String, LaunchDims, Vec<Option<Vec<u8>>>);
+/// A binary's digest and its launch. Candidates that agree on it are one.
+type Signature = (String, Launch);
+
+/// A launch's size, and each scalar argument's bytes.
+type Launch = (LaunchDims, Vec<Option<Vec<u8>>>);
+
+/// A finished compile, with its candidate's number.
+type Numbered = (u64, Delivery);
 
 /// Measures on one device of this machine.
 pub struct LocalLab<'a> {
@@ -42,7 +48,7 @@ pub struct LocalLab<'a> {
     /// Submitted candidates by their number, with their compiles as those arrive.
     submitted: BTreeMap<u64, (Config, Option<Arrival>)>,
     submissions: u64,
-    deliveries: (Sender<(u64, Delivery)>, Receiver<(u64, Delivery)>),
+    deliveries: (Sender<Numbered>, Receiver<Numbered>),
     measured: HashMap<Signature, Result<f64, Failure>>,
 }
 
@@ -92,7 +98,7 @@ impl<'a> LocalLab<'a> {
         shape: &[i64],
         config: &[i64],
         resources: &Resources,
-    ) -> Result<(LaunchDims, Vec<Option<Vec<u8>>>), Failure> {
+    ) -> Result<Launch, Failure> {
         let setting = self.setting(shape);
         let impossible = |fault: Fault| Failure::new(Outcome::OverLimit, fault.message);
         let dims = setting.dims(config).map_err(impossible)?;
@@ -230,10 +236,10 @@ impl<'a> LocalLab<'a> {
         stages: &mut Stages,
         started: &mut dyn FnMut(&Config),
     ) -> Result<f64, Trouble> {
-        let (dims, scalars) = self
+        let launch = self
             .launch(&self.shape, config, &binary.built.resources)
             .map_err(Trouble::Candidate)?;
-        let signature = (binary.built.digest.clone(), dims, scalars);
+        let signature = (binary.built.digest.clone(), launch);
         if let Some(twin) = self.measured.get(&signature) {
             return twin.clone().map_err(Trouble::Candidate);
         }

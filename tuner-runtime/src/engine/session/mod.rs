@@ -14,7 +14,7 @@ use super::lab::{Halt, Lab};
 use super::observer::Observer;
 use super::plan::{Config, Plan, Setting, Shape};
 use super::store::journal::Journal;
-use super::store::record::Record;
+use super::store::record::{Record, Stop};
 use crate::device::Device;
 
 /// What to tune, and how.
@@ -88,32 +88,48 @@ impl<'a> Session<'a> {
             .into_iter()
             .filter(|(_, standing)| standing.is_open)
             .collect();
-        for (done, (shape, standing)) in open.iter().enumerate() {
-            let even_part = |total: Duration| {
-                total.saturating_sub(start.elapsed()) / (open.len() - done) as u32
-            };
-            // What quick shapes leave goes to later ones, and a shape that is new to a spent
-            // budget still gets its share.
-            let owed = if unspent < share {
-                share.saturating_sub(standing.spent)
-            } else {
-                Duration::ZERO
-            };
+        // Gives a shape its even part of what is left for `waiting` shapes, and at least `owed`.
+        let mut search = |journal: &mut Journal, shape, waiting: usize, owed| {
+            let even_part =
+                |total: Duration| total.saturating_sub(start.elapsed()) / waiting as u32;
             let allowance = even_part(unspent).max(owed);
             let limit = self
                 .order
                 .time_limit
                 .map(even_part)
                 .filter(|&limit| limit < allowance);
+            let search =
+                shape::ShapeSearch::new(self.setting(shape), self.order, journal, lab, observer)?;
+            search.run(limit.unwrap_or(allowance), limit.is_some(), measured)
+        };
+        let mut hungry = Vec::new();
+        for (done, &(shape, standing)) in open.iter().enumerate() {
             let named = self.plan.name_shape(shape);
             match journal.history().shapes.get(&named) {
                 Some(_) if self.order.fresh => journal.append(Record::Forget(named)),
                 Some(known) if known.disturbed => journal.append(Record::Retime(named)),
                 _ => {}
             }
-            let search =
-                shape::ShapeSearch::new(self.setting(shape), self.order, journal, lab, observer)?;
-            search.run(limit.unwrap_or(allowance), limit.is_some(), measured)?;
+            // A shape that is new to a spent budget still gets its share.
+            let owed = if unspent < share {
+                share.saturating_sub(standing.spent)
+            } else {
+                Duration::ZERO
+            };
+            if matches!(
+                search(journal, shape, open.len() - done, owed)?,
+                Stop::Budget | Stop::Interrupted
+            ) {
+                hungry.push(shape);
+            }
+        }
+        // The first shapes pay for the worker and for compiles that all share, so what the later
+        // ones leave goes back to them.
+        let total = unspent.min(self.order.time_limit.unwrap_or(unspent));
+        for (done, shape) in hungry.iter().enumerate() {
+            if total.saturating_sub(start.elapsed()) > total / 5 {
+                search(journal, shape, hungry.len() - done, Duration::ZERO)?;
+            }
         }
         Ok(())
     }

@@ -98,12 +98,13 @@ impl<'a> ShapeSearch<'a> {
     }
 
     /// Searches for at most `allowance`, which is less than the budget's if `is_cut_short`.
+    /// Returns why the search ended.
     pub fn run(
         mut self,
         allowance: Duration,
         is_cut_short: bool,
         measured: &mut usize,
-    ) -> Result<(), Halt> {
+    ) -> Result<Stop, Halt> {
         let Setting { plan, shape, .. } = self.setting;
         (self.observer)(Event::Searching {
             plan,
@@ -151,7 +152,7 @@ impl<'a> ShapeSearch<'a> {
         self.journal
             .append(Record::Verdict(self.shape.clone(), verdict));
         (self.observer)(Event::Searched);
-        Ok(())
+        Ok(stop)
     }
 
     fn spent_ms(&self) -> u64 {
