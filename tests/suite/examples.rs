@@ -38,3 +38,29 @@ fn gpu_sgemm_tries_every_config_and_matches_the_cpu() {
         "{trials:#?}"
     );
 }
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_the_gallerys_defaults_fit_ampere_and_hopper() {
+    let project = Project::new("example-gallery-compiles")
+        .example("gallery")
+        .with_toolkit();
+    let outcome = project
+        .build_script()
+        .env("TUNER_ARCHS", "86,90")
+        .succeeds();
+    assert_eq!(outcome.warnings().len(), 1, "only of the GPU\n{outcome}");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_gallery_matches_the_cpu() {
+    let project = Project::new("example-gallery")
+        .example("gallery")
+        .with_gpu();
+    let more = "half = { version = '2', default-features = false }\nlibloading = '0.9'\n";
+    project.write("Cargo.toml", project.read("Cargo.toml") + more);
+    let outcome = project.cargo("run").succeeds();
+    outcome.says("All 19 match the CPU");
+    assert_eq!(outcome.stdout.matches("(tuned)").count(), 19, "{outcome}");
+}

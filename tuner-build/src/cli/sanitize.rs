@@ -41,7 +41,10 @@ fn check_shapes(workshop: &mut Workshop, survey: &mut Survey) -> Result<bool, Ha
     };
     let mut is_clean = true;
     for shape in &plan.shapes {
-        let at = format!("`{}` at {{{}}}", plan.id(), plan.describe_shape(shape));
+        let at = match plan.describe_shape(shape) {
+            sizes if sizes.is_empty() => format!("`{}`", plan.id()),
+            sizes => format!("`{}` at {sizes}", plan.id()),
+        };
         loop {
             let Some(flaw) = workshop.sanitize(survey, shape, &order.barred)? else {
                 eprintln!("sanitized {at}: no findings");

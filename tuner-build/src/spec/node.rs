@@ -30,8 +30,18 @@ impl Node {
     pub fn parse(text: &str) -> Parsed<Self> {
         let table = DeTable::parse(text).map_err(|error| {
             let message = format!("invalid TOML: {}", error.message());
-            let help = "text needs quotes, list items need commas, and a key appears only once";
-            Problem::new(&error.span().unwrap_or(0..0), message, help)
+            let span = error.span().unwrap_or(0..0);
+            let help = match text.get(span.start..).and_then(|rest| rest.chars().next()) {
+                // Web pages and word processors bring in spaces and quotes that look right.
+                Some(odd) if !odd.is_ascii() => format!(
+                    "this is U+{:04X}, which is not a plain space, quote or letter: type it anew",
+                    u32::from(odd)
+                ),
+                _ => {
+                    "text needs quotes, list items need commas, and a key appears only once".into()
+                }
+            };
+            Problem::new(&span, message, help)
         })?;
         let value = DeValue::Table(table.into_inner());
         Self::convert(text, "tuner.toml", &(0..0), 0..0, &value)

@@ -15,6 +15,13 @@ const FINDINGS: [(&str, Outcome); 5] = [
     ("Barrier error", Outcome::Wrong),
 ];
 
+/// Lines that say nothing of the kernel. A worker always ends with a failing status.
+const NOISE: [&str; 3] = [
+    "",
+    "COMPUTE-SANITIZER",
+    "Target application returned an error",
+];
+
 /// Its tools, each watching `symbol` alone; or what to install.
 pub fn tools(symbol: &str, log: &Path) -> Result<Vec<Sanitizer>, String> {
     let program = toolkit::program("compute-sanitizer").ok_or(
@@ -45,9 +52,7 @@ pub fn tools(symbol: &str, log: &Path) -> Result<Vec<Sanitizer>, String> {
 
 fn read_log(log: &str) -> Result<Option<Failure>, String> {
     let lines = log.lines().map(|line| line.trim_start_matches('=').trim());
-    let lines: Vec<_> = lines
-        .filter(|line| !["", "COMPUTE-SANITIZER"].contains(line))
-        .collect();
+    let lines: Vec<_> = lines.filter(|line| !NOISE.contains(line)).collect();
     let text = lines.join("\n");
     if let Some((_, outcome)) = FINDINGS.iter().find(|(mark, _)| text.contains(mark)) {
         return Ok(Some(Failure::new(
