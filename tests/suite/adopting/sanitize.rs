@@ -19,7 +19,7 @@ fn gpu_sanitizing_puts_out_winners_whose_output_is_right() {
     outcome.says("FLAW = 2 is out").says("Race reported");
     outcome
         .says("FLAW = 1 is out")
-        .says("Invalid __shared__ read");
+        .says("Invalid __global__ read");
     outcome.says("no findings");
     let status = project.status();
     let outcomes = [("0", "ok"), ("1", "out_of_bounds"), ("2", "wrong")];

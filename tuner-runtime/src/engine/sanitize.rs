@@ -18,6 +18,14 @@ use crate::cache::lock::Lock;
 /// For one run. Looking for races slows a kernel down a thousandfold.
 const TIMEOUT: Duration = Duration::from_secs(1800);
 
+/// Set for a worker that runs under a sanitizer.
+const SANITIZED_VARIABLE: &str = "__TUNER_SANITIZED";
+
+/// Whether this process is such a worker.
+pub(super) fn is_sanitized() -> bool {
+    std::env::var_os(SANITIZED_VARIABLE).is_some()
+}
+
 /// A program that a worker is started under.
 pub struct Sanitizer {
     /// The program and its arguments.
@@ -111,8 +119,10 @@ impl Workshop {
         let sanitizers = backend.sanitizers(&binary.built.symbol, &log);
         for sanitizer in sanitizers.map_err(Halt::Unavailable)? {
             _ = std::fs::remove_file(&log);
+            let marked = vec!["env".into(), format!("{SANITIZED_VARIABLE}=1")];
+            let wrapper = [marked, sanitizer.command].concat();
             let mut worker =
-                Worker::spawn_under(&sanitizer.command, &self.site).map_err(Halt::Unavailable)?;
+                Worker::spawn_under(&wrapper, &self.site).map_err(Halt::Unavailable)?;
             worker.post(&Request::Open(plan.kind, card.clone()), &[]);
             worker.use_plan(plan, &self.site);
             worker.post(&Request::Support, &support.bytes);

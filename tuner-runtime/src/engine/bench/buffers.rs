@@ -9,6 +9,7 @@ use super::{Setback, Watch};
 use crate::engine::digest::digest;
 use crate::engine::fault::{Fault, Place};
 use crate::engine::plan::{ArgKind, DataFile, Element, Fill, Output, Setting};
+use crate::engine::sanitize::is_sanitized;
 use crate::engine::trial::{Failure, Outcome};
 
 /// On each side of a buffer. A multiple of 256, which keeps the buffer's start aligned.
@@ -62,6 +63,8 @@ impl Buffers {
         watch: Watch,
     ) -> Result<Self, Setback> {
         let (mut slots, mut peers) = (Vec::new(), Peers::default());
+        // A sanitizer would take the guards for part of the buffer, and miss a read of them.
+        let guard_bytes = if is_sanitized() { 0 } else { GUARD_BYTES };
         for (index, arg) in setting.plan.args.iter().enumerate() {
             let ArgKind::Buffer(buffer) = &arg.kind else {
                 continue;
@@ -70,7 +73,7 @@ impl Buffers {
                 continue;
             };
             let element = buffer.element;
-            let guard_len = GUARD_BYTES / element.size() as u64;
+            let guard_len = guard_bytes / element.size() as u64;
             let whole = match buffer.peers {
                 true => peers.allocate(tools, index, element, len + 2 * guard_len)?,
                 false => tools.allocate(element, len + 2 * guard_len)?,
@@ -123,7 +126,7 @@ impl Buffers {
             }
             slots.push(slot);
         }
-        peers.connect(tools, setting.seat.rank as usize, GUARD_BYTES, watch)?;
+        peers.connect(tools, setting.seat.rank as usize, guard_bytes, watch)?;
         let mut buffers = Self {
             slots,
             seals: Vec::new(),
