@@ -128,3 +128,52 @@ fn a_seed_fixes_which_candidates_a_short_search_tries() {
     assert_eq!(first, tried("seed-same", 1));
     assert_ne!(first, tried("seed-other", 2));
 }
+
+#[test]
+fn what_a_wrong_candidate_leaves_in_a_partial_output_is_not_laid_to_the_next() {
+    let project = Project::new("candidates-partial").fixture("scale");
+    project.edit("tuner.toml", "1000, 100000, ", "1000, ");
+    project.edit(
+        "tuner.toml",
+        r#""&mut [f32]", len = "n""#,
+        r#""&mut [f32]", len = "n + 1", partial = true"#,
+    );
+    project.edit("scale.c", "spin(SPIN)", "if (SPIN == 1000) out[n] = 1");
+    let report = project.retune();
+    report
+        .kernel("scale")
+        .assert_outcomes("SPIN", &[("400000", "ok"), ("1000", "wrong")]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_kernels_that_share_a_cubin_are_each_tried() {
+    let project = Project::new("candidates-one-cubin")
+        .fixture("scale")
+        .with_gpu();
+    let kernel = |(name, steps, factor)| {
+        format!(
+            "__global__ void {name}(float *out, const float *x, int n) {{
+                spin({steps});
+                if (threadIdx.x < n) out[threadIdx.x] = {factor} * x[threadIdx.x];
+            }}\n"
+        )
+    };
+    let kernels = [("slow", 400_000, 2), ("fast", 0, 2), ("bad", 0, 3)].map(kernel);
+    project.write(
+        "scale.cu",
+        format!("#include \"spin.h\"\n{}", kernels.concat()),
+    );
+    let on_gpu = "'scale.cu'\nentry = 'SPIN'\ngrid = ['1']\nblock = ['1024']";
+    project.edit("tuner.toml", "\"scale.c\"", on_gpu);
+    project.edit(
+        "tuner.toml",
+        "[1000, 100000, 400000], default = 400000",
+        "['slow', 'fast', 'bad'], default = 'slow'",
+    );
+
+    let report = project.retune();
+    let scale = report.kernel("scale");
+    scale.assert_outcomes("SPIN", &[("slow", "ok"), ("fast", "ok"), ("bad", "wrong")]);
+    assert_eq!(scale.winner("SPIN"), "fast");
+}

@@ -147,3 +147,45 @@ fn a_candidate_that_crashes_twice_is_never_run_again() {
     assert_eq!(project.retune().measured, 1);
     assert_eq!(runs_of_three(), 0);
 }
+
+#[test]
+fn workers_that_are_killed_all_at_once_are_not_held_against_the_default() {
+    let rehearsal = Project::logged("all-workers-killed-rehearsal");
+    rehearsal.retune();
+    let order = rehearsal.journalled_trials();
+
+    // After one death there are two spares.
+    let project = Project::logged("all-workers-killed");
+    project.arm("KILL_WORKER", order[1].0);
+    project.arm("STALL", order[4].0);
+    let mut tuner = project
+        .build_script()
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
+    let stall = project.scratch(&format!("STALL-{}", order[4].0));
+    eventually("the stall", || !stall.exists());
+
+    let processes = project.processes();
+    let ids = processes.iter().map(|process| process.file_name().unwrap());
+    let workers = ids.filter(|&id| *id != *tuner.id().to_string());
+    project
+        .command("sh")
+        .args(["-c", "kill -9 \"$@\"", "sh"])
+        .args(workers)
+        .outcome();
+
+    assert!(tuner.wait().unwrap().success());
+    assert_eq!(project.status().kernel("logged").winner("C"), "5");
+}
+
+#[test]
+fn a_compile_worker_that_is_killed_is_not_held_against_the_source() {
+    let project = Project::new("compile-worker-killed").fixture("scale");
+    let compiler = project.scratch("killing-cc");
+    let script = "#!/bin/sh\ncase \"$*\" in *tuner_unit*) kill -9 $PPID;; esac\nexec cc \"$@\"\n";
+    project.write(&compiler, script);
+    project.command("chmod").arg("+x").arg(&compiler).succeeds();
+    let outcome = project.build_script().env("CC", &compiler).succeeds();
+    outcome.says("using the default config").says("SIGKILL");
+}

@@ -60,3 +60,35 @@ fn a_build_writes_nothing_among_the_sources() {
     project.build_script().succeeds();
     assert!(files_in(project.root()) == before);
 }
+
+#[test]
+fn a_winner_is_not_lent_beyond_the_constraints_that_it_was_probed_under() {
+    let project = Project::new("constraint-dropped").fixture("scale");
+    let constraint = "constraints = ['n % 4 == 0']\n";
+    project.edit(
+        "tuner.toml",
+        "exhaustive",
+        &format!("{constraint}exhaustive"),
+    );
+    project.edit("scale.c", "i < n", "i < (SPIN == 400000 ? n : n / 4 * 4)");
+    project.build_script().succeeds();
+    assert!(project.generated().contains("lendable: true"));
+
+    project.edit("tuner.toml", constraint, "");
+    project
+        .build_script()
+        .env("TUNER_MODE", "cached")
+        .succeeds();
+    assert!(project.generated().contains("lendable: false"));
+}
+
+#[test]
+fn a_compiler_that_is_named_for_the_target_is_watched() {
+    let project = Project::new("target-compiler").fixture("scale");
+    let mut build = project.build_script();
+    let outcome = build
+        .env("TARGET", "riscv64gc-unknown-linux-gnu")
+        .succeeds();
+    outcome.says("rerun-if-env-changed=CC_riscv64gc_unknown_linux_gnu");
+    outcome.says("rerun-if-env-changed=TARGET_CFLAGS");
+}

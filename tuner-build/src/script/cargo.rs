@@ -53,10 +53,32 @@ impl Cargo {
         for path in files.iter().chain([&links]) {
             direct(&format!("rerun-if-changed={}", path.display()));
         }
-        for name in Variable::NAMES.iter().chain(&COMPILER_VARIABLES) {
+        for name in Variable::NAMES
+            .map(String::from)
+            .into_iter()
+            .chain(self.compiler_variables())
+        {
             direct(&format!("rerun-if-env-changed={name}"));
         }
         Ok(())
+    }
+
+    /// Each of [`COMPILER_VARIABLES`], in all the spellings that `cc` looks for.
+    fn compiler_variables(&self) -> impl Iterator<Item = String> {
+        let side = if self.cross_target.is_some() {
+            "TARGET"
+        } else {
+            "HOST"
+        };
+        let target = std::env::var("TARGET").unwrap_or_default();
+        COMPILER_VARIABLES.into_iter().flat_map(move |name| {
+            [
+                name.to_owned(),
+                format!("{side}_{name}"),
+                format!("{name}_{target}"),
+                format!("{name}_{}", target.replace(['-', '.'], "_")),
+            ]
+        })
     }
 }
 

@@ -327,6 +327,9 @@ impl Pool {
             other => other,
         };
         let result = result.unwrap_or_else(|lost| match lost {
+            Lost::Died(how) if blames_the_machine(&how) => Err(Refusal::Unavailable(format!(
+                "the compiler was stopped: {how}"
+            ))),
             Lost::Died(how) => Err(Refusal::Rejected(format!("the compiler crashed: {how}"))),
             Lost::TimedOut | Lost::Abandoned => {
                 Err(Refusal::Rejected("the compiler did not finish".into()))
@@ -401,12 +404,14 @@ impl Pool {
     }
 }
 
-/// Whether a compiler's words tell of a want of disk or memory, which must not be remembered.
+/// Whether a compiler's words tell of a machine that ran short, which must not be remembered.
 fn blames_the_machine(words: &str) -> bool {
     [
         "No space left on device",
         "Disk quota exceeded",
         "Cannot allocate memory",
+        "Resource temporarily unavailable",
+        "Too many open files",
         "Killed signal",
         "(SIGKILL)",
     ]

@@ -6,7 +6,7 @@ use super::assembly::Provenance;
 use super::plan::{Config, Plan, Shape};
 use super::session::agenda;
 use super::store::history::{History, ShapeHistory};
-use super::store::record::{Header, Verdict};
+use super::store::record::{Extent, Header, Verdict};
 use crate::device::Device;
 
 /// One journal's content, and how far it applies here.
@@ -33,6 +33,7 @@ pub struct Finding<'a> {
     pub verdict: &'a Verdict,
     /// The winner.
     pub config: Config,
+    lendable: bool,
 }
 
 impl<'a> Finding<'a> {
@@ -41,17 +42,28 @@ impl<'a> Finding<'a> {
         &self.study.header.environment.device
     }
 
-    /// Whether the winner may serve other shapes: it passed its probes, and failed at no shape.
+    /// Whether the winner may serve other shapes.
     pub fn is_lendable(&self) -> bool {
-        let winner = &self.verdict.winner;
-        winner.lendable
-            && !self
-                .study
-                .history
-                .shapes
-                .values()
-                .any(|known| known.has_failed(&winner.config))
+        self.lendable
     }
+}
+
+/// Whether the winner of `verdict` passed probes that still cover every shape that it is allowed,
+/// and failed at no shape in its `own` study, or on such a device here.
+fn may_lend(plan: &Plan, verdict: &Verdict, own: &Study, studies: &[&Study]) -> bool {
+    let device = &own.header.environment.device;
+    let local = studies.iter().filter(|study| {
+        study.provenance == Provenance::Tuned && study.header.environment.device == *device
+    });
+    let mut shapes = local
+        .chain([&own])
+        .flat_map(|study| study.history.shapes.values());
+    verdict.winner.lendable
+        && verdict
+            .space
+            .constraints
+            .is_subset(&Extent::of(plan).constraints)
+        && !shapes.any(|known| known.has_failed(&verdict.winner.config))
 }
 
 /// The best-founded winner for each device and each of the plan's shapes, in that order.
@@ -69,19 +81,20 @@ pub fn findings<'a>(plan: &'a Plan, studies: &'a [Study], barred: &[Config]) -> 
         )
     });
     let mut found = BTreeMap::new();
-    for study in studies {
+    for &study in &studies {
         let device = &study.header.environment.device;
         for (index, shape) in plan.shapes.iter().enumerate() {
             if let Some(known) = study.history.shapes.get(&plan.name_shape(shape))
                 && let Some((verdict, config)) =
                     agenda::winner(plan.at(device, shape), known, barred)
             {
-                found.entry((device, index)).or_insert(Finding {
+                found.entry((device, index)).or_insert_with(|| Finding {
                     study,
                     shape,
                     known,
                     verdict,
                     config,
+                    lendable: may_lend(plan, verdict, study, &studies),
                 });
             }
         }

@@ -72,6 +72,14 @@ pub struct Built {
     pub resources: Resources,
 }
 
+impl Built {
+    /// What tells its function from all others. A cubin holds every kernel of its file, so the
+    /// digest alone does not.
+    pub fn function(&self) -> String {
+        format!("{} {}", self.digest, self.symbol)
+    }
+}
+
 /// A binary.
 #[derive(Clone, Debug)]
 pub struct Binary {

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::driver::{Driver, DriverError, output};
 use super::machine::{DEVICE_SOURCE, Gpu, Tuning};
 use super::nvrtc::{Compiled, Nvrtc, Program};
-use super::{limits, module, nvcc, ptx, sanitizer, toolkit};
+use super::{limits, module, nvcc, ptx, sanitizer, target, toolkit};
 use crate::device::Device;
 use crate::dims::{LaunchDims, Resources};
 use crate::engine::assembly::Image;
@@ -14,9 +14,6 @@ use crate::engine::bench::machine::SUPPORT_SOURCE;
 use crate::engine::bench::{Bench, KernelBench};
 use crate::engine::plan::{Code, Plan, Unit};
 use crate::engine::sanitize::Sanitizer;
-
-/// Instructions that only the `a` targets have.
-const ARCHITECTURE_SPECIFIC: [&str; 3] = ["wgmma.", "setmaxnreg", "tcgen05."];
 
 const NVRTC_ADVICE: &str = "NVRTC was not found: install it, set CUDA_HOME to a toolkit that has it, or remove `compiler = \"nvrtc\"`";
 
@@ -77,7 +74,7 @@ impl Backend for Cuda {
         // Such PTX would load on every later GPU too, and do nothing there.
         if job.target.starts_with("compute_")
             && module::is_hollow(&compiled.ptx, &compiled.symbol)
-            && mentions(code, &["__CUDA_ARCH__"])
+            && mentions(code, "__CUDA_ARCH__")
         {
             return Err(format!("`{}` does nothing on {}", unit.entry, job.target));
         }
@@ -96,15 +93,7 @@ impl Backend for Cuda {
     }
 
     fn target(&self, plan: &Plan, device: &Device) -> String {
-        format!(
-            "sm_{}{}",
-            device.sm,
-            if device.sm >= 90 && mentions(&plan.code, &ARCHITECTURE_SPECIFIC) {
-                "a"
-            } else {
-                ""
-            }
-        )
+        target::for_source(device.sm, plan.code.files.values().map(String::as_str))
     }
 
     fn portable_targets(&self, plan: &Plan, _: &Site) -> Vec<String> {
@@ -166,9 +155,8 @@ impl Backend for Cuda {
     }
 }
 
-fn mentions(code: &Code, marks: &[&str]) -> bool {
-    let mut texts = code.files.values();
-    texts.any(|text| marks.iter().any(|mark| text.contains(mark)))
+fn mentions(code: &Code, mark: &str) -> bool {
+    code.files.values().any(|text| text.contains(mark))
 }
 
 fn find_nvrtc() -> Option<Toolchain> {
@@ -217,7 +205,7 @@ fn compile_with_nvrtc(job: &Compilation, code: &Code, unit: &Unit) -> Result<Com
         });
     }
     // The assembler can skip the other entries only if the symbol is known beforehand.
-    if module::is_identifier(&unit.entry) && mentions(code, &["extern \"C\""]) {
+    if module::is_identifier(&unit.entry) && mentions(code, "extern \"C\"") {
         match compile(Some(&format!("-Xptxas=--entry={}", unit.entry))) {
             Ok(compiled) if compiled.symbol == unit.entry => return Ok(compiled),
             Err(words) if !words.contains("ptxas") => return Err(words),

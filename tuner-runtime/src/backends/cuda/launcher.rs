@@ -12,6 +12,7 @@ use self::context::{Context, Shared};
 use super::driver::{Driver, DriverError, Handle, output};
 use super::nvrtc::{Nvrtc, Program};
 use super::selector::{self, CudaCode};
+use super::target;
 use crate::choice::Choice;
 use crate::device::Device;
 use crate::dims::{LaunchDims, Resources};
@@ -265,7 +266,7 @@ impl Backend for Modules {
             flags: source.flags,
             macros,
             entry,
-            target: &format!("sm_{}", device.sm),
+            target: &target::for_source(device.sm, source.files.iter().map(|&(_, text)| text)),
         };
         let compiled = nvrtc
             .compile(&program)

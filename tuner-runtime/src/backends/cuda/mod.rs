@@ -25,6 +25,8 @@ mod pulse;
 mod sanitizer;
 pub mod selector;
 #[cfg(feature = "cuda")]
+mod target;
+#[cfg(feature = "cuda")]
 pub mod toolkit;
 #[cfg(feature = "cudarc-0-19")]
 pub mod typed;

@@ -23,7 +23,7 @@ pub struct KernelBench<M: Machine> {
 struct Loaded<F> {
     candidate: Candidate,
     function: F,
-    /// Its last time at this shape, if it has run.
+    /// Its last time at this shape, if it has run since a check last failed.
     rough_us: Option<f64>,
 }
 
@@ -127,9 +127,16 @@ impl<M: Machine> KernelBench<M> {
     }
 
     fn verify(&mut self) -> Result<(), Setback> {
-        self.prepared
-            .as_ref()
-            .map_or(Ok(()), |(_, buffers)| buffers.verify(&mut self.tools))
+        let Some((_, buffers)) = &self.prepared else {
+            return Ok(());
+        };
+        buffers.verify(&mut self.tools).inspect_err(|_| {
+            // Timing resets no output, so what a wrong candidate left in scratch, or where the right
+            // ones write nothing, would be laid to the next. Having no time, that is checked first.
+            for loaded in &mut self.loaded {
+                loaded.rough_us = None;
+            }
+        })
     }
 }
 

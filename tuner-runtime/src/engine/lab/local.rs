@@ -25,7 +25,7 @@ const HANG_FACTOR: f64 = 20.0;
 /// A candidate this much slower than the best gets no more samples.
 const CLEAR_LOSS: f64 = 1.15;
 
-/// A binary's digest and its launch. Candidates that agree on it are one.
+/// A function and its launch. Candidates that agree on it are one.
 type Signature = (String, Launch);
 
 /// A launch's size, and each scalar argument's bytes.
@@ -239,7 +239,7 @@ impl<'a> LocalLab<'a> {
         let launch = self
             .launch(&self.shape, config, &binary.built.resources)
             .map_err(Trouble::Candidate)?;
-        let signature = (binary.built.digest.clone(), launch);
+        let signature = (binary.built.function(), launch);
         if let Some(twin) = self.measured.get(&signature) {
             return twin.clone().map_err(Trouble::Candidate);
         }

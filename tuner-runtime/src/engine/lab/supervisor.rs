@@ -104,7 +104,14 @@ impl Supervisor {
 
     /// Prepares a worker. Returns the reference's rough time in microseconds.
     pub(super) fn prepare(&mut self, stage: &Stage) -> Result<f64, Trouble> {
-        let prepared = self.persevere(|supervisor| supervisor.prepare_once(stage));
+        let prepared = self.persevere(|supervisor| {
+            supervisor.prepare_once(stage).inspect_err(|attempt| {
+                // What killed this worker may have killed the spares, so only a new one can convict.
+                if matches!(attempt, Attempt::WorkerLost(_)) {
+                    supervisor.stop();
+                }
+            })
+        });
         prepared.map_err(|trouble| match trouble {
             Trouble::Candidate(failure) => Trouble::Reference(failure),
             other => other,

@@ -26,7 +26,7 @@ pub struct ShapeSearch<'a> {
     shape: NamedShape,
     default: Config,
     search: Search<'a>,
-    /// The candidates that passed and may win, with their times and binaries' digests.
+    /// The candidates that passed and may win, with their times and functions.
     passed: Vec<(Config, f64, String)>,
     /// How many candidates of the present space have been tried.
     tried: usize,
@@ -172,7 +172,7 @@ impl<'a> ShapeSearch<'a> {
         if let (Some(time_us), Some(built)) = (result.time_us, &result.built)
             && (config == self.default || !self.order.barred.contains(&config))
         {
-            self.passed.push((config, time_us, built.digest.clone()));
+            self.passed.push((config, time_us, built.function()));
         }
     }
 
@@ -305,9 +305,9 @@ impl<'a> ShapeSearch<'a> {
                 .then(a.1.total_cmp(&b.1))
         });
         let mut launches = HashSet::new();
-        ranked.retain(|(config, _, digest)| {
+        ranked.retain(|(config, _, function)| {
             launches.insert((
-                digest,
+                function,
                 self.setting.dims(config).ok(),
                 self.setting.scalars(config).ok(),
             ))
