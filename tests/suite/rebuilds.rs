@@ -62,15 +62,19 @@ fn a_build_writes_nothing_among_the_sources() {
 }
 
 #[test]
-fn a_winner_is_not_lent_beyond_the_constraints_that_it_was_probed_under() {
-    let project = Project::new("constraint-dropped").fixture("scale");
+fn a_winner_is_lent_under_the_constraints_that_it_was_probed_under() {
+    let project = Project::new("constraint-changed").fixture("scale");
+    project.edit("scale.c", "i < n", "i < (SPIN == 400000 ? n : n / 4 * 4)");
+    project.build_script().succeeds();
+    assert!(project.generated().contains("lendable: false"));
+
     let constraint = "constraints = ['n % 4 == 0']\n";
     project.edit(
         "tuner.toml",
         "exhaustive",
         &format!("{constraint}exhaustive"),
     );
-    project.edit("scale.c", "i < n", "i < (SPIN == 400000 ? n : n / 4 * 4)");
+    assert_eq!(project.retune().measured, 0);
     project.build_script().succeeds();
     assert!(project.generated().contains("lendable: true"));
 

@@ -1,6 +1,6 @@
 //! The engine's front door: the cache, the compile pool and the devices, shared by all kernels.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -113,6 +113,8 @@ pub struct Workshop {
     pub measured: usize,
     /// Time spent waiting for other processes so far.
     pub waited: Duration,
+    /// What was waited for in vain. Its holder may be suspended, so no later kernel waits again.
+    forsaken: HashSet<String>,
     /// Last, so that it outlives the workers.
     _scratch: tempfile::TempDir,
 }
@@ -167,6 +169,7 @@ impl Workshop {
             local_rank: 0,
             measured: 0,
             waited: Duration::ZERO,
+            forsaken: HashSet::new(),
             _scratch: scratch,
         })
     }
@@ -295,13 +298,19 @@ impl Workshop {
         what: &str,
     ) -> Result<std::io::Result<Lock>, Halt> {
         let start = Instant::now();
+        let patience = if self.forsaken.contains(what) {
+            Duration::ZERO
+        } else {
+            LOCK_PATIENCE
+        };
         let taken = lock.and_then(|lock| {
             Ok(lock
-                .take(LOCK_PATIENCE, || (self.observer)(Event::Waiting(what)))?
+                .take(patience, || (self.observer)(Event::Waiting(what)))?
                 .then_some(lock))
         });
         self.waited += start.elapsed();
         taken.transpose().ok_or_else(|| {
+            self.forsaken.insert(what.into());
             Halt::Unavailable(format!("another process held {what} for {LOCK_PATIENCE:?}"))
         })
     }

@@ -77,6 +77,24 @@ pub fn winner<'a>(
     (may_run && !known.has_failed(&verdict.winner.config)).then_some((verdict, config))
 }
 
+/// The last verdict and its config, if constraints were added since it failed its probes. One of
+/// them may be what it lacked.
+pub fn deserves_probes<'a>(
+    setting: Setting,
+    known: &'a ShapeHistory,
+    order: &Order,
+) -> Option<(&'a Verdict, Config)> {
+    let (verdict, config) = winner(setting, known, &order.barred)?;
+    // A group's ranks must all probe or none, and they compare only their trials and winners.
+    let is_withheld = setting.plan.borrow && !setting.plan.group && !verdict.winner.lendable;
+    let is_narrower = || {
+        let now = Extent::of(setting.plan);
+        !now.exceeds(&verdict.space) && now.constraints != verdict.space.constraints
+    };
+    let will_stand = !(order.fresh || known.disturbed || known.moved_on);
+    (is_withheld && will_stand && is_narrower()).then_some((verdict, config))
+}
+
 /// Whether a candidate timed out under less time than the spec now gives it.
 pub fn deserves_retry(plan: &Plan, trial: &Trial) -> bool {
     trial.result.outcome == Outcome::TimedOut

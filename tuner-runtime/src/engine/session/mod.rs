@@ -14,7 +14,7 @@ use super::lab::{Halt, Lab};
 use super::observer::Observer;
 use super::plan::{Config, Plan, Setting, Shape};
 use super::store::journal::Journal;
-use super::store::record::{Record, Stop};
+use super::store::record::{Extent, Record, Stop, Verdict};
 use crate::device::Device;
 
 /// What to tune, and how.
@@ -68,6 +68,28 @@ impl<'a> Session<'a> {
         self.standings(journal)
             .iter()
             .any(|(_, standing)| standing.is_open)
+            || !self.unproved(journal).is_empty()
+    }
+
+    /// The shapes whose winner may have become lendable, each with its verdict and that winner.
+    fn unproved(&self, journal: &Journal) -> Vec<(&'a Shape, Verdict, Config)> {
+        let unproved = |shape: &'a Shape| {
+            let known = journal.history().shapes.get(&self.plan.name_shape(shape))?;
+            let (verdict, winner) =
+                agenda::deserves_probes(self.setting(shape), known, self.order)?;
+            Some((shape, verdict.clone(), winner))
+        };
+        self.order.shapes.iter().filter_map(unproved).collect()
+    }
+
+    fn probe_again(&self, journal: &mut Journal, lab: &mut dyn Lab) -> Result<(), Halt> {
+        for (shape, mut verdict, winner) in self.unproved(journal) {
+            lab.enter(shape)?;
+            verdict.winner.lendable = lending::is_lendable(lab, self.setting(shape), &winner)?;
+            verdict.space.constraints = Extent::of(self.plan).constraints;
+            journal.append(Record::Verdict(self.plan.name_shape(shape), verdict));
+        }
+        Ok(())
     }
 
     /// Tunes each shape that needs it, and adds the candidates tried to `measured`.
@@ -78,6 +100,7 @@ impl<'a> Session<'a> {
         observer: &Observer,
         measured: &mut usize,
     ) -> Result<(), Halt> {
+        self.probe_again(journal, lab)?;
         let start = Instant::now();
         let standings = self.standings(journal);
         let budget = self.plan.effort.budget;
