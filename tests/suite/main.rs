@@ -28,4 +28,5 @@ mod searching;
 mod shipping;
 mod timing;
 mod transfers;
+mod unusual_kernels;
 mod without_cuda;

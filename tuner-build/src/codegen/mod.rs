@@ -28,17 +28,19 @@ use self::text::quoted;
 const SHARED_MODULE: &str = "__tuned";
 
 /// Lints about what the spec decides: names, sizes, expressions, and which items get used.
-const ALLOWED_LINTS: [&str; 14] = [
+const ALLOWED_LINTS: [&str; 16] = [
     "dead_code",
     "nonstandard_style",
     "unreachable_pub",
     "unsafe_code",
     "unused_imports",
+    "unused_qualifications",
     "clippy::approx_constant",
     "clippy::disallowed_names",
     "clippy::eq_op",
     "clippy::just_underscores_and_digits",
     "clippy::module_inception",
+    "clippy::modulo_one",
     "clippy::nursery",
     "clippy::pedantic",
     "clippy::too_many_arguments",

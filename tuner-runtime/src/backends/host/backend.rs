@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::machine::Cpu;
-use super::{cpu, image, shim, toolchain};
+use super::{cpu, image, libraries, shim, toolchain};
 use crate::device::Device;
 use crate::dims::Resources;
 use crate::engine::assembly::Image;
@@ -132,6 +132,7 @@ impl Backend for Host {
                     .arg(file(object)),
             )?;
         }
+        let folders = libraries::folders(&code.flags, &job.site.root);
         run_tool(
             compiler()
                 .args([
@@ -142,6 +143,7 @@ impl Backend for Host {
                     "-o",
                     "unit.so",
                 ])
+                .args(folders.flat_map(|folder| ["-L".into(), folder]))
                 .args(&code.flags)
                 .arg("-lm"),
         )?;
@@ -190,19 +192,14 @@ impl Backend for Host {
                 .arg(object),
         )?;
 
-        let mut directives = vec![format!("rustc-link-search=native={}", out_dir.display())];
-        let libraries = plan
-            .code
-            .flags
-            .iter()
-            .filter_map(|flag| match flag.as_str() {
-                "-fopenmp" => Some("gomp"),
-                flag => flag.strip_prefix("-l"),
-            });
-        let libraries = libraries
+        let flags = &plan.code.flags;
+        let folders = libraries::folders(flags, &site.root).chain([out_dir.to_owned()]);
+        let names = libraries::names(flags)
             .chain(is_cpp(plan).then_some("stdc++"))
             .chain(["m"]);
-        directives.extend(libraries.map(|library| format!("rustc-link-lib={library}")));
-        Ok(directives)
+        Ok(folders
+            .map(|folder| format!("rustc-link-search=native={}", folder.display()))
+            .chain(names.map(|name| format!("rustc-link-lib={name}")))
+            .collect())
     }
 }

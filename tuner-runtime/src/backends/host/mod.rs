@@ -7,6 +7,8 @@ pub mod cpu;
 mod image;
 pub mod launcher;
 #[cfg(feature = "tune")]
+mod libraries;
+#[cfg(feature = "tune")]
 mod machine;
 #[cfg(feature = "tune")]
 mod shim;

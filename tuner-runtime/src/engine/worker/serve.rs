@@ -2,8 +2,8 @@
 
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::sync::{Arc, mpsc};
 
 use super::{Reply, Request, WORKER_VARIABLE, channel, keeper};
 use crate::engine::backend::{Compilation, Site};
@@ -34,6 +34,7 @@ pub fn serve_if_worker() {
 
 fn serve() -> std::io::Result<()> {
     let stream = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    let stream = Arc::new(stream);
     let null = std::fs::File::open("/dev/null")?;
     // SAFETY: no other thread runs this early, and the descriptors are open.
     unsafe {
@@ -49,11 +50,12 @@ fn serve() -> std::io::Result<()> {
             },
         );
     }
+    keep_from_forks(&stream);
     let (sender, requests) = mpsc::channel();
-    let incoming = stream.try_clone()?;
+    let incoming = stream.clone();
     // On its own thread, so that it sees the parent go even while a candidate hangs.
     std::thread::spawn(move || {
-        while channel::receive::<Request>(&incoming)
+        while channel::receive::<Request>(&*incoming)
             .is_ok_and(|request| sender.send(request).is_ok())
         {}
         // SAFETY: it takes only numbers. A worker leads its own group: itself and its compilers.
@@ -61,9 +63,9 @@ fn serve() -> std::io::Result<()> {
     });
     let mut state = State::default();
     let watch = Watch {
-        running: &|runs| _ = channel::send(&stream, &Reply::Running(runs), &[]),
+        running: &|runs| _ = channel::send(&*stream, &Reply::Running(runs), &[]),
         meeting: &|message| {
-            _ = channel::send(&stream, &Reply::Meeting(message), &[]);
+            _ = channel::send(&*stream, &Reply::Meeting(message), &[]);
             match requests.recv() {
                 Ok((Request::Met(messages), _)) => messages,
                 _ => std::process::exit(1),
@@ -74,9 +76,23 @@ fn serve() -> std::io::Result<()> {
         let (reply, bytes) = state
             .answer(request, &bytes, watch)
             .unwrap_or_else(|setback| (Reply::Failed(setback), Vec::new()));
-        _ = channel::send(&stream, &reply, &bytes);
+        _ = channel::send(&*stream, &reply, &bytes);
     }
     Ok(())
+}
+
+/// A candidate's fork gets standard input, which is empty, in place of the channel. Else it would
+/// answer as a second worker, or keep the channel open after the worker's death.
+fn keep_from_forks(channel: &UnixStream) {
+    static CHANNEL: AtomicI32 = AtomicI32::new(-1);
+    extern "C" fn in_fork() {
+        let channel = CHANNEL.load(Ordering::Relaxed);
+        // SAFETY: it takes only numbers, and may be called after a fork.
+        unsafe { libc::dup3(libc::STDIN_FILENO, channel, libc::O_CLOEXEC) };
+    }
+    CHANNEL.store(channel.as_raw_fd(), Ordering::Relaxed);
+    // SAFETY: the handler makes one system call.
+    unsafe { libc::pthread_atfork(None, None, Some(in_fork)) };
 }
 
 /// A compiler frees and takes the same megabytes for each unit. Given back to the system in between,

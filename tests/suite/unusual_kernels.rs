@@ -1,0 +1,62 @@
+//! Host kernels that do more than compute: they use the process, or other libraries.
+
+use crate::harness::{Project, Run};
+
+/// fixtures/scale, with `source` as its kernel and one parameter, `MODE`, from 0 to `last_mode`.
+fn project(name: &str, source: &str, last_mode: u32) -> Project {
+    let project = Project::new(name).fixture("scale");
+    project.write("scale.c", source);
+    let modes: Vec<_> = (0..=last_mode).collect();
+    project.edit(
+        "tuner.toml",
+        "SPIN = { values = [1000, 100000, 400000], default = 400000 }",
+        &format!("MODE = {{ values = {modes:?}, default = 0 }}"),
+    );
+    project
+}
+
+#[test]
+fn a_candidate_may_print_read_fork_or_exit() {
+    let source = r#"#include <stdio.h>
+    #include <stdlib.h>
+    #include <unistd.h>
+    void scale(float *out, const float *x, int n) {
+        static int calls;
+        if (MODE == 1) { puts("{"); fflush(stdout); getchar(); }
+        if (MODE == 2) exit(0);
+        if (MODE == 3 && !calls++ && fork() == 0) { for (int i = 0; i < n; i++) out[i] = 0; return; }
+        if (MODE == 4) { if (fork() == 0) { sleep(60); _exit(0); } abort(); }
+        if (MODE == 3 && calls == 1) usleep(200000);
+        for (int i = 0; i < n; i++) out[i] = 2 * x[i];
+    }"#;
+    let outcomes = [
+        ("0", "ok"),
+        ("1", "ok"),
+        ("2", "crashed"),
+        ("3", "ok"),
+        ("4", "crashed"),
+    ];
+    project("process-calls", source, 4)
+        .retune()
+        .kernel("scale")
+        .assert_outcomes("MODE", &outcomes);
+}
+
+#[test]
+fn a_library_of_the_package_reaches_the_tuner_and_the_program() {
+    let source = "float twice(float);
+    void scale(float *out, const float *x, int n) {
+        for (int i = 0; i < n; i++) out[i] = twice(x[i]);
+    }";
+    let project = project("own-library", source, 0);
+    project.write("lib/twice.c", "float twice(float x) { return 2 * x; }");
+    let compile = ["-fPIC", "-c", "lib/twice.c", "-o", "lib/twice.o"];
+    project.command("cc").args(compile).succeeds();
+    let archive = ["crs", "lib/libtwice.a", "lib/twice.o"];
+    project.command("ar").args(archive).succeeds();
+    let flags = "flags = ['-Llib', '-l', 'twice']";
+    project.edit("tuner.toml", "exhaustive = true", flags);
+    project.edit("src/main.rs", "config.spin", "config.mode");
+    let printed = project.cargo("run").succeeds().stdout;
+    assert!(printed.ends_with("0, tuned\n"), "{printed}");
+}
