@@ -56,6 +56,8 @@ fn a_library_of_the_package_reaches_the_tuner_and_the_program() {
     project.command("ar").args(archive).succeeds();
     let flags = "flags = ['-Llib', '-l', 'twice']";
     project.edit("tuner.toml", "exhaustive = true", flags);
+    // With a library beside it, the program gets no libraries from Cargo.
+    project.write("src/lib.rs", "");
     project.edit("src/main.rs", "config.spin", "config.mode");
     let printed = project.cargo("run").succeeds().stdout;
     assert!(printed.ends_with("0, tuned\n"), "{printed}");

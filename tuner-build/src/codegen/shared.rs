@@ -95,9 +95,9 @@ impl<'a> Shared<'a> {
     }
 
     /// An expression for the code of `image`, in a kernel's module.
-    pub fn code(&mut self, kind: Kind, image: &'a Image) -> String {
+    pub fn code(&mut self, plan: &plan::Plan, image: &'a Image) -> String {
         let short: String = image.digest.chars().take(8).collect();
-        match kind {
+        match plan.kind {
             Kind::Cuda => {
                 let write = |out: &mut Writer, name: &str| {
                     let (len, path) = (
@@ -118,6 +118,10 @@ impl<'a> Shared<'a> {
                 let write = |out: &mut Writer, name: &str| {
                     let symbol = string(&image.symbol);
                     out.line(format!("#[link(name = {symbol}, kind = \"static\")]"));
+                    // Cargo gives a build script's libraries to the package's library alone.
+                    for library in plan.kind.backend().libraries(plan) {
+                        out.line(format!("#[link(name = {})]", string(library)));
+                    }
                     out.block("unsafe extern \"C\"", |out| {
                         out.line(format!("#[link_name = {symbol}]"));
                         out.line(format!("pub fn {name}(arguments: *mut *mut rt::c_void);"));

@@ -3,7 +3,7 @@
 use tuner_runtime::__private::Kind;
 use tuner_runtime::__private::assembly::{Image, Program};
 use tuner_runtime::__private::expr::{Expr, Op, Var};
-use tuner_runtime::__private::plan::{ArgKind, Buffer, Values};
+use tuner_runtime::__private::plan::{ArgKind, Buffer, Plan, Values};
 
 use super::Kernel;
 use super::expression::Locals;
@@ -89,10 +89,7 @@ fn program<'a>(kernel: &Kernel<'a>, program: &'a Program, shared: &mut Shared<'a
     let serves_default = params.all(|((param, compiled), &code)| {
         !compiled || fixed_value(kernel, &param.default).is_none_or(|default| default == code)
     });
-    let images = program
-        .images
-        .iter()
-        .map(|each| image(plan.kind, each, shared));
+    let images = program.images.iter().map(|each| image(plan, each, shared));
     let fields = [
         ("config", kernel.config(&program.config)),
         ("serves_default", serves_default.to_string().into()),
@@ -103,7 +100,7 @@ fn program<'a>(kernel: &Kernel<'a>, program: &'a Program, shared: &mut Shared<'a
     Code::record("rt::Program", fields)
 }
 
-fn image<'a>(kind: Kind, image: &'a Image, shared: &mut Shared<'a>) -> Code {
+fn image<'a>(plan: &Plan, image: &'a Image, shared: &mut Shared<'a>) -> Code {
     let resources = [
         ("registers", image.resources.registers),
         ("static_shared", image.resources.static_shared),
@@ -119,7 +116,7 @@ fn image<'a>(kind: Kind, image: &'a Image, shared: &mut Shared<'a>) -> Code {
                 resources.map(|(name, count)| (name, number(count.into()))),
             ),
         ),
-        ("code", shared.code(kind, image).into()),
+        ("code", shared.code(plan, image).into()),
     ];
     Code::record("rt::Image", fields)
 }

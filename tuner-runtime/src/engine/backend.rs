@@ -80,6 +80,11 @@ pub trait Backend: Sync {
         Err("it is of a kind that has no sanitizer".into())
     }
 
+    /// The libraries that a program must link along with the images of `plan`.
+    fn libraries<'a>(&self, _plan: &'a Plan) -> Vec<&'a str> {
+        Vec::new()
+    }
+
     /// Puts an image where the program's build finds it, and returns the directives for Cargo.
     fn install(
         &self,

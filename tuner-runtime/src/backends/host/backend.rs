@@ -172,6 +172,13 @@ impl Backend for Host {
         device.family == family(site)
     }
 
+    fn libraries<'a>(&self, plan: &'a Plan) -> Vec<&'a str> {
+        libraries::names(&plan.code.flags)
+            .chain(is_cpp(plan).then_some("stdc++"))
+            .chain(["m"])
+            .collect()
+    }
+
     fn install(
         &self,
         plan: &Plan,
@@ -192,11 +199,8 @@ impl Backend for Host {
                 .arg(object),
         )?;
 
-        let flags = &plan.code.flags;
-        let folders = libraries::folders(flags, &site.root).chain([out_dir.to_owned()]);
-        let names = libraries::names(flags)
-            .chain(is_cpp(plan).then_some("stdc++"))
-            .chain(["m"]);
+        let folders = libraries::folders(&plan.code.flags, &site.root).chain([out_dir.to_owned()]);
+        let names = self.libraries(plan).into_iter();
         Ok(folders
             .map(|folder| format!("rustc-link-search=native={}", folder.display()))
             .chain(names.map(|name| format!("rustc-link-lib={name}")))
