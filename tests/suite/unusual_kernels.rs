@@ -1,4 +1,4 @@
-//! Host kernels that do more than compute: they use the process, or other libraries.
+//! Host kernels that are out of the ordinary: in what they call, link or include.
 
 use crate::harness::{Project, Run};
 
@@ -61,4 +61,18 @@ fn a_library_of_the_package_reaches_the_tuner_and_the_program() {
     project.edit("src/main.rs", "config.spin", "config.mode");
     let printed = project.cargo("run").succeeds().stdout;
     assert!(printed.ends_with("0, tuned\n"), "{printed}");
+}
+
+#[test]
+fn a_header_may_lie_above_an_include_folder() {
+    let source = "#include <../factor.h>
+    void scale(float *out, const float *x, int n) {
+        for (int i = 0; i < n; i++) out[i] = FACTOR * x[i];
+    }";
+    let project = project("header-above", source, 0);
+    project.write("vendor/factor.h", "#define FACTOR 2");
+    project.write("vendor/include/unused.h", "");
+    let include = "include = ['vendor/include']";
+    project.edit("tuner.toml", "exhaustive = true", include);
+    assert_eq!(project.retune().kernel("scale").origin, "tuned");
 }

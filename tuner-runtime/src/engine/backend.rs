@@ -177,6 +177,10 @@ impl Site {
                 std::fs::create_dir_all(path.parent().unwrap_or(folder.path()))?;
                 std::fs::write(path, text)?;
             }
+            // Even an empty one leads somewhere, in `#include <../x.h>`.
+            for include in code.include.iter().filter(|path| !path.starts_with('/')) {
+                std::fs::create_dir_all(folder.path().join(include))?;
+            }
             Ok(folder)
         };
         lay_out().map_err(|error: std::io::Error| {
