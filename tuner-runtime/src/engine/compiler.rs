@@ -24,6 +24,8 @@ pub struct Source {
     pub toolchain: Arc<Toolchain>,
     /// Stands for all of both that a compile depends on.
     digest: String,
+    /// The same of the compiler alone.
+    compiler_digest: String,
 }
 
 impl Source {
@@ -37,16 +39,17 @@ impl Source {
             .iter()
             .filter(|(name, _)| shapes_binary(name))
             .collect();
-        let digest = digest_of(&(
-            parts,
-            &plan.code.external_headers,
-            &toolchain.identity,
-            &toolchain.system_headers,
-        ));
+        // With `-march=native`, machines that share a cache must not share binaries.
+        let is_native = |flag: &String| flag.contains("=native");
+        let machine = (plan.code.flags.iter().any(is_native) || is_native(&toolchain.identity))
+            .then(|| plan.kind.backend().typical_device(&plan));
+        let compiler_digest = digest_of(&(&toolchain.identity, &toolchain.system_headers, machine));
+        let digest = digest_of(&(parts, &plan.code.external_headers, &compiler_digest));
         Self {
             plan,
             toolchain: Arc::new(toolchain),
             digest,
+            compiler_digest,
         }
     }
 
@@ -58,7 +61,7 @@ impl Source {
             None => digest_of(&(
                 version,
                 self.plan.kind.backend().support_source(),
-                &self.toolchain.identity,
+                &self.compiler_digest,
                 target,
             )),
         }

@@ -1,7 +1,7 @@
 //! The winners of re-tunes, kept so that later starts need neither a worker nor a journal.
 
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -17,7 +17,7 @@ use crate::engine::key::digest_of;
 use crate::engine::plan::Plan;
 use crate::engine::search::Space;
 use crate::engine::store::Store;
-use crate::engine::store::record::{NamedConfig, NamedShape, decode, encode};
+use crate::engine::store::record::{Extent, NamedConfig, NamedShape, decode, encode};
 use crate::launch::embedded::{Provenance, Record, Spec};
 use crate::launch::live::Runner;
 use crate::launch::table::Candidate;
@@ -33,6 +33,9 @@ pub(super) struct Entry {
     time_us: f64,
     default_time_us: f64,
     lendable: bool,
+    /// The constraints that it was probed under. It is lent only while all of them stand.
+    #[serde(default)]
+    constraints: BTreeSet<String>,
     digest: String,
     symbol: String,
     /// The build's own winner then. It gives way to a later build that has another.
@@ -76,6 +79,7 @@ pub(super) fn keep<K: Spec>(plan: &Plan, harvest: &Harvest) -> Vec<(Entry, Arc<[
             time_us: winner.time_us,
             default_time_us: winner.default_time_us,
             lendable: winner.lendable,
+            constraints: Extent::of(plan).constraints,
             digest: image.digest.clone(),
             symbol: image.symbol.clone(),
             replaces: built_winner::<K>(&winner.device, shape),
@@ -163,7 +167,8 @@ impl Entry {
                 __record: Record {
                     device,
                     shape: plan.describe_shape(&sizes).leak(),
-                    lendable: self.lendable,
+                    lendable: self.lendable
+                        && self.constraints.is_subset(&Extent::of(plan).constraints),
                     provenance: Provenance::Tuned,
                     program: 0,
                     image: None,

@@ -4,6 +4,7 @@
 //! so shapes are tried from the finest grain up, until the default passes.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use crate::engine::lab::{Halt, Lab};
 use crate::engine::plan::{Setting, Shape};
@@ -13,6 +14,9 @@ const SIZES: [i64; 3] = [3, 190, 4200];
 
 /// The most shapes of one size on which the default may fail.
 const ATTEMPTS: usize = 12;
+
+/// The most time to lose on shapes at which the default crashes or hangs.
+const PATIENCE: Duration = Duration::from_secs(8);
 
 /// Whether `winner` passes at small, ragged shapes wherever the default does, and there is one.
 pub fn is_lendable(lab: &mut dyn Lab, setting: Setting, winner: &[i64]) -> Result<bool, Halt> {
@@ -30,6 +34,7 @@ pub fn is_lendable(lab: &mut dyn Lab, setting: Setting, winner: &[i64]) -> Resul
     let mut tried = BTreeSet::from([setting.shape.to_vec()]);
     let mut passed = false;
     let mut finest = 0;
+    let mut lost = Duration::ZERO;
     for size in SIZES {
         let shapes = (finest..grains.len())
             .filter_map(|at| Some((at, ragged(setting, winner, size, &grains[at..])?)));
@@ -39,6 +44,7 @@ pub fn is_lendable(lab: &mut dyn Lab, setting: Setting, winner: &[i64]) -> Resul
             if !tried.insert(shape.clone()) {
                 continue;
             }
+            let start = Instant::now();
             match lab.probe(&shape, winner)? {
                 Some(false) => return Ok(false),
                 Some(true) => {
@@ -47,7 +53,13 @@ pub fn is_lendable(lab: &mut dyn Lab, setting: Setting, winner: &[i64]) -> Resul
                     finest = if size == SIZES[0] { 0 } else { at };
                     break;
                 }
-                None => failures += 1,
+                None => {
+                    failures += 1;
+                    lost += start.elapsed();
+                }
+            }
+            if lost > PATIENCE {
+                return Ok(false);
             }
             if failures == if size == SIZES[0] { 1 } else { ATTEMPTS } {
                 break;
