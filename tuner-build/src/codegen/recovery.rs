@@ -8,6 +8,7 @@ use tuner_runtime::__private::plan::{DataFile, Plan, Values};
 
 use super::Kernel;
 use super::layout::{Code, Writer};
+use super::shared::Shared;
 use super::text::string;
 
 /// Why a build in the mode `off` has no winners.
@@ -47,7 +48,7 @@ pub(super) fn methods(out: &mut Writer, in_group: bool) {
 }
 
 /// The items of `impl Spec`.
-pub(super) fn items(out: &mut Writer, kernel: &Kernel) {
+pub(super) fn items<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
     let plan = kernel.plan;
     let key = string(&digest_of(&Portable::new(plan)));
     out.line(format!("const KEY: &'static str = {key};"));
@@ -57,7 +58,7 @@ pub(super) fn items(out: &mut Writer, kernel: &Kernel) {
         out.line("const HAS_THREADS: bool = true;");
     }
     out.gap();
-    out.block("rt::if_tune!", |out| retuning(out, kernel));
+    out.block("rt::if_tune!", |out| retuning(out, kernel, shared));
 }
 
 fn may_start_threads(plan: &Plan) -> bool {
@@ -66,7 +67,7 @@ fn may_start_threads(plan: &Plan) -> bool {
     texts.any(|text| signs.iter().any(|sign| text.contains(sign)))
 }
 
-fn retuning(out: &mut Writer, kernel: &Kernel) {
+fn retuning<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
     const HEAD: &str = "const PLAN: rt::Plan = ";
     let Kernel { plan, assembly, .. } = *kernel;
     if assembly.untuned_because.as_deref() == Some(MODE_IS_OFF) {
@@ -85,8 +86,11 @@ fn retuning(out: &mut Writer, kernel: &Kernel) {
             Code::call("include_bytes!", [string(&data_path(file))])
         })
         .collect();
+    portable.code.files.clear();
     let json = portable.to_json();
     out.line(format!("{HEAD}rt::Plan::Ok({});", string(&json)));
+    let files = format!("shared::{}.files", shared.source(&plan.name, &plan.code));
+    out.line(format!("const FILES: rt::Files = {files};"));
     if !data.is_empty() {
         out.code(Code::slice(data).between("const DATA: &'static [&'static [u8]] = ", ";"));
     }

@@ -18,7 +18,7 @@ pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shar
     out.gap();
     out.block("impl rt::Spec for Spec", |out| {
         tables(out, kernel, shared);
-        super::recovery::items(out, kernel);
+        super::recovery::items(out, kernel, shared);
         fields(out, kernel);
         same_program(out, kernel);
         default_config(out, kernel);

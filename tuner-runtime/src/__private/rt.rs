@@ -23,7 +23,7 @@ pub use crate::int::Int;
 pub use crate::launch::arguments::{Argument, Buffer, Scalar, scalar};
 pub use crate::launch::checked::{Checked, position, require, size, value};
 pub use crate::launch::embedded::{
-    Aligned, Image, Launch, Program, Provenance, Record, Source, Spec,
+    Aligned, Files, Image, Launch, Program, Provenance, Record, Source, Spec,
 };
 pub use crate::launch::load::Variants;
 pub use crate::{

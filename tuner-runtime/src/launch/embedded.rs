@@ -44,6 +44,9 @@ pub trait Spec: 'static {
     /// What a re-tune works from.
     #[cfg(feature = "tune")]
     const PLAN: Plan = Err("its source is not embedded: set `embed_source = true`");
+    /// The plan's source files. They stand apart from it so that kernels can share them.
+    #[cfg(feature = "tune")]
+    const FILES: Files = &[];
     /// The content of each of the plan's data files.
     #[cfg(feature = "tune")]
     const DATA: &'static [&'static [u8]] = &[];
@@ -200,10 +203,13 @@ pub struct Image<B> {
 #[repr(C, align(8))]
 pub struct Aligned<B: ?Sized>(pub B);
 
+/// Each file's path and text.
+pub type Files = &'static [(&'static str, &'static str)];
+
 /// A kernel's source.
 pub struct Source {
-    /// Each file's path and text.
-    pub files: &'static [(&'static str, &'static str)],
+    /// The source and its headers.
+    pub files: Files,
     /// The path of the one to compile.
     pub main: &'static str,
     /// Include folders.

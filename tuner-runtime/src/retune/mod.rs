@@ -56,7 +56,10 @@ fn cannot<K: Spec>(reason: impl ToString) -> Error {
 
 /// The plan that the program carries.
 fn plan<K: Spec>() -> Result<Plan, String> {
-    serde_json::from_str(K::PLAN?).map_err(|error| error.to_string())
+    let mut plan: Plan = serde_json::from_str(K::PLAN?).map_err(|error| error.to_string())?;
+    let file = |&(path, text): &(&str, &str)| (path.into(), text.into());
+    plan.code.files = K::FILES.iter().map(file).collect();
+    Ok(plan)
 }
 
 impl<K: Spec, B: Runner> Live<K, B> {
