@@ -76,3 +76,12 @@ fn a_header_may_lie_above_an_include_folder() {
     project.edit("tuner.toml", "exhaustive = true", include);
     assert_eq!(project.retune().kernel("scale").origin, "tuned");
 }
+
+#[test]
+fn a_header_that_is_only_asked_for_is_found() {
+    let project = Project::new("has-include").fixture("scale");
+    project.write("optional.h", "");
+    let guard = "#if !__has_include(\"optional.h\")\n#error it is missing\n#endif\nvoid scale";
+    project.edit("scale.c", "void scale", guard);
+    assert_eq!(project.retune().kernel("scale").origin, "tuned");
+}

@@ -81,3 +81,12 @@ fn cuda_the_stub_driver_is_a_typed_error_even_when_panics_abort() {
         .succeeds()
         .says("stub");
 }
+
+#[test]
+fn a_documentation_build_succeeds_even_where_winners_are_required() {
+    let project = Project::new("docs-require").fixture("scale");
+    let mut script = project.build_script();
+    script.envs([("DOCS_RS", "1"), ("TUNER_MODE", "require")]);
+    script.succeeds().says("documentation build");
+    assert_eq!(project.status().kernel("scale").origin, "default");
+}

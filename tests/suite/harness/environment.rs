@@ -41,6 +41,9 @@ pub(super) fn shared_folder(name: &str) -> PathBuf {
 
 /// Keeps the caller's settings from `command`.
 pub(super) fn scrub(command: &mut Command) {
+    // A shell's background job ignores Ctrl-C, and so would every child of it.
+    // SAFETY: it takes only numbers, and no test has a handler of its own.
+    unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
         if SCRUBBED_PREFIXES.iter().any(|p| text.starts_with(p)) {

@@ -102,6 +102,13 @@ impl Tuner {
             .or(self.mode)
             .or(package.spec.mode)
             .unwrap_or(by_default);
+        // Documentation runs no kernel, so it can do without the winners.
+        let is_documentation = Variable::DocsRs.get().is_some();
+        let mode = if is_documentation && mode == Mode::Require {
+            Mode::Auto
+        } else {
+            mode
+        };
         if mode != Mode::Off {
             // A bundle is refused before any work is done.
             package.bundle()?;
@@ -120,9 +127,7 @@ impl Tuner {
         let no_device = match mode {
             Mode::Off => Some(codegen::recovery::MODE_IS_OFF),
             Mode::Cached => Some("the mode is `cached`, and nothing is known of it"),
-            _ => Variable::DocsRs
-                .get()
-                .map(|_| "this is a documentation build"),
+            _ => is_documentation.then_some("this is a documentation build"),
         };
         let mut surveys = package.survey(&mut workshop, no_device)?;
         let obstacles = match mode {

@@ -94,13 +94,19 @@ fn directives(text: &str) -> impl Iterator<Item = (usize, &str, &str)> {
 
 fn includes(text: &str) -> Vec<Include> {
     let lines = directives(text).filter(|(_, word, _)| matches!(*word, "include" | "include_next"));
-    let include = |(_, _, rest): (_, _, &str)| {
+    let named = |rest: &str| {
         let name = |open, close| Some(rest.strip_prefix(open)?.split_once(close)?.0.to_owned());
-        (name('"', '"').map(Include::Quoted))
-            .or_else(|| name('<', '>').map(Include::Angled))
-            .unwrap_or(Include::Computed)
+        (name('"', '"').map(Include::Quoted)).or_else(|| name('<', '>').map(Include::Angled))
     };
-    lines.map(include).collect()
+    // A header that is only asked for must be there for the compiler to find, too.
+    let asked_for = text
+        .split("__has_include")
+        .skip(1)
+        .filter_map(|rest| named(rest.trim_start_matches([' ', '('])));
+    lines
+        .map(|(_, _, rest)| named(rest).unwrap_or(Include::Computed))
+        .chain(asked_for)
+        .collect()
 }
 
 /// `text` with a space for each byte of a comment, so that offsets and lines stay.
