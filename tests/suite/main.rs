@@ -21,6 +21,7 @@ mod packaging;
 mod ranks;
 mod rebuilds;
 mod recovery;
+mod release;
 mod replay;
 mod report;
 mod saved_files;
