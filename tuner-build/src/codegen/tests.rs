@@ -142,7 +142,8 @@ impl UserCrate {
             bin = [{{ name = "{name}", path = {program:?} }}]
             features.gpu = ["tuner-runtime/cudarc-0-19", "dep:half"]
             dependencies.tuner-runtime = {{ path = {runtime:?}, default-features = false }}
-            dependencies.half = {{ version = "2", optional = true }}
+            dependencies.half = {{ version = "2", optional = true, default-features = false }}
+            profile.dev = {{ debug = false, incremental = false }}
             [workspace]"#
         );
         write("Cargo.toml", manifest.as_bytes());
@@ -175,10 +176,9 @@ impl UserCrate {
             .args(arguments.split(' '))
             .current_dir(&self.0)
             .env_remove("TUNER_MODE");
-        command.env(
-            "CARGO_TARGET_DIR",
-            workspace().join("target/generated-code"),
-        );
+        // This test is `TARGET/debug/deps/NAME`, and cudarc and half are already compiled there.
+        let test = std::env::current_exe().unwrap();
+        command.env("CARGO_TARGET_DIR", test.ancestors().nth(3).unwrap());
         command
     }
 }
