@@ -54,6 +54,10 @@ pub(super) fn scrub(command: &mut Command) {
     if let (None, Some(home)) = (env::var_os("CARGO_HOME"), env::home_dir()) {
         command.env("CARGO_HOME", home.join(".cargo"));
     }
+    // As in the workspace's profile, so that its compiled dependencies fit. Variables also reach
+    // `cargo install`, which reads no manifest of ours.
+    command.env("CARGO_PROFILE_DEV_DEBUG", "false");
+    command.env("CARGO_PROFILE_DEV_INCREMENTAL", "false");
     command.env("CARGO_TERM_COLOR", "never");
     command.env("CARGO_TERM_QUIET", "false");
 }

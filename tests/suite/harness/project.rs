@@ -1,4 +1,4 @@
-//! A user's package, with a cache and a lock folder of its own.
+//! A user's package, with a cache, a lock folder and a target folder of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
@@ -8,6 +8,7 @@ use std::process::Command;
 use std::sync::{LazyLock, Mutex};
 
 use super::environment::{repository, scrub, shared_folder, toolkit};
+use super::prebuilt::{EMPTY_PACKAGE, seed_from_workspace, seed_with_dependencies};
 use super::{Report, Run};
 
 /// A package that starts as fixtures/base. It sees no toolkit and no GPU unless it asks for them.
@@ -15,13 +16,16 @@ pub struct Project {
     name: String,
     scratch: PathBuf,
     root: PathBuf,
+    target: PathBuf,
+    /// The Cargo commands and manifests that `target` has been seeded for.
+    seeded: Mutex<BTreeSet<(&'static str, String)>>,
     /// `None` removes a variable.
     variables: BTreeMap<String, Option<OsString>>,
 }
 
 /// Setting up.
 impl Project {
-    /// A new package. All builds share a target folder, so no two tests may use the same `name`.
+    /// A new package. Its folders are named after it, so no two tests may use the same `name`.
     pub fn new(name: &str) -> Self {
         Self::at(name, shared_folder("projects").join(name).join("package"))
     }
@@ -33,13 +37,18 @@ impl Project {
         assert!(is_new, "two projects are named `{name}`");
 
         let scratch = root.parent().unwrap().to_owned();
-        if scratch.exists() {
-            fs::remove_dir_all(&scratch).unwrap();
+        let target = shared_folder("targets").join(name);
+        for folder in [&scratch, &target] {
+            if folder.exists() {
+                fs::remove_dir_all(folder).unwrap();
+            }
         }
         let project = Self {
             name: name.to_owned(),
             scratch,
             root,
+            target,
+            seeded: Mutex::default(),
             variables: BTreeMap::new(),
         };
         // The workspace's versions are the ones at hand, also with no network.
@@ -69,6 +78,14 @@ impl Project {
     /// Writes Cargo.toml anew, with these features of tuner-runtime and no others.
     pub fn runtime_features(self, features: &[&str]) -> Self {
         let (name, crates) = (&self.name, repository().display());
+        // The commands' dependencies turn on more features of serde_core and syn. Naming serde_core
+        // and clap_derive does the same here, so that the workspace's build of serde fits.
+        let serde = "serde_core = '1'\n";
+        let serde_for_tuning = if features.contains(&"tune") {
+            serde
+        } else {
+            ""
+        };
         let manifest = format!(
             r#"[package]
 name = "{name}"
@@ -77,15 +94,13 @@ edition = "2024"
 
 [workspace]
 
-[profile.dev]
-debug = false
-
 [build-dependencies]
 tuner-build = {{ path = '{crates}/tuner-build' }}
-
+clap_derive = '4'
+{serde}
 [dependencies]
 tuner-runtime = {{ path = '{crates}/tuner-runtime', default-features = false, features = {features:?} }}
-"#
+{serde_for_tuning}"#
         );
         self.write("Cargo.toml", manifest);
         self
@@ -106,6 +121,12 @@ tuner-runtime = {{ path = '{crates}/tuner-runtime', default-features = false, fe
         self.variables.remove("CUDA_VISIBLE_DEVICES");
         self.with_toolkit()
             .env("TUNER_LOCK_DIR", shared_folder("gpu-locks"))
+    }
+
+    /// Builds it in the target folder of `other`, to reuse what that has compiled.
+    pub fn with_target_of(mut self, other: &Self) -> Self {
+        self.target = other.target.clone();
+        self
     }
 
     /// Sets a variable for all of its processes.
@@ -137,6 +158,11 @@ impl Project {
     /// Its `TUNER_CACHE_DIR`.
     pub fn cache(&self) -> PathBuf {
         self.scratch("cache")
+    }
+
+    /// Its `CARGO_TARGET_DIR`.
+    pub fn target(&self) -> &Path {
+        &self.target
     }
 
     /// The `OUT_DIR` of [`Self::build_script`].
@@ -177,7 +203,7 @@ impl Project {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         scrub(command.current_dir(&self.root));
-        command.env("CARGO_TARGET_DIR", shared_folder("target"));
+        command.env("CARGO_TARGET_DIR", &self.target);
         for (name, value) in &self.variables {
             match value {
                 Some(value) => command.env(name, value),
@@ -227,14 +253,38 @@ impl Project {
 
     /// One of Cargo's commands, such as `build` or `run`.
     pub fn cargo(&self, name: &str) -> Command {
+        match name {
+            "build" | "install" | "run" | "rustc" | "test" => self.seed_target("build"),
+            "check" | "clippy" | "doc" => self.seed_target("check"),
+            _ => {}
+        }
         let mut command = self.command(env!("CARGO"));
         command.arg(name);
         command
     }
 
+    /// Gives the target folder the dependencies that `cargo build` or `cargo check` would compile.
+    /// [`Self::cargo`] calls this.
+    pub fn seed_target(&self, command: &'static str) {
+        let manifest = self.read("Cargo.toml");
+        let mut seeded = self.seeded.lock().unwrap();
+        if !seeded.insert((command, manifest.clone())) {
+            return;
+        }
+        if manifest.contains(&format!("'{}/tuner-build'", repository().display())) {
+            let [old, new] = [&self.name, EMPTY_PACKAGE].map(|name| format!("name = {name:?}"));
+            let mut cargo = self.command(env!("CARGO"));
+            cargo.arg(command);
+            seed_with_dependencies(&self.target, &manifest.replacen(&old, &new, 1), cargo);
+        } else {
+            // No other project takes the tuner's crates from where this one does.
+            seed_from_workspace(&self.target);
+        }
+    }
+
     /// The program that Cargo built last.
     pub fn program(&self) -> Command {
-        self.command(shared_folder("target").join("debug").join(&self.name))
+        self.command(self.target.join("debug").join(&self.name))
     }
 }
 

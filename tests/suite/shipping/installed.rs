@@ -1,12 +1,37 @@
 //! The crates and `cargo-tuner` as users get them: from packages and from git.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{commit_all, empty_cache, git};
+use super::{commit_all, empty_cache, git, json};
 use crate::harness::{Project, Run, copy_folder, repository};
 
-const CRATES: [&str; 2] = ["tuner-build", "tuner-runtime"];
+/// A crate of the workspace that is published.
+struct Crate {
+    name: String,
+    version: String,
+    /// Relative to the repository's root.
+    folder: PathBuf,
+}
+
+fn published_crates(project: &Project) -> Vec<Crate> {
+    let mut metadata = project.cargo("metadata");
+    metadata.args(["--no-deps", "--format-version=1"]);
+    let metadata = json(&metadata.current_dir(repository()).succeeds());
+    let packages = metadata["packages"].as_array().unwrap().iter();
+    packages
+        .filter(|package| package["publish"].is_null())
+        .map(|package| {
+            let text = |key: &str| package[key].as_str().unwrap();
+            let folder = Path::new(text("manifest_path")).parent().unwrap();
+            Crate {
+                name: text("name").into(),
+                version: text("version").into(),
+                folder: folder.strip_prefix(repository()).unwrap().into(),
+            }
+        })
+        .collect()
+}
 
 /// Installs `cargo-tuner` from `source`, then tunes and exports with it, through Cargo.
 fn install_and_export(project: &Project, source: &[&str]) {
@@ -15,12 +40,9 @@ fn install_and_export(project: &Project, source: &[&str]) {
     install
         .args(source)
         .args(["--features", "cli", "--locked", "--debug"]);
-    install.args(["--config", "profile.dev.debug=false", "--root"]);
     // Offline, Cargo refuses to clone even from this machine.
-    install
-        .arg(&tools)
-        .env("CARGO_NET_OFFLINE", "false")
-        .succeeds();
+    install.env("CARGO_NET_OFFLINE", "false");
+    install.arg("--root").arg(&tools).succeeds();
 
     let inherited = std::env::var_os("PATH").unwrap();
     let path = [tools.join("bin")]
@@ -39,8 +61,9 @@ fn install_and_export(project: &Project, source: &[&str]) {
     empty_cache(project);
 }
 
+/// Has `project` take the two crates that users name from `source`.
 fn depend_on(project: &Project, source: &str) {
-    for name in CRATES {
+    for name in ["tuner-build", "tuner-runtime"] {
         let by_path = format!("path = '{}'", repository().join(name).display());
         project.edit("Cargo.toml", &by_path, source);
     }
@@ -68,22 +91,23 @@ fn from_packages_a_program_tunes_and_its_library_ships_a_bundle() {
         .arg("--version")
         .succeeds();
     let version = tool.stdout.split_whitespace().last().unwrap();
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("target");
+    let (crates, target) = (published_crates(&library), library.target());
 
     // The install and the builds below verify the packages, so Cargo need not build them too.
     let mut package = library.cargo("package");
     package.current_dir(repository()).arg("--allow-dirty");
     package.arg("--no-verify");
     package
-        .args(CRATES.iter().flat_map(|name| ["-p", name]))
+        .args(crates.iter().flat_map(|it| ["-p", &it.name]))
         .succeeds();
     let mut patches = "[patch.crates-io]\n".to_owned();
-    for name in CRATES {
-        let files = unpack(&target, &format!("{name}-{version}"), outside);
+    for Crate { name, version, .. } in &crates {
+        let files = unpack(target, &format!("{name}-{version}"), outside);
         assert!(
             ["README.md", "LICENSE-MIT", "LICENSE-APACHE"]
                 .iter()
-                .all(|it| files.contains(it))
+                .all(|it| files.contains(it)),
+            "{files}"
         );
         assert!(
             !files.contains("fixture") && !files.contains("/tests"),
@@ -110,9 +134,11 @@ fn from_packages_a_program_tunes_and_its_library_ships_a_bundle() {
     std::fs::remove_file(library.root().join("src/main.rs")).unwrap();
     // The program's build verifies it.
     library.cargo("package").arg("--no-verify").succeeds();
-    unpack(&target, "shipping-library-0.0.0", outside);
+    unpack(target, "shipping-library-0.0.0", outside);
 
-    let program = Project::at("from-packages", outside.join("user/package")).fixture("scale");
+    let program = Project::at("from-packages", outside.join("user/package"))
+        .fixture("scale")
+        .with_target_of(&library);
     depend_on(&program, &from_registry);
     let dependency = "shipping-library.path = '../../shipping-library-0.0.0'\n";
     program.write("Cargo.toml", program.read("Cargo.toml") + dependency);
@@ -130,17 +156,19 @@ fn from_git_the_commands_export_and_a_build_tunes_or_takes_the_bundle() {
     let outside = tempfile::tempdir().unwrap();
     let project = Project::at("from-git", outside.path().join("user/package")).fixture("scale");
 
-    // Cargo keeps a clone and a build for each URL and commit, so both stay the same between runs.
+    // Cargo keeps a clone of each URL and commit in its home, so both stay the same between runs.
     let origin = Project::new("git-origin").scratch("origin");
-    for name in CRATES {
-        copy_folder(&repository().join(name), &origin.join(name));
+    let crates = published_crates(&project);
+    let members: Vec<_> = crates.iter().map(|it| &it.folder).collect();
+    for folder in &members {
+        copy_folder(&repository().join(folder), &origin.join(folder));
     }
     let manifest = project.read(repository().join("Cargo.toml"));
-    let (_, tables) = manifest.split_once("[workspace.package]").unwrap();
-    let members = "[workspace]\nresolver = '3'\nmembers = ['tuner-*']";
+    let (before, rest) = manifest.split_once("\nmembers = [").unwrap();
+    let (_, after) = rest.split_once(']').unwrap();
     project.write(
         origin.join("Cargo.toml"),
-        format!("{members}\n[workspace.package]{tables}"),
+        format!("{before}\nmembers = {members:?}{after}"),
     );
     project.write(origin.join("Cargo.lock"), project.read("Cargo.lock"));
     project.cargo("metadata").current_dir(&origin).succeeds();
@@ -148,8 +176,23 @@ fn from_git_the_commands_export_and_a_build_tunes_or_takes_the_bundle() {
     commit_all(&origin);
 
     let url = format!("file://{}", origin.display());
+    project.seed_target("build");
     depend_on(&project, &format!("git = '{url}'"));
     install_and_export(&project, &["--git", &url, "tuner-build"]);
+    // Cargo finds every crate in the repository.
+    let mut tree = project.cargo("tree");
+    let tree = tree.env("CARGO_NET_OFFLINE", "false").succeeds();
+    for Crate { name, version, .. } in &crates {
+        tree.says(&format!("{name} v{version} ({url}#"));
+    }
+
+    // The install has compiled every crate from git, but Cargo cannot reuse that for a dependency.
+    // So only tuner-build is compiled again, and the rest are patched to those that are seeded.
+    let mut manifest = project.read("Cargo.toml") + &format!("[patch.'{url}']\n");
+    for Crate { name, folder, .. } in crates.iter().filter(|it| it.name != "tuner-build") {
+        manifest += &format!("{name}.path = '{}'\n", repository().join(folder).display());
+    }
+    project.write("Cargo.toml", manifest);
     let run = || {
         project
             .cargo("run")
