@@ -51,7 +51,7 @@ impl Project {
             seeded: Mutex::default(),
             variables: BTreeMap::new(),
         };
-        // The workspace's versions are the ones at hand, also with no network.
+        // The workspace's locked versions are already downloaded, so this works offline.
         project.write("Cargo.lock", project.read(repository().join("Cargo.lock")));
         let (cache, locks) = (project.cache(), project.scratch("locks"));
         project
@@ -69,7 +69,7 @@ impl Project {
         self
     }
 
-    /// Copies examples/`name` over the package, but for its manifest.
+    /// Copies examples/`name` over the package, except for its manifest.
     pub fn example(self, name: &str) -> Self {
         copy_folder(&repository().join("examples").join(name), &self.root);
         self.with_cudarc()
@@ -111,12 +111,12 @@ tuner-runtime = {{ path = '{crates}/tuner-runtime', default-features = false, fe
         self.runtime_features(&["default"])
     }
 
-    /// Shows it the CUDA toolkit.
+    /// Lets it use the CUDA toolkit.
     pub fn with_toolkit(self) -> Self {
         self.env("CUDA_HOME", toolkit())
     }
 
-    /// Shows it the GPU and the toolkit. Such projects share their locks, to take turns on the GPU.
+    /// Lets it use the GPU and the toolkit. Such projects share their locks, to take turns on the GPU.
     pub fn with_gpu(mut self) -> Self {
         self.variables.remove("CUDA_VISIBLE_DEVICES");
         self.with_toolkit()

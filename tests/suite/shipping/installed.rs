@@ -118,7 +118,7 @@ fn from_packages_a_program_tunes_and_its_library_ships_a_bundle() {
     library.write(outside.join(".cargo/config.toml"), patches);
     let from_registry = format!("version = '{version}'");
 
-    // A patched lock file is Cargo's to complete, which `--locked` would forbid.
+    // The patches change the lock file, which `--locked` forbids. So let Cargo update it first.
     let tuner_build = outside.join(format!("tuner-build-{version}"));
     library
         .cargo("metadata")
