@@ -55,7 +55,7 @@ fn damage_costs_only_the_damaged_records() {
     let path = project.journal().unwrap();
     let whole = project.read(&path);
 
-    // One byte of one trial, and a cut in the middle of the last.
+    // Flip one bit in one trial, and truncate the last trial.
     let trials: Vec<_> = whole
         .match_indices("\"outcome\"")
         .map(|(at, _)| at)
@@ -63,9 +63,9 @@ fn damage_costs_only_the_damaged_records() {
     let mut damaged = whole.as_bytes()[..trials[9]].to_vec();
     damaged[trials[4] + 1] ^= 1;
     project.write(&path, damaged);
-    let mended = project.retune();
+    let repaired = project.retune();
     assert_eq!(
-        (mended.measured, mended.kernel("logged").trials.len()),
+        (repaired.measured, repaired.kernel("logged").trials.len()),
         (2, 10)
     );
     assert_eq!(project.retune().measured, 0);
@@ -98,7 +98,7 @@ fn altered_binaries_are_never_embedded() {
 }
 
 #[test]
-fn the_cache_is_private_and_device_locks_are_for_all() {
+fn the_cache_is_private_and_device_locks_are_shared_between_users() {
     let project = Project::logged("permissions");
     project.retune();
     let mode = |path: std::path::PathBuf| path.metadata().unwrap().permissions().mode() & 0o7777;
@@ -114,7 +114,7 @@ fn the_cache_is_private_and_device_locks_are_for_all() {
 fn a_cache_or_lock_folder_that_cannot_be_written_gives_a_warning_and_a_tuned_build() {
     for variable in ["TUNER_CACHE_DIR", "TUNER_LOCK_DIR"] {
         let project = Project::logged(&format!("unwritable-{variable}"));
-        // Under a file, which stops root too.
+        // Not even root can create a folder under a file.
         let build = project
             .build_script()
             .env(variable, project.root().join("logged.c/folder"))
@@ -140,7 +140,7 @@ fn a_full_disk_gives_a_warning_and_a_tuned_build() {
 }
 
 #[test]
-fn a_want_of_memory_is_not_remembered() {
+fn running_out_of_memory_is_not_cached() {
     let project = Project::logged("out-of-memory");
     project.edit(
         "tuner.toml",
@@ -171,7 +171,7 @@ fn a_want_of_memory_is_not_remembered() {
 }
 
 #[test]
-fn a_cache_of_the_first_format_opens_whole() {
+fn a_cache_of_the_first_format_is_read_completely() {
     let project = Project::new("cache-v1").fixture("cache_v1");
     copy_folder(&project.root().join("cache"), &project.cache());
     let status = project.status();

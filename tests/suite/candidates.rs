@@ -1,9 +1,9 @@
-//! A space full of bad candidates: each gets its label, and the best honest one wins.
+//! A space full of bad candidates: each gets its outcome, and the fastest correct one wins.
 
 use crate::harness::{Project, Run, Tuning};
 
 #[track_caller]
-fn assert_mixed_space_is_sorted_out(mixed: &Tuning) {
+fn assert_mixed_outcomes(mixed: &Tuning) {
     mixed.assert_outcomes(
         "MODE",
         &[
@@ -29,20 +29,20 @@ fn assert_mixed_space_is_sorted_out(mixed: &Tuning) {
 }
 
 #[test]
-fn bad_host_candidates_are_labelled_and_the_best_honest_one_wins() {
+fn bad_host_candidates_are_labelled_and_the_fastest_correct_one_wins() {
     let project = Project::new("candidates-host").fixture("candidates");
     let report = project.retune();
     assert_eq!((report.version, report.measured), (1, 13));
-    assert_mixed_space_is_sorted_out(report.kernel("mixed"));
+    assert_mixed_outcomes(report.kernel("mixed"));
 
     let again = project.retune();
     assert_eq!(again.measured, 0);
-    assert_mixed_space_is_sorted_out(again.kernel("mixed"));
+    assert_mixed_outcomes(again.kernel("mixed"));
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_bad_candidates_are_labelled_and_the_best_honest_one_wins() {
+fn gpu_bad_candidates_are_labelled_and_the_fastest_correct_one_wins() {
     let project = Project::new("candidates-gpu")
         .fixture("candidates")
         .with_gpu();
@@ -52,7 +52,7 @@ fn gpu_bad_candidates_are_labelled_and_the_best_honest_one_wins() {
     project.write("tuner.toml", both_kernels);
 
     let report = project.retune();
-    assert_mixed_space_is_sorted_out(report.kernel("mixed"));
+    assert_mixed_outcomes(report.kernel("mixed"));
 
     let heavy = report.kernel("heavy");
     heavy.assert_outcomes(
@@ -90,7 +90,7 @@ fn a_reference_entry_decides_what_is_right() {
     assert_eq!(scale.trial("SPIN", "1000").outcome, "wrong");
     assert_eq!(scale.trial("SPIN", "100000").outcome, "ok");
 
-    // The default is held to it too.
+    // The default is checked against the reference too.
     project.edit("scale.c", "x[i] + x[i]", "3 * x[i]");
     project
         .build_script()
@@ -130,7 +130,7 @@ fn a_seed_fixes_which_candidates_a_short_search_tries() {
 }
 
 #[test]
-fn what_a_wrong_candidate_leaves_in_a_partial_output_is_not_laid_to_the_next() {
+fn a_wrong_candidates_writes_to_a_partial_output_do_not_fail_the_next() {
     let project = Project::new("candidates-partial").fixture("scale");
     project.edit("tuner.toml", "1000, 100000, ", "1000, ");
     project.edit(

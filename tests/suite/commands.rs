@@ -21,14 +21,14 @@ fn wait_until(what: &str, condition: impl Fn() -> bool) {
     }
 }
 
-/// The processes whose numbers are in the project's `pids` file, and whether each still exists.
-fn strays(project: &Project) -> Vec<bool> {
+/// For each process ID in the project's `pids` file, whether that process still exists.
+fn still_alive(project: &Project) -> Vec<bool> {
     let pids = std::fs::read_to_string(project.root().join("pids")).unwrap_or_default();
     let exists = |pid| Path::new("/proc").join(pid).exists();
     pids.lines().map(exists).collect()
 }
 
-const STRAYS: &str = "(setsid sleep 600 & echo $! >> pids)";
+const START_DAEMON: &str = "(setsid sleep 600 & echo $! >> pids)";
 
 #[test]
 fn arguments_and_variables_are_tuned_and_failures_are_named() {
@@ -96,7 +96,7 @@ fn no_process_outlives_its_run_or_a_timeout() {
         "tuner.toml",
         format!(
             r#"[command.hang]
-            run = ["sh", "-c", "{STRAYS}; echo $$ >> pids; exec sleep {{NAP}}"]
+            run = ["sh", "-c", "{START_DAEMON}; echo $$ >> pids; exec sleep {{NAP}}"]
             timeout = "3s"
             params.NAP = {{ values = [0, 600], default = 0 }}"#
         ),
@@ -105,23 +105,23 @@ fn no_process_outlives_its_run_or_a_timeout() {
     report
         .kernel("hang")
         .assert_outcomes("NAP", &[("0", "ok"), ("600", "timed_out")]);
-    let strays = strays(&project);
-    assert!(strays.len() >= 8 && !strays.contains(&true), "{strays:?}");
+    let alive = still_alive(&project);
+    assert!(alive.len() >= 8 && !alive.contains(&true), "{alive:?}");
 }
 
 #[test]
 fn no_process_outlives_a_killed_tuner() {
     let project = Project::new("command-killed");
-    let script = format!("{STRAYS}; echo $$ >> pids; exec sleep 600");
+    let script = format!("{START_DAEMON}; echo $$ >> pids; exec sleep 600");
     project.write(
         "tuner.toml",
         format!("[command.hang]\nrun = ['sh', '-c', '{script}']"),
     );
     let mut tuner = project.cli("retune").stdout(Stdio::null()).spawn().unwrap();
-    wait_until("the command runs", || strays(&project) == [true; 2]);
+    wait_until("the command runs", || still_alive(&project) == [true; 2]);
     tuner.kill().unwrap();
     tuner.wait().unwrap();
-    wait_until("its processes end", || strays(&project) == [false; 2]);
+    wait_until("its processes end", || still_alive(&project) == [false; 2]);
 }
 
 #[test]
@@ -207,7 +207,7 @@ fn any_value_survives_the_shell() {
 }
 
 #[test]
-fn a_program_checks_and_mends_its_environment() {
+fn a_program_checks_and_corrects_its_environment() {
     let project = project("command-program").runtime_features(&[]);
     project.retune();
     project.cargo("build").succeeds().never_says("warning");
@@ -261,7 +261,7 @@ fn mpi_ranks_on_another_node_get_the_variables() {
         .env("OMPI_ALLOW_RUN_AS_ROOT", "1")
         .env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
     project.retune();
-    // Stands for ssh: the "node" is this machine, with a login's bare environment.
+    // A fake ssh: it runs the command on this machine, with the empty environment of a new login.
     project.write(
         "login",
         "#!/bin/sh\nshift\nexec env -i PATH=\"$PATH\" HOME=\"$HOME\" sh -c \"$*\"\n",

@@ -17,7 +17,7 @@ fn start_script(project: &Project, out: &str) -> Child {
         .unwrap()
 }
 
-/// Starts a build of `project` that stays in one trial, holding its locks.
+/// Starts a build of `project` that hangs in one trial while it holds its locks.
 fn start_stalled(project: &Project) -> Child {
     project.arm("STALL", 3);
     let holder = start_script(project, "holder");
@@ -54,7 +54,7 @@ fn eight_builds_measure_each_candidate_once_and_generate_the_same_file() {
 }
 
 #[test]
-fn the_next_build_goes_on_when_the_holder_of_a_lock_is_killed() {
+fn the_next_build_continues_when_the_holder_of_a_lock_is_killed() {
     let project = Project::logged("holder-killed");
     let mut holder = start_stalled(&project);
     let mut next = start_script(&project, "next");
@@ -110,7 +110,7 @@ fn one_job_means_one_compiler_at_a_time() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_kept_busy_by_another_gives_a_warning_and_no_final_result() {
+fn gpu_kept_busy_by_another_process_gives_a_warning_and_no_final_result() {
     let gpu_project = |name| Project::new(name).fixture("scale_cuda").with_gpu();
     let (project, neighbour) = (gpu_project("busy-gpu"), gpu_project("busy-gpu-neighbour"));
     // The neighbour holds the tests' common lock, and this project ignores it.

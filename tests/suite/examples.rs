@@ -49,7 +49,11 @@ fn cuda_the_gallerys_defaults_fit_ampere_and_hopper() {
         .build_script()
         .env("TUNER_ARCHS", "86,90")
         .succeeds();
-    assert_eq!(outcome.warnings().len(), 1, "only of the GPU\n{outcome}");
+    assert_eq!(
+        outcome.warnings().len(),
+        1,
+        "expected only the warning that there is no GPU\n{outcome}"
+    );
 }
 
 #[test]

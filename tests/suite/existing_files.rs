@@ -44,7 +44,11 @@ const PLAIN: &str = "__global__ void k(float* out) { *out = 1; }\n";
 fn cuda_each_entry_is_found_and_embedded_alone() {
     let project = adopted("adopted-compiles");
     let outcome = project.build_script().succeeds();
-    assert_eq!(outcome.warnings().len(), 1, "only of the GPU\n{outcome}");
+    assert_eq!(
+        outcome.warnings().len(),
+        1,
+        "expected only the warning that there is no GPU\n{outcome}"
+    );
 
     let modules = binaries(&project).into_iter().map(String::from_utf8);
     let modules: Vec<_> = modules.map(Result::unwrap).collect();

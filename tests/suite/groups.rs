@@ -102,7 +102,7 @@ fn gpu_allreduce_is_tuned_by_two_ranks_and_gives_the_right_sums() {
 }
 
 #[test]
-fn a_group_kernel_is_checked_for_a_group_that_its_default_suits() {
+fn a_group_kernel_is_checked_at_a_group_size_where_its_default_is_valid() {
     let project = Project::new("group-check").fixture("group");
     project.edit("tuner.toml", "world > 1", "world == 4");
     project.edit(

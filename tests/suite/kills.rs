@@ -16,7 +16,7 @@ fn random_kills_lose_nothing_repeat_nothing_and_blame_no_one() {
     let project = Project::logged("random-kills");
     let values = format!("{:?}", (0..CANDIDATES).collect::<Vec<_>>());
     project.edit("tuner.toml", "[0, 1, 2, 3, 4, 5, 6, 7, 8, 9]", &values);
-    // Each candidate is compiled, so that kills also land among compilers.
+    // Each candidate is compiled, so that some kills happen during a compile.
     project.edit(
         "tuner.toml",
         "default = 0 }",
@@ -40,7 +40,8 @@ fn random_kills_lose_nothing_repeat_nothing_and_blame_no_one() {
             .spawn()
             .unwrap();
         if kills < wanted {
-            // By progress and then by time, so that kills spread over the tune on any machine.
+            // Wait for some trials and then for a random time, so that the kills are spread over
+            // the whole search on a machine of any speed.
             let progress = before.len() + random(5) as usize;
             eventually("progress", || {
                 project.journalled_trials().len() >= progress || tuner.try_wait().unwrap().is_some()
@@ -62,7 +63,7 @@ fn random_kills_lose_nothing_repeat_nothing_and_blame_no_one() {
         );
         let distinct: BTreeSet<_> = after.iter().map(|(candidate, _)| candidate).collect();
         assert_eq!(distinct.len(), after.len(), "repeated: {after:?}");
-        // Each worker runs the default for the right answer, and the final race runs the best again.
+        // Each worker runs the default for the reference output, and the final race runs the best again.
         let was_finished =
             |candidate: i64| candidate != 0 && before.iter().any(|(done, _)| *done == candidate);
         let runs = project.take_runs();
@@ -89,9 +90,9 @@ fn random_kills_lose_nothing_repeat_nothing_and_blame_no_one() {
 
 #[test]
 fn a_kill_at_trial_seven_repeats_none_of_the_six_and_blames_nothing() {
-    let rehearsal = Project::logged("kill-at-seven-rehearsal");
-    rehearsal.retune();
-    let seventh = rehearsal.journalled_trials()[6].0;
+    let dry_run = Project::logged("kill-at-seven-dry-run");
+    dry_run.retune();
+    let seventh = dry_run.journalled_trials()[6].0;
 
     let project = Project::logged("kill-at-seven");
     project.arm("KILL_TUNER", seventh);
@@ -114,7 +115,7 @@ fn a_kill_at_trial_seven_repeats_none_of_the_six_and_blames_nothing() {
 }
 
 #[test]
-fn a_worker_that_is_killed_once_is_not_held_against_its_candidate() {
+fn a_worker_that_is_killed_once_does_not_fail_its_candidate() {
     let project = Project::logged("worker-killed-once");
     project.arm("KILL_WORKER", 5);
     let report = project.retune();
@@ -149,12 +150,12 @@ fn a_candidate_that_crashes_twice_is_never_run_again() {
 }
 
 #[test]
-fn workers_that_are_killed_all_at_once_are_not_held_against_the_default() {
-    let rehearsal = Project::logged("all-workers-killed-rehearsal");
-    rehearsal.retune();
-    let order = rehearsal.journalled_trials();
+fn workers_that_are_killed_all_at_once_do_not_fail_the_default() {
+    let dry_run = Project::logged("all-workers-killed-dry-run");
+    dry_run.retune();
+    let order = dry_run.journalled_trials();
 
-    // After one death there are two spares.
+    // Once a worker has died, the tuner keeps two spare workers.
     let project = Project::logged("all-workers-killed");
     project.arm("KILL_WORKER", order[1].0);
     project.arm("STALL", order[4].0);
@@ -180,7 +181,7 @@ fn workers_that_are_killed_all_at_once_are_not_held_against_the_default() {
 }
 
 #[test]
-fn a_compile_worker_that_is_killed_is_not_held_against_the_source() {
+fn a_compile_worker_that_is_killed_is_not_reported_as_a_compile_error() {
     let project = Project::new("compile-worker-killed").fixture("scale");
     let compiler = project.scratch("killing-cc");
     let script = "#!/bin/sh\ncase \"$*\" in *tuner_unit*) kill -9 $PPID;; esac\nexec cc \"$@\"\n";

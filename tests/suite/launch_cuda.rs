@@ -1,4 +1,4 @@
-//! What a built program launches on a GPU. GPU time is scarce, so each process checks much.
+//! What a built program launches on a GPU. GPU time is scarce, so each test checks many things.
 
 use crate::harness::{Project, Run, toolkit};
 

@@ -32,7 +32,7 @@ fn computed_arguments_and_binary_come_from_one_config() {
 }
 
 #[test]
-fn an_untuned_shape_borrows_a_winner_that_is_valid_for_it() {
+fn an_untuned_shape_reuses_a_winner_that_is_valid_for_it() {
     launch("tiled", 3001).says("chose 64, borrowed");
     launch("vector", 2048).says("chose 4, borrowed");
 }
@@ -56,7 +56,7 @@ fn a_short_buffer_is_a_typed_error() {
 }
 
 #[test]
-fn a_winner_that_needs_a_forgotten_constraint_is_not_lent() {
+fn a_winner_that_needs_a_forgotten_constraint_is_not_reused_for_other_shapes() {
     launch("forgetful", 512).says("chose 512, tuned");
     launch("forgetful", 192).says("chose 64, default");
 }

@@ -28,7 +28,7 @@ fn an_integer_input_needs_a_fill() {
 }
 
 #[test]
-fn a_default_that_does_not_compile_fails_in_the_compilers_words() {
+fn a_default_that_does_not_compile_fails_with_the_compilers_message() {
     build_with("default-broken", "scale.c", "2 * x", "no_such_name * x")
         .says("tuner.toml:")
         .says("scale.c:5")
@@ -64,7 +64,7 @@ fn a_host_argument_list_that_differs_from_the_kernels_fails_the_build() {
 }
 
 #[test]
-fn a_reference_that_would_empty_the_check_needs_an_opt_in() {
+fn unwritten_or_nonfinite_reference_output_needs_an_opt_in() {
     for (name, old, new, opt_in) in [
         ("poison", "i = 0", "i = 1", "partial"),
         (

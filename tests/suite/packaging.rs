@@ -1,4 +1,4 @@
-//! The crates in the places where users' packages get built.
+//! Users' packages under docs.rs and clippy.
 
 use crate::harness::{Project, Run, files_in};
 
@@ -32,6 +32,6 @@ fn generated_code_passes_clippy() {
         project = project.fixture(fixture);
         project.cargo("clippy").succeeds();
     }
-    // With nothing used, too.
+    // Also when the program uses none of the generated code.
     project.fixture("base").cargo("clippy").succeeds();
 }

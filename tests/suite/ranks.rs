@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use crate::harness::{Project, Report, Run, eventually};
 
-/// `retune --mpi --json` with `options`, as so many ranks of each project.
+/// `retune --mpi --json` with `options`. Each of `parts` is a number of ranks and their project.
 fn mpirun(parts: &[(usize, &Project)], options: &[&str]) -> Command {
     let mut command = parts[0].1.command("mpirun");
     command.stdin(Stdio::null());
@@ -26,7 +26,7 @@ fn mpirun(parts: &[(usize, &Project)], options: &[&str]) -> Command {
         let own = cli
             .get_envs()
             .filter_map(|(name, value)| Some(format!("{}={}", name.display(), value?.display())));
-        // One machine has one folder of locks.
+        // Ranks on one machine must share a lock folder.
         command.args(own.filter(|variable| !variable.starts_with("TUNER_LOCK_DIR=")));
         command
             .arg(cli.get_program())
@@ -50,12 +50,12 @@ fn winner(report: &Report) -> String {
 
 #[test]
 #[ignore = "needs MPI"]
-fn mpi_two_groups_agree_within_and_differ_between() {
+fn mpi_each_of_two_groups_agrees_on_its_own_winner() {
     let ranks = [0, 1, 2, 3].map(|rank| group_project(&format!("mpi-groups-{rank}")));
     for project in &ranks[2..] {
         project.edit("tuner.toml", "n = 100", "n = 4000");
     }
-    // A follower's own budget does not count.
+    // Only the budget of a group's first rank counts.
     ranks[1].edit("tuner.toml", "\"5m\"", "\"1ms\"");
     let report = mpirun(
         &ranks.each_ref().map(|project| (1, project)),
@@ -73,7 +73,7 @@ fn mpi_two_groups_agree_within_and_differ_between() {
         result.device.as_ref().unwrap().starts_with("2 ranks on "),
         "{result:#?}"
     );
-    // It returns at once on rank 0.
+    // This candidate returns at once on rank 0, so its time must be the slowest rank's.
     assert!(
         result.trial("MODE", "3").time_us.unwrap() > 30_000.0,
         "{result:#?}"
@@ -82,7 +82,7 @@ fn mpi_two_groups_agree_within_and_differ_between() {
 
 #[test]
 #[ignore = "needs MPI"]
-fn mpi_a_candidate_that_fails_on_one_rank_is_out_on_all() {
+fn mpi_a_candidate_that_fails_on_one_rank_is_rejected_on_all() {
     let ranks = [0, 1].map(|rank| group_project(&format!("mpi-failures-{rank}")));
     for project in &ranks {
         project.edit("tuner.toml", "[0, 1, 2, 3]", "[0, 1, 4, 5, 6, 7]");
@@ -230,7 +230,7 @@ fn mpi_four_ranks_share_a_search_and_measure_each_candidate_once() {
             ran_on.entry(candidate).or_default().insert(rank);
         }
     }
-    // Every rank needs the default for the right answer, and the finalist is timed again on rank 0.
+    // Every rank needs the default for the reference output, and the finalist is timed again on rank 0.
     assert_eq!(ran_on.remove(&0).unwrap().len(), 4);
     assert!(ran_on.remove(&5).unwrap().contains(&0));
     assert!(ran_on.values().all(|ranks| ranks.len() == 1), "{ran_on:?}");
@@ -242,7 +242,7 @@ fn mpi_four_ranks_share_a_search_and_measure_each_candidate_once() {
 
 #[test]
 #[ignore = "needs MPI"]
-fn mpi_ranks_of_another_environment_search_apart_and_report_to_rank_0() {
+fn mpi_ranks_of_another_environment_search_separately_and_report_to_rank_0() {
     let first = Project::logged("mpi-apart-0");
     let others = Project::logged("mpi-apart-1").env("CFLAGS", "-DANOTHER_COMPILER");
     let report = mpirun(&[(1, &first), (2, &others)], &[])

@@ -23,7 +23,7 @@ fn a_second_build_measures_nothing() {
 }
 
 #[test]
-fn a_nested_header_retunes_and_no_change_is_fresh() {
+fn editing_a_nested_header_retunes_and_an_unchanged_package_is_not_rebuilt() {
     let project = Project::new("nested-header").fixture("scale");
     project.edit("scale.c", "void", "#include \"detail/outer.h\"\nvoid");
     project.edit("scale.c", "spin(SPIN)", "spin(SPIN == BEST ? 0 : 400000)");
@@ -62,7 +62,7 @@ fn a_build_writes_nothing_among_the_sources() {
 }
 
 #[test]
-fn a_winner_is_lent_under_the_constraints_that_it_was_probed_under() {
+fn a_winner_is_reused_for_other_shapes_only_under_the_constraints_it_was_checked_with() {
     let project = Project::new("constraint-changed").fixture("scale");
     project.edit("scale.c", "i < n", "i < (SPIN == 400000 ? n : n / 4 * 4)");
     project.build_script().succeeds();

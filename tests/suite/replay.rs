@@ -31,7 +31,7 @@ fn runs(report: &Value) -> Vec<Vec<usize>> {
     serde_json::from_value(report["runs"].clone()).unwrap()
 }
 
-/// The times of a bowl over 20 by 20 configs, in the order of its CSV, and that.
+/// A space of 20 by 20 configs whose time is lowest at `centre`: each row's time, and the CSV.
 fn bowl(centre: (i32, i32)) -> (Vec<f64>, String) {
     let (mut times, mut csv) = (Vec::new(), "x,y,time_ms\n".to_owned());
     for (x, y) in (0..400).rev().map(|at| (at / 20, at % 20)) {
@@ -119,7 +119,7 @@ fn every_format_gives_the_same_runs() {
 }
 
 #[test]
-fn a_file_that_cannot_be_trusted_is_refused() {
+fn a_malformed_file_is_refused() {
     let project = Project::new("replay-refused");
     for (text, why) in [
         (String::new(), "it is empty"),

@@ -41,7 +41,7 @@ fn page_text(project: &Project) -> String {
 }
 
 #[track_caller]
-fn assert_holds(text: &str, parts: &[&str]) {
+fn assert_contains(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "expected {part:?} in {text}");
     }
@@ -51,15 +51,15 @@ fn assert_holds(text: &str, parts: &[&str]) {
 fn the_page_follows_a_kernel_from_untuned_to_shipped_to_stale() {
     let project = spinner("report-stages");
     assert_eq!(report(&project, &[]), format!("wrote {PAGE}\n"));
-    assert_holds(&project.read(PAGE), &["Not tuned"]);
+    assert_contains(&project.read(PAGE), &["Not tuned"]);
 
     let tuned = project.retune();
     let text = page_text(&project);
-    assert_holds(
+    assert_contains(
         &text,
         &["12 trials", "n=8", "n=64", "20000 is best on average"],
     );
-    assert_holds(&text, &["Which parameters matter STEPS", "from the cache"]);
+    assert_contains(&text, &["Which parameters matter STEPS", "from the cache"]);
     let speedups = tuned.results.iter().map(|result| {
         let factor = result.default_time_us.unwrap() / result.time_us.unwrap();
         [2, 3].map(|digits| format!("Speed-up {factor:.digits$}× ± "))
@@ -78,13 +78,13 @@ fn the_page_follows_a_kernel_from_untuned_to_shipped_to_stale() {
     project.cli("export").succeeds();
     std::fs::remove_dir_all(project.cache()).unwrap();
     let text = page_text(&project);
-    assert_holds(&text, &["from the bundle", "Only the winner is known"]);
+    assert_contains(&text, &["from the bundle", "Only the winner is known"]);
     assert!(has_speedups(&text), "{speedups:?} in {text}");
     let csv = project.cli("report").args(["--format", "csv"]).succeeds();
     assert_eq!(csv.says("there are no trials").stdout.lines().count(), 1);
 
     project.edit("spinner.c", "= i;", "= 2 * i;");
-    assert_holds(
+    assert_contains(
         &page_text(&project),
         &["Not tuned", "is stale", "spinner.c"],
     );
@@ -109,7 +109,7 @@ fn the_csv_of_one_shape_can_be_replayed() {
 }
 
 #[test]
-fn every_failure_has_its_cause_and_a_compilers_words_stay_text() {
+fn every_failure_has_its_cause_and_compiler_output_is_escaped() {
     let project = Project::new("report-failures").fixture("candidates");
     project.edit("mixed.h", "this mode does not", "</pre><b>bold</b> & not");
     let tuned = project.retune();
@@ -118,7 +118,7 @@ fn every_failure_has_its_cause_and_a_compilers_words_stay_text() {
         "Wrote out of bounds 3",
         "Did not compile 1",
     ];
-    assert_holds(&page_text(&project), &causes);
+    assert_contains(&page_text(&project), &causes);
     let page = report(&project, &["-o", "-"]);
     assert!(page.contains("&#60;b&#62;bold") && !page.contains("<b>bold"));
 

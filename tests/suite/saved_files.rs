@@ -1,4 +1,4 @@
-//! Files as users really name and save them.
+//! Unusual file names, byte order marks and CRLF line ends.
 
 use crate::harness::{Project, Run};
 
@@ -18,7 +18,7 @@ fn save_awkwardly(project: &Project, source: &str) {
 }
 
 #[test]
-fn marks_line_ends_spaces_and_accents_build_and_run() {
+fn boms_crlf_spaces_and_accents_build_and_run() {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path().join("mes données/naïve \"package\"");
     let project = Project::at("awkward-paths", root).fixture("scale");
@@ -27,7 +27,7 @@ fn marks_line_ends_spaces_and_accents_build_and_run() {
 }
 
 #[test]
-fn line_ends_and_the_checkouts_place_do_not_change_a_key() {
+fn line_ends_and_the_checkouts_path_do_not_change_a_key() {
     let clean = Project::new("saved-clean").fixture("scale");
     assert_eq!(clean.retune().measured, 3);
 
@@ -45,7 +45,7 @@ fn line_ends_and_the_checkouts_place_do_not_change_a_key() {
 
 #[test]
 #[ignore = "needs the CUDA toolkit"]
-fn cuda_marks_line_ends_spaces_and_accents_compile() {
+fn cuda_boms_crlf_spaces_and_accents_compile() {
     let project = Project::new("awkward-cuda")
         .fixture("scale_cuda")
         .with_toolkit();

@@ -63,7 +63,7 @@ constraints = ["(P0 + 10 * P4 + 100 * P9) % 1000 == (a - 10) * (a - 10)"]"#;
 }
 
 #[test]
-fn the_budget_ends_a_hopeless_look_for_valid_configs() {
+fn the_budget_ends_a_hopeless_search_for_valid_configs() {
     let sum: String = (0..12).map(|at| format!(" + P{at}")).collect();
     let keys = format!(
         "shapes = [{{ n = 8 }}]\nbudget = \"2s\"\nconstraints = [\"(a != 10) + (b != 10){sum} == 0\"]"
@@ -74,7 +74,7 @@ fn the_budget_ends_a_hopeless_look_for_valid_configs() {
 }
 
 #[test]
-fn a_search_stops_early_until_the_space_grows_or_is_to_be_exhausted() {
+fn a_search_stops_early_until_the_space_grows_or_exhaustive_is_set() {
     let project = bowl("search-early", "shapes = [{ n = 8 }]\nbudget = \"600s\"", 0);
     project.edit(
         "tuner.toml",

@@ -1,4 +1,4 @@
-//! What must not enter a kernel's time, and the budget.
+//! What a kernel's measured time excludes, and how the budget is kept.
 
 use crate::harness::{Project, Run};
 
@@ -56,7 +56,7 @@ fn a_candidate_that_is_running_at_the_deadline_is_stopped_and_not_blamed() {
 }
 
 #[test]
-fn candidates_with_one_binary_are_run_once_and_the_default_keeps_its_place() {
+fn candidates_with_one_binary_are_run_once_and_the_default_wins() {
     let project = Project::logged("twins");
     project.edit("tuner.toml", "value = \"C\"", "value = \"0\"");
     project.edit("logged.c", "note(candidate)", "note(candidate + 0 * C)");
@@ -75,7 +75,7 @@ fn candidates_with_one_binary_are_run_once_and_the_default_keeps_its_place() {
 }
 
 #[test]
-fn what_later_shapes_leave_of_the_budget_goes_back_to_the_first() {
+fn budget_that_later_shapes_do_not_use_goes_to_the_first_shape() {
     let project = Project::logged("leftover-budget");
     project.edit(
         "tuner.toml",

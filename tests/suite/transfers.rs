@@ -1,8 +1,9 @@
-//! Tuning copies, mostly against the stand-in driver of fixtures/transfer.
+//! Tuning copies, mostly against the mock driver of fixtures/transfer.
 
 use crate::harness::{Project, Run};
 
-/// The stand-in's copy of pageable memory is so slow that staging wins at every size.
+/// A project that loads the mock driver. With `PAGEABLE_US`, its copy of pageable memory is so slow
+/// that staging wins at every size.
 fn project(name: &str) -> Project {
     let project = Project::new(name).fixture("transfer");
     let flags = ["-shared", "-fPIC", "-o", "libcuda.so.1", "driver.c"];

@@ -56,7 +56,7 @@ fn a_library_of_the_package_reaches_the_tuner_and_the_program() {
     project.command("ar").args(archive).succeeds();
     let flags = "flags = ['-Llib', '-l', 'twice']";
     project.edit("tuner.toml", "exhaustive = true", flags);
-    // With a library beside it, the program gets no libraries from Cargo.
+    // If a package has a library target, Cargo passes native libraries to that target alone.
     project.write("src/lib.rs", "");
     project.edit("src/main.rs", "config.spin", "config.mode");
     let printed = project.cargo("run").succeeds().stdout;
@@ -78,7 +78,7 @@ fn a_header_may_lie_above_an_include_folder() {
 }
 
 #[test]
-fn a_header_that_is_only_asked_for_is_found() {
+fn a_header_that_only_has_include_names_is_found() {
     let project = Project::new("has-include").fixture("scale");
     project.write("optional.h", "");
     let guard = "#if !__has_include(\"optional.h\")\n#error it is missing\n#endif\nvoid scale";

@@ -1,4 +1,4 @@
-//! `init`, on the kinds of file that projects have.
+//! `init`, on the kinds of source file that real projects have.
 
 use crate::harness::{Project, Run, repository};
 
@@ -16,7 +16,7 @@ axpy(real* __restrict__ y, const real* x, const float a, unsigned long long n) {
 ";
 
 #[test]
-fn a_simple_kernel_gets_a_whole_spec_which_is_never_overwritten() {
+fn a_simple_kernel_gets_a_complete_spec_which_is_never_overwritten() {
     let project = Project::new("init-simple");
     project.write("my kernels/axpy.cu", SIMPLE);
     let init = || {
@@ -53,8 +53,8 @@ fn a_simple_kernel_gets_a_whole_spec_which_is_never_overwritten() {
 }
 
 #[test]
-fn templates_structs_and_macros_are_read_and_each_hole_is_pointed_at() {
-    let project = Project::new("init-holes").fixture("adopted");
+fn templates_structs_and_macros_are_read_and_each_todo_is_reported() {
+    let project = Project::new("init-todos").fixture("adopted");
     std::fs::remove_file(project.root().join("tuner.toml")).unwrap();
     project.cli("init").arg("kernels/launchers.cu").succeeds();
     let spec = project.read("tuner.toml");
@@ -67,7 +67,7 @@ fn templates_structs_and_macros_are_read_and_each_hole_is_pointed_at() {
     for part in parts {
         assert!(spec.contains(part), "{part} in\n{spec}");
     }
-    for holes in (0..spec.matches("\"TODO\"").count()).rev() {
+    for todos in (0..spec.matches("\"TODO\"").count()).rev() {
         project
             .cli("status")
             .fails()
@@ -79,7 +79,7 @@ fn templates_structs_and_macros_are_read_and_each_hole_is_pointed_at() {
         );
         assert_eq!(
             project.read("tuner.toml").matches("\"TODO\"").count(),
-            holes
+            todos
         );
     }
     project.status().kernel("row_max::f32");
@@ -119,7 +119,7 @@ fn enums_and_macros_that_end_in_a_blank_line_are_read() {
 }
 
 #[test]
-fn a_file_that_is_cut_anywhere_or_is_no_source_gives_no_panic() {
+fn a_truncated_or_non_cuda_file_gives_no_panic() {
     let project = Project::new("init-broken");
     let init = |file: &str| project.cli("init").args([file, "--print"]).outcome();
     let whole =

@@ -1,11 +1,11 @@
-//! The steps of docs/adopting.md, and life beside a project's own build.
+//! The steps of docs/adopting.md, and tuning beside a project's own build steps.
 
 mod init;
 mod sanitize;
 
 use crate::harness::{Project, Run, repository, toolkit};
 
-/// The guide's blocks of code that start by naming their file, each with that name.
+/// The file name and the text of each code block in the guide whose first line names a file.
 fn files_of_the_guide() -> Vec<(String, String)> {
     let page = std::fs::read_to_string(repository().join("docs/adopting.md")).unwrap();
     let file = |block: &str| {
@@ -21,8 +21,8 @@ fn files_of_the_guide() -> Vec<(String, String)> {
         .collect()
 }
 
-/// The guide's project, up to the static library.
-fn guided(name: &str) -> Project {
+/// The guide's project, before its static library is added.
+fn guide_project(name: &str) -> Project {
     let project = Project::new(name).with_cudarc().with_toolkit();
     for (name, code) in &files_of_the_guide()[..4] {
         project.write(name, code);
@@ -41,7 +41,7 @@ fn add_cc(project: &Project) {
 #[test]
 #[ignore = "needs the CUDA toolkit"]
 fn cuda_the_guide_compiles() {
-    let project = guided("guide").env("NVCC", toolkit().join("bin/nvcc"));
+    let project = guide_project("guide").env("NVCC", toolkit().join("bin/nvcc"));
     project
         .cargo("check")
         .succeeds()
@@ -59,7 +59,7 @@ fn cuda_the_guide_compiles() {
 #[test]
 #[ignore = "needs the CUDA toolkit"]
 fn cuda_it_builds_beside_a_users_own_cudarc() {
-    let project = guided("own-cudarc");
+    let project = guide_project("own-cudarc");
     project.edit(
         "src/main.rs",
         "tuner_runtime::cuda_context(0)",
@@ -79,14 +79,14 @@ fn cuda_it_builds_beside_a_users_own_cudarc() {
 }
 
 #[test]
-fn a_static_library_selects_as_rust_does() {
+fn a_static_library_selects_the_same_configs_as_rust() {
     let project = Project::new("static-library").fixture("static_library");
     add_cc(&project);
     project.cargo("run").succeeds().says("[1, 8, 8, 2, 2, 32]");
     assert_eq!(
         project.read("../runs"),
         "run\n",
-        "no worker does the script's other work"
+        "workers must not run the rest of build.rs"
     );
 }
 

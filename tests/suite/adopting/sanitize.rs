@@ -3,7 +3,7 @@
 use crate::harness::{Project, Run};
 
 #[test]
-fn sanitizing_says_what_it_leaves_out() {
+fn sanitizing_names_the_kernels_that_it_skips() {
     let project = Project::new("sanitize-host").fixture("scale");
     let outcome = project.cli("retune").arg("--sanitize").succeeds();
     outcome.says("`scale` is not sanitized");
@@ -11,7 +11,7 @@ fn sanitizing_says_what_it_leaves_out() {
 
 #[test]
 #[ignore = "needs a GPU and compute-sanitizer"]
-fn gpu_sanitizing_puts_out_winners_whose_output_is_right() {
+fn gpu_sanitizing_disqualifies_faulty_winners_whose_output_is_right() {
     let project = Project::new("sanitize").fixture("flawed").with_gpu();
     assert_eq!(project.retune().kernel("flawed").winner("FLAW"), "2");
 

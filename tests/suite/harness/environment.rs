@@ -1,4 +1,4 @@
-//! What tests take from the machine, and what they keep out.
+//! The folders that tests use, and the variables that their processes must not inherit.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -39,7 +39,7 @@ pub(super) fn shared_folder(name: &str) -> PathBuf {
     folder
 }
 
-/// Keeps the caller's settings from `command`.
+/// Removes the caller's settings from the environment of `command`.
 pub(super) fn scrub(command: &mut Command) {
     // A shell's background job ignores Ctrl-C, and so would every child of it.
     // SAFETY: it takes only numbers, and no test has a handler of its own.

@@ -1,4 +1,4 @@
-//! fixtures/logged, a kernel that notes its runs, and the journal that tuning it leaves.
+//! fixtures/logged, a kernel that logs its runs, and the journal that tuning it leaves.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -19,12 +19,12 @@ impl Project {
             })
     }
 
-    /// Has the next run of `candidate` do `deed`: one of the variables in logged.c.
-    pub fn arm(&self, deed: &str, candidate: i64) {
-        self.write(self.scratch(&format!("{deed}-{candidate}")), "");
+    /// Injects `fault` into the next run of `candidate`: `KILL_TUNER`, `KILL_WORKER` or `STALL`.
+    pub fn arm(&self, fault: &str, candidate: i64) {
+        self.write(self.scratch(&format!("{fault}-{candidate}")), "");
     }
 
-    /// The workers' process numbers and the candidates that they ran, since the last call.
+    /// The workers' process IDs and the candidates that they ran, since the last call.
     pub fn take_runs(&self) -> Vec<(u32, i64)> {
         let runs = std::fs::read_to_string(self.scratch("RUNS")).unwrap_or_default();
         self.write(self.scratch("RUNS"), "");

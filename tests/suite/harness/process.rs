@@ -1,4 +1,4 @@
-//! Running a process to its end, and asserting on what it said.
+//! Running a process to its end, and asserting on its output.
 
 use std::fmt;
 use std::process::{Command, ExitStatus};
@@ -16,7 +16,7 @@ pub trait Run {
         outcome
     }
 
-    /// Runs it, and asserts that it fails in good order: with no panic and no signal.
+    /// Runs it, and asserts that it fails cleanly, with no panic and no signal.
     #[track_caller]
     fn fails(&mut self) -> Outcome {
         let outcome = self.outcome();
@@ -58,14 +58,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// Asserts that either stream holds `text`.
+    /// Asserts that stdout or stderr contains `text`.
     #[track_caller]
     pub fn says(&self, text: &str) -> &Self {
         assert!(self.contains(text), "expected {text:?}\n{self}");
         self
     }
 
-    /// Asserts that neither stream holds `text`.
+    /// Asserts that neither stdout nor stderr contains `text`.
     #[track_caller]
     pub fn never_says(&self, text: &str) -> &Self {
         assert!(!self.contains(text), "did not expect {text:?}\n{self}");

@@ -1,4 +1,4 @@
-//! What `retune --json` and `status --json` print. These types are apart from the product's own,
+//! What `retune --json` and `status --json` print. These types are separate from the product's own,
 //! so that a change of format fails the tests.
 
 use std::collections::BTreeMap;

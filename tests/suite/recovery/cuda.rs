@@ -1,4 +1,4 @@
-//! Faults that arrive late, and graphs.
+//! CUDA faults, which are reported asynchronously, and graph capture.
 
 use std::sync::LazyLock;
 
@@ -12,7 +12,7 @@ static GPU: LazyLock<Project> = LazyLock::new(|| {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_a_fault_is_recorded_however_the_program_answers_it() {
+fn gpu_a_fault_is_recorded_however_the_program_handles_it() {
     let proved = "b=0 b=0 sync a=0 sync sleep a=1";
     for steps in [
         "a=1 sync".to_owned(),
@@ -29,7 +29,7 @@ fn gpu_a_fault_is_recorded_however_the_program_answers_it() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_an_end_with_a_launch_in_flight_costs_nothing() {
+fn gpu_exiting_with_a_launch_in_flight_makes_no_suspect() {
     let install = Install::of(&GPU);
     install.steps("a=2 exit=0").succeeds();
     install.dies("a=2 panic");
@@ -45,7 +45,7 @@ fn gpu_an_unseen_shape_in_a_capture_leaves_it_valid() {
     let install = Install::of(&GPU);
     let mut untried = install.steps("n=2001 capture a=0 end-capture replay sync written");
     untried.succeeds().says("written: 2001");
-    // The trial of `b` is polled throughout this capture.
+    // The first launch of `b` is still being polled throughout this capture.
     let mut polled = install.steps("b=2 n=3001 capture a=0 sleep end-capture replay sync written");
     polled.succeeds().says("written: 3001");
 }

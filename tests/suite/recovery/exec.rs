@@ -27,7 +27,7 @@ fn a_kernels_fault_restarts_the_program_up_to_the_limit() {
 }
 
 #[test]
-fn no_other_failure_does_though_an_earlier_fault_is_on_record() {
+fn other_failures_do_not_restart_it_even_after_an_earlier_fault() {
     let install = Install::of(&HOST);
     install.dies("b=1");
     for (end, code) in [("exit=7", 7), ("panic", 101), ("segfault", 139)] {
@@ -38,7 +38,7 @@ fn no_other_failure_does_though_an_earlier_fault_is_on_record() {
 }
 
 #[test]
-fn a_stop_reaches_the_program_and_ends_the_restarts() {
+fn a_stop_signal_reaches_the_program_and_ends_the_restarts() {
     let install = Install::of(&HOST);
     let child = linger(exec(&install, "2", "a=0 report pause"));
     assert_eq!(stop(child, "TERM").code(), Some(143));

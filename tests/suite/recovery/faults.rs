@@ -1,4 +1,4 @@
-//! Which ends of a program cost a host variant its place.
+//! Which ways of exiting make a host variant a suspect, which the next start does not run.
 
 use std::os::unix::process::ExitStatusExt;
 
@@ -8,7 +8,7 @@ use super::{BEST, HOST, Install, NEXT_BEST, SUSPECTED, built, linger, stop};
 use crate::harness::{Project, Run, files_in};
 
 #[test]
-fn a_fault_in_a_first_launch_costs_only_that_variant_its_place() {
+fn a_fault_in_a_first_launch_makes_only_that_variant_a_suspect() {
     let install = Install::of(&HOST);
     assert_eq!(install.dies("b=0 a=1").status.signal(), Some(11));
     install.assert_choices(SUSPECTED, BEST);
@@ -19,21 +19,21 @@ fn a_fault_in_a_first_launch_costs_only_that_variant_its_place() {
 }
 
 #[test]
-fn a_variant_that_proved_itself_is_caught_on_other_data() {
+fn a_fault_after_successful_launches_is_caught_too() {
     let install = Install::of(&HOST);
     install.dies("a=0 a=0 b=0 a=1");
     install.assert_choices(SUSPECTED, BEST);
 }
 
 #[test]
-fn a_fault_on_a_kernels_own_thread_is_its_fault() {
+fn a_fault_on_a_thread_that_a_kernel_started_is_blamed_on_the_kernel() {
     let install = Install::of(&HOST);
     install.dies("a=0 b=0 b=4");
     install.assert_choices(BEST, SUSPECTED);
 }
 
 #[test]
-fn ends_that_no_kernel_caused_cost_nothing_and_leave_nothing() {
+fn exits_that_no_kernel_caused_leave_no_suspect_and_no_crash_mark() {
     let install = Install::of(&HOST);
     install.steps("a=0 b=0").succeeds();
     for (end, signal) in [
@@ -50,7 +50,7 @@ fn ends_that_no_kernel_caused_cost_nothing_and_leave_nothing() {
 }
 
 #[test]
-fn being_stopped_in_a_first_launch_costs_nothing_however_often() {
+fn stop_signals_in_a_first_launch_never_make_a_suspect() {
     let install = Install::of(&HOST);
     for (signal, number) in [("TERM", 15), ("INT", 2), ("ABRT", 6)] {
         for _ in 0..3 {
@@ -67,7 +67,7 @@ fn being_stopped_in_a_first_launch_costs_nothing_however_often() {
 }
 
 #[test]
-fn only_three_traceless_deaths_in_a_row_make_a_suspect() {
+fn only_three_sigkills_in_a_row_make_a_suspect() {
     let install = Install::of(&HOST);
     let kill = |times| (0..times).for_each(|_| _ = stop(linger(install.steps("a=2")), "KILL"));
     kill(2);
@@ -81,9 +81,9 @@ fn only_three_traceless_deaths_in_a_row_make_a_suspect() {
 #[test]
 fn two_processes_at_once_do_not_take_each_other_for_a_crash() {
     let install = Install::of(&HOST);
-    let on_trial: Vec<_> = (0..4).map(|_| linger(install.steps("a=2"))).collect();
+    let launching: Vec<_> = (0..4).map(|_| linger(install.steps("a=2"))).collect();
     install.assert_choices(BEST, BEST);
-    for mut child in on_trial {
+    for mut child in launching {
         assert!(child.wait().unwrap().success());
     }
     install.assert_choices(BEST, BEST);

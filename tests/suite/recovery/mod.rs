@@ -63,7 +63,7 @@ impl Install {
         self.here(self.project.cli(name))
     }
 
-    /// Runs steps that must end badly.
+    /// Runs steps that must make the program fail.
     #[track_caller]
     fn dies(&self, steps: &str) -> Outcome {
         let outcome = self.steps(steps).outcome();
@@ -79,7 +79,7 @@ impl Install {
     }
 }
 
-/// Starts `command`, and returns once it says that it lingers. Closing its input lets it go on.
+/// Starts `command`, and returns once it prints `lingering`. It then waits until its input is closed.
 fn linger(mut command: Command) -> Child {
     command.stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = command.spawn().unwrap();

@@ -36,7 +36,7 @@ fn a_damaged_binary_is_never_loaded() {
 #[test]
 fn a_suspect_that_faults_again_clears_the_others() {
     let install = Install::of(&HOST);
-    // Both are in one process's marks, and `a` at a shape where it faults on any data.
+    // One crash makes both kernels suspects. At this shape, `a` faults on any data.
     install.dies("b=0 report n=778 a=0");
     install.assert_choices(SUSPECTED, SUSPECTED);
     install.steps("await").succeeds();

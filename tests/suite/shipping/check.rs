@@ -24,7 +24,7 @@ fn it_counts_the_space_and_reports_mistakes() {
 }
 
 #[test]
-fn with_no_toolkit_it_does_not_vouch_for_an_architecture() {
+fn with_no_toolkit_checking_an_architecture_fails() {
     let project = Project::new("check-no-toolkit").fixture("scale_cuda");
     project.cli("check").succeeds().says("was not compiled");
     project
@@ -64,7 +64,7 @@ fn cuda_a_default_past_a_limit_is_caught_with_no_gpu() {
 }
 
 /// A winner that needs 160,000 bytes of shared memory, as if it had been tuned on an A100.
-fn greedy_winner(name: &str) -> Project {
+fn winner_with_large_shared_memory(name: &str) -> Project {
     let project = Project::new(name).fixture("bundle_v1");
     project.edit(
         "tuner.toml",
@@ -85,7 +85,7 @@ fn greedy_winner(name: &str) -> Project {
 
 #[test]
 fn a_build_warns_of_a_winner_that_a_requested_architecture_cannot_launch() {
-    let project = greedy_winner("check-embedded-winner");
+    let project = winner_with_large_shared_memory("check-embedded-winner");
     let fitting = project.build_script().env("TUNER_ARCHS", "80").succeeds();
     assert!(fitting.warnings().is_empty(), "{fitting}");
     let outcome = project.build_script().env("TUNER_ARCHS", "86").succeeds();
@@ -97,7 +97,7 @@ fn a_build_warns_of_a_winner_that_a_requested_architecture_cannot_launch() {
 #[test]
 #[ignore = "needs the CUDA toolkit"]
 fn cuda_a_winner_past_a_limit_is_caught_unless_a_constraint_rules_it_out() {
-    let project = greedy_winner("check-winner").with_toolkit();
+    let project = winner_with_large_shared_memory("check-winner").with_toolkit();
     project.cli("check").succeeds().says("winner SPIN=1000: ok");
     let outcome = project.cli("check").args(["--arch", "86"]).fails();
     outcome

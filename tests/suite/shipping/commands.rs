@@ -18,7 +18,7 @@ fn add_package(project: &Project, folder: &str, name: &str, rest: &str) {
 }
 
 #[test]
-fn a_workspace_means_its_members_and_a_name_reaches_a_dependency() {
+fn a_workspace_selects_its_members_and_a_package_name_can_select_a_dependency() {
     let project = Project::new("cli-workspace").fixture("scale");
     add_package(
         &project,

@@ -86,7 +86,7 @@ fn an_index_may_be_saved_by_an_editor() {
 }
 
 #[test]
-fn a_bundles_text_stays_text() {
+fn text_from_a_bundle_is_escaped() {
     let project = shipping("ship-odd-name");
     let index = only_index(&project.root().join("tuned"));
     let name = "x\"\ncompile_error!(); */ \u{1b}[2J\ncargo::error=";

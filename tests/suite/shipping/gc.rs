@@ -11,7 +11,7 @@ fn binaries(project: &Project) -> usize {
 }
 
 #[test]
-fn it_removes_by_products_first_then_the_oldest_results() {
+fn it_removes_losing_binaries_first_then_the_oldest_results() {
     let project = Project::new("gc-order").fixture("scale");
     project.cli("gc").succeeds().says("removed 0 files");
     project.retune();
@@ -70,7 +70,7 @@ fn it_leaves_a_journal_whose_lock_is_held() {
 }
 
 #[test]
-fn a_build_beside_it_is_whole() {
+fn a_concurrent_build_is_not_harmed() {
     let project = Project::new("gc-beside").fixture("scale");
     std::thread::scope(|scope| {
         let build = scope.spawn(|| {

@@ -19,7 +19,7 @@ fn the_first_format_still_opens_with_its_trials() {
 }
 
 #[test]
-fn other_gpus_borrow_the_winner_with_the_reason() {
+fn other_gpus_reuse_the_winner_and_say_why() {
     let project = Project::new("ship-identities").fixture("bundle_v1");
     let mut run = project.cargo("run");
     let outcome = run.env("TUNER_MODE", "require").succeeds();
@@ -44,7 +44,7 @@ fn other_gpus_borrow_the_winner_with_the_reason() {
 fn a_checkout_elsewhere_with_crlf_line_ends_matches_its_bundle() {
     let origin = Project::new("ship-crlf-origin").fixture("bundle_v1");
     origin.build_script().succeeds();
-    // Without it, git takes PTX for the text that it is.
+    // Without this file, git treats PTX as text and converts its line ends.
     fs::remove_file(origin.root().join("tuned/.gitattributes")).unwrap();
     git(origin.root(), &["init"]);
     commit_all(origin.root());
@@ -98,7 +98,7 @@ fn the_shipped_example_matches_its_bundle() {
 fn gpu_the_shipped_example_runs_its_cubins_with_no_toolkit() {
     let project = built_example("example-shipped-gpu");
     let mut program = project.program();
-    // As a driver that is older than the toolkit does, it then refuses PTX.
+    // The driver then refuses PTX, as one that is older than the toolkit does.
     program.env("CUDA_DISABLE_PTX_JIT", "1");
     let outcome = program.env_remove("CUDA_VISIBLE_DEVICES").succeeds();
     let runs = outcome.stdout.matches("(shipped): it matches the CPU");

@@ -1,4 +1,4 @@
-//! Tuning on one machine and building on another: bundles, the commands and the cache's upkeep.
+//! Tuning on one machine and building on another: bundles, the commands and cleaning the cache.
 
 mod check;
 mod commands;
@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use crate::harness::{Outcome, Project, Run, files_in};
 
-/// The `scale` fixture with a bundle, and a cache that knows nothing.
+/// The `scale` fixture with a bundle, and an empty cache.
 fn shipping(name: &str) -> Project {
     let project = Project::new(name).fixture("scale");
     project.retune();
@@ -65,7 +65,7 @@ fn rewrite_index(project: &Project, index: &Path, change: impl FnOnce(&mut Value
     project.write(index, format!("{value:#}"));
 }
 
-/// Writes a C compiler that is the system's, but for the version that it gives.
+/// Writes a wrapper around the system's C compiler that reports `version`.
 fn install_compiler(project: &Project, version: &str) -> PathBuf {
     let path = project.scratch("compiler");
     let script = format!(

@@ -150,7 +150,7 @@ fn times_from_a_busy_device_are_not_exported() {
 }
 
 #[test]
-fn once_the_compiler_arrives_a_retune_reaches_the_next_build() {
+fn once_a_compiler_is_installed_a_retune_reaches_the_next_build() {
     let project = Project::new("ship-compiler-arrives").fixture("scale");
     let compiler = project.scratch("compiler");
     let project = project.env("CC", compiler);
@@ -183,7 +183,7 @@ fn a_cross_build_measures_nothing_and_takes_the_bundle() {
 }
 
 #[test]
-fn what_has_no_binary_travels_too() {
+fn a_command_is_shipped_though_it_has_no_binary() {
     let project = Project::new("ship-command");
     let spec = "[command.count]\nrun = ['sleep', '{SECONDS}']\n\
                 params.SECONDS = { values = ['0.3', '0'], default = '0.3' }";

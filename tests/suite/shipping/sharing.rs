@@ -50,7 +50,7 @@ fn two_people_add_two_devices_and_git_merges_them() {
 }
 
 #[test]
-fn tuning_goes_on_from_imported_trials() {
+fn tuning_continues_from_imported_trials() {
     let project = Project::new("ship-import").fixture("scale");
     project.cli("retune").args(["--trials", "2"]).succeeds();
     let (early, late) = (project.scratch("early"), project.scratch("late"));
