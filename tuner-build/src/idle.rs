@@ -5,27 +5,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tuner_runtime::__private::Kind;
-use tuner_runtime::__private::assembly::Provenance;
-use tuner_runtime::__private::findings::Study;
-use tuner_runtime::__private::plan::Plan;
+use tuner_core::plan::Plan;
+use tuner_engine::assembly::Provenance;
+use tuner_engine::winners::Study;
 
 use crate::spec::Spec;
 
 /// One line for each such parameter that the spec has not warned of.
 pub(crate) fn warnings(spec: &Spec, plan: &Plan, studies: &[Study]) -> Vec<String> {
-    if !matches!(plan.kind, Kind::Cuda | Kind::Host) {
+    if plan.as_kernel().is_none() {
         return Vec::new();
     }
     let warning = |index: usize| {
-        let name = &plan.params[index].name;
+        let name = &plan.space.params[index].name;
         if spec.warns_of(plan, name) {
             return None;
         }
         let values = equivalent_values(plan, index, studies)?;
         let values = values
             .into_iter()
-            .map(|code| plan.params[index].value(code).to_string());
+            .map(|code| plan.space.params[index].value(code).to_string());
         Some(format!(
             "parameter `{name}` of kernel `{}` changes nothing: {} gave the same binary and launch \
              wherever they were compared; check that the kernel uses it, or remove it",
@@ -33,7 +32,7 @@ pub(crate) fn warnings(spec: &Spec, plan: &Plan, studies: &[Study]) -> Vec<Strin
             values.collect::<Vec<_>>().join(", ")
         ))
     };
-    (0..plan.params.len()).filter_map(warning).collect()
+    (0..plan.space.params.len()).filter_map(warning).collect()
 }
 
 /// The values that were tried for a parameter, if trials that differ in it alone show all to be one.
@@ -45,7 +44,7 @@ fn equivalent_values(plan: &Plan, index: usize, studies: &[Study]) -> Option<BTr
     {
         for (named, known) in &study.history.shapes {
             let shape = plan.shape_from(named)?;
-            let setting = plan.at(&study.header.environment.device, &shape);
+            let instance = plan.at(&study.header.environment.device, &shape);
             let mut by_the_others = BTreeMap::new();
             for trial in known.trials() {
                 let Some(mut config) = plan.config_from(&trial.config) else {
@@ -54,8 +53,8 @@ fn equivalent_values(plan: &Plan, index: usize, studies: &[Study]) -> Option<BTr
                 let digest = trial.result.built.as_ref().map(|built| &built.digest);
                 let launch = (
                     digest,
-                    setting.dims(&config).ok(),
-                    setting.scalars(&config).ok(),
+                    instance.dims(&config).ok(),
+                    instance.scalars(&config).ok(),
                 );
                 let value = config.remove(index);
                 let (first, values) = by_the_others

@@ -5,18 +5,18 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tuner_runtime::__private::Device;
-use tuner_runtime::__private::assemble::Shelf;
-use tuner_runtime::__private::assembly::{Assembly, Provenance};
-use tuner_runtime::__private::fault::Fault;
-use tuner_runtime::__private::findings::{Finding, Study, findings};
-use tuner_runtime::__private::key::{Portable, digest_of};
-use tuner_runtime::__private::plan::{Config, Plan, Shape, Unit};
-use tuner_runtime::__private::session::Order;
-use tuner_runtime::__private::store::record::{self, NamedConfig};
-use tuner_runtime::__private::suspects;
-use tuner_runtime::__private::trial::{Binary, Built};
-use tuner_runtime::__private::workshop::{Survey, Workshop};
+use tuner_core::device::Device;
+use tuner_core::digest::digest_of;
+use tuner_core::key::Portable;
+use tuner_core::plan::{Config, Plan, Shape, Unit};
+use tuner_core::record::{self, NamedConfig};
+use tuner_core::trial::{Binary, Built};
+use tuner_engine::assembly::{Assembly, Provenance};
+use tuner_engine::engine::assemble::BinarySource;
+use tuner_engine::engine::{Engine, ResolvedPlan};
+use tuner_engine::session::TuneRequest;
+use tuner_engine::winners::{KnownWinner, Study, known_winners};
+use tuner_engine::{backends, suspects};
 
 use crate::bundle::Bundle;
 
@@ -43,9 +43,9 @@ pub(crate) struct Knowledge {
 
 impl Knowledge {
     /// Nothing, as if no machine had ever tuned the kernel.
-    pub fn none(survey: &Survey) -> Self {
+    pub fn none(resolved: &ResolvedPlan) -> Self {
         Self {
-            plan: survey.plan.clone(),
+            plan: resolved.plan.clone(),
             studies: Vec::new(),
             barred: Vec::new(),
             shipped: BTreeMap::new(),
@@ -55,19 +55,19 @@ impl Knowledge {
     }
 
     /// What the cache and `bundle` hold.
-    pub fn gather(workshop: &Workshop, survey: &Survey, bundle: &Bundle) -> Self {
-        let mut knowledge = Self::none(survey);
-        knowledge.studies = workshop.studies(survey);
-        knowledge.barred = suspects::barred(survey);
-        knowledge.add_imported(workshop, survey);
-        knowledge.add_bundle(survey, bundle);
+    pub fn gather(engine: &Engine, resolved: &ResolvedPlan, bundle: &Bundle) -> Self {
+        let mut knowledge = Self::none(resolved);
+        knowledge.studies = engine.studies(resolved);
+        knowledge.barred = suspects::barred(resolved);
+        knowledge.add_imported(engine, resolved);
+        knowledge.add_bundle(resolved, bundle);
         knowledge
     }
 
-    fn add_imported(&mut self, workshop: &Workshop, survey: &Survey) {
-        let store = workshop.store();
+    fn add_imported(&mut self, engine: &Engine, resolved: &ResolvedPlan) {
+        let store = engine.store();
         for Study { header, .. } in &self.studies {
-            let journal = store.journal_path(&self.plan, &survey.key, &header.environment);
+            let journal = store.journal_path(&self.plan, &resolved.key, &header.environment);
             let list = std::fs::read(journal.with_extension(IMPORTED_EXTENSION));
             let list: Option<Imported> = list.ok().and_then(|line| record::decode(&line));
             let carried = list.into_iter().flatten().filter_map(|(config, built)| {
@@ -81,12 +81,12 @@ impl Knowledge {
     }
 
     /// Adds the entries of `bundle` that are about this kernel.
-    pub fn add_bundle(&mut self, survey: &Survey, bundle: &Bundle) {
+    pub fn add_bundle(&mut self, resolved: &ResolvedPlan, bundle: &Bundle) {
         let id = self.plan.id();
         for entry in bundle.entries.iter().filter(|e| e.index.kernel == id) {
             let index = &entry.index;
-            if index.sources != survey.key {
-                let changes = index.sources.changes(&survey.key).join("; ");
+            if index.sources != resolved.key {
+                let changes = index.sources.changes(&resolved.key).join("; ");
                 let devices = self.outdated.entry(changes).or_default();
                 devices.push(index.device.name.to_string());
                 continue;
@@ -95,7 +95,7 @@ impl Knowledge {
                 self.shipped
                     .insert(self.studies.len(), entry.folder.clone());
                 self.studies.push(Study {
-                    provenance: survey.provenance(&header, Provenance::Shipped),
+                    provenance: resolved.provenance(&header, Provenance::Shipped),
                     header,
                     history,
                 });
@@ -113,8 +113,8 @@ impl Knowledge {
     }
 
     /// The best-founded winner for each device and shape.
-    pub fn findings(&self) -> Vec<Finding<'_>> {
-        findings(&self.plan, &self.studies, &self.barred)
+    pub fn winners(&self) -> Vec<KnownWinner<'_>> {
+        known_winners(&self.plan, &self.studies, &self.barred)
     }
 
     /// The bundle's folder that `study` came from; `None` if it is the cache's.
@@ -139,50 +139,56 @@ impl Knowledge {
 
     /// What a build tunes: every shape but those with a shipped winner for this machine's device,
     /// whatever the compiler. A search that this machine has taken over goes on.
-    pub fn build_order(&self, survey: &Survey) -> Order {
-        let here = survey.card.as_ref().ok().map(|card| &card.device);
+    pub fn build_order(&self, resolved: &ResolvedPlan) -> TuneRequest {
+        let here = resolved.device.as_ref().ok().map(|local| &local.model);
         let shipped = self.shipped.keys().map(|&at| self.studies[at].clone());
         let shipped: Vec<_> = shipped.collect();
-        let shipped = findings(&self.plan, &shipped, &self.barred);
-        let best = self.findings();
+        let shipped = known_winners(&self.plan, &shipped, &self.barred);
+        let best = self.winners();
         let is_settled = |shape: &Shape| {
-            let is_here = |found: &&Finding| {
+            let is_here = |found: &&KnownWinner| {
                 found.shape == shape && Some(&found.study.header.environment.device) == here
             };
             let mut best = best.iter().filter(is_here);
             shipped.iter().any(|found| is_here(&found))
                 && !best.any(|found| found.study.provenance == Provenance::Tuned)
         };
-        let shapes = self.plan.shapes.iter();
-        Order {
+        let shapes = self.plan.space.shapes.iter();
+        TuneRequest {
             shapes: shapes.filter(|shape| !is_settled(shape)).cloned().collect(),
             barred: self.barred.clone(),
-            ..Order::default()
+            ..TuneRequest::default()
         }
     }
 
     /// All that a program embeds to run `findings`, and the default.
     pub fn assemble(
         &self,
-        workshop: &Workshop,
-        survey: &Survey,
-        findings: &[Finding],
-    ) -> Result<Assembly, Fault> {
-        let backend = self.plan.kind.backend();
-        let usable = self.carried.iter();
-        let usable = usable.filter(|(device, ..)| backend.can_embed(device, workshop.site()));
+        engine: &Engine,
+        resolved: &ResolvedPlan,
+        winners: &[KnownWinner],
+    ) -> tuner_engine::error::Result<Assembly> {
+        let backend = backends::of(self.plan.kind());
+        let usable = self
+            .carried
+            .iter()
+            .filter(|_| self.plan.as_kernel().is_some());
+        let usable = usable.filter(|(device, ..)| backend.can_embed(device, engine.site()));
         let stock = usable.filter_map(|(device, config, binary)| {
-            let unit = self.plan.at(device, &self.plan.shapes[0]).unit(config);
+            let unit = self
+                .plan
+                .at(device, &self.plan.space.shapes[0])
+                .unit(config);
             Some((unit.ok()?, binary))
         });
-        workshop.assemble(survey, findings, Some(&Stock(stock.collect())))
+        engine.assemble(resolved, winners, Some(&Stock(stock.collect())))
     }
 }
 
 /// The carried binaries that this build can embed.
 struct Stock<'a>(Vec<(Unit, &'a Binary)>);
 
-impl Shelf for Stock<'_> {
+impl BinarySource for Stock<'_> {
     fn binary(&self, digest: &str) -> Option<Arc<[u8]>> {
         let mut binaries = self.0.iter().map(|(_, binary)| binary);
         let binary = binaries.find(|binary| binary.built.digest == digest)?;
@@ -197,20 +203,20 @@ impl Shelf for Stock<'_> {
 
 /// Names the note of what a kernel was last tuned from. Journals are shared by all checkouts and
 /// packages, so they cannot tell whose past they are.
-fn note_name(workshop: &Workshop, plan: &Plan) -> String {
-    let root = workshop.site().root.to_string_lossy();
+fn note_name(engine: &Engine, plan: &Plan) -> String {
+    let root = engine.site().root.to_string_lossy();
     digest_of(&("last tuned", root, plan.id()))
 }
 
 /// The sources that this checkout's kernel was last tuned from.
-pub(crate) fn last_tuned(workshop: &Workshop, plan: &Plan) -> Option<Portable> {
-    workshop.store().recall(&note_name(workshop, plan))
+pub(crate) fn last_tuned(engine: &Engine, plan: &Plan) -> Option<Portable> {
+    engine.store().recall(&note_name(engine, plan))
 }
 
 /// Notes that the kernel is tuned as it is now, so that `status` can later name what changed.
-pub(crate) fn note_tuned(workshop: &Workshop, survey: &Survey) {
-    if last_tuned(workshop, &survey.plan).as_ref() != Some(&survey.key) {
-        let name = note_name(workshop, &survey.plan);
-        workshop.store().remember(&name, &survey.key);
+pub(crate) fn note_tuned(engine: &Engine, resolved: &ResolvedPlan) {
+    if last_tuned(engine, &resolved.plan).as_ref() != Some(&resolved.key) {
+        let name = note_name(engine, &resolved.plan);
+        engine.store().remember(&name, &resolved.key);
     }
 }

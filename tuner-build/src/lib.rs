@@ -50,5 +50,5 @@ pub fn build() {
 ///
 /// Workers are this executable started again. In one of those, this call does not return.
 pub fn init() {
-    tuner_runtime::__private::worker::serve_if_worker();
+    tuner_engine::worker::serve_if_worker();
 }

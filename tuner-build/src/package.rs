@@ -3,10 +3,11 @@
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
-use tuner_runtime::__private::Variable;
-use tuner_runtime::__private::fault::Fault;
-use tuner_runtime::__private::plan::Plan;
-use tuner_runtime::__private::workshop::{Survey, Workshop};
+use tuner_core::error::SpecError;
+use tuner_core::plan::Plan;
+use tuner_engine::engine::{Engine, ResolvedPlan};
+use tuner_engine::error::Error as EngineError;
+use tuner_sys::env::Variable;
 
 use crate::bundle::Bundle;
 use crate::error::Error;
@@ -56,8 +57,8 @@ impl Package {
     }
 
     /// What is known of one of its kernels at this moment.
-    pub fn knowledge(&self, workshop: &Workshop, survey: &Survey) -> Result<Knowledge, Error> {
-        Ok(Knowledge::gather(workshop, survey, self.bundle()?))
+    pub fn knowledge(&self, engine: &Engine, resolved: &ResolvedPlan) -> Result<Knowledge, Error> {
+        Ok(Knowledge::gather(engine, resolved, self.bundle()?))
     }
 
     /// Keeps the kernels that `names` has, by name or as `name::variant`; all if it is empty.
@@ -85,20 +86,28 @@ impl Package {
     }
 
     /// Finds each kernel's compiler and, unless `no_device` gives a reason not to, its device.
-    pub fn survey(
+    pub fn resolve(
         &self,
-        workshop: &mut Workshop,
+        engine: &mut Engine,
         no_device: Option<&str>,
-    ) -> Result<Vec<Survey>, Error> {
+    ) -> Result<Vec<ResolvedPlan>, Error> {
         let plans = &self.spec.plans;
-        workshop
-            .survey(plans.clone(), no_device)
-            .map_err(|(index, fault)| self.blame(&plans[index], &fault))
+        engine
+            .resolve(plans.clone(), no_device)
+            .map_err(|(index, mistake)| self.blame(&plans[index], &mistake))
     }
 
-    /// `fault` as a diagnostic that points into the spec.
-    pub fn blame(&self, plan: &Plan, fault: &Fault) -> Error {
-        Error::rendered(self.spec.render(plan, fault))
+    /// An error of the engine, as a diagnostic that points into the spec if the mistake is there.
+    pub fn explain(&self, plan: &Plan, error: EngineError) -> Error {
+        match error {
+            EngineError::Spec(mistake) => self.blame(plan, &mistake),
+            other => Error::new(other),
+        }
+    }
+
+    /// `mistake` as a diagnostic that points into the spec.
+    pub fn blame(&self, plan: &Plan, mistake: &SpecError) -> Error {
+        Error::rendered(self.spec.render(plan, mistake))
     }
 }
 

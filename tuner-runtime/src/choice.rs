@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use tuner_core::device::Device;
+
 use crate::error::Refusal;
-use crate::launch::embedded::{Provenance, Record};
 
 /// The config that a launch at some shape runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,4 +118,57 @@ pub struct Winner<S, C> {
     pub default_time_us: f64,
     #[doc(hidden)]
     pub __record: Record,
+}
+
+/// What selection knows of a [`Winner`] beyond its public fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// The device that it was measured on.
+    pub device: &'static Device,
+    /// Its shape, in words.
+    pub shape: &'static str,
+    /// Whether it may serve other shapes.
+    pub reusable: bool,
+    /// Where it came from.
+    pub provenance: Provenance,
+    /// Its index among the kernel's programs, if the build embedded one for it.
+    pub program: Option<usize>,
+    /// The image of that program that was measured, if it is at hand.
+    pub image: Option<usize>,
+}
+
+impl Record {
+    /// The choice of this winner at its own shape, on its own device.
+    pub(crate) fn exact_origin(&'static self) -> (Origin, Option<Why>) {
+        match self.provenance {
+            Provenance::Tuned => (Origin::Tuned, None),
+            Provenance::Shipped => (Origin::Shipped, None),
+            Provenance::Stale(_) => (Origin::Borrowed, Some(Why::Borrowed(self))),
+        }
+    }
+}
+
+impl fmt::Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.shape.is_empty() {
+            write!(f, "for {} ", self.shape)?;
+        }
+        write!(f, "on {}", self.device.name)?;
+        // A slice of a GPU can bear the name of the whole.
+        if self.device.sm_count > 1 {
+            write!(f, " with {} SMs", self.device.sm_count)?;
+        }
+        Ok(())
+    }
+}
+
+/// Where a winner came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provenance {
+    /// The cache.
+    Tuned,
+    /// A bundle.
+    Shipped,
+    /// It was measured with something else, which the text names.
+    Stale(&'static str),
 }

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::backends::cuda::limits::Excess;
-use crate::int::IntError;
+use tuner_core::int::IntError;
+use tuner_core::limits::Excess;
 
 /// Why a kernel could not be loaded or launched.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -144,6 +144,26 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+#[cfg(feature = "cuda")]
+impl Error {
+    /// An error of the driver. It is not `From`, which would make the inner type public.
+    pub(crate) fn from_cuda(error: tuner_cuda::Error) -> Self {
+        match error {
+            tuner_cuda::Error::Driver(code) => Self::Driver {
+                code,
+                fatal: error.is_fatal(),
+            },
+            tuner_cuda::Error::Unavailable(reason) => Self::CudaUnavailable { reason },
+            tuner_cuda::Error::Compile(log) => Self::Compile { kernel: "", log },
+        }
+    }
+
+    #[cfg(feature = "cudarc-0-19")]
+    pub(crate) fn from_cudarc(error: cudarc::driver::DriverError) -> Self {
+        Self::from_cuda(tuner_cuda::Error::Driver(error.0 as u32))
+    }
+}
+
 /// An [`Error`] that keeps a variant from running, cut down to a `Copy` value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Refusal {
@@ -171,10 +191,7 @@ impl fmt::Display for Refusal {
             Self::Compile => f.write_str("it did not compile"),
             #[cfg(feature = "recovery")]
             Self::Suspect => f.write_str("it is a suspect in an earlier run's crash"),
-            #[cfg(feature = "cuda")]
-            Self::Driver(code) => crate::backends::cuda::driver::DriverError(code).fmt(f),
-            #[cfg(not(feature = "cuda"))]
-            Self::Driver(code) => write!(f, "CUDA error {code}"),
+            Self::Driver(code) => tuner_cuda::Error::Driver(code).fmt(f),
         }
     }
 }

@@ -14,55 +14,39 @@
 //!
 //! `TUNER_MODE=off` in the environment makes every kernel that is loaded run its default.
 
-mod backends;
-#[cfg(feature = "recovery")]
-mod cache;
+#[doc(hidden)]
+pub mod __private;
 mod choice;
-mod device;
-mod dims;
-#[cfg(feature = "tune")]
-mod engine;
-mod environment;
+pub mod command;
+mod cuda;
 mod error;
-mod group;
-mod int;
+mod host;
+mod kernel;
 mod launch;
-#[cfg(feature = "recovery")]
-mod recovery;
 #[cfg(feature = "tune")]
-mod retune;
+mod retuned;
 mod selection;
+pub mod transfer;
 
-#[cfg(feature = "cuda")]
-pub use backends::cuda::launcher::cuda_available;
-#[cfg(feature = "cudarc-0-19")]
-pub use backends::cuda::typed::cuda_context;
 pub use choice::{Choice, Origin, Reason, Winner};
+#[cfg(feature = "cuda")]
+pub use cuda::launcher::cuda_available;
+#[cfg(feature = "cudarc-0-19")]
+pub use cuda::typed::cuda_context;
 /// The cudarc that the typed launchers take their contexts, streams and buffers from.
 #[cfg(feature = "cudarc-0-19")]
 pub use cudarc;
-pub use dims::LaunchDims;
 pub use error::{Error, Violation};
-pub use group::Group;
-#[cfg(feature = "recovery")]
-pub use recovery::report_fault;
 #[cfg(feature = "tune")]
-pub use retune::{Retuning, init};
+pub use kernel::retune::{Retuning, init};
 pub use selection::{Binary, Gpu, Selection};
-
-/// What the checks in the module of a `[command.NAME]` table report.
-pub mod command {
-    pub use crate::backends::command::report::{EnvError, Mismatch, MismatchKind};
-}
-
-/// What the `transfer` module of a `[transfer]` table is made of.
-pub mod transfer {
-    #[cfg(feature = "cuda")]
-    pub use crate::backends::transfer::copier::Copier;
-    pub use crate::backends::transfer::table::{
-        Band, Direction, Domain, Pipeline, Protocol, Table,
-    };
-}
+#[doc(inline)]
+pub use tuner_core::dims::LaunchDims;
+#[cfg(feature = "recovery")]
+#[doc(inline)]
+pub use tuner_recovery::faults::report_fault;
+#[doc(inline)]
+pub use tuner_sys::group::Group;
 
 /// Declares one module for each kernel that `build.rs` tuned. Call it in a module, not a function.
 #[macro_export]
@@ -76,23 +60,4 @@ macro_rules! include_tuned {
             "/tuned.rs"
         ));
     };
-}
-
-/// What `tuner-build` and generated code call. It is no part of the API and changes freely.
-#[doc(hidden)]
-pub mod __private {
-    pub mod rt;
-
-    #[cfg(feature = "mpi")]
-    pub use mpi;
-
-    pub use crate::backends::*;
-    pub use crate::device::Device;
-    pub use crate::dims::Resources;
-    #[cfg(feature = "tune")]
-    pub use crate::engine::*;
-    pub use crate::environment::Variable;
-    pub use crate::int::{Int, IntError};
-    #[cfg(feature = "tune")]
-    pub use crate::recovery::{restart, suspects};
 }

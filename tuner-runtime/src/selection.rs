@@ -1,9 +1,9 @@
 //! What a project needs to launch a CUDA kernel with its own code.
 
-use crate::backends::cuda::limits;
+use tuner_core::device::Device;
+use tuner_core::dims::LaunchDims;
+
 use crate::choice::Choice;
-use crate::device::{Device, Ranks};
-use crate::dims::LaunchDims;
 
 /// A model of GPU, described by hand.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -16,15 +16,7 @@ impl Gpu {
     /// the number of multiprocessors, and `max_shared` the most bytes of shared memory that a block
     /// can opt in to.
     pub fn new(name: impl Into<String>, sm: u32, sm_count: u32, max_shared: u32) -> Self {
-        Self(Device {
-            name: name.into().into(),
-            family: limits::family(sm).into(),
-            features: "".into(),
-            sm,
-            sm_count,
-            max_shared,
-            ranks: Ranks::ONE,
-        })
+        Self(Device::gpu(name.into(), sm, sm_count, max_shared))
     }
 }
 

@@ -4,11 +4,11 @@ use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tuner_runtime::__private::Device;
-use tuner_runtime::__private::digest::digest;
-use tuner_runtime::__private::key::{Environment, Portable};
-use tuner_runtime::__private::store::record::{self, Header, NamedConfig, NamedShape, Verdict};
-use tuner_runtime::__private::trial::Built;
+use tuner_core::device::Device;
+use tuner_core::digest::digest;
+use tuner_core::key::{Environment, Portable};
+use tuner_core::record::{self, Header, NamedConfig, NamedShape, Verdict};
+use tuner_core::trial::Built;
 
 /// The newest format that this version reads, and the one that it writes.
 pub(super) const FORMAT: u64 = 1;

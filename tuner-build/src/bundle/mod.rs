@@ -12,9 +12,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tuner_runtime::__private::digest::digest;
-use tuner_runtime::__private::store::history::History;
-use tuner_runtime::__private::store::record::{self, Header, Record};
+use tuner_core::digest::digest;
+use tuner_core::history::History;
+use tuner_core::record::{self, Header, Record};
 
 pub(crate) use self::index::Index;
 #[cfg(feature = "cli")]

@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
-use tuner_runtime::__private::Device;
-use tuner_runtime::__private::digest::digest;
-use tuner_runtime::__private::key::{Environment, Portable, digest_of};
-use tuner_runtime::__private::store::record::{
-    self, NamedConfig, NamedShape, Record, Trial, Verdict,
-};
-use tuner_runtime::__private::trial::Binary;
+use tuner_core::device::Device;
+use tuner_core::digest::{digest, digest_of};
+use tuner_core::key::{Environment, Portable};
+use tuner_core::record::{self, NamedConfig, NamedShape, Record, Trial, Verdict};
+use tuner_core::trial::Binary;
+use tuner_sys::fs::{Readers, write_atomically};
 
 use super::index::{self, BinaryFile, FORMAT, Index, ShapeResult, TrialsFile};
 use super::{Entry, INDEX_FILE};
@@ -145,12 +144,7 @@ fn replace(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     if std::fs::read(path).is_ok_and(|present| present == bytes) {
         return Ok(());
     }
-    let partial = path.with_file_name(format!(".partial-{}", std::process::id()));
-    let written = std::fs::write(&partial, bytes).and_then(|()| std::fs::rename(&partial, path));
-    written.map_err(|error| {
-        _ = std::fs::remove_file(&partial);
-        Error::io(path, error)
-    })
+    write_atomically(path, bytes, Readers::Anyone).map_err(|error| Error::io(path, error))
 }
 
 fn slug(name: &str) -> String {

@@ -5,13 +5,14 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 use serde_json::json;
-use tuner_runtime::__private::Device;
-use tuner_runtime::__private::fault::Fault;
-use tuner_runtime::__private::findings::Finding;
-use tuner_runtime::__private::plan::{Config, Param, Setting};
-use tuner_runtime::__private::store::record::{NamedConfig, NamedShape};
-use tuner_runtime::__private::trial::{Built, Failure, Outcome};
-use tuner_runtime::__private::workshop::{Survey, Workshop};
+use tuner_core::device::Device;
+use tuner_core::plan::{Config, Instance, Param};
+use tuner_core::record::{NamedConfig, NamedShape};
+use tuner_core::trial::{Binary, Built, Failure, Outcome};
+use tuner_engine::backends;
+use tuner_engine::engine::{Engine, ResolvedPlan};
+use tuner_engine::error::split_failure;
+use tuner_engine::winners::{KnownWinner, select};
 
 use super::output;
 use super::results::assignments;
@@ -66,29 +67,29 @@ impl Check {
             if !self.arch.is_empty() {
                 settings.archs = self.arch.concat();
             }
-            let mut workshop = Workshop::new(settings).map_err(Error::new)?;
-            for survey in &package.survey(&mut workshop, Some("a check measures nothing"))? {
-                let plan = &*survey.plan;
-                let knowledge = package.knowledge(&workshop, survey)?;
+            let mut engine = Engine::new(settings).map_err(Error::new)?;
+            for resolved in &package.resolve(&mut engine, Some("a check measures nothing"))? {
+                let plan = &*resolved.plan;
+                let knowledge = package.knowledge(&engine, resolved)?;
                 knowledge.outdated().iter().for_each(output::warn);
-                let findings = knowledge.findings();
-                if let Err(advice) = &survey.pick {
+                let winners = knowledge.winners();
+                if let Err(advice) = &resolved.compiler {
                     // Whoever names architectures counts on their being checked.
                     is_complete &= self.arch.is_empty();
                     let level = if is_complete { "warning" } else { "error" };
                     eprintln!("{level}: `{}` was not compiled: {advice}", plan.id());
                 }
-                for (device, target) in targets(&workshop, survey, &findings) {
+                for (device, target) in targets(&engine, resolved, &winners) {
                     let device = plan.in_some_group(device);
-                    for shape in &plan.shapes {
+                    for shape in &plan.space.shapes {
                         let row = check(
-                            &workshop,
-                            survey,
+                            &engine,
+                            resolved,
                             plan.at(&device, shape),
                             &target,
-                            &findings,
+                            &winners,
                         );
-                        rows.push(row.map_err(|fault| package.blame(plan, &fault))?);
+                        rows.push(row.map_err(|error| package.explain(plan, error))?);
                     }
                 }
             }
@@ -104,18 +105,28 @@ impl Check {
 }
 
 /// What to check for: the architectures that were asked for, else those that were tuned for.
-fn targets(workshop: &Workshop, survey: &Survey, findings: &[Finding]) -> Vec<(Device, String)> {
-    let (plan, site) = (&*survey.plan, workshop.site());
-    let backend = plan.kind.backend();
-    let mut targets = backend.requested_targets(plan, site);
+fn targets(
+    engine: &Engine,
+    resolved: &ResolvedPlan,
+    winners: &[KnownWinner],
+) -> Vec<(Device, String)> {
+    let (plan, site) = (&*resolved.plan, engine.site());
+    let backend = backends::of(plan.kind());
+    let kernel = plan.as_kernel().map(|_| backends::for_kernel(plan));
+    let mut targets = kernel.map_or(Vec::new(), |it| it.requested_targets(plan, site));
     if targets.is_empty() {
-        let tuned = findings.iter().map(|f| &f.study.header.environment.device);
+        let tuned = winners.iter().map(|f| &f.study.header.environment.device);
         let tuned = tuned.filter(|device| backend.can_embed(device, site));
         let mut devices: BTreeSet<_> = tuned.cloned().collect();
         if devices.is_empty() {
             devices.insert(backend.typical_device(plan));
         }
-        let target = |device: Device| (device.clone(), backend.target(plan, &device));
+        let target = |device: Device| {
+            (
+                device.clone(),
+                kernel.map_or(Binary::NONE.into(), |it| it.target(plan, &device)),
+            )
+        };
         targets.extend(devices.into_iter().map(target));
         targets.dedup_by(|a, b| a.1 == b.1);
     }
@@ -123,48 +134,55 @@ fn targets(workshop: &Workshop, survey: &Survey, findings: &[Finding]) -> Vec<(D
 }
 
 fn check(
-    workshop: &Workshop,
-    survey: &Survey,
-    setting: Setting,
+    engine: &Engine,
+    resolved: &ResolvedPlan,
+    instance: Instance,
     target: &str,
-    findings: &[Finding],
-) -> Result<Row, Fault> {
-    let plan = setting.plan;
-    let default = setting.default_config()?;
-    let winners = findings.iter().filter(|found| found.shape == setting.shape);
+    winners: &[KnownWinner],
+) -> tuner_engine::error::Result<Row> {
+    let plan = instance.plan;
+    let default = instance.default_config()?;
+    // Those tuned at this shape, and the one that would run here if it was tuned at another.
+    let own = winners.iter().filter(|found| found.shape == instance.shape);
+    let winners = own.chain(select(instance, winners));
     let mut winners: BTreeSet<&Config> = winners.map(|found| &found.config).collect();
     // One that a constraint rules out is never launched there.
-    winners.retain(|&config| *config != default && setting.allows(config));
+    winners.retain(|&config| *config != default && instance.allows(config));
     let winners = winners.into_iter().map(|config| ("winner", config));
 
     let mut configs = Vec::new();
-    if let Ok(pick) = &survey.pick {
+    if resolved.compiler.is_ok() {
         for (role, config) in std::iter::once(("default", &default)).chain(winners) {
-            let result = workshop.vet(&pick.source, setting, config, target)?;
+            let result = match resolved.source() {
+                Some(source) => {
+                    split_failure(engine.compile_and_check(source, instance, config, target))?
+                }
+                None => Ok(Binary::none().built),
+            };
             configs.push(Checked::new(role, plan.name_config(config), result));
         }
     }
-    let axes: Vec<_> = plan.params.iter().map(Param::codes).collect();
+    let axes: Vec<_> = plan.space.params.iter().map(Param::codes).collect();
     let combinations = axes.iter().map(|axis| axis.len() as f64).product();
     Ok(Row {
         kernel: plan.id(),
         target: target.into(),
-        shape: plan.name_shape(setting.shape),
+        shape: plan.name_shape(instance.shape),
         combinations,
-        valid: (combinations <= MAX_COUNTED).then(|| count_valid(setting, &axes, &mut Vec::new())),
+        valid: (combinations <= MAX_COUNTED).then(|| count_valid(instance, &axes, &mut Vec::new())),
         configs,
     })
 }
 
 /// How many ways of finishing `config` from `axes` meet the constraints.
-fn count_valid(setting: Setting, axes: &[Vec<i64>], config: &mut Config) -> usize {
+fn count_valid(instance: Instance, axes: &[Vec<i64>], config: &mut Config) -> usize {
     let Some(axis) = axes.get(config.len()) else {
-        return setting.allows(config).into();
+        return instance.allows(config).into();
     };
     let mut count = 0;
     for &value in axis {
         config.push(value);
-        count += count_valid(setting, axes, config);
+        count += count_valid(instance, axes, config);
         config.pop();
     }
     count

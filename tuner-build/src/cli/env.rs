@@ -5,11 +5,12 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use serde_json::{Map, Value, json};
-use tuner_runtime::__private::assembly::Provenance;
-use tuner_runtime::__private::findings::Finding;
-use tuner_runtime::__private::plan::{Config, Plan, Shape};
-use tuner_runtime::__private::workshop::Survey;
-use tuner_runtime::__private::{Device, Variable};
+use tuner_core::device::Device;
+use tuner_core::plan::{Config, Plan, Shape};
+use tuner_engine::assembly::Provenance;
+use tuner_engine::engine::ResolvedPlan;
+use tuner_engine::winners::KnownWinner;
+use tuner_sys::env::Variable;
 
 use super::output;
 use super::scope::{self, Scope};
@@ -117,19 +118,19 @@ impl Job {
         let mut tuned: Vec<(String, String, String)> = Vec::new();
         for mut package in packages {
             let plans = &mut package.spec.plans;
-            plans.retain(|plan| plan.code.invocation.is_some());
+            plans.retain(|plan| plan.as_command().is_some());
             if plans.is_empty() {
                 continue;
             }
-            let mut workshop = scope::workshop(&package)?;
+            let mut engine = scope::engine(&package)?;
             let mode = package::parse_variable(Variable::Mode, str::parse)?.or(package.spec.mode);
-            for survey in package.survey(&mut workshop, None)? {
-                let plan = &*survey.plan;
-                let knowledge = package.knowledge(&workshop, &survey)?;
-                let findings = (mode != Some(Mode::Off)).then(|| knowledge.findings());
-                let (config, choice) = self.choose(&package, &survey, findings.as_deref())?;
+            for resolved in package.resolve(&mut engine, None)? {
+                let plan = &*resolved.plan;
+                let knowledge = package.knowledge(&engine, &resolved)?;
+                let winners = (mode != Some(Mode::Off)).then(|| knowledge.winners());
+                let (config, choice) = self.choose(&package, &resolved, winners.as_deref())?;
                 environment.choices.push(choice);
-                let invocation = plan.code.invocation.iter();
+                let invocation = plan.as_command().into_iter();
                 for (name, value) in invocation.flat_map(|it| it.environment(plan, &config)) {
                     match tuned.iter().find(|(known, ..)| *known == name) {
                         None => tuned.push((name, value, plan.id())),
@@ -162,12 +163,12 @@ impl Job {
     fn choose(
         &self,
         package: &Package,
-        survey: &Survey,
-        findings: Option<&[Finding]>,
+        resolved: &ResolvedPlan,
+        winners: Option<&[KnownWinner]>,
     ) -> Result<(Config, Value), Error> {
-        let (plan, known) = (&*survey.plan, findings.unwrap_or_default());
+        let (plan, known) = (&*resolved.plan, winners.unwrap_or_default());
         let shape = self.shape(plan)?;
-        let device = self.device(survey, known)?;
+        let device = self.device(resolved, known)?;
         let found = known
             .iter()
             .find(|it| *it.shape == shape && it.device() == device);
@@ -181,16 +182,16 @@ impl Job {
                 },
             ),
             None => {
-                let setting = plan.at(device, &shape);
-                if findings.is_some() {
+                let instance = plan.at(device, &shape);
+                if winners.is_some() {
                     output::warn(format_args!(
                         "`{}` is not tuned on {}{}, so it gets its defaults",
                         plan.id(),
                         device.name,
-                        setting.context(&[])
+                        instance.context(&[])
                     ));
                 }
-                let default = setting.default_config();
+                let default = instance.default_config();
                 (default.map_err(|it| package.blame(plan, &it))?, "default")
             }
         };
@@ -203,20 +204,24 @@ impl Job {
 
     fn shape(&self, plan: &Plan) -> Result<Shape, Error> {
         if self.shape.is_empty() {
-            return Ok(plan.shapes[0].clone());
+            return Ok(plan.space.shapes[0].clone());
         }
         let shape = plan.shape_from(&self.shape.iter().cloned().collect());
         shape.ok_or_else(|| {
-            let (name, fields) = (plan.id(), plan.shape_fields.join(", "));
+            let (name, fields) = (plan.id(), plan.space.shape_fields.join(", "));
             Error::new(format_args!(
                 "`--shape` must give the fields of `{name}`: [{fields}]"
             ))
         })
     }
 
-    fn device<'a>(&self, survey: &'a Survey, known: &[Finding<'a>]) -> Result<&'a Device, Error> {
-        let here = &survey.card.as_ref().map_err(Error::new)?.device;
-        let tuned: BTreeSet<_> = known.iter().map(Finding::device).collect();
+    fn device<'a>(
+        &self,
+        resolved: &'a ResolvedPlan,
+        known: &[KnownWinner<'a>],
+    ) -> Result<&'a Device, Error> {
+        let here = &resolved.device.as_ref().map_err(Error::new)?.model;
+        let tuned: BTreeSet<_> = known.iter().map(KnownWinner::device).collect();
         let wanted = |device: &&Device| match &self.device {
             Some(part) => device.name.contains(part),
             // A login node has no GPU, but its jobs do.
@@ -236,7 +241,7 @@ impl Job {
                 let names: Vec<_> = tuned.iter().map(|device| &*device.name).collect();
                 Err(Error::new(format_args!(
                     "`--device` must name one of the devices that `{}` is tuned on: [{}]",
-                    survey.plan.id(),
+                    resolved.plan.id(),
                     output::plain(names.join(", "))
                 )))
             }

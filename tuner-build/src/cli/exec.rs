@@ -1,11 +1,11 @@
 //! `exec`
 
 use std::ffi::OsString;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::ExitCode;
 
-use tuner_runtime::__private::command::mpirun;
-use tuner_runtime::__private::restart;
+use tuner_engine::backends::command::mpirun;
+use tuner_recovery::restart;
+use tuner_sys::process;
 
 use super::env::Job;
 use super::output;
@@ -35,15 +35,13 @@ impl Exec {
         let environment = self.job.environment(scope.packages_if_any()?)?;
         let mut command = mpirun::command(&self.program, &environment.variables);
         if self.restart == 0 {
-            return Err(cannot_run(command.exec()));
+            return Err(cannot_run(process::replace_with(&mut command)));
         }
         let mut restarts = 0;
         loop {
             let ending = restart::run(&mut command).map_err(cannot_run)?;
             if !ending.deserves_restart || restarts == self.restart {
-                // As a shell reports a signal.
-                let signal = ending.status.signal().map(|signal| 128 + signal);
-                return Ok((ending.status.code().or(signal).unwrap_or(1) as u8).into());
+                return Ok(process::exit_code(ending.status).into());
             }
             restarts += 1;
             output::warn(format!(

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde_json::json;
-use tuner_runtime::__private::Device;
-use tuner_runtime::__private::findings::{Finding, Study};
-use tuner_runtime::__private::store::record::{Stop, Verdict};
-use tuner_runtime::__private::trial::{Binary, Built};
-use tuner_runtime::__private::workshop::{Survey, Workshop};
+use tuner_core::device::Device;
+use tuner_core::record::{Stop, Verdict};
+use tuner_core::trial::{Binary, Built};
+use tuner_engine::backends;
+use tuner_engine::engine::{Engine, ResolvedPlan};
+use tuner_engine::winners::{KnownWinner, Study};
 
 use super::output;
 use super::scope::{self, Scope};
@@ -47,8 +48,8 @@ struct Update {
 /// One kernel, and all that is known of it.
 struct Subject<'a> {
     package: &'a Package,
-    workshop: &'a Workshop,
-    survey: &'a Survey,
+    engine: &'a Engine,
+    resolved: &'a ResolvedPlan,
     knowledge: &'a Knowledge,
 }
 
@@ -84,29 +85,29 @@ impl Export {
 
     fn prepare(&self, package: &Package, root: PathBuf) -> Result<Update, Error> {
         let mut present = Bundle::read(&root)?;
-        let mut workshop = scope::workshop(package)?;
+        let mut engine = scope::engine(package)?;
         let mut update = Update {
             root,
             written: Vec::new(),
             kept: Vec::new(),
             superseded: Vec::new(),
         };
-        for survey in &package.survey(&mut workshop, Some("an export measures nothing"))? {
-            let id = survey.plan.id();
-            let mut knowledge = Knowledge::gather(&workshop, survey, &present);
-            knowledge.add_bundle(survey, package.bundle()?);
-            drop_disturbed(survey, &mut knowledge.studies);
+        for resolved in &package.resolve(&mut engine, Some("an export measures nothing"))? {
+            let id = resolved.plan.id();
+            let mut knowledge = Knowledge::gather(&engine, resolved, &present);
+            knowledge.add_bundle(resolved, package.bundle()?);
+            drop_disturbed(resolved, &mut knowledge.studies);
             let subject = Subject {
                 package,
-                workshop: &workshop,
-                survey,
+                engine: &engine,
+                resolved,
                 knowledge: &knowledge,
             };
-            let findings = knowledge.findings();
+            let winners = knowledge.winners();
             let devices = knowledge.studies.iter().map(device_of);
             let (mut kept, written_before) = (Vec::new(), update.written.len());
             for device in devices.collect::<BTreeSet<_>>() {
-                let own = findings.iter().filter(|f| device_of(f.study) == device);
+                let own = winners.iter().filter(|f| device_of(f.study) == device);
                 let own: Vec<_> = own.cloned().collect();
                 let unfinished = subject.unfinished(device, &own);
                 let unfinished = if self.trials { unfinished } else { Vec::new() };
@@ -143,15 +144,15 @@ impl Export {
         &self,
         subject: &Subject,
         device: &Device,
-        findings: &[Finding],
+        winners: &[KnownWinner],
         unfinished: &[(&Study, &[i64])],
     ) -> Result<Draft, Error> {
-        let plan = &*subject.survey.plan;
-        let mut draft = Draft::new(plan.id(), subject.survey.key.clone(), device.clone());
-        for found in findings {
+        let plan = &*subject.resolved.plan;
+        let mut draft = Draft::new(plan.id(), subject.resolved.key.clone(), device.clone());
+        for found in winners {
             let mut verdict: Verdict = found.verdict.clone();
             // The failures at other shapes that this depends on need not travel.
-            verdict.winner.lendable = found.is_lendable();
+            verdict.winner.reusable = found.is_reusable();
             if verdict.stop == Stop::Interrupted {
                 output::warn(format_args!(
                     "the search of `{}` at {} was interrupted, so its winner is only the best so far",
@@ -175,8 +176,8 @@ impl Export {
             let trials = study.history.shapes[&shape].trials();
             draft.add_shape(shape, &study.header.environment, None, trials);
         }
-        if !self.no_binaries {
-            subject.add_binaries(&mut draft, device, findings)?;
+        if !self.no_binaries && plan.as_kernel().is_some() {
+            subject.add_binaries(&mut draft, device, winners)?;
         }
         Ok(draft)
     }
@@ -187,14 +188,14 @@ fn device_of(study: &Study) -> &Device {
 }
 
 /// Times that were taken on a busy device would pass for final in a bundle.
-fn drop_disturbed(survey: &Survey, studies: &mut [Study]) {
+fn drop_disturbed(resolved: &ResolvedPlan, studies: &mut [Study]) {
     for study in studies {
         let device = &study.header.environment.device.name;
         study.history.shapes.retain(|shape, known| {
             if known.disturbed {
                 output::warn(format_args!(
                     "leaving out `{}` at {} on {device}: something else used the device while it was timed. Run `retune` again",
-                    survey.plan.id(),
+                    resolved.plan.id(),
                     super::results::assignments(shape)
                 ));
             }
@@ -205,10 +206,10 @@ fn drop_disturbed(survey: &Survey, studies: &mut [Study]) {
 
 impl<'a> Subject<'a> {
     /// The shapes that have trials on `device` but no winner, each with the study that has them.
-    fn unfinished(&self, device: &Device, findings: &[Finding]) -> Vec<(&'a Study, &'a [i64])> {
-        let plan = &*self.survey.plan;
-        let open = plan.shapes.iter();
-        let open = open.filter(|&shape| findings.iter().all(|found| found.shape != shape));
+    fn unfinished(&self, device: &Device, winners: &[KnownWinner]) -> Vec<(&'a Study, &'a [i64])> {
+        let plan = &*self.resolved.plan;
+        let open = plan.space.shapes.iter();
+        let open = open.filter(|&shape| winners.iter().all(|found| found.shape != shape));
         let with_study = |shape: &'a Vec<i64>| {
             let named = plan.name_shape(shape);
             let studies = self.knowledge.studies.iter();
@@ -224,12 +225,12 @@ impl<'a> Subject<'a> {
         &self,
         draft: &mut Draft,
         device: &Device,
-        findings: &[Finding],
+        winners: &[KnownWinner],
     ) -> Result<(), Error> {
-        let plan = &*self.survey.plan;
+        let plan = &*self.resolved.plan;
         let assembly = (self.knowledge)
-            .assemble(self.workshop, self.survey, findings)
-            .map_err(|fault| self.package.blame(plan, &fault))?;
+            .assemble(self.engine, self.resolved, winners)
+            .map_err(|error| self.package.explain(plan, error))?;
         let mut digests = BTreeSet::new();
         for program in assembly.programs {
             for image in program.images {
@@ -245,14 +246,14 @@ impl<'a> Subject<'a> {
             }
         }
         // This machine cannot assemble for a CPU of another kind, but can pass on what it was given.
-        if !plan.kind.backend().can_embed(device, self.workshop.site()) {
+        if !backends::of(plan.kind()).can_embed(device, self.engine.site()) {
             let carried = self.knowledge.carried.iter();
             for (_, config, binary) in carried.filter(|(own, ..)| own == device) {
                 digests.insert(binary.built.digest.clone());
                 draft.add_binary(plan.name_config(config), binary.clone());
             }
         }
-        for found in findings {
+        for found in winners {
             if !digests.contains(&found.verdict.winner.built.digest) {
                 output::warn(format_args!(
                     "the binary that won for `{}` at {} on {} is lost, so a build will compile it; `retune --fresh` there makes it again",

@@ -5,14 +5,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use serde_json::json;
-use tuner_runtime::__private::key::Portable;
-use tuner_runtime::__private::plan::Plan;
-use tuner_runtime::__private::store::Lock;
-use tuner_runtime::__private::store::history::ShapeHistory;
-use tuner_runtime::__private::store::journal::Journal;
-use tuner_runtime::__private::store::record::{self, NamedShape, Record, Trial, Verdict};
-use tuner_runtime::__private::trial::{Measurement, Stages};
-use tuner_runtime::__private::workshop::Workshop;
+use tuner_core::history::ShapeHistory;
+use tuner_core::key::Portable;
+use tuner_core::plan::Plan;
+use tuner_core::record::{self, NamedShape, Record, Trial, Verdict};
+use tuner_core::trial::{Measurement, Stages};
+use tuner_engine::engine::Engine;
+use tuner_engine::store::journal::Journal;
+use tuner_sys::fs::{Readers, write_atomically};
+use tuner_sys::lock::Lock;
 
 use super::output;
 use super::scope::{self, Scope};
@@ -43,9 +44,9 @@ impl Import {
 
         let mut rows = Vec::new();
         for (package, bundle) in packages.iter().zip(&bundles) {
-            let workshop = scope::workshop(package)?;
+            let engine = scope::engine(package)?;
             for (plan, entry) in matches(package, bundle) {
-                let records = merge(&workshop, plan, entry)?;
+                let records = merge(&engine, plan, entry)?;
                 let (kernel, device) = (plan.id(), &entry.index.device.name);
                 if !scope.json {
                     output::line(match records {
@@ -102,8 +103,8 @@ fn matches<'a>(package: &'a Package, bundle: &'a Bundle) -> Vec<(&'a Plan, &'a E
 }
 
 /// Merges one entry, and returns how many records were new.
-fn merge(workshop: &Workshop, plan: &Plan, entry: &Entry) -> Result<usize, Error> {
-    let (store, index) = (workshop.store(), &entry.index);
+fn merge(engine: &Engine, plan: &Plan, entry: &Entry) -> Result<usize, Error> {
+    let (store, index) = (engine.store(), &entry.index);
     let mut added = 0;
     for (header, history) in entry.journals() {
         let path = store.journal_path(plan, &index.sources, &header.environment);
@@ -132,7 +133,7 @@ fn merge(workshop: &Workshop, plan: &Plan, entry: &Entry) -> Result<usize, Error
             .map(|b| (b.config.clone(), b.built.clone()))
             .collect();
         if !binaries.is_empty() {
-            let written = std::fs::write(&list, record::encode(&binaries));
+            let written = write_atomically(&list, &record::encode(&binaries), Readers::Owner);
             written.map_err(|error| Error::io(&list, error))?;
         }
     }
@@ -164,7 +165,7 @@ fn news(shape: &NamedShape, ours: Option<&ShapeHistory>, theirs: &ShapeHistory) 
     let is_better = |new: &&Verdict| match own {
         None => true,
         Some(own) if own.winner.config == new.winner.config => new.spent_ms > own.spent_ms,
-        Some(own) => new.winner.time.us < own.winner.time.us,
+        Some(own) => new.winner.score.value < own.winner.score.value,
     };
     let new = theirs.verdict.as_ref().filter(is_sound).filter(is_better);
     // New trials would reopen a search whose winner they did not beat.
@@ -183,7 +184,11 @@ fn winning_trial(verdict: &Verdict) -> Trial {
     let winner = verdict.winner.clone();
     Trial {
         config: winner.config,
-        result: Measurement::new(Ok(winner.time.us), Some(winner.built), Stages::default()),
+        result: Measurement::new(
+            Ok(winner.score.score()),
+            Some(winner.built),
+            Stages::default(),
+        ),
         spent_ms: verdict.spent_ms,
         timeout_ms: None,
     }

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use serde_json::Value;
+use tuner_core::score::Score;
 
 /// Prints `text` as it is.
 pub fn print(text: &str) {
@@ -40,12 +41,7 @@ pub fn exit(succeeded: bool) -> ExitCode {
 
 /// A time to three or four digits, in a fitting unit.
 pub fn time(us: f64) -> String {
-    let (count, unit) = match us {
-        ..1e3 => (us, "µs"),
-        1e3..1e6 => (us / 1e3, "ms"),
-        _ => (us / 1e6, "s"),
-    };
-    format!("{count:.*} {unit}", if count < 100.0 { 2 } else { 1 })
+    Score::microseconds(us).to_string()
 }
 
 /// Prints aligned columns, each row with its notes beneath it.

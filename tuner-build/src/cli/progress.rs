@@ -5,16 +5,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
-use tuner_runtime::__private::observer::{Event, Observer};
-
-use super::output;
+use tuner_core::score::Score;
+use tuner_engine::observer::{Event, Observer};
 
 /// The search that is under way.
 struct Search {
     bar: ProgressBar,
     trials: usize,
     failures: usize,
-    best_us: Option<f64>,
+    best: Option<Score>,
 }
 
 /// Reports to standard error.
@@ -39,7 +38,7 @@ pub fn observer() -> Observer {
             }
             Event::Tried { measurement, .. } => {
                 if let Some(search) = &mut *current {
-                    search.count(measurement.time_us);
+                    search.count(measurement.score());
                 }
             }
             Event::Searched => *current = None,
@@ -66,15 +65,15 @@ impl Search {
             bar,
             trials: 0,
             failures: 0,
-            best_us: None,
+            best: None,
         }
     }
 
-    fn count(&mut self, time_us: Option<f64>) {
+    fn count(&mut self, score: Option<Score>) {
         self.trials += 1;
-        self.failures += usize::from(time_us.is_none());
-        self.best_us = self.best_us.into_iter().chain(time_us).reduce(f64::min);
-        let best = self.best_us.map_or("none".into(), output::time);
+        self.failures += usize::from(score.is_none());
+        self.best = self.best.into_iter().chain(score).reduce(Score::min);
+        let best = self.best.map_or("none".into(), |best| best.to_string());
         let (trials, failures) = (self.trials, self.failures);
         let bar = &self.bar;
         bar.set_position(bar.elapsed().as_millis() as u64);

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use serde_json::json;
-use tuner_runtime::__private::assembly::Provenance;
-use tuner_runtime::__private::findings::Finding;
-use tuner_runtime::__private::plan::{Plan, Setting};
-use tuner_runtime::__private::store::history::ShapeHistory;
-use tuner_runtime::__private::store::record::{Extent, NamedConfig, NamedShape, Stop};
-use tuner_runtime::__private::suspects;
-use tuner_runtime::__private::trial::Outcome;
-use tuner_runtime::__private::workshop::{Survey, Workshop};
+use tuner_core::history::ShapeHistory;
+use tuner_core::plan::{Instance, Plan};
+use tuner_core::record::{Extent, NamedConfig, NamedShape, Stop};
+use tuner_core::score::Score;
+use tuner_core::trial::Outcome;
+use tuner_engine::assembly::Provenance;
+use tuner_engine::engine::{Engine, ResolvedPlan};
+use tuner_engine::winners::{KnownWinner, select};
+use tuner_engine::{backends, suspects};
 
 use super::output;
 use crate::error::Error;
@@ -41,6 +42,9 @@ struct Row {
     config: NamedConfig,
     time_us: Option<f64>,
     default_time_us: Option<f64>,
+    /// Whether the scores are a metric with no unit, and so are no times.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    unitless: bool,
     trials: Vec<TrialRow>,
 }
 
@@ -66,30 +70,35 @@ impl Results {
     pub fn add(
         &mut self,
         package: &Package,
-        workshop: &Workshop,
-        survey: &Survey,
+        engine: &Engine,
+        resolved: &ResolvedPlan,
     ) -> Result<(), Error> {
-        let plan = &*survey.plan;
-        let knowledge = package.knowledge(workshop, survey)?;
-        let findings = knowledge.findings();
-        let here = survey.card.as_ref().ok().map(|card| &card.device);
-        let mut devices: BTreeSet<_> = findings.iter().map(Finding::device).chain(here).collect();
-        let typical = plan.kind.backend().typical_device(plan);
+        let plan = &*resolved.plan;
+        let knowledge = package.knowledge(engine, resolved)?;
+        let winners = knowledge.winners();
+        let here = resolved.device.as_ref().ok().map(|local| &local.model);
+        let mut devices: BTreeSet<_> = winners
+            .iter()
+            .map(KnownWinner::device)
+            .chain(here)
+            .collect();
+        let typical = backends::of(plan.kind()).typical_device(plan);
         let is_deviceless = devices.is_empty();
         if is_deviceless {
             devices.insert(&typical);
         }
-        let before = knowledge::last_tuned(workshop, plan);
-        let changes = before.map_or(Vec::new(), |before| before.changes(&survey.key));
+        let before = knowledge::last_tuned(engine, plan);
+        let changes = before.map_or(Vec::new(), |before| before.changes(&resolved.key));
 
         for device in devices {
-            for shape in &plan.shapes {
-                let is_own = |found: &&Finding| found.shape == shape && found.device() == device;
-                let mut row = match findings.iter().find(is_own) {
+            for shape in &plan.space.shapes {
+                let is_own =
+                    |found: &&KnownWinner| found.shape == shape && found.device() == device;
+                let mut row = match winners.iter().find(is_own) {
                     Some(found) => Row::won(plan, found),
                     None => Row {
                         stale: changes.clone(),
-                        ..Row::untuned(survey, plan.at(device, shape), &findings)
+                        ..Row::untuned(resolved, plan.at(device, shape), &winners)
                     },
                 };
                 row.stale.extend(knowledge.outdated());
@@ -102,7 +111,7 @@ impl Results {
                 });
             }
         }
-        let suspects = suspects::list(survey).into_iter();
+        let suspects = suspects::list(resolved).into_iter();
         self.suspects.extend(suspects.map(|suspect| SuspectRow {
             kernel: plan.id(),
             device: suspect.device,
@@ -155,38 +164,14 @@ fn trials(known: Option<&ShapeHistory>) -> Vec<TrialRow> {
     let rows = trials.map(|trial| TrialRow {
         config: trial.config.clone(),
         outcome: trial.result.outcome,
-        time_us: trial.result.time_us,
+        time_us: trial.result.value,
         detail: trial.result.detail.clone(),
     });
     rows.collect()
 }
 
-/// The winner that a program would borrow for `setting`: its own device's before another's, then
-/// the nearest shape's.
-fn lender<'a>(setting: Setting, findings: &'a [Finding<'a>]) -> Option<&'a Finding<'a>> {
-    let backend = setting.plan.kind.backend();
-    let can_serve = |found: &&Finding| {
-        let resources = &found.verdict.winner.built.resources;
-        setting.plan.borrow
-            && setting.device.runs_code_for(found.device())
-            && (found.shape == setting.shape || found.is_lendable())
-            && setting.allows(&found.config)
-            && (setting.dims(&found.config))
-                .is_ok_and(|dims| backend.excess(setting.device, resources, &dims).is_none())
-    };
-    let remoteness = |found: &Finding| {
-        let log = |&size: &i64| (size.max(1) as f64).ln();
-        let sizes = found.shape.iter().zip(setting.shape);
-        let distance: f64 = sizes.map(|(a, b)| (log(a) - log(b)).abs()).sum();
-        // Floats that are not negative are in the order of their bits.
-        (found.device() != setting.device, distance.to_bits())
-    };
-    let able = findings.iter().filter(can_serve);
-    able.min_by_key(|found| remoteness(found))
-}
-
 impl Row {
-    fn won(plan: &Plan, found: &Finding) -> Self {
+    fn won(plan: &Plan, found: &KnownWinner) -> Self {
         let (origin, reason) = match &found.study.provenance {
             Provenance::Tuned => ("tuned", None),
             Provenance::Shipped => ("shipped", None),
@@ -209,33 +194,34 @@ impl Row {
                 .collect(),
             reason,
             config: winner.config.clone(),
-            time_us: Some(winner.time.us),
-            default_time_us: Some(winner.default_time.us),
+            time_us: Some(winner.score.value),
+            default_time_us: Some(winner.default_score.value),
+            unitless: winner.score.unitless,
             trials: trials(Some(found.known)),
             ..Self::default()
         }
     }
 
-    fn untuned(survey: &Survey, setting: Setting, findings: &[Finding]) -> Self {
-        let plan = setting.plan;
-        let journal = survey.journal.iter();
-        let mut journal = journal.filter(|own| own.header().environment.device == *setting.device);
+    fn untuned(resolved: &ResolvedPlan, instance: Instance, winners: &[KnownWinner]) -> Self {
+        let plan = instance.plan;
+        let journal = resolved.journal.iter();
+        let mut journal = journal.filter(|own| own.header().environment.device == *instance.device);
         let known = journal
             .next()
-            .and_then(|own| own.history().shapes.get(&plan.name_shape(setting.shape)));
-        let (origin, config, reason) = match lender(setting, findings) {
+            .and_then(|own| own.history().shapes.get(&plan.name_shape(instance.shape)));
+        let (origin, config, reason) = match select(instance, winners) {
             Some(found) => {
                 let (shape, device) = (plan.describe_shape(found.shape), &found.device().name);
                 let reason = format!("it was tuned for {shape} on {device}");
                 ("borrowed", found.config.clone(), reason)
             }
             None => {
-                let reason = match (survey.means(), known) {
+                let reason = match (resolved.measurable(), known) {
                     (Err(why), _) => format!("it is not tuned, and cannot be here: {why}"),
                     (Ok(_), Some(_)) => "its search has not ended".into(),
                     (Ok(_), None) => "it has not been tuned".into(),
                 };
-                let default = setting.default_values().unwrap_or_default();
+                let default = instance.default_values().unwrap_or_default();
                 ("default", default, reason)
             }
         };
@@ -250,6 +236,13 @@ impl Row {
 
     fn cells(&self, with_package: bool) -> [String; 8] {
         let or_dash = |cell: Option<String>| cell.unwrap_or("-".into());
+        let show = |value| {
+            Score {
+                value,
+                unitless: self.unitless,
+            }
+            .to_string()
+        };
         let times = self.default_time_us.zip(self.time_us);
         [
             match with_package {
@@ -259,8 +252,8 @@ impl Row {
             or_dash(self.device.clone()),
             assignments(&self.shape),
             self.origin.into(),
-            or_dash(self.default_time_us.map(output::time)),
-            or_dash(self.time_us.map(output::time)),
+            or_dash(self.default_time_us.map(show)),
+            or_dash(self.time_us.map(show)),
             or_dash(times.map(|(default, tuned)| format!("{:.2}×", default / tuned))),
             assignments(&self.config),
         ]

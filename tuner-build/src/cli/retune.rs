@@ -7,11 +7,11 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use tuner_runtime::__private::group::NEEDS_A_GROUP;
-use tuner_runtime::__private::lab::Halt;
-use tuner_runtime::__private::session::Order;
-use tuner_runtime::__private::suspects;
-use tuner_runtime::__private::workshop::{Survey, Workshop};
+use tuner_engine::engine::group::NEEDS_A_GROUP;
+use tuner_engine::engine::{Engine, ResolvedPlan};
+use tuner_engine::error::Error as EngineError;
+use tuner_engine::session::TuneRequest;
+use tuner_engine::suspects;
 
 use super::results::Results;
 use super::scope::{self, Scope};
@@ -59,25 +59,25 @@ impl Retune {
         let mut results = Results::default();
         let mut tuned_all = true;
         for package in self.packages(scope)? {
-            let mut workshop = scope::workshop(&package)?;
-            for mut survey in package.survey(&mut workshop, None)? {
-                if survey.plan.group {
+            let mut engine = scope::engine(&package)?;
+            for mut resolved in package.resolve(&mut engine, None)? {
+                if resolved.plan.is_group() {
                     output::warn(format_args!(
                         "`{}` is left out: {NEEDS_A_GROUP}",
-                        survey.plan.id()
+                        resolved.plan.id()
                     ));
                 } else {
-                    let tuned = self.tune(&mut workshop, &mut survey, Workshop::tune_widely);
-                    tuned_all &= judge(&package, &survey, tuned)?
-                        && (!self.sanitize || sanitize::run(&package, &mut workshop, &mut survey)?);
-                    let studies = workshop.studies(&survey);
-                    idle::warnings(&package.spec, &survey.plan, &studies)
+                    let tuned = self.tune(&mut engine, &mut resolved, Engine::tune_widely);
+                    tuned_all &= judge(&package, &resolved, tuned)?
+                        && (!self.sanitize || sanitize::run(&package, &mut engine, &mut resolved)?);
+                    let studies = engine.studies(&resolved);
+                    idle::warnings(&package.spec, &resolved.plan, &studies)
                         .iter()
                         .for_each(output::warn);
                 }
-                results.add(&package, &workshop, &survey)?;
+                results.add(&package, &engine, &resolved)?;
             }
-            results.measured += workshop.measured;
+            results.measured += engine.measured;
         }
         results.print(scope.json);
         Ok(output::exit(tuned_all))
@@ -101,35 +101,41 @@ impl Retune {
     /// Has `method` tune one kernel.
     fn tune(
         &self,
-        workshop: &mut Workshop,
-        survey: &mut Survey,
-        method: impl FnOnce(&mut Workshop, &mut Survey, &Order) -> Result<(), Halt>,
-    ) -> Result<(), Halt> {
+        engine: &mut Engine,
+        resolved: &mut ResolvedPlan,
+        method: impl FnOnce(&mut Engine, &mut ResolvedPlan, &TuneRequest) -> Result<(), EngineError>,
+    ) -> Result<(), EngineError> {
         if self.fresh {
-            workshop.store().tolerate(suspects::clear(survey));
+            engine
+                .store()
+                .tolerate(suspects::clear(engine.store(), resolved));
         }
-        let order = Order {
-            shapes: survey.plan.shapes.clone(),
+        let order = TuneRequest {
+            shapes: resolved.plan.space.shapes.clone(),
             fresh: self.fresh,
             renew: true,
-            barred: suspects::barred(survey),
-            ..Order::default()
+            barred: suspects::barred(resolved),
+            ..TuneRequest::default()
         };
         // Before too, so that a build picks up what was finished at a Ctrl-C.
-        workshop.store().touch_stamp(&survey.key);
-        let tuned = method(workshop, survey, &order);
-        workshop.store().touch_stamp(&survey.key);
-        tuned.inspect(|()| knowledge::note_tuned(workshop, survey))
+        engine.store().touch_stamp(&resolved.key);
+        let tuned = method(engine, resolved, &order);
+        engine.store().touch_stamp(&resolved.key);
+        tuned.inspect(|()| knowledge::note_tuned(engine, resolved))
     }
 }
 
 /// Whether a kernel was `tuned`. It says why not, and fails on a mistake in the spec.
-fn judge(package: &Package, survey: &Survey, tuned: Result<(), Halt>) -> Result<bool, Error> {
+fn judge(
+    package: &Package,
+    resolved: &ResolvedPlan,
+    tuned: Result<(), EngineError>,
+) -> Result<bool, Error> {
     match &tuned {
         Ok(()) => {}
-        Err(Halt::Fault(fault)) => return Err(package.blame(&survey.plan, fault)),
-        Err(Halt::Unavailable(why)) => {
-            eprintln!("error: cannot tune `{}`: {why}", survey.plan.id())
+        Err(EngineError::Spec(mistake)) => return Err(package.blame(&resolved.plan, mistake)),
+        Err(why) => {
+            eprintln!("error: cannot tune `{}`: {why}", resolved.plan.id())
         }
     }
     Ok(tuned.is_ok())

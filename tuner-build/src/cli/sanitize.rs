@@ -1,52 +1,56 @@
 //! `retune --sanitize`
 
-use tuner_runtime::__private::Kind;
-use tuner_runtime::__private::lab::Halt;
-use tuner_runtime::__private::session::Order;
-use tuner_runtime::__private::suspects;
-use tuner_runtime::__private::workshop::{Survey, Workshop};
+use tuner_core::plan::Kind;
+use tuner_engine::engine::{Engine, ResolvedPlan};
+use tuner_engine::error::Error as EngineError;
+use tuner_engine::session::TuneRequest;
+use tuner_engine::suspects;
 
 use super::output;
 use crate::error::Error;
 use crate::package::Package;
 
 /// Sanitizes a kernel's winners, and those that replace flawed ones. Returns whether all were clean.
-pub fn run(package: &Package, workshop: &mut Workshop, survey: &mut Survey) -> Result<bool, Error> {
-    let plan = survey.plan.clone();
-    if plan.kind != Kind::Cuda {
+pub fn run(
+    package: &Package,
+    engine: &mut Engine,
+    resolved: &mut ResolvedPlan,
+) -> Result<bool, Error> {
+    let plan = resolved.plan.clone();
+    if plan.kind() != Kind::Cuda {
         let id = plan.id();
         output::warn(format_args!(
             "`{id}` is not sanitized: only CUDA kernels are"
         ));
         return Ok(true);
     }
-    let result = check_shapes(workshop, survey);
-    workshop.store().touch_stamp(&survey.key);
+    let result = check_shapes(engine, resolved);
+    engine.store().touch_stamp(&resolved.key);
     match result {
         Ok(is_clean) => Ok(is_clean),
-        Err(Halt::Fault(fault)) => Err(package.blame(&plan, &fault)),
-        Err(Halt::Unavailable(why)) => {
+        Err(EngineError::Spec(mistake)) => Err(package.blame(&plan, &mistake)),
+        Err(why) => {
             eprintln!("error: cannot sanitize `{}`: {why}", plan.id());
             Ok(false)
         }
     }
 }
 
-fn check_shapes(workshop: &mut Workshop, survey: &mut Survey) -> Result<bool, Halt> {
-    let plan = survey.plan.clone();
-    let order = Order {
-        shapes: plan.shapes.clone(),
-        barred: suspects::barred(survey),
-        ..Order::default()
+fn check_shapes(engine: &mut Engine, resolved: &mut ResolvedPlan) -> Result<bool, EngineError> {
+    let plan = resolved.plan.clone();
+    let order = TuneRequest {
+        shapes: plan.space.shapes.clone(),
+        barred: suspects::barred(resolved),
+        ..TuneRequest::default()
     };
     let mut is_clean = true;
-    for shape in &plan.shapes {
+    for shape in &plan.space.shapes {
         let at = match plan.describe_shape(shape) {
             sizes if sizes.is_empty() => format!("`{}`", plan.id()),
             sizes => format!("`{}` at {sizes}", plan.id()),
         };
         loop {
-            let Some(flaw) = workshop.sanitize(survey, shape, &order.barred)? else {
+            let Some(flaw) = engine.sanitize(resolved, shape, &order.barred)? else {
                 eprintln!("sanitized {at}: no findings");
                 break;
             };
@@ -63,7 +67,7 @@ fn check_shapes(workshop: &mut Workshop, survey: &mut Survey) -> Result<bool, Ha
             if !flaw.is_out {
                 break;
             }
-            workshop.tune(survey, &order)?;
+            engine.tune(resolved, &order)?;
         }
     }
     Ok(is_clean)

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tuner_runtime::__private::workshop::{Settings, Workshop};
+use tuner_engine::engine::{Engine, EngineOptions};
 
 use super::manifest::{self, Located, Manifest};
 use super::{output, progress};
@@ -153,8 +153,8 @@ fn spec_of(package: &Located) -> PathBuf {
 }
 
 /// How a command sets the engine up for `package`.
-pub fn settings(package: &Package) -> Result<Settings, Error> {
-    Ok(Settings {
+pub fn settings(package: &Package) -> Result<EngineOptions, Error> {
+    Ok(EngineOptions {
         root: package.spec.root.clone(),
         scratch_in: std::env::temp_dir(),
         cross_target: None,
@@ -166,6 +166,6 @@ pub fn settings(package: &Package) -> Result<Settings, Error> {
 }
 
 /// The engine, for a command on `package`.
-pub fn workshop(package: &Package) -> Result<Workshop, Error> {
-    Workshop::new(settings(package)?).map_err(Error::new)
+pub fn engine(package: &Package) -> Result<Engine, Error> {
+    Engine::new(settings(package)?).map_err(Error::new)
 }

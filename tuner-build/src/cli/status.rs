@@ -20,9 +20,9 @@ impl Status {
     pub fn run(&self, scope: &Scope) -> Result<ExitCode, Error> {
         let mut results = Results::default();
         for package in scope.packages()? {
-            let mut workshop = scope::workshop(&package)?;
-            for survey in package.survey(&mut workshop, None)? {
-                results.add(&package, &workshop, &survey)?;
+            let mut engine = scope::engine(&package)?;
+            for resolved in package.resolve(&mut engine, None)? {
+                results.add(&package, &engine, &resolved)?;
             }
         }
         results.print(scope.json);

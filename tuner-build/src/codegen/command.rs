@@ -1,6 +1,6 @@
 //! A command's module: its winners, and the checks of the environment.
 
-use tuner_runtime::__private::plan::Values;
+use tuner_core::plan::Values;
 
 use super::layout::{Code, Writer};
 use super::shared::Shared;
@@ -18,7 +18,7 @@ pub fn choice() -> rt::Result<rt::Choice<Config>> {
 
 /// As [`choice`], at `shape`.
 pub fn choice_at(shape: Shape) -> rt::Result<rt::Choice<Config>> {
-    embedded::choice::<Spec>(shape)
+    rt::command_choice::<Spec>(shape)
 }
 
 /// Checks that the process started with the variables of [`choice`]. It does not start CUDA.
@@ -31,7 +31,7 @@ pub fn verify_env() -> Result<(), EnvError> {
 
 /// As [`verify_env`], at `shape`.
 pub fn verify_env_at(shape: Shape) -> Result<(), EnvError> {
-    embedded::verify_env::<Spec>(shape)
+    rt::verify_env::<Spec>(shape)
 }
 
 /// Replaces the process, once, by one that has the variables that it started without. A value that
@@ -45,26 +45,26 @@ pub fn ensure_env() -> Result<(), EnvError> {
 
 /// As [`ensure_env`], at `shape`.
 pub fn ensure_env_at(shape: Shape) -> Result<(), EnvError> {
-    embedded::ensure_env::<Spec>(shape)
+    rt::ensure_env::<Spec>(shape)
 }";
 
 /// The content of the module.
 pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
     let plan = kernel.plan;
     out.line(format!("use super::{SHARED_MODULE} as shared;"));
-    out.line("use ::tuner_runtime::__private::command::embedded;");
-    out.line("use ::tuner_runtime::__private::rt::{self, Int};");
+
+    out.line("use ::tuner_runtime::__private::{self as rt, Int};");
     out.line("use ::tuner_runtime::command::EnvError;");
     types::write(out, kernel, shared);
     out.gap();
-    let first = kernel.shape(&plan.shapes[0]);
+    let first = kernel.shape(&plan.space.shapes[0]);
     out.code(first.between("const FIRST_SHAPE: Shape = ", ";"));
     out.gap();
     out.line(FUNCTIONS);
     out.gap();
     out.line("/// What the runtime knows of tuner.toml and of the build.\nstruct Spec;");
     out.gap();
-    out.block("impl embedded::Command for Spec", |out| {
+    out.block("impl rt::Command for Spec", |out| {
         out.line("type Shape = Shape;\ntype Config = Config;");
         out.gap();
         out.line(format!(
@@ -78,9 +78,12 @@ pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shar
 }
 
 fn variables(out: &mut Writer, kernel: &Kernel) {
-    let invocation = kernel.plan.code.invocation.iter();
+    let invocation = kernel.plan.as_command().into_iter();
     let variable = |&index: &usize| {
-        let (param, field) = (&kernel.plan.params[index], &kernel.config_fields[index]);
+        let (param, field) = (
+            &kernel.plan.space.params[index],
+            &kernel.config_fields[index],
+        );
         let value = match param.values {
             Values::Bools(_) => format!("u8::from(config.{field})"),
             _ => format!("config.{field}"),

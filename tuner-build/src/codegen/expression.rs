@@ -1,7 +1,7 @@
 //! Translates expressions to arithmetic on `Int`, which is what the tuner evaluates them with.
 
-use tuner_runtime::__private::expr::{Binary, Expr, Op, Unary, Var};
-use tuner_runtime::__private::plan::Values;
+use tuner_core::expr::{Binary, Expr, Op, Unary, Var};
+use tuner_core::plan::Values;
 
 use super::Kernel;
 use super::layout::{Code, Writer};
@@ -121,19 +121,22 @@ impl<'a> Locals<'a> {
         let plan = kernel.plan;
         let used: Vec<Var> = exprs
             .into_iter()
-            .flat_map(|expr| expr.vars(&plan.lets))
+            .flat_map(|expr| expr.vars(&plan.space.lets))
             .collect();
         let shape = plan
+            .space
             .shape_fields
             .iter()
             .enumerate()
             .map(|(index, name)| (Var::Shape(index), name.as_str()));
         let params = plan
+            .space
             .params
             .iter()
             .enumerate()
             .map(|(index, param)| (Var::Param(index), &*param.name));
         let lets = plan
+            .space
             .lets
             .iter()
             .enumerate()
@@ -192,7 +195,7 @@ impl<'a> Locals<'a> {
                 Var::Shape(index) => format!("Int::from(shape.{})", shape_fields[index]).into(),
                 Var::Param(index) => {
                     let field = format!("config.{}", config_fields[index]);
-                    match &plan.params[index].values {
+                    match &plan.space.params[index].values {
                         Values::Strings(values) => {
                             let values = Code::slice(values.iter().map(|value| string(value)));
                             Code::call("rt::position", [values, field.into()])
@@ -207,8 +210,8 @@ impl<'a> Locals<'a> {
                 Var::World => "Int::new(device.ranks.world.into())".into(),
                 Var::Index => unreachable!("only a `fill` has `i`"),
                 Var::Let(index) => {
-                    out.line(format!("// {}", quoted(&plan.lets[index].expr.text)));
-                    self.int(&plan.lets[index].expr).into()
+                    out.line(format!("// {}", quoted(&plan.space.lets[index].expr.text)));
+                    self.int(&plan.space.lets[index].expr).into()
                 }
             };
             out.code(value.between(&format!("let {name} = "), ";"));

@@ -1,7 +1,6 @@
 //! A kernel's `Kernel` and `Selector`.
 
-use tuner_runtime::__private::Kind;
-use tuner_runtime::__private::plan::{Arg, ArgKind, Buffer};
+use tuner_core::plan::{Arg, ArgKind, Buffer, Kind};
 
 use super::layout::{Code, Writer};
 use super::names::Names;
@@ -109,7 +108,7 @@ enum Style {
 }
 
 pub(super) fn write(out: &mut Writer, kernel: &Kernel, structs: &Structs) {
-    let in_group = kernel.plan.group;
+    let in_group = kernel.plan.is_group();
     let methods = |out: &mut Writer, style| {
         let load = match (style, in_group) {
             (Style::Slices, false) => HOST_LOAD,
@@ -134,7 +133,7 @@ pub(super) fn write(out: &mut Writer, kernel: &Kernel, structs: &Structs) {
         });
     };
     out.gap();
-    match kernel.plan.kind {
+    match kernel.plan.kind() {
         Kind::Cuda => {
             out.block("rt::if_cuda!", |out| {
                 out.line(CUDA_KERNEL);
@@ -159,6 +158,7 @@ fn launch(out: &mut Writer, kernel: &Kernel, structs: &Structs, style: Style) {
     let mut names = Names::besides(&["stream", "shape", "arguments"]);
     let args: Vec<(&Arg, String)> = kernel
         .plan
+        .kernel()
         .args
         .iter()
         .map(|arg| (arg, names.lower(&arg.name)))

@@ -15,9 +15,8 @@ mod text;
 mod transfer;
 mod types;
 
-use tuner_runtime::__private::Kind;
-use tuner_runtime::__private::assembly::Assembly;
-use tuner_runtime::__private::plan::Plan;
+use tuner_core::plan::{Kind, Plan};
+use tuner_engine::assembly::Assembly;
 
 use self::layout::{Code, Writer};
 use self::names::Names;
@@ -67,17 +66,17 @@ pub(crate) fn generate(kernels: &[(&Plan, &Assembly)]) -> String {
             continue;
         }
         out.gap();
-        out.line(match plan.kind {
+        out.line(match plan.kind() {
             Kind::Transfer => "/// Copies between the host and the device.".into(),
             Kind::Command => format!("/// The command {}.", quoted(&plan.name)),
             _ => format!("/// The kernel {}.", quoted(&plan.name)),
         });
         allow_lints(&mut out);
         out.block(format!("pub mod {}", modules.claim(&plan.name)), |out| {
-            if plan.kind == Kind::Transfer {
+            if plan.kind() == Kind::Transfer {
                 return transfer::write(out, plan, assembly);
             }
-            if plan.kind == Kind::Command {
+            if plan.kind() == Kind::Command {
                 return command::write(out, &Kernel::new(plan, assembly), &mut shared);
             }
             let mut variants = Names::besides(&[]);
@@ -113,15 +112,15 @@ impl<'a> Kernel<'a> {
         Self {
             plan,
             assembly,
-            shape_fields: names::fields(&plan.shape_fields),
-            config_fields: names::fields(plan.params.iter().map(|param| &param.name)),
+            shape_fields: names::fields(&plan.space.shape_fields),
+            config_fields: names::fields(plan.space.params.iter().map(|param| &param.name)),
         }
     }
 
     /// The content of its module, from which `root` leads to the top of the file.
     fn write(&self, out: &mut Writer, shared: &mut Shared<'a>, root: &str) {
         out.line(format!("use {root}::{SHARED_MODULE} as shared;"));
-        out.line("use ::tuner_runtime::__private::rt::{self, Int};");
+        out.line("use ::tuner_runtime::__private::{self as rt, Int};");
         let structs = types::Structs::export(out, self, shared);
         types::write(out, self, shared);
         launcher::write(out, self, &structs);
@@ -142,6 +141,7 @@ impl<'a> Kernel<'a> {
     fn config(&self, config: &[i64]) -> Code {
         let values = self
             .plan
+            .space
             .params
             .iter()
             .zip(config)

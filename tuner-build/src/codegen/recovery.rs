@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use tuner_runtime::__private::Kind;
-use tuner_runtime::__private::key::{Portable, digest_of};
-use tuner_runtime::__private::plan::{DataFile, Plan, Values};
+use tuner_core::digest::digest_of;
+use tuner_core::key::Portable;
+use tuner_core::plan::{DataFile, Kind, Plan, Values};
 
 use super::Kernel;
 use super::layout::{Code, Writer};
@@ -52,9 +52,9 @@ pub(super) fn items<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shar
     let plan = kernel.plan;
     let key = string(&digest_of(&Portable::new(plan)));
     out.line(format!("const KEY: &'static str = {key};"));
-    let fields = Code::slice(plan.shape_fields.iter().map(|field| string(field)));
+    let fields = Code::slice(plan.space.shape_fields.iter().map(|field| string(field)));
     out.code(fields.between("const SHAPE_FIELDS: &'static [&'static str] = ", ";"));
-    if plan.kind == Kind::Host && may_start_threads(plan) {
+    if plan.kind() == Kind::Host && may_start_threads(plan) {
         out.line("const HAS_THREADS: bool = true;");
     }
     out.gap();
@@ -63,7 +63,12 @@ pub(super) fn items<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shar
 
 fn may_start_threads(plan: &Plan) -> bool {
     let signs = ["openmp", "pthread", "<thread>", "<threads.h>", "<future>"];
-    let mut texts = plan.code.flags.iter().chain(plan.code.files.values());
+    let mut texts = plan
+        .kernel()
+        .code
+        .flags
+        .iter()
+        .chain(plan.kernel().code.files.values());
     texts.any(|text| signs.iter().any(|sign| text.contains(sign)))
 }
 
@@ -80,23 +85,27 @@ fn retuning<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) 
     }
     let mut portable = plan.clone();
     let data: Vec<_> = portable
+        .kernel_mut()
         .data_files_mut()
         .map(|file| {
             file.path.clear();
             Code::call("include_bytes!", [string(&data_path(file))])
         })
         .collect();
-    portable.code.files.clear();
+    portable.kernel_mut().code.files.clear();
     let json = portable.to_json();
     out.line(format!("{HEAD}rt::Plan::Ok({});", string(&json)));
-    let files = format!("shared::{}.files", shared.source(&plan.name, &plan.code));
+    let files = format!(
+        "shared::{}.files",
+        shared.source(&plan.name, &plan.kernel().code)
+    );
     out.line(format!("const FILES: rt::Files = {files};"));
     if !data.is_empty() {
         out.code(Code::slice(data).between("const DATA: &'static [&'static [u8]] = ", ";"));
     }
 
-    let sizes = (0..plan.shape_fields.len()).map(|index| format!("shape[{index}] as usize"));
-    let values = plan.params.iter().enumerate().map(|(index, param)| {
+    let sizes = (0..plan.space.shape_fields.len()).map(|index| format!("shape[{index}] as usize"));
+    let values = plan.space.params.iter().enumerate().map(|(index, param)| {
         let code = format!("config[{index}]");
         match &param.values {
             Values::Ints(_) => code.into(),
@@ -128,14 +137,14 @@ fn data_path(file: &DataFile) -> String {
     format!("data/{}-{}", file.digest, file.offset)
 }
 
-/// Links the plan's data files, which lie under `root`, into `out_dir`. Only a program that can
+/// Transport the plan's data files, which lie under `root`, into `out_dir`. Only a program that can
 /// re-tune reads them, so a copy would mostly be wasted.
 pub(crate) fn link_data(plan: &Plan, root: &Path, out_dir: &Path) -> std::io::Result<()> {
-    for file in plan.clone().data_files_mut() {
+    for file in plan.clone().kernel_mut().data_files_mut() {
         let link = out_dir.join(data_path(file));
         std::fs::create_dir_all(link.parent().unwrap_or(out_dir))?;
         _ = std::fs::remove_file(&link);
-        std::os::unix::fs::symlink(root.join(&file.path), link)?;
+        tuner_sys::fs::symlink(root.join(&file.path), link)?;
     }
     Ok(())
 }

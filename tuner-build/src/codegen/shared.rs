@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use tuner_runtime::__private::assembly::Image;
-use tuner_runtime::__private::plan::{self, ValueType};
-use tuner_runtime::__private::{Device, Kind};
+use tuner_core::device::Device;
+use tuner_core::plan::{self, Kind, ValueType};
+use tuner_engine::assembly::Image;
+use tuner_engine::backends;
 
 use super::layout::{Code, Writer};
 use super::names::Names;
@@ -41,7 +42,7 @@ enum Key<'a> {
 impl Default for Shared<'_> {
     fn default() -> Self {
         let mut items = Writer::indented();
-        items.line("use ::tuner_runtime::__private::rt;");
+        items.line("use ::tuner_runtime::__private as rt;");
         let names = Names::besides(&RESERVED_TYPES.split(' ').collect::<Vec<_>>());
         Self {
             names,
@@ -97,7 +98,7 @@ impl<'a> Shared<'a> {
     /// An expression for the code of `image`, in a kernel's module.
     pub fn code(&mut self, plan: &plan::Plan, image: &'a Image) -> String {
         let short: String = image.digest.chars().take(8).collect();
-        match plan.kind {
+        match plan.kind() {
             Kind::Cuda => {
                 let write = |out: &mut Writer, name: &str| {
                     let (len, path) = (
@@ -119,7 +120,7 @@ impl<'a> Shared<'a> {
                     let symbol = string(&image.symbol);
                     out.line(format!("#[link(name = {symbol}, kind = \"static\")]"));
                     // Cargo gives a build script's libraries to the package's library alone.
-                    for library in plan.kind.backend().libraries(plan) {
+                    for library in backends::for_kernel(plan).libraries(plan) {
                         out.line(format!("#[link(name = {})]", string(library)));
                     }
                     out.block("unsafe extern \"C\"", |out| {

@@ -1,9 +1,8 @@
 //! A kernel's private part: the tables and expressions from which the runtime picks a variant.
 
-use tuner_runtime::__private::Kind;
-use tuner_runtime::__private::assembly::{Image, Program};
-use tuner_runtime::__private::expr::{Expr, Op, Var};
-use tuner_runtime::__private::plan::{ArgKind, Buffer, Plan, Values};
+use tuner_core::expr::{Expr, Op, Var};
+use tuner_core::plan::{ArgKind, Buffer, Kind, Plan, Values};
+use tuner_engine::assembly::{Image, Program};
 
 use super::Kernel;
 use super::expression::Locals;
@@ -29,7 +28,7 @@ pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shar
 
 fn tables<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
     let Kernel { plan, assembly, .. } = *kernel;
-    let code = match plan.kind {
+    let code = match plan.kind() {
         Kind::Cuda => "rt::CudaCode",
         _ => "rt::HostFunction",
     };
@@ -40,12 +39,12 @@ fn tables<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
     let mut constant =
         |head: &str, value: Code| out.code(value.between(&format!("const {head} = "), ";"));
     constant("NAME: &'static str", string(&plan.id()).into());
-    constant("FIRST_SHAPE: Shape", kernel.shape(&plan.shapes[0]));
-    if !plan.borrow {
+    constant("FIRST_SHAPE: Shape", kernel.shape(&plan.space.shapes[0]));
+    if !plan.borrows() {
         constant("BORROW: bool", "false".into());
     }
-    if plan.code.min_sm != 0 {
-        constant("MIN_SM: u32", plan.code.min_sm.to_string().into());
+    if plan.kernel().code.min_sm != 0 {
+        constant("MIN_SM: u32", plan.kernel().code.min_sm.to_string().into());
     }
     if let Some(because) = &assembly.untuned_because {
         constant(
@@ -53,11 +52,15 @@ fn tables<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
             Code::call("Some", [string(because)]),
         );
     }
-    if assembly.embed_source && plan.kind == Kind::Cuda {
-        let source = format!("Some(&shared::{})", shared.source(&plan.name, &plan.code));
+    if assembly.embed_source && plan.kind() == Kind::Cuda {
+        let source = format!(
+            "Some(&shared::{})",
+            shared.source(&plan.name, &plan.kernel().code)
+        );
         constant("SOURCE: Option<&'static rt::Source>", source.into());
     }
     let constraints = plan
+        .space
         .constraints
         .iter()
         .map(|constraint| string(&constraint.text));
@@ -82,6 +85,7 @@ fn tables<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
 fn program<'a>(kernel: &Kernel<'a>, program: &'a Program, shared: &mut Shared<'a>) -> Code {
     let plan = kernel.plan;
     let mut params = plan
+        .space
         .params
         .iter()
         .zip(plan.compiled_params())
@@ -168,7 +172,7 @@ fn same_program(out: &mut Writer, kernel: &Kernel) {
 }
 
 pub(super) fn default_config(out: &mut Writer, kernel: &Kernel) {
-    let params = &kernel.plan.params;
+    let params = &kernel.plan.space.params;
     let varying = params
         .iter()
         .map(|param| &param.default)
@@ -200,10 +204,15 @@ pub(super) fn default_config(out: &mut Writer, kernel: &Kernel) {
 }
 
 fn buffers(out: &mut Writer, kernel: &Kernel) {
-    let buffers = kernel.plan.args.iter().filter_map(|arg| match &arg.kind {
-        ArgKind::Buffer(buffer) => Some((&arg.name, buffer)),
-        _ => None,
-    });
+    let buffers = kernel
+        .plan
+        .kernel()
+        .args
+        .iter()
+        .filter_map(|arg| match &arg.kind {
+            ArgKind::Buffer(buffer) => Some((&arg.name, buffer)),
+            _ => None,
+        });
     // Of peers' buffers, the launcher sees only the table of pointers.
     let len = |buffer: &Buffer| match buffer.peers {
         true => Expr {
@@ -239,18 +248,14 @@ fn buffers(out: &mut Writer, kernel: &Kernel) {
 
 fn launch(out: &mut Writer, kernel: &Kernel) {
     let plan = kernel.plan;
-    let geometry = &plan.geometry;
-    let computed = plan.args.iter().filter_map(|arg| match &arg.kind {
+    let step = &plan.kernel().step;
+    let computed = plan.kernel().args.iter().filter_map(|arg| match &arg.kind {
         ArgKind::Computed { element, value } => Some((element, value)),
         _ => None,
     });
-    let sizes = geometry
-        .grid
-        .iter()
-        .chain(&geometry.block)
-        .chain(&geometry.cluster)
-        .chain(&geometry.shared);
+    let sizes = step.sizes();
     let exprs = plan
+        .space
         .constraints
         .iter()
         .chain(sizes)
@@ -266,16 +271,16 @@ fn launch(out: &mut Writer, kernel: &Kernel) {
         Code::array(computed.map(|(element, value)| {
             locals.check(&format!("rt::scalar::<{}>", element.name()), value)
         }));
-    let result = match plan.kind {
+    let result = match plan.kind() {
         Kind::Cuda => Code::record(
             "rt::Launch",
             [
-                ("grid", axes(&geometry.grid)),
-                ("block", axes(&geometry.block)),
-                ("cluster", axes(&geometry.cluster)),
+                ("grid", axes(&step.grid)),
+                ("block", axes(&step.block)),
+                ("cluster", axes(&step.cluster)),
                 (
                     "shared_bytes",
-                    geometry.shared.as_ref().map_or("0".into(), size),
+                    step.shared.as_ref().map_or("0".into(), size),
                 ),
                 ("scalars", scalars),
             ],
@@ -296,7 +301,7 @@ fn launch(out: &mut Writer, kernel: &Kernel) {
         ),
         |out| {
             locals.declare(out);
-            for constraint in &plan.constraints {
+            for constraint in &plan.space.constraints {
                 out.code(locals.check("rt::require", constraint).between("", ";"));
             }
             out.code(result.between("Ok(", ")"));

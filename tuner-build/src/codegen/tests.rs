@@ -4,12 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use tuner_runtime::__private::assembly::{Assembly, Image, Program, Provenance, Winner};
-use tuner_runtime::__private::cuda::limits::typical_device;
-use tuner_runtime::__private::digest::digest;
-use tuner_runtime::__private::host::cpu;
-use tuner_runtime::__private::plan::Plan;
-use tuner_runtime::__private::{Device, Resources};
+use tuner_core::device::Device;
+use tuner_core::digest::digest;
+use tuner_core::dims::Resources;
+use tuner_core::limits::typical_device;
+use tuner_core::plan::Plan;
+use tuner_core::score::Score;
+use tuner_engine::assembly::{Assembly, Image, Program, Provenance, Winner};
+use tuner_engine::backends::host;
 
 use super::generate;
 use crate::spec::Spec;
@@ -33,7 +35,7 @@ fn program(plan: &Plan, config: &[i64], targets: &[&str]) -> Program {
     };
     Program {
         config: config.into(),
-        unit: plan.at(cpu::device(), &[]).unit(config).unwrap(),
+        unit: plan.at(host::cpu(), &[]).unit(config).unwrap(),
         images: targets.iter().map(image).collect(),
     }
 }
@@ -43,12 +45,12 @@ fn winner(device: Device, shape: &[i64], config: &[i64], program: usize) -> Winn
         device,
         shape: shape.into(),
         config: config.into(),
-        time_us: 605.0,
-        default_time_us: 1169.0,
+        score: Score::microseconds(605.0),
+        default_score: Score::microseconds(1169.0),
         rivals: Vec::new(),
-        lendable: program == 1,
+        reusable: program == 1,
         provenance: Provenance::Tuned,
-        program,
+        program: Some(program),
         image: Some(0),
     }
 }
@@ -74,8 +76,8 @@ fn assemble(plan: &Plan) -> Assembly {
             )
         }
         "std" => (
-            vec![winner(cpu::device().clone(), &[8, 3], &[4], 0)],
-            vec![program(plan, &[1], &[&cpu::device().family])],
+            vec![winner(host::cpu().clone(), &[8, 3], &[4], 0)],
+            vec![program(plan, &[1], &[&host::cpu().family])],
         ),
         _ => (Vec::new(), vec![program(plan, &[], &[])]),
     };
@@ -191,7 +193,7 @@ fn workspace() -> &'static Path {
 fn host_line(shape: [i64; 2], origin: &str, extra: i64, step: i64) -> String {
     let (_, plans, _) = generated();
     let plan = plans.iter().find(|plan| plan.name == "std").unwrap();
-    let scalars = plan.at(cpu::device(), &shape).scalars(&[step]).unwrap();
+    let scalars = plan.at(host::cpu(), &shape).scalars(&[step]).unwrap();
     let a = i64::from_le_bytes(scalars[3].clone().unwrap().try_into().unwrap());
     let b = scalars[4].as_ref().unwrap()[0] as i8;
     format!(

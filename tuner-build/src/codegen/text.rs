@@ -1,6 +1,6 @@
 //! Values as Rust literals, and outside text made safe for comments.
 
-use tuner_runtime::__private::plan::{Element, Value};
+use tuner_core::plan::{Element, Value};
 
 /// A string literal on one line.
 pub(super) fn string(text: &str) -> String {

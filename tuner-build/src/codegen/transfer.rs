@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use tuner_runtime::__private::assembly::{Assembly, Winner};
-use tuner_runtime::__private::plan::Plan;
-use tuner_runtime::__private::transfer::crossover::{self, Point};
-use tuner_runtime::__private::transfer::space::{copy_of, protocol_of};
-use tuner_runtime::transfer::{Direction, Domain, Protocol};
+use tuner_core::plan::Plan;
+use tuner_core::transfer::{Direction, Domain, Protocol};
+use tuner_engine::assembly::{Assembly, Winner};
+use tuner_engine::backends::transfer::space::{copy_of, protocol_of};
+use tuner_search::crossover::{self, Point};
 
 use super::layout::Writer;
 use super::text;
@@ -24,7 +24,7 @@ rt::if_cuda! {
         /// `context` must be a `CUcontext` that outlives the copier.
         pub unsafe fn load_raw(context: *mut rt::c_void) -> rt::Result<Self> {
             // SAFETY: the caller's promise.
-            unsafe { copier::load_raw(context, Policy::Tables(TABLES)) }.map(Self)
+            unsafe { rt::load_copier_raw(context, rt::Policy::Tables(TABLES)) }.map(Self)
         }
     }
 
@@ -36,27 +36,25 @@ rt::if_cuda! {
         }
     }
 
-    use ::tuner_runtime::__private::transfer::copier::{self, Policy};
 }
 
 rt::if_cudarc! {
     impl Copier {
         /// Pins the memory and starts the threads that the table of this context's GPU needs.
         pub fn load(context: &rt::Arc<rt::CudaContext>) -> rt::Result<Self> {
-            copier::Copier::__load(context, Policy::Tables(TABLES)).map(Self)
+            rt::load_copier(context, rt::Policy::Tables(TABLES)).map(Self)
         }
 
         /// A copier that takes `protocol` wherever that can serve, to compare with.
         pub fn load_with(context: &rt::Arc<rt::CudaContext>, protocol: Protocol) -> rt::Result<Self> {
-            copier::Copier::__load(context, Policy::Always(protocol)).map(Self)
+            rt::load_copier(context, rt::Policy::Always(protocol)).map(Self)
         }
     }
 }";
 
 /// The content of the module.
 pub(super) fn write(out: &mut Writer, plan: &Plan, assembly: &Assembly) {
-    out.line("use ::tuner_runtime::__private::rt;");
-    out.line("use ::tuner_runtime::__private::transfer::table::{band, table};");
+    out.line("use ::tuner_runtime::__private::{self as rt, band, table};");
     out.line(
         "pub use ::tuner_runtime::transfer::{Band, Direction, Domain, Pipeline, Protocol, Table};",
     );
@@ -78,7 +76,7 @@ pub(super) fn write(out: &mut Writer, plan: &Plan, assembly: &Assembly) {
                         shares: winner.map(shares).unwrap_or_default(),
                     })
                 };
-                let points: Vec<_> = plan.shapes.iter().filter_map(point).collect();
+                let points: Vec<_> = plan.space.shapes.iter().filter_map(point).collect();
                 out.line(format!("            // {domain:?}, {direction:?}"));
                 write_bands(out, &points);
             }
@@ -129,10 +127,10 @@ fn write_bands(out: &mut Writer, points: &[Point]) {
 fn shares(winner: &Winner) -> Vec<(Protocol, f64)> {
     let searched = || (winner.rivals.iter()).map(|(config, us)| (protocol_of(config), *us));
     let plain = searched().filter(|(protocol, _)| *protocol == Protocol::Plain);
-    let plain_us = plain.fold(winner.default_time_us, |least, (_, us)| us.min(least));
+    let plain_us = plain.fold(winner.default_score.value, |least, (_, us)| us.min(least));
     let won = protocol_of(&winner.config);
     // Search times are each the best of several, and the race's are medians: like goes with like.
-    let best = winner.time_us / winner.default_time_us;
+    let best = winner.score.value / winner.default_score.value;
     let others = searched().filter(|(protocol, _)| *protocol != won);
     others
         .map(|(protocol, us)| (protocol, (us / plain_us).max(best)))

@@ -1,10 +1,10 @@
 //! A kernel's public types and constants: `Shape`, `Config`, the default and the winners.
 
-use tuner_runtime::__private::Kind;
-use tuner_runtime::__private::assembly::{Provenance, Winner};
-use tuner_runtime::__private::expr::{Expr, Var};
-use tuner_runtime::__private::host::cpu;
-use tuner_runtime::__private::plan::{ArgKind, Param, ValueType, Values};
+use tuner_core::expr::{Expr, Var};
+use tuner_core::plan::{ArgKind, Kind, Param, ValueType, Values};
+use tuner_core::score::Score;
+use tuner_engine::assembly::{Provenance, Winner};
+use tuner_engine::backends::host;
 
 use super::Kernel;
 use super::layout::{Code, Writer};
@@ -22,10 +22,15 @@ impl<'a> Structs<'a> {
     pub fn export(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) -> Self {
         let mut names = Names::besides(&RESERVED_TYPES.split(' ').collect::<Vec<_>>());
         let mut exported = Vec::new();
-        let given = kernel.plan.args.iter().filter_map(|arg| match &arg.kind {
-            ArgKind::Given { ty, .. } => Some(ty),
-            _ => None,
-        });
+        let given = kernel
+            .plan
+            .kernel()
+            .args
+            .iter()
+            .filter_map(|arg| match &arg.kind {
+                ArgKind::Given { ty, .. } => Some(ty),
+                _ => None,
+            });
         let mut pending: Vec<_> = given.rev().collect();
         while let Some(ty) = pending.pop() {
             match ty {
@@ -71,9 +76,9 @@ impl<'a> Structs<'a> {
 /// The value of `expr`, if it has one and uses no name.
 pub(super) fn fixed_value(kernel: &Kernel, expr: &Expr) -> Option<i64> {
     let plan = kernel.plan;
-    let anywhere = plan.at(cpu::device(), &[]);
+    let anywhere = plan.at(host::cpu(), &[]);
     let only_lets = expr
-        .vars(&plan.lets)
+        .vars(&plan.space.lets)
         .iter()
         .all(|var| matches!(var, Var::Let(_)));
     only_lets.then(|| expr.eval(&anywhere.scope(&[])).ok())?
@@ -87,7 +92,7 @@ pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shar
 }
 
 fn shape(out: &mut Writer, kernel: &Kernel) {
-    let names = &kernel.plan.shape_fields;
+    let names = &kernel.plan.space.shape_fields;
     out.gap();
     out.line(format!("/// The size of a problem.\n{DERIVES}"));
     out.block("pub struct Shape", |out| {
@@ -102,7 +107,7 @@ fn shape(out: &mut Writer, kernel: &Kernel) {
 }
 
 fn config(out: &mut Writer, kernel: &Kernel) {
-    let params = &kernel.plan.params;
+    let params = &kernel.plan.space.params;
     out.gap();
     out.line(format!("/// One value for each parameter.\n{DERIVES}"));
     out.block("pub struct Config", |out| {
@@ -168,7 +173,7 @@ fn display<'a>(out: &mut Writer, ty: &str, fields: impl Iterator<Item = (&'a Str
 }
 
 fn default(out: &mut Writer, kernel: &Kernel) {
-    let (parameters, call, device) = match kernel.plan.kind {
+    let (parameters, call, device) = match kernel.plan.kind() {
         Kind::Cuda => (
             "shape: Shape, gpu: &rt::Gpu",
             "default_on_gpu::<Spec>(shape, gpu)",
@@ -182,7 +187,7 @@ fn default(out: &mut Writer, kernel: &Kernel) {
         _ => ("shape: Shape", "default_on_host::<Spec>(shape)", "this CPU"),
     };
     // In a group, the default may depend on its size.
-    if !kernel.plan.group {
+    if !kernel.plan.is_group() {
         out.gap();
         out.line(format!(
             "\
@@ -212,6 +217,7 @@ impl Config {{
 pub(super) fn fixed_default(kernel: &Kernel) -> Option<Vec<i64>> {
     kernel
         .plan
+        .space
         .params
         .iter()
         .map(|param| fixed_value(kernel, &param.default))
@@ -235,10 +241,10 @@ fn winners<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
             ("device", string(&winner.device.name).into()),
             ("shape", kernel.shape(&winner.shape)),
             ("config", name.into()),
-            ("time_us", microseconds(winner.time_us).into()),
+            ("time_us", microseconds(winner.score.value).into()),
             (
                 "default_time_us",
-                microseconds(winner.default_time_us).into(),
+                microseconds(winner.default_score.value).into(),
             ),
             ("__record", record(winner, &shape, shared)),
         ];
@@ -253,10 +259,14 @@ fn winners<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
 
 fn comment(winner: &Winner, shape: &str) -> String {
     let Winner {
-        time_us,
-        default_time_us,
+        score,
+        default_score,
         ..
     } = winner;
+    let exact = |score: &Score| match score.unitless {
+        true => score.to_string(),
+        false => format!("{:.2} µs", score.value),
+    };
     let shape = if shape.is_empty() {
         String::new()
     } else {
@@ -264,9 +274,11 @@ fn comment(winner: &Winner, shape: &str) -> String {
     };
     format!(
         "/// The winner{shape} on {}.\n///\n\
-         /// {:.2}× as fast as the default: {time_us:.2} µs against {default_time_us:.2} µs.",
+         /// {:.2}× as fast as the default: {} against {}.",
         quoted(&winner.device.name),
-        default_time_us / time_us,
+        default_score.value / score.value,
+        exact(score),
+        exact(default_score),
     )
 }
 
@@ -282,9 +294,9 @@ fn record<'a>(winner: &'a Winner, shape: &str, shared: &mut Shared<'a>) -> Code 
             format!("&shared::{}", shared.device(&winner.device)).into(),
         ),
         ("shape", string(shape).into()),
-        ("lendable", winner.lendable.to_string().into()),
+        ("reusable", winner.reusable.to_string().into()),
         ("provenance", provenance),
-        ("program", winner.program.to_string().into()),
+        ("program", format!("{:?}", winner.program).into()),
         ("image", format!("{:?}", winner.image).into()),
     ];
     Code::record("rt::Record", fields)

@@ -1,7 +1,7 @@
 //! Expressions and values as C, for functions that have `ok`, `device`, `shape` and `config`.
 
-use tuner_runtime::__private::expr::{Binary, Expr, Op, Unary, Var};
-use tuner_runtime::__private::plan::{Value, Values};
+use tuner_core::expr::{Binary, Expr, Op, Unary, Var};
+use tuner_core::plan::{Value, Values};
 
 use super::Kernel;
 
@@ -54,7 +54,7 @@ impl Kernel<'_> {
         match var {
             Var::Param(index) => {
                 let field = format!("config.{}", self.config_fields[index]);
-                match self.plan.params[index].values {
+                match self.plan.space.params[index].values {
                     Values::Strings(_) => {
                         format!("tuned__index({field}, {})", self.values_of(index))
                     }
@@ -73,7 +73,7 @@ impl Kernel<'_> {
 
     /// Statements that evaluate the `let`s that `exprs` need.
     pub(super) fn lets<'e>(&self, exprs: impl Iterator<Item = &'e Expr>) -> String {
-        let lets = &self.plan.lets;
+        let lets = &self.plan.space.lets;
         let mut needed: Vec<Op> = exprs.flat_map(|expr| expr.ops.iter().copied()).collect();
         let mut statements = String::new();
         for (index, named) in lets.iter().enumerate().rev() {

@@ -5,9 +5,8 @@ mod expression;
 
 use std::collections::BTreeSet;
 
-use tuner_runtime::__private::Kind;
-use tuner_runtime::__private::assembly::{Assembly, Winner};
-use tuner_runtime::__private::plan::{Plan, Value, Values};
+use tuner_core::plan::{Kind, Plan, Value, Values};
+use tuner_engine::assembly::{Assembly, Winner};
 
 use self::expression::{integer, string, value};
 
@@ -35,14 +34,14 @@ pub(crate) fn generate(kernels: &[(&Plan, &Assembly)]) -> String {
     let mut header = include_str!("prelude.h").to_owned();
     let mut prefixes = BTreeSet::new();
     for &(plan, assembly) in kernels {
-        if matches!(plan.kind, Kind::Cuda | Kind::Host) && !plan.group {
+        if matches!(plan.kind(), Kind::Cuda | Kind::Host) && !plan.is_group() {
             let name = format!("tuned_{}", plan.id().replace("::", "_"));
             let kernel = Kernel {
                 plan,
                 assembly,
                 prefix: claim(&mut prefixes, &name),
-                shape_fields: fields(plan.shape_fields.iter()),
-                config_fields: fields(plan.params.iter().map(|param| &param.name)),
+                shape_fields: fields(plan.space.shape_fields.iter()),
+                config_fields: fields(plan.space.params.iter().map(|param| &param.name)),
             };
             header += &format!("\n/* The kernel {}. */\n", plan.id());
             let parts = [
@@ -96,7 +95,7 @@ impl Kernel<'_> {
             .shape_fields
             .iter()
             .map(|name| format!("int64_t {name}"));
-        let params = self.plan.params.iter().zip(&self.config_fields);
+        let params = self.plan.space.params.iter().zip(&self.config_fields);
         let config = params.map(|(param, name)| match param.values {
             Values::Ints(_) => format!("int64_t {name}"),
             Values::Bools(_) => format!("bool {name}"),
@@ -111,7 +110,7 @@ impl Kernel<'_> {
         let mut text = structure(&format!("{p}_shape"), shape)
             + &structure(&format!("{p}_config"), config)
             + &structure(&format!("{p}_winner"), winner.into_iter());
-        for (index, param) in self.plan.params.iter().enumerate() {
+        for (index, param) in self.plan.space.params.iter().enumerate() {
             if let Values::Strings(values) = &param.values {
                 let list = braces(
                     values
@@ -141,18 +140,20 @@ impl Kernel<'_> {
         };
         let call = |config: &[i64]| {
             let arguments =
-                indices().map(|index| match self.plan.params[index].value(config[index]) {
-                    // It may be a type, for a template.
-                    Value::Text(text) if is_name(&text) => text,
-                    other => value(&other),
-                });
+                indices().map(
+                    |index| match self.plan.space.params[index].value(config[index]) {
+                        // It may be a type, for a template.
+                        Value::Text(text) if is_name(&text) => text,
+                        other => value(&other),
+                    },
+                );
             format!(" \\\n    X({})", arguments.collect::<Vec<_>>().join(", "))
         };
         let programs = self.assembly.programs.iter().map(|program| &program.config);
         let winners = self.assembly.winners.iter().map(|winner| &winner.config);
         let calls: BTreeSet<_> = programs.chain(winners).map(|config| call(config)).collect();
         let names: Vec<_> = indices()
-            .map(|index| &*self.plan.params[index].name)
+            .map(|index| &*self.plan.space.params[index].name)
             .collect();
         format!(
             "/* X({}) */\n#define {}_EACH(X){}\n",
@@ -167,15 +168,15 @@ impl Kernel<'_> {
             let device = &winner.device;
             let name = string(&device.name);
             let shape = braces(winner.shape.iter().map(|&size| integer(size)));
-            let params = self.plan.params.iter().zip(&winner.config);
+            let params = self.plan.space.params.iter().zip(&winner.config);
             let config = braces(params.map(|(param, &code)| value(&param.value(code))));
             format!(
                 "    {{{{{name}, {}, {}, {}}}, {shape}, {config}, {}}}, /* {:.2}x the default */\n",
                 device.sm,
                 device.sm_count,
                 device.max_shared,
-                winner.lendable,
-                winner.default_time_us / winner.time_us
+                winner.reusable,
+                winner.default_score.value / winner.score.value
             )
         };
         let rows: String = self.assembly.winners.iter().map(row).collect();
@@ -189,7 +190,7 @@ impl Kernel<'_> {
     }
 
     fn default(&self) -> String {
-        let params = &self.plan.params;
+        let params = &self.plan.space.params;
         let lets = self.lets(params.iter().map(|param| &param.default));
         let config = braces(
             params
@@ -212,7 +213,7 @@ impl Kernel<'_> {
     }
 
     fn allows(&self) -> String {
-        let constraints = &self.plan.constraints;
+        let constraints = &self.plan.space.constraints;
         let lets = self.lets(constraints.iter());
         let test = |expr| {
             format!(
@@ -237,7 +238,7 @@ impl Kernel<'_> {
         let same = |field| format!(" && shape.{field} == winner->shape.{field}");
         let ratios: String = self.shape_fields.iter().map(ratio).collect();
         let same: String = self.shape_fields.iter().map(same).collect();
-        let fits = match self.plan.borrow {
+        let fits = match self.plan.borrows() {
             true => "same_shape || winner->lendable",
             false => "same_shape && kinship == 0",
         };

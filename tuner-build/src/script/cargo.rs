@@ -1,11 +1,9 @@
 //! What Cargo tells a build script, and what the script tells Cargo.
 
-use std::ffi::CString;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use tuner_runtime::__private::Variable;
+use tuner_sys::env::Variable;
 
 use crate::error::Error;
 
@@ -91,7 +89,7 @@ fn link_all(folder: &Path, targets: impl Iterator<Item = PathBuf>) -> io::Result
     std::fs::create_dir(folder)?;
     for (number, target) in targets.enumerate() {
         let link = folder.join(number.to_string());
-        std::os::unix::fs::symlink(target, &link)?;
+        tuner_sys::fs::symlink(target, &link)?;
         backdate(&link)?;
     }
     backdate(folder)
@@ -99,16 +97,7 @@ fn link_all(folder: &Path, targets: impl Iterator<Item = PathBuf>) -> io::Result
 
 /// Makes `path` itself older than the script's start, which Cargo compares it with.
 fn backdate(path: &Path) -> io::Result<()> {
-    let path = CString::new(path.as_os_str().as_bytes())?;
-    let long_ago = [libc::timeval {
-        tv_sec: 1,
-        tv_usec: 0,
-    }; 2];
-    // SAFETY: a C string, and the two times that `lutimes` reads.
-    match unsafe { libc::lutimes(path.as_ptr(), long_ago.as_ptr()) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    tuner_sys::fs::SystemPath::new(path)?.backdate()
 }
 
 /// Gives Cargo a directive. A line break in it would start another.

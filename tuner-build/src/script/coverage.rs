@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use tuner_runtime::__private::assembly::{Assembly, Winner};
-use tuner_runtime::__private::backend::Site;
-use tuner_runtime::__private::fault::Fault;
-use tuner_runtime::__private::plan::Shape;
-use tuner_runtime::__private::trial::{Failure, Outcome};
-use tuner_runtime::__private::workshop::Survey;
+use tuner_core::error::SpecError;
+use tuner_core::trial::Failure;
+use tuner_engine::assembly::{Assembly, Winner};
+use tuner_engine::backend::Site;
+use tuner_engine::backends;
+use tuner_engine::engine::ResolvedPlan;
+use tuner_engine::winners::{KnownWinner, select};
 
 use super::cargo;
 use crate::error::Error;
@@ -28,35 +29,38 @@ impl Gaps {
     /// Notes why some shape of one kernel has no winner to run, and returns that.
     pub fn find(
         &mut self,
-        survey: &Survey,
+        resolved: &ResolvedPlan,
         assembly: &Assembly,
         knowledge: &Knowledge,
         obstacle: Option<String>,
     ) -> Option<String> {
         self.outdated.extend(knowledge.outdated());
-        let plan = &*survey.plan;
-        let here = survey.card.as_ref().ok().map(|card| &card.device);
-        let serves = |winner: &Winner, shape: &Shape| {
-            winner.shape == *shape
-                && here.is_none_or(|here| {
-                    *here == winner.device || plan.borrow && here.runs_code_for(&winner.device)
-                })
-        };
+        let plan = &*resolved.plan;
+        let here = resolved.device.as_ref().ok().map(|local| &local.model);
+        let winners = knowledge.winners();
+        // Whether each shape has a winner of its own to run, among the embedded ones that are `wanted`.
         let covers = |wanted: &dyn Fn(&Winner) -> bool| {
-            let winners = || assembly.winners.iter().filter(|winner| wanted(winner));
-            let mut shapes = plan.shapes.iter();
-            shapes.all(|shape| winners().any(|winner| serves(winner, shape)))
+            plan.space.shapes.iter().all(|shape| {
+                let mut own = winners.iter().filter(|known| {
+                    let is_it = |it: &&Winner| it.shape == *shape && it.device == *known.device();
+                    known.shape == shape && assembly.winners.iter().find(is_it).is_some_and(wanted)
+                });
+                match here {
+                    Some(device) => select(plan.at(device, shape), own).is_some(),
+                    None => own.next().is_some(),
+                }
+            })
         };
         let reason = if !covers(&|_| true) {
-            match plan.kind.backend().runs_programs() {
+            match plan.as_command().is_some() {
                 true => NEVER_IN_A_BUILD.into(),
                 false => obstacle.unwrap_or("no winner may run here".into()),
             }
-        } else if let Err(advice) = &survey.pick
+        } else if let Err(advice) = &resolved.compiler
             && !covers(&|winner| winner.image.is_some())
         {
             let lack = format!("its winners came with no binaries, and {advice}");
-            if assembly.embed_source && plan.kind.backend().compiles_at_load() {
+            if assembly.embed_source && backends::for_kernel(plan).compiles_at_load() {
                 let id = plan.id();
                 cargo::warn(&format!("`{id}` must be compiled where it runs: {lack}"));
                 return None;
@@ -99,42 +103,55 @@ impl Gaps {
 
 /// Checks what is embedded against the limits of each architecture that the build was asked for.
 /// A winner past them only warns, since the default runs in its place.
-pub fn check_limits(survey: &Survey, assembly: &Assembly, site: &Site) -> Result<(), Fault> {
-    let plan = &*survey.plan;
-    let backend = plan.kind.backend();
+pub fn check_limits(
+    resolved: &ResolvedPlan,
+    assembly: &Assembly,
+    winners: &[KnownWinner],
+    site: &Site,
+) -> Result<(), SpecError> {
+    let plan = &*resolved.plan;
+    if plan.as_kernel().is_none() {
+        return Ok(());
+    }
+    let backend = backends::for_kernel(plan);
     for (device, target) in backend.requested_targets(plan, site) {
         let device = plan.in_some_group(device);
-        for winner in &assembly.winners {
-            let setting = plan.at(&device, &winner.shape);
-            let is_candidate = plan.borrow
-                && device.runs_code_for(&winner.device)
-                && device.sm != winner.device.sm
-                && setting.allows(&winner.config);
-            if let Some(image) = winner.image.filter(|_| is_candidate)
-                && let Ok(dims) = setting.dims(&winner.config)
-                && let resources = &assembly.programs[winner.program].images[image].resources
-                && let Some(excess) = backend.excess(&device, resources, &dims)
+        for winner in winners
+            .iter()
+            .filter(|winner| winner.device().sm != device.sm)
+        {
+            let instance = plan.at(&device, winner.shape);
+            if winner.device_match(plan, &device).is_some()
+                && instance.allows(&winner.config)
+                && let Err(failure) =
+                    instance.launch(&winner.config, &winner.verdict.winner.built.resources)
             {
                 cargo::warn(&format!(
-                    "the winner of `{}` on {}{} cannot be launched on {target}, where the default will run: {excess}. Tune on such a device too",
+                    "the winner of `{}` on {}{} cannot be launched on {target}, where the default will run: {}. Tune on such a device too",
                     plan.id(),
-                    winner.device.name,
-                    setting.context(&winner.config)
+                    winner.device().name,
+                    instance.context(&winner.config),
+                    failure.detail
                 ));
             }
         }
         // With a compiler, the default was compiled and checked for each target.
-        for shape in plan.shapes.iter().filter(|_| survey.pick.is_err()) {
-            let setting = plan.at(&device, shape);
-            let default = setting.default_config()?;
-            let unit = setting.unit(&default)?;
+        for shape in plan
+            .space
+            .shapes
+            .iter()
+            .filter(|_| resolved.compiler.is_err())
+        {
+            let instance = plan.at(&device, shape);
+            let default = instance.default_config()?;
+            let unit = instance.unit(&default)?;
             let programs = assembly.programs.iter();
             let mut images = programs.filter(|p| p.unit == unit).flat_map(|p| &p.images);
             let image = images.find(|image| image.target == target);
             let resources = image.map(|image| image.resources).unwrap_or_default();
-            if let Some(excess) = backend.excess(&device, &resources, &setting.dims(&default)?) {
-                let failure = Failure::new(Outcome::OverLimit, format!("on {target}: {excess}"));
-                return Err(Fault::default_fails(setting, &failure));
+            if let Err(failure) = instance.launch(&default, &resources) {
+                let detail = format!("on {target}: {}", failure.detail);
+                return Err(instance.default_fails(&Failure { detail, ..failure }));
             }
         }
     }

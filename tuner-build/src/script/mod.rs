@@ -8,10 +8,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use tuner_runtime::__private::Variable;
-use tuner_runtime::__private::assembly::Assembly;
-use tuner_runtime::__private::lab::Halt;
-use tuner_runtime::__private::workshop::{Settings, Survey, Workshop};
+use tuner_engine::assembly::Assembly;
+use tuner_engine::backends;
+use tuner_engine::engine::{Engine, EngineOptions, ResolvedPlan};
+use tuner_engine::error::Error as EngineError;
+use tuner_sys::env::Variable;
 
 use self::cargo::Cargo;
 use crate::error::Error;
@@ -114,7 +115,7 @@ impl Tuner {
             package.bundle()?;
         }
 
-        let mut workshop = Workshop::new(Settings {
+        let mut engine = Engine::new(EngineOptions {
             root: package.spec.root.clone(),
             scratch_in: cargo.out_dir.clone(),
             cross_target: cargo.cross_target.clone(),
@@ -129,36 +130,37 @@ impl Tuner {
             Mode::Cached => Some("the mode is `cached`, and nothing is known of it"),
             _ => is_documentation.then_some("this is a documentation build"),
         };
-        let mut surveys = package.survey(&mut workshop, no_device)?;
+        let mut resolved_plans = package.resolve(&mut engine, no_device)?;
         let obstacles = match mode {
-            Mode::Off => vec![no_device.map(String::from); surveys.len()],
-            _ => tune(&package, &mut workshop, &mut surveys)?,
+            Mode::Off => vec![no_device.map(String::from); resolved_plans.len()],
+            _ => tune(&package, &mut engine, &mut resolved_plans)?,
         };
-        workshop.release_devices();
+        engine.release_devices();
 
         let mut assemblies = Vec::new();
         let mut gaps = coverage::Gaps::default();
-        for (survey, obstacle) in surveys.iter().zip(obstacles) {
+        for (resolved, obstacle) in resolved_plans.iter().zip(obstacles) {
             let knowledge = match mode {
-                Mode::Off => Knowledge::none(survey),
-                _ => package.knowledge(&workshop, survey)?,
+                Mode::Off => Knowledge::none(resolved),
+                _ => package.knowledge(&engine, resolved)?,
             };
-            for warning in idle::warnings(&package.spec, &survey.plan, &knowledge.studies) {
+            for warning in idle::warnings(&package.spec, &resolved.plan, &knowledge.studies) {
                 cargo::warn(&warning);
             }
+            let winners = knowledge.winners();
             let mut assembly = knowledge
-                .assemble(&workshop, survey, &knowledge.findings())
-                .map_err(|fault| package.blame(&survey.plan, &fault))?;
-            coverage::check_limits(survey, &assembly, workshop.site())
-                .map_err(|fault| package.blame(&survey.plan, &fault))?;
-            assembly.untuned_because = gaps.find(survey, &assembly, &knowledge, obstacle);
+                .assemble(&engine, resolved, &winners)
+                .map_err(|error| package.explain(&resolved.plan, error))?;
+            coverage::check_limits(resolved, &assembly, &winners, engine.site())
+                .map_err(|mistake| package.blame(&resolved.plan, &mistake))?;
+            assembly.untuned_because = gaps.find(resolved, &assembly, &knowledge, obstacle);
             assemblies.push(assembly);
         }
         gaps.report(mode)?;
-        emit(&cargo, &workshop, &surveys, &assemblies)?;
-        let stamps = surveys
+        emit(&cargo, &engine, &resolved_plans, &assemblies)?;
+        let stamps = resolved_plans
             .iter()
-            .map(|survey| workshop.store().stamp_path(&survey.key));
+            .map(|resolved| engine.store().stamp_path(&resolved.key));
         cargo.watch(
             &package.spec.watched,
             stamps.chain([package.bundle_folder()]),
@@ -170,29 +172,29 @@ impl Tuner {
 /// being tuned, if anything did.
 fn tune(
     package: &Package,
-    workshop: &mut Workshop,
-    surveys: &mut [Survey],
+    engine: &mut Engine,
+    resolved_plans: &mut [ResolvedPlan],
 ) -> Result<Vec<Option<String>>, Error> {
     let start = Instant::now();
     let mut orders = Vec::new();
-    for survey in &*surveys {
-        let mut order = package.knowledge(workshop, survey)?.build_order(survey);
-        if survey.plan.kind.backend().runs_programs() {
+    for resolved in &*resolved_plans {
+        let mut order = package.knowledge(engine, resolved)?.build_order(resolved);
+        if resolved.plan.as_command().is_some() {
             order.shapes.clear();
         }
         orders.push(order);
     }
-    let work = surveys.iter().zip(&orders);
+    let work = resolved_plans.iter().zip(&orders);
     let mut waiting = work
-        .filter(|(survey, order)| survey.has_work(order))
+        .filter(|(resolved, order)| resolved.has_work(order))
         .count() as u32;
     let mut obstacles = Vec::new();
-    for (survey, mut order) in surveys.iter_mut().zip(orders) {
-        if survey.has_work(&order) {
+    for (resolved, mut order) in resolved_plans.iter_mut().zip(orders) {
+        if resolved.has_work(&order) {
             let left = package
                 .spec
                 .build_budget
-                .saturating_sub(start.elapsed().saturating_sub(workshop.waited));
+                .saturating_sub(start.elapsed().saturating_sub(engine.waited));
             order.time_limit = Some(left / waiting);
             waiting -= 1;
             if left.is_zero() {
@@ -202,14 +204,14 @@ fn tune(
                 continue;
             }
         }
-        obstacles.push(match workshop.tune(survey, &order) {
+        obstacles.push(match engine.tune(resolved, &order) {
             Ok(()) if order.shapes.is_empty() => None,
             Ok(()) => {
-                knowledge::note_tuned(workshop, survey);
+                knowledge::note_tuned(engine, resolved);
                 None
             }
-            Err(Halt::Unavailable(why)) => Some(why),
-            Err(Halt::Fault(fault)) => return Err(package.blame(&survey.plan, &fault)),
+            Err(EngineError::Unavailable(why)) => Some(why),
+            Err(error) => return Err(package.explain(&resolved.plan, error)),
         });
     }
     Ok(obstacles)
@@ -218,24 +220,26 @@ fn tune(
 /// Writes the binaries and the generated code.
 fn emit(
     cargo: &Cargo,
-    workshop: &Workshop,
-    surveys: &[Survey],
+    engine: &Engine,
+    resolved_plans: &[ResolvedPlan],
     assemblies: &[Assembly],
 ) -> Result<(), Error> {
-    let kernels: Vec<_> = surveys
+    let kernels: Vec<_> = resolved_plans
         .iter()
-        .map(|survey| &*survey.plan)
+        .map(|resolved| &*resolved.plan)
         .zip(assemblies)
         .collect();
     let mut directives = BTreeSet::new();
-    for (plan, assembly) in &kernels {
-        codegen::recovery::link_data(plan, &workshop.site().root, &cargo.out_dir)
+    for (plan, assembly) in kernels
+        .iter()
+        .filter(|(plan, _)| plan.as_kernel().is_some())
+    {
+        codegen::recovery::link_data(plan, &engine.site().root, &cargo.out_dir)
             .map_err(|error| Error::io(&cargo.out_dir, error))?;
         for image in assembly.programs.iter().flat_map(|program| &program.images) {
             directives.extend(
-                plan.kind
-                    .backend()
-                    .install(plan, image, workshop.site(), &cargo.out_dir)
+                backends::for_kernel(plan)
+                    .install(plan, image, engine.site(), &cargo.out_dir)
                     .map_err(Error::new)?,
             );
         }

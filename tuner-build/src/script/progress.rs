@@ -7,7 +7,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use tuner_runtime::__private::observer::{Event, Observer};
+use tuner_core::score::Score;
+use tuner_engine::observer::{Event, Observer};
 
 use super::cargo;
 
@@ -20,18 +21,18 @@ struct Progress {
     last_line: Instant,
     subject: String,
     trials: usize,
-    best_us: f64,
+    best: Option<Score>,
 }
 
 /// Reports to the terminal, to Cargo's warnings and to `tuner.log` in `out_dir`.
 pub fn observer(out_dir: &Path) -> Observer {
     let progress = Mutex::new(Progress {
         log: File::create(out_dir.join("tuner.log")).ok(),
-        terminal: File::options().write(true).open("/dev/tty").ok(),
+        terminal: tuner_sys::fs::terminal().ok(),
         last_line: Instant::now(),
         subject: String::new(),
         trials: 0,
-        best_us: f64::INFINITY,
+        best: None,
     });
     Arc::new(move |event| {
         progress
@@ -60,7 +61,7 @@ impl Progress {
                 allowance,
             } => {
                 self.subject = format!("{} ({})", plan.id(), plan.describe_shape(shape));
-                (self.trials, self.best_us) = (0, f64::INFINITY);
+                (self.trials, self.best) = (0, None);
                 format!("tuning {} for at most {allowance:.1?}", self.subject)
             }
             Event::Tried {
@@ -69,19 +70,20 @@ impl Progress {
                 measurement,
             } => {
                 self.trials += 1;
-                self.best_us = self
-                    .best_us
-                    .min(measurement.time_us.unwrap_or(f64::INFINITY));
-                if self.last_line.elapsed() > QUIET {
+                self.best = self
+                    .best
+                    .into_iter()
+                    .chain(measurement.score())
+                    .reduce(Score::min);
+                if let Some(best) = self.best.filter(|_| self.last_line.elapsed() > QUIET) {
                     self.show(&format!(
-                        "{}: {} trials, best {:.1} µs",
-                        self.subject, self.trials, self.best_us
+                        "{}: {} trials, best {best}",
+                        self.subject, self.trials
                     ));
                 }
-                let result = measurement.time_us.map_or_else(
-                    || measurement.detail.clone(),
-                    |time_us| format!("{time_us:.2} µs"),
-                );
+                let result = measurement
+                    .score()
+                    .map_or_else(|| measurement.detail.clone(), |score| score.to_string());
                 format!(
                     "  {}: {} {result}",
                     plan.describe_config(config),

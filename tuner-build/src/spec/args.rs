@@ -1,14 +1,14 @@
 //! A kernel's arguments.
 
-use tuner_runtime::__private::expr::Var;
-use tuner_runtime::__private::plan::{Arg, ArgKind, Buffer, Element, Fill, Output, ValueType};
+use tuner_core::expr::Var;
+use tuner_core::plan::{Arg, ArgKind, Buffer, Element, Fill, Output, ValueType};
 
 use super::files::Files;
 use super::literal;
 use super::names::RustNames;
 use super::node::{Node, Value};
 use super::problem::{Parsed, limit, nearest};
-use super::space::{Space, Uses};
+use super::space::{SpaceTable, Uses};
 use super::types::{ArgType, Types};
 
 const MAX_ARGS: usize = 128;
@@ -26,7 +26,7 @@ const OUTPUT_KEYS: [&str; 6] = [
 
 pub(super) fn read(
     list: &Node,
-    space: &Space,
+    space: &SpaceTable,
     types: &Types,
     files: &mut Files,
 ) -> Parsed<Vec<Arg>> {
@@ -91,7 +91,7 @@ fn default_tolerances(element: Element) -> (f64, f64) {
 struct Reader<'a> {
     table: &'a Node,
     name: &'a str,
-    space: &'a Space,
+    space: &'a SpaceTable,
 }
 
 impl Reader<'_> {
@@ -180,7 +180,7 @@ impl Reader<'_> {
             table.refuse(&["fill", "expected"], &what, "give it a `len`")?;
             None
         } else {
-            Some(space.expr(table.require("len", "\"n\"")?, Uses::Setting)?)
+            Some(space.expr(table.require("len", "\"n\"")?, Uses::Instance)?)
         };
         let scratch = table.optional("scratch", Node::boolean)?.unwrap_or(false);
         if scratch {
@@ -273,7 +273,7 @@ impl Reader<'_> {
             ));
         };
         if !element.is_float() {
-            let bound = |node| self.space.expr(node, Uses::Setting);
+            let bound = |node| self.space.expr(node, Uses::Instance);
             return Ok(Fill::UniformInt(bound(low)?, bound(high)?));
         }
         let bound = |node| literal::scalar(node, element).and_then(|_| node.number());

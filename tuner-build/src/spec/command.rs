@@ -4,21 +4,20 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use tuner_runtime::__private::Kind;
-use tuner_runtime::__private::command::invocation::Invocation;
-use tuner_runtime::__private::command::metric::Metric;
-use tuner_runtime::__private::digest::digest;
-use tuner_runtime::__private::expr::{Expr, Op, Var};
-use tuner_runtime::__private::fault::Place;
-use tuner_runtime::__private::plan::{Effort, Piece, Plan};
+use tuner_core::digest::digest;
+use tuner_core::error::Place;
+use tuner_core::expr::{Expr, Op, Var};
+use tuner_core::plan::{Command, Effort, Piece, Plan, Workload};
+use tuner_core::source_text::leading_word;
+use tuner_engine::backends::command::metric::Metric;
 
 use super::effort;
 use super::files::{self, Files};
 use super::kernel::Surroundings;
-use super::names::{is_identifier, leading_word};
+use super::names::is_identifier;
 use super::node::Node;
 use super::problem::{Parsed, Problem, limit};
-use super::space::{self, Places, Space, Uses};
+use super::space::{self, Places, SpaceTable, Uses};
 
 /// A program takes far longer than a kernel.
 const DEFAULT_EFFORT: Effort = Effort {
@@ -48,7 +47,7 @@ pub(super) fn read(
         (Place::Kernel, table.key_span.clone()),
         (Place::Source, run.span.clone()),
     ];
-    let space = Space::read(table, &["env"], &mut places)?;
+    let space = SpaceTable::read(table, &["env"], &mut places)?;
     let params = table.entries_of("params")?;
     let mut variables = Vec::new();
     for (index, param) in params.iter().enumerate() {
@@ -64,13 +63,14 @@ pub(super) fn read(
         return Err(run.problem("`run` is empty", "list the program and its arguments"));
     }
     let words = words.iter().map(|node| word(node, &space, &variables));
-    let invocation = Invocation {
+    let mut command = Command {
+        inputs: BTreeMap::new(),
         words: words.collect::<Parsed<_>>()?,
         metric: table.optional("metric", metric)?,
         variables,
     };
     for (index, param) in params.iter().enumerate() {
-        if !has_effect(index, &invocation, &space) {
+        if !has_effect(index, &command, &space) {
             let name = &param.key;
             around.warnings.push(Problem::new(
                 &param.key_span,
@@ -83,12 +83,18 @@ pub(super) fn read(
         }
     }
     let base = tuning.map_or(Ok(DEFAULT_EFFORT), |it| effort::read(it, &DEFAULT_EFFORT))?;
-    let mut plan = space.uncompiled(&table.key, Kind::Command, effort::read(table, &base)?);
+    let effort = effort::read(table, &base)?;
     for node in table.items_of("inputs") {
         let path = files::join(&around.files.root, node.text()?);
-        add_input(node, &path, &mut around.files, &mut plan.code.files, &mut 0)?;
+        add_input(node, &path, &mut around.files, &mut command.inputs, &mut 0)?;
     }
-    plan.code.invocation = Some(invocation);
+    let plan = Plan {
+        name: table.key.clone(),
+        variant: None,
+        space: space.space(),
+        effort,
+        workload: Workload::Command(command),
+    };
     Ok((plan, places))
 }
 
@@ -105,7 +111,7 @@ fn metric(node: &Node) -> Parsed<String> {
 
 /// One word of `run`. `{NAME}` is a value and `{{NAME}}` is the text `{NAME}`; other braces, and a
 /// shell's `${NAME}`, are text.
-fn word(node: &Node, space: &Space, variables: &[usize]) -> Parsed<Vec<Piece>> {
+fn word(node: &Node, space: &SpaceTable, variables: &[usize]) -> Parsed<Vec<Piece>> {
     let text = node.text()?;
     if text.contains('\0') {
         return Err(node.problem("an argument holds a zero byte", "remove it"));
@@ -155,13 +161,13 @@ fn word(node: &Node, space: &Space, variables: &[usize]) -> Parsed<Vec<Piece>> {
     Ok(pieces)
 }
 
-fn has_effect(param: usize, invocation: &Invocation, space: &Space) -> bool {
+fn has_effect(param: usize, command: &Command, space: &SpaceTable) -> bool {
     let uses = |piece: &Piece| match piece {
         Piece::Text(_) => false,
         Piece::Param(index) => *index == param,
         Piece::Value(expr) => expr.vars(&space.lets).contains(&Var::Param(param)),
     };
-    invocation.variables.contains(&param) || invocation.words.iter().flatten().any(uses)
+    command.variables.contains(&param) || command.words.iter().flatten().any(uses)
 }
 
 /// Adds the digest of a file, or of each file under a folder but for hidden ones.

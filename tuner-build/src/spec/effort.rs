@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tuner_runtime::__private::plan::Effort;
+use tuner_core::plan::Effort;
 
 use super::node::{Node, Value};
 use super::problem::Parsed;

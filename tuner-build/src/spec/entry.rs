@@ -1,17 +1,17 @@
 //! `entry` and `reference`: a symbol or a template expression.
 
-use tuner_runtime::__private::expr::{Expr, Op, Var};
-use tuner_runtime::__private::plan::Piece;
+use tuner_core::expr::{Expr, Op, Var};
+use tuner_core::plan::Piece;
+use tuner_core::source_text::{is_word_char, leading_word};
 
-use super::names::{is_word_char, leading_word};
 use super::node::Node;
 use super::problem::{Parsed, Problem, limit};
-use super::space::{Space, Uses};
+use super::space::{SpaceTable, Uses};
 
 const MAX_BYTES: usize = 4096;
 
 /// Splits an entry at the parameters and `let`s that it names.
-pub(super) fn read(node: &Node, space: &Space) -> Parsed<Vec<Piece>> {
+pub(super) fn read(node: &Node, space: &SpaceTable) -> Parsed<Vec<Piece>> {
     let text = node.text()?;
     limit(&node.span, text.len(), MAX_BYTES, "bytes in an entry")?;
     // It is pasted into generated C++, where it must stay one expression.

@@ -1,9 +1,9 @@
 //! The parser of expressions.
 
-use tuner_runtime::__private::expr::{Binary, Expr, Op, Unary, Var};
-use tuner_runtime::__private::plan::{Param, Values};
+use tuner_core::expr::{Binary, Expr, Op, Unary, Var};
+use tuner_core::plan::{Param, Values};
+use tuner_core::source_text::{is_word_char, leading_word};
 
-use super::names::{is_word_char, leading_word};
 use super::node::{Node, Value};
 use super::problem::{Parsed, Problem, Span, limit};
 
@@ -339,7 +339,7 @@ fn literal(text: &str, span: &Span) -> Parsed<i64> {
     let (digits, radix) = plain
         .strip_prefix("0x")
         .map_or((&*plain, 10), |hex| (hex, 16));
-    let (fault, help) = if digits.is_empty() || !digits.chars().all(|c| c.is_digit(radix)) {
+    let (mistake, help) = if digits.is_empty() || !digits.chars().all(|c| c.is_digit(radix)) {
         (
             "is not an integer",
             "expressions hold integers without suffixes; a float `value` goes without quotes",
@@ -354,5 +354,5 @@ fn literal(text: &str, span: &Span) -> Parsed<i64> {
     } else {
         ("overflows", "expressions use signed 64-bit integers")
     };
-    Err(Problem::new(span, format!("`{text}` {fault}"), help))
+    Err(Problem::new(span, format!("`{text}` {mistake}"), help))
 }

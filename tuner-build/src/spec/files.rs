@@ -5,13 +5,13 @@ use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 use std::{fs, io};
 
-use tuner_runtime::__private::digest::digest;
-use tuner_runtime::__private::plan::{DataFile, Element};
+use tuner_core::digest::digest;
+use tuner_core::plan::{DataFile, Element};
 
 use super::node::Node;
 use super::npy;
 use super::problem::{Parsed, Problem, nearest};
-use super::source_text::SourceText;
+use tuner_core::source_text::SourceText;
 
 const MAX_SOURCE_FILE_BYTES: u64 = 16 << 20;
 const MAX_DATA_BYTES: u64 = 1 << 30;

@@ -2,16 +2,15 @@
 
 use std::path::Path;
 
-use tuner_runtime::__private::Kind;
-use tuner_runtime::__private::fault::Place;
-use tuner_runtime::__private::plan::{Code, Effort, Geometry, Piece, Plan};
+use tuner_core::error::Place;
+use tuner_core::plan::{Code, Effort, Kernel, Kind, Piece, Plan, Step, Workload};
 
 use super::files::Files;
 use super::names::identifier;
 use super::node::Node;
 use super::problem::{Parsed, Problem, limit};
 use super::snapshot::Snapshot;
-use super::space::{self, Places, Space, Uses};
+use super::space::{self, Places, SpaceTable, Uses};
 use super::types::Types;
 use super::variants::Variant;
 use super::{args, effort, entry, macros};
@@ -46,7 +45,8 @@ pub(super) struct Surroundings<'a> {
 /// One plan for each variant, and where their parts stand.
 pub(super) fn read(table: &Node, around: &mut Surroundings) -> Parsed<(Vec<Plan>, Places)> {
     let name = &table.key;
-    let kernel = Kernel::read(table, around).map_err(|problem| locate(problem, table, name))?;
+    let kernel =
+        KernelTable::read(table, around).map_err(|problem| locate(problem, table, name))?;
     let mut plans = Vec::new();
     for &variant in &kernel.variants {
         plans.push(
@@ -77,18 +77,18 @@ fn locate(mut problem: Problem, table: &Node, id: &str) -> Problem {
 }
 
 /// What the variants of a kernel share.
-struct Kernel<'a> {
+struct KernelTable<'a> {
     table: &'a Node,
     args: &'a Node,
     variants: Vec<Variant<'a>>,
-    space: Space,
+    space: SpaceTable,
     snapshot: Snapshot,
     places: Places,
     /// It has no arguments or entry yet.
     common: Plan,
 }
 
-impl<'a> Kernel<'a> {
+impl<'a> KernelTable<'a> {
     fn read(table: &'a Node, around: &mut Surroundings) -> Parsed<Self> {
         table.only(&[&KEYS[..], &CUDA_KEYS, &space::KEYS, &effort::KEYS].concat())?;
         let source = table.require("source", &format!("\"kernels/{}.cu\"", table.key))?;
@@ -96,13 +96,13 @@ impl<'a> Kernel<'a> {
         let snapshot = Snapshot::take(table, source, &mut around.files)?;
 
         let mut places = vec![(Place::Kernel, table.key_span.clone())];
-        let space = Space::read(table, &["define"], &mut places)?;
-        let geometry = match kind {
+        let space = SpaceTable::read(table, &["define"], &mut places)?;
+        let step = match kind {
             Kind::Cuda => geometry(table, &space, &mut places)?,
             _ => {
                 let help = "remove it, or give a CUDA source the extension `.cu`";
                 table.refuse(&CUDA_KEYS, "a host source", help)?;
-                Geometry::default()
+                Step::default()
             }
         };
 
@@ -136,22 +136,23 @@ impl<'a> Kernel<'a> {
             places.extend(table.get(key).map(|node| (place, node.span.clone())));
         }
 
-        let common = Plan {
-            name: table.key.clone(),
-            variant: None,
-            kind,
-            shape_fields: space.shape_fields.clone(),
-            shapes: space.shapes.clone(),
-            params: space.params.clone(),
-            lets: space.lets.clone(),
-            constraints: space.constraints.clone(),
-            geometry,
-            args: Vec::new(),
+        let effort = effort::read(table, &around.effort)?;
+        let kernel = Kernel {
+            is_cuda: kind == Kind::Cuda,
             code,
-            effort: effort::read(table, &around.effort)?,
+            args: Vec::new(),
+            step,
+            reference: None,
             warm_cache: effort::warm_cache(table)?.unwrap_or(around.warm_cache),
             borrow: table.optional("borrow", Node::boolean)?.unwrap_or(true),
             group: space.group,
+        };
+        let common = Plan {
+            name: table.key.clone(),
+            variant: None,
+            space: space.space(),
+            effort,
+            workload: Workload::Kernel(Box::new(kernel)),
         };
         Ok(Self {
             table,
@@ -167,20 +168,21 @@ impl<'a> Kernel<'a> {
     fn plan(&self, variant: Variant, around: &mut Surroundings) -> Parsed<Plan> {
         let mut plan = self.common.clone();
         if let Some(table) = variant.0 {
-            if plan.kind != Kind::Cuda {
+            if plan.kind() != Kind::Cuda {
                 table.refuse(&["min_sm"], "a host source", "remove it")?;
             }
             plan.variant = Some(table.key.clone());
-            plan.code.min_sm = table
+            plan.kernel_mut().code.min_sm = table
                 .optional("min_sm", min_sm)?
-                .unwrap_or(plan.code.min_sm);
+                .unwrap_or(plan.kernel().code.min_sm);
         }
         let function = |node| entry::read(&variant.apply(node)?, &self.space);
         let entry = self.table.optional("entry", function)?;
-        plan.code.entry = entry.unwrap_or_else(|| vec![Piece::Text(plan.name.clone())]);
-        plan.code.reference = self.table.optional("reference", function)?;
+        plan.kernel_mut().step.entry =
+            entry.unwrap_or_else(|| vec![Piece::Text(plan.name.clone())]);
+        plan.kernel_mut().reference = self.table.optional("reference", function)?;
         let list = variant.apply(self.args)?;
-        plan.args = args::read(&list, &self.space, &around.types, &mut around.files)?;
+        plan.kernel_mut().args = args::read(&list, &self.space, &around.types, &mut around.files)?;
         around
             .warnings
             .extend(macros::decide(&mut plan, self.table, &self.snapshot)?);
@@ -210,7 +212,7 @@ fn min_sm(node: &Node) -> Parsed<u32> {
     })
 }
 
-fn geometry(table: &Node, space: &Space, places: &mut Places) -> Parsed<Geometry> {
+fn geometry(table: &Node, space: &SpaceTable, places: &mut Places) -> Parsed<Step> {
     let mut axes = |node: &Node, place: fn(usize) -> Place| {
         let items = node.items();
         if !(1..=3).contains(&items.len()) {
@@ -238,7 +240,8 @@ fn geometry(table: &Node, space: &Space, places: &mut Places) -> Parsed<Geometry
             .get("shared")
             .map(|node| (Place::Shared, node.span.clone())),
     );
-    Ok(Geometry {
+    Ok(Step {
+        entry: Vec::new(),
         grid,
         block,
         cluster: cluster.unwrap_or_default(),

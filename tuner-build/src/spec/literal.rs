@@ -1,6 +1,6 @@
 //! TOML literals as the bytes that a kernel reads.
 
-use tuner_runtime::__private::plan::{Element, ValueType};
+use tuner_core::plan::{Element, ValueType};
 
 use super::node::{Node, Value};
 use super::problem::Parsed;

@@ -1,13 +1,12 @@
 //! Which parameters become macros, and which of them change nothing.
 
-use tuner_runtime::__private::expr::{Expr, Op, Var};
-use tuner_runtime::__private::plan::{ArgKind, Piece, Plan, Values};
+use tuner_core::expr::{Expr, Op, Var};
+use tuner_core::plan::{ArgKind, Piece, Plan, Values};
+use tuner_core::source_text::{has_word, leading_word};
 
-use super::names::leading_word;
 use super::node::Node;
 use super::problem::{Parsed, Problem};
 use super::snapshot::Snapshot;
-use super::source_text::has_word;
 
 /// Sets each parameter's `define`, and returns warnings.
 pub(super) fn decide(plan: &mut Plan, kernel: &Node, snapshot: &Snapshot) -> Parsed<Vec<Problem>> {
@@ -16,10 +15,10 @@ pub(super) fn decide(plan: &mut Plan, kernel: &Node, snapshot: &Snapshot) -> Par
     for (index, table) in kernel.entries_of("params")?.iter().enumerate() {
         let name = &table.key;
         let explicit = table.optional("define", Node::boolean)?;
-        let in_entry = plan.code.entry.contains(&Piece::Param(index));
+        let in_entry = plan.kernel().step.entry.contains(&Piece::Param(index));
         let wanted = explicit.unwrap_or(!in_entry && !supplies_scalar(plan, index));
         let reaches_source = wanted && is_mentioned(name, plan, snapshot);
-        plan.params[index].define = explicit.unwrap_or(reaches_source);
+        plan.space.params[index].define = explicit.unwrap_or(reaches_source);
 
         let mut warn = |what: String, help: String| {
             let message = format!("{} {what}", subject(name, plan));
@@ -40,6 +39,7 @@ pub(super) fn decide(plan: &mut Plan, kernel: &Node, snapshot: &Snapshot) -> Par
     }
     for node in kernel.entries_of("defines")? {
         if plan
+            .space
             .params
             .iter()
             .any(|param| param.define && param.name == node.key)
@@ -63,8 +63,8 @@ pub(super) fn subject(param: &str, plan: &Plan) -> String {
 /// Whether a scalar is the parameter itself, or has its name, which a macro would replace.
 fn supplies_scalar(plan: &Plan, index: usize) -> bool {
     let itself = Op::Var(Var::Param(index));
-    plan.args.iter().any(|arg| match &arg.kind {
-        ArgKind::Computed { value, .. } if arg.name == plan.params[index].name => {
+    plan.kernel().args.iter().any(|arg| match &arg.kind {
+        ArgKind::Computed { value, .. } if arg.name == plan.space.params[index].name => {
             value.ops.contains(&itself)
         }
         ArgKind::Computed { value, .. } => value.ops == [itself],
@@ -74,10 +74,14 @@ fn supplies_scalar(plan: &Plan, index: usize) -> bool {
 
 /// Whether the compiler can come across `name`: in a file, a flag or another macro's text.
 fn is_mentioned(name: &str, plan: &Plan, snapshot: &Snapshot) -> bool {
-    let strings = plan.params.iter().flat_map(|param| match &param.values {
-        Values::Strings(values) => &values[..],
-        _ => &[],
-    });
+    let strings = plan
+        .space
+        .params
+        .iter()
+        .flat_map(|param| match &param.values {
+            Values::Strings(values) => &values[..],
+            _ => &[],
+        });
     snapshot.texts.iter().any(|(_, text)| text.mentions(name))
         || strings
             .chain(&snapshot.code.flags)
@@ -87,8 +91,8 @@ fn is_mentioned(name: &str, plan: &Plan, snapshot: &Snapshot) -> bool {
 /// Where the source defines `name` whatever the tuner does, as `file:line`.
 fn own_definition(name: &str, plan: &Plan, snapshot: &Snapshot) -> Option<String> {
     let flags = snapshot.code.flags.iter();
-    let macros: Vec<&str> = (plan.params.iter().map(|param| &*param.name))
-        .chain(plan.code.defines.iter().map(|(name, _)| &**name))
+    let macros: Vec<&str> = (plan.space.params.iter().map(|param| &*param.name))
+        .chain(plan.kernel().code.defines.iter().map(|(name, _)| &**name))
         .chain(flags.map(|flag| leading_word(flag.trim_start_matches("-D"))))
         .filter(|name| !name.is_empty())
         .collect();
@@ -99,23 +103,21 @@ fn own_definition(name: &str, plan: &Plan, snapshot: &Snapshot) -> Option<String
 }
 
 fn used_in_expressions(plan: &Plan) -> Vec<Var> {
-    let geometry = &plan.geometry;
-    let mut exprs: Vec<&Expr> = plan.constraints.iter().collect();
-    exprs.extend(geometry.grid.iter().chain(&geometry.block));
-    exprs.extend(geometry.cluster.iter().chain(&geometry.shared));
-    exprs.extend(plan.code.defines.iter().map(|(_, expr)| expr));
-    for piece in &plan.code.entry {
+    let mut exprs: Vec<&Expr> = plan.space.constraints.iter().collect();
+    exprs.extend(plan.kernel().step.sizes());
+    exprs.extend(plan.kernel().code.defines.iter().map(|(_, expr)| expr));
+    for piece in &plan.kernel().step.entry {
         if let Piece::Value(expr) = piece {
             exprs.push(expr);
         }
     }
-    for arg in &plan.args {
+    for arg in &plan.kernel().args {
         if let ArgKind::Computed { value, .. } = &arg.kind {
             exprs.push(value);
         }
     }
     exprs
         .iter()
-        .flat_map(|expr| expr.vars(&plan.lets))
+        .flat_map(|expr| expr.vars(&plan.space.lets))
         .collect()
 }

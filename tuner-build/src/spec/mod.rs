@@ -15,13 +15,11 @@ mod npy;
 mod problem;
 mod shapes;
 mod snapshot;
-mod source_text;
 mod space;
 #[cfg(test)]
 mod tests;
 mod transfer;
 mod types;
-mod uncompiled;
 mod validate;
 mod variants;
 
@@ -30,8 +28,8 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use tuner_runtime::__private::fault::{Fault, Place};
-use tuner_runtime::__private::plan::Plan;
+use tuner_core::error::{Place, SpecError};
+use tuner_core::plan::Plan;
 
 pub(crate) use self::effort::parse_duration;
 use self::files::Files;
@@ -41,8 +39,6 @@ use self::node::Node;
 use self::problem::{Parsed, Problem, limit, suggest};
 use self::space::Places;
 use self::types::Types;
-#[cfg(feature = "cli")]
-pub(crate) use self::{names::is_word_char, source_text::blank_comments};
 
 const MAX_SPEC_BYTES: u64 = 1 << 20;
 const MAX_KERNELS: usize = 256;
@@ -132,7 +128,7 @@ impl Spec {
             .and_then(|()| spec.read())
             .map_err(|problem| problem.render(&spec.file_name, &spec.text))?;
         for plan in &spec.plans {
-            validate::check(plan).map_err(|fault| spec.render(plan, &fault))?;
+            validate::check(plan).map_err(|mistake| spec.render(plan, &mistake))?;
         }
         Ok(spec)
     }
@@ -144,23 +140,20 @@ impl Spec {
     }
 
     /// A diagnostic for `fault`, at its place in the table of `plan`.
-    pub fn render(&self, plan: &Plan, fault: &Fault) -> String {
+    pub fn render(&self, plan: &Plan, mistake: &SpecError) -> String {
         let places = self.places.get(&plan.name).map_or(&[][..], Vec::as_slice);
         let find = |wanted| places.iter().find(|(place, _)| *place == wanted);
-        let span = find(fault.place)
+        let span = find(mistake.place)
             .or(find(Place::Kernel))
             .map_or(&(0..0), |(_, span)| span);
-        let (title, output) = fault
+        let (title, output) = mistake
             .message
             .split_once('\n')
-            .unwrap_or((&fault.message, ""));
-        let noun = plan
-            .code
-            .invocation
-            .as_ref()
-            .map_or("kernel", |_| "command");
+            .unwrap_or((&mistake.message, ""));
+        let noun = plan.as_command().map_or("kernel", |_| "command");
         let title = format!("{noun} `{}`: {}", plan.id(), title.trim_end_matches(':'));
-        let diagnostic = Problem::new(span, title, &fault.help).render(&self.file_name, &self.text);
+        let diagnostic =
+            Problem::new(span, title, &mistake.help).render(&self.file_name, &self.text);
         format!("{diagnostic}\n\n{output}").trim_end().to_owned()
     }
 

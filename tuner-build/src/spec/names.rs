@@ -1,18 +1,11 @@
 //! Names that become Rust identifiers and C macros.
 
+use tuner_core::source_text::is_word_char;
+
 use super::node::Node;
 use super::problem::{Parsed, Problem, Span, limit};
 
 const MAX_NAME_BYTES: usize = 128;
-
-pub(crate) fn is_word_char(c: char) -> bool {
-    c.is_ascii_alphanumeric() || c == '_'
-}
-
-/// The letters, digits and underscores that `text` starts with.
-pub(super) fn leading_word(text: &str) -> &str {
-    &text[..text.find(|c| !is_word_char(c)).unwrap_or(text.len())]
-}
 
 pub(super) fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(is_word_char)

@@ -1,6 +1,6 @@
 //! The header of NumPy's `.npy` format.
 
-use tuner_runtime::__private::plan::Element;
+use tuner_core::plan::Element;
 
 /// What is wrong with a file, and what to do.
 type Flaw = (String, String);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tuner_runtime::__private::plan::Shape;
+use tuner_core::plan::Shape;
 
 use super::names::RustNames;
 use super::node::Node;

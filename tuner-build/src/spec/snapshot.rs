@@ -5,13 +5,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use tuner_runtime::__private::digest::digest;
-use tuner_runtime::__private::plan::Code;
+use tuner_core::digest::digest;
+use tuner_core::plan::Code;
 
 use super::files::{Files, join};
 use super::node::Node;
 use super::problem::{Parsed, limit};
-use super::source_text::{Include, SourceText};
+use tuner_core::source_text::{Include, SourceText};
 
 const MAX_FILES: usize = 16384;
 const MAX_MEBIBYTES: usize = 64;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use tuner_runtime::__private::expr::{Expr, Let, Op, Var};
-use tuner_runtime::__private::fault::Place;
-use tuner_runtime::__private::plan::{Param, Shape, Values};
+use tuner_core::error::Place;
+use tuner_core::expr::{Expr, Let, Op, Var};
+use tuner_core::plan::{Param, Shape, Space, Values};
 
 use super::expression::{self, FUNCTIONS};
 use super::names::{RustNames, identifier};
@@ -12,7 +12,7 @@ use super::node::{Node, Value};
 use super::problem::{Parsed, Problem, Span, limit, suggest};
 use super::shapes;
 
-/// The keys that [`Space::read`] reads.
+/// The keys that [`SpaceTable::read`] reads.
 pub(super) const KEYS: [&str; 4] = ["shapes", "params", "let", "constraints"];
 
 const MAX_PARAMS: usize = 64;
@@ -39,7 +39,7 @@ pub(super) enum Uses {
     /// Parameters, the shape and the device.
     All,
     /// The shape and the device.
-    Setting,
+    Instance,
     /// The shape, the device and `i`.
     Element,
     /// Parameters alone.
@@ -68,7 +68,7 @@ impl Uses {
 
 /// The configs and shapes of one table, and the names that its expressions see.
 #[derive(Clone)]
-pub(super) struct Space {
+pub(super) struct SpaceTable {
     pub shape_fields: Vec<String>,
     pub shapes: Vec<Shape>,
     /// None is yet a macro.
@@ -78,7 +78,7 @@ pub(super) struct Space {
     pub group: bool,
 }
 
-impl Space {
+impl SpaceTable {
     /// Reads [`KEYS`] of `owner`. A parameter may also have `param_keys`, which the caller reads.
     pub fn read(owner: &Node, param_keys: &[&str], places: &mut Places) -> Parsed<Self> {
         let (fields, shapes) = shapes::read(owner)?;
@@ -137,6 +137,25 @@ impl Space {
             places.push((Place::Constraint(index), node.span.clone()));
         }
         Ok(space)
+    }
+
+    /// The space that it describes.
+    pub fn space(&self) -> Space {
+        let Self {
+            shape_fields,
+            shapes,
+            params,
+            lets,
+            constraints,
+            ..
+        } = self.clone();
+        Space {
+            shape_fields,
+            shapes,
+            params,
+            lets,
+            constraints,
+        }
     }
 
     /// Every name, with what it stands for.
@@ -249,7 +268,7 @@ impl Space {
             Values::Ints(_) if matches!(node.value, Value::Bool(_)) => {
                 return Err(node.mismatch("an integer, like those in `values`"));
             }
-            Values::Ints(_) => self.expr(node, Uses::Setting)?,
+            Values::Ints(_) => self.expr(node, Uses::Instance)?,
             Values::Bools(_) => Expr::constant(node.boolean()?.into()),
             Values::Strings(values) => {
                 let text = node.text()?;

@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use tuner_runtime::__private::Kind;
-use tuner_runtime::__private::fault::Place;
-use tuner_runtime::__private::plan::{Effort, Plan};
-use tuner_runtime::__private::transfer::space;
+use tuner_core::error::Place;
+use tuner_core::plan::{Effort, Plan, Workload};
+use tuner_engine::backends::transfer::space;
 
 use super::effort;
 use super::node::Node;
 use super::problem::{Parsed, limit};
-use super::space::{Places, Space};
+use super::space::{Places, SpaceTable};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -48,11 +47,13 @@ pub(super) fn read(table: &Node, base: &Effort) -> Parsed<(Plan, Places)> {
         trials: None,
         ..base.clone()
     };
-    let plan = Space::read(&built_in, &[], &mut Places::new())?.uncompiled(
-        &table.key,
-        Kind::Transfer,
-        effort::read(table, &base)?,
-    );
+    let plan = Plan {
+        name: table.key.clone(),
+        variant: None,
+        space: SpaceTable::read(&built_in, &[], &mut Places::new())?.space(),
+        effort: effort::read(table, &base)?,
+        workload: Workload::Transfer,
+    };
     Ok((plan, vec![(Place::Kernel, table.key_span.clone())]))
 }
 

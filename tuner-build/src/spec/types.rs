@@ -1,6 +1,6 @@
 //! The types of arguments, and `[struct.NAME]` tables.
 
-use tuner_runtime::__private::plan::{Element, ValueType};
+use tuner_core::plan::{Element, ValueType};
 
 use super::names::RustNames;
 use super::node::Node;

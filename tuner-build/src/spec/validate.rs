@@ -1,26 +1,29 @@
 //! The checks that need values but no device.
 
-use tuner_runtime::__private::cuda::limits::typical_device;
-use tuner_runtime::__private::expr::{Expr, Scope, Var};
-use tuner_runtime::__private::fault::{Fault, Place};
-use tuner_runtime::__private::plan::{ArgKind, Buffer, Fill, Piece, Plan, Setting};
+use tuner_core::error::{Place, SpecError};
+use tuner_core::expr::{Expr, Scope, Var};
+use tuner_core::limits::typical_device;
+use tuner_core::plan::{ArgKind, Buffer, Fill, Instance, Kernel, Piece, Plan, Workload};
 
 /// Evaluates the default config at every shape. What depends on the device or the group is left to the engine.
-pub(super) fn check(plan: &Plan) -> Result<(), Fault> {
+pub(super) fn check(plan: &Plan) -> Result<(), SpecError> {
     let plan = without_device(plan);
     let device = typical_device(90);
-    for shape in &plan.shapes {
-        let setting = plan.at(&device, shape);
-        let config = setting.default_config()?;
-        setting.dims(&config)?;
-        setting.scalars(&config)?;
-        setting.unit(&config)?;
-        setting.reference_unit(&config)?;
-        for (index, arg) in plan.args.iter().enumerate() {
+    for shape in &plan.space.shapes {
+        let instance = plan.at(&device, shape);
+        let config = instance.default_config()?;
+        if plan.as_kernel().is_none() {
+            continue;
+        }
+        instance.dims(&config)?;
+        instance.scalars(&config)?;
+        instance.unit(&config)?;
+        instance.reference_unit(&config)?;
+        for (index, arg) in plan.kernel().args.iter().enumerate() {
             if let ArgKind::Buffer(buffer) = &arg.kind
-                && let Some(len) = setting.buffer_len(index, buffer)?
+                && let Some(len) = instance.buffer_len(index, buffer)?
             {
-                check_contents(setting, index, buffer, len)?;
+                check_contents(instance, index, buffer, len)?;
             }
         }
     }
@@ -35,11 +38,11 @@ fn without_device(plan: &Plan) -> Plan {
             Var::Sm | Var::SmCount | Var::MaxShared | Var::Rank | Var::World
         )
     };
-    let by_device: Vec<bool> = (plan.params.iter())
-        .map(|param| param.default.vars(&plan.lets).iter().any(is_device))
+    let by_device: Vec<bool> = (plan.space.params.iter())
+        .map(|param| param.default.vars(&plan.space.lets).iter().any(is_device))
         .collect();
     let depends = |expr: &Expr| {
-        expr.vars(&plan.lets).iter().any(|var| match var {
+        expr.vars(&plan.space.lets).iter().any(|var| match var {
             Var::Param(index) => by_device[*index],
             var => is_device(var),
         })
@@ -47,38 +50,43 @@ fn without_device(plan: &Plan) -> Plan {
 
     let mut copy = plan.clone();
     for param in copy
+        .space
         .params
         .iter_mut()
         .filter(|param| depends(&param.default))
     {
         param.default = Expr::constant(param.codes()[0]);
     }
-    let (geometry, code) = (&mut copy.geometry, &mut copy.code);
-    let mut exprs: Vec<&mut Expr> = copy.constraints.iter_mut().collect();
-    exprs.extend(geometry.grid.iter_mut().chain(&mut geometry.block));
-    exprs.extend(geometry.cluster.iter_mut().chain(&mut geometry.shared));
-    exprs.extend(code.defines.iter_mut().map(|(_, expr)| expr));
-    for piece in code
-        .entry
-        .iter_mut()
-        .chain(code.reference.iter_mut().flatten())
-    {
-        if let Piece::Value(expr) = piece {
-            exprs.push(expr);
-        }
-    }
-    for arg in &mut copy.args {
-        match &mut arg.kind {
-            ArgKind::Computed { value, .. } => exprs.push(value),
-            ArgKind::Buffer(buffer) => {
-                buffer.len.take_if(|len| depends(len));
-                buffer.fill.take_if(|fill| match fill {
-                    Fill::UniformInt(low, high) => depends(low) || depends(high),
-                    Fill::Expr(expr) => depends(expr),
-                    _ => false,
-                });
+    let mut exprs: Vec<&mut Expr> = copy.space.constraints.iter_mut().collect();
+    if let Workload::Kernel(kernel) = &mut copy.workload {
+        let Kernel {
+            step,
+            code,
+            args,
+            reference,
+            ..
+        } = &mut **kernel;
+        exprs.extend(step.grid.iter_mut().chain(&mut step.block));
+        exprs.extend(step.cluster.iter_mut().chain(&mut step.shared));
+        exprs.extend(code.defines.iter_mut().map(|(_, expr)| expr));
+        for piece in step.entry.iter_mut().chain(reference.iter_mut().flatten()) {
+            if let Piece::Value(expr) = piece {
+                exprs.push(expr);
             }
-            _ => {}
+        }
+        for arg in args {
+            match &mut arg.kind {
+                ArgKind::Computed { value, .. } => exprs.push(value),
+                ArgKind::Buffer(buffer) => {
+                    buffer.len.take_if(|len| depends(len));
+                    buffer.fill.take_if(|fill| match fill {
+                        Fill::UniformInt(low, high) => depends(low) || depends(high),
+                        Fill::Expr(expr) => depends(expr),
+                        _ => false,
+                    });
+                }
+                _ => {}
+            }
         }
     }
     for expr in exprs.into_iter().filter(|expr| depends(expr)) {
@@ -88,11 +96,19 @@ fn without_device(plan: &Plan) -> Plan {
 }
 
 /// Checks a buffer's `fill` and `expected` against its length and type.
-fn check_contents(setting: Setting, index: usize, buffer: &Buffer, len: u64) -> Result<(), Fault> {
+fn check_contents(
+    instance: Instance,
+    index: usize,
+    buffer: &Buffer,
+    len: u64,
+) -> Result<(), SpecError> {
     let (place, element) = (Place::Arg(index), buffer.element);
-    let fault = |key: &str, what: String, help: &str| {
-        let (name, context) = (&setting.plan.args[index].name, setting.context(&[]));
-        Fault::new(
+    let mistake = |key: &str, what: String, help: &str| {
+        let (name, context) = (
+            &instance.plan.kernel().args[index].name,
+            instance.context(&[]),
+        );
+        SpecError::new(
             place,
             format!("the `{key}` of `{name}` {what}{context}"),
             help,
@@ -103,11 +119,11 @@ fn check_contents(setting: Setting, index: usize, buffer: &Buffer, len: u64) -> 
             return Ok(());
         }
         let what = format!("gives {value}, which does not fit in `{}`,", element.name());
-        Err(fault("fill", what, "use a wider type, or smaller values"))
+        Err(mistake("fill", what, "use a wider type, or smaller values"))
     };
     let same_length = |key, bytes: u64| match bytes / element.size() as u64 {
         count if count == len => Ok(()),
-        count => Err(fault(
+        count => Err(mistake(
             key,
             format!("has {count} elements, but its `len` is {len}"),
             "give exactly `len` elements; fixed data suits only shapes of that length",
@@ -118,12 +134,16 @@ fn check_contents(setting: Setting, index: usize, buffer: &Buffer, len: u64) -> 
         Some(Fill::File(file)) => same_length("fill", file.bytes)?,
         Some(Fill::UniformInt(low, high)) if len > 0 => {
             let (low, high) = (
-                setting.eval(low, &[], place)?,
-                setting.eval(high, &[], place)?,
+                instance.eval(low, &[], place)?,
+                instance.eval(high, &[], place)?,
             );
             if low >= high {
                 let what = format!("has the empty range [{low}, {high})");
-                return Err(fault("fill", what, "the upper bound is excluded: raise it"));
+                return Err(mistake(
+                    "fill",
+                    what,
+                    "the upper bound is excluded: raise it",
+                ));
             }
             fits(low)?;
             fits(high - 1)?;
@@ -133,10 +153,10 @@ fn check_contents(setting: Setting, index: usize, buffer: &Buffer, len: u64) -> 
             for index in [0, len as i64 - 1] {
                 let scope = Scope {
                     index,
-                    ..setting.scope(&[])
+                    ..instance.scope(&[])
                 };
                 fits(expr.eval(&scope).map_err(|error| {
-                    fault(
+                    mistake(
                         "fill",
                         format!("meets {error} at i = {index}"),
                         "change the expression",

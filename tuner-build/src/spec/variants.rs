@@ -1,6 +1,8 @@
 //! Variants: one table, read several times with `{KEY}`s replaced.
 
-use super::names::{RustNames, identifier, is_identifier, leading_word};
+use tuner_core::source_text::leading_word;
+
+use super::names::{RustNames, identifier, is_identifier};
 use super::node::{Node, Value};
 use super::problem::{Parsed, Problem, limit};
 

@@ -5,9 +5,10 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr;
 
+use tuner_core::int::Int;
+
 use super::checked::{Checked, Number, narrow};
 use crate::error::Error;
-use crate::int::Int;
 
 /// One argument of a launch.
 #[derive(Clone, Copy)]

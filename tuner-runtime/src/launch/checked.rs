@@ -1,7 +1,8 @@
 //! Turns the values of expressions into what a launch needs, or into the reason why it cannot.
 
+use tuner_core::int::Int;
+
 use crate::error::{Broken, Error, Violation};
-use crate::int::Int;
 
 /// A value, or what the config breaks.
 pub type Checked<T> = Result<T, Violation>;

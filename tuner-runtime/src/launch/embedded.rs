@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use tuner_core::device::Device;
+use tuner_core::dims::{LaunchDims, Resources, launch_dims};
+
 use super::arguments::{Buffer, Scalar};
 use super::checked::Checked;
 use crate::choice::Winner;
-use crate::device::Device;
-use crate::dims::{LaunchDims, Resources};
 
 /// One kernel's tables and expressions.
 pub trait Spec: 'static {
@@ -110,67 +111,13 @@ impl<S> Launch<S> {
 
     #[inline]
     pub(crate) fn dims(&self) -> LaunchDims {
-        let Self {
-            grid,
-            block,
-            cluster,
-            shared_bytes,
-            ..
-        } = *self;
-        LaunchDims {
-            grid,
-            block,
-            cluster,
-            shared_bytes,
-        }
+        launch_dims(self.grid, self.block, self.cluster, self.shared_bytes)
     }
 
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.grid.contains(&0)
     }
-}
-
-/// What selection knows of a [`Winner`] beyond its public fields.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Record {
-    /// The device that it was measured on.
-    pub device: &'static Device,
-    /// Its shape, in words.
-    pub shape: &'static str,
-    /// Whether it may serve other shapes.
-    pub lendable: bool,
-    /// Where it came from.
-    pub provenance: Provenance,
-    /// Its index in [`Spec::PROGRAMS`].
-    pub program: usize,
-    /// The image of that program that was measured, if it is at hand.
-    pub image: Option<usize>,
-}
-
-impl fmt::Display for Record {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.shape.is_empty() {
-            write!(f, "for {} ", self.shape)?;
-        }
-        write!(f, "on {}", self.device.name)?;
-        // A slice of a GPU can bear the name of the whole.
-        if self.device.sm_count > 1 {
-            write!(f, " with {} SMs", self.device.sm_count)?;
-        }
-        Ok(())
-    }
-}
-
-/// Where a winner came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Provenance {
-    /// The cache.
-    Tuned,
-    /// A bundle.
-    Shipped,
-    /// It was measured with something else, which the text names.
-    Stale(&'static str),
 }
 
 /// The source compiled with one set of compile-time parameters.

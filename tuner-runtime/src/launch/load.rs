@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use tuner_core::device::Device;
+use tuner_core::dims::{LaunchDims, Resources};
+use tuner_core::select::DeviceMatch;
+use tuner_core::target;
+use tuner_sys::env::Variable;
+
 use super::checked::Checked;
 use super::embedded::{Image, Source, Spec};
 use super::table::{Candidate, Fallback, Table};
-use crate::device::Device;
-use crate::dims::{LaunchDims, Resources};
-use crate::environment::Variable;
+use crate::Winner;
 use crate::error::Error;
 
 /// A way to turn embedded code into something that can be launched.
@@ -16,9 +20,6 @@ pub trait Backend {
     type Code: 'static;
     /// What is launched.
     type Function: Copy + Send + Sync;
-
-    /// How well code for `target` suits `device`, where less is better; `None` if it cannot run.
-    fn misfit(device: &Device, target: &str) -> Option<u32>;
 
     /// Checks a launch against the device's limits and the function's.
     fn check(device: &Device, resources: &Resources, dims: &LaunchDims) -> Checked<()>;
@@ -87,7 +88,7 @@ pub enum Variants {
 }
 
 /// Loads `variants` for `device`.
-pub(super) fn table<K: Spec, B: Backend<Code = K::Code>>(
+pub(crate) fn table<K: Spec, B: Backend<Code = K::Code>>(
     backend: &mut B,
     device: Device,
     variants: Variants,
@@ -123,8 +124,8 @@ pub(super) fn table<K: Spec, B: Backend<Code = K::Code>>(
     Ok(Table::new(device, candidates, fallbacks, no_winner))
 }
 
-pub(super) fn is_off() -> bool {
-    Variable::Mode.text().is_some_and(|mode| mode == "off")
+pub(crate) fn is_off() -> bool {
+    Variable::Mode.is("off")
 }
 
 /// Why the default runs at a shape that no winner may serve.
@@ -177,28 +178,23 @@ impl<B: Backend> Loader<'_, B> {
     }
 
     fn candidates<K: Spec<Code = B::Code>>(&mut self) -> Vec<Candidate<K, B>> {
-        let mut candidates = Vec::new();
-        for winner in K::WINNERS {
+        let candidate = |winner: &'static Winner<K::Shape, K::Config>| {
             let record = &winner.__record;
-            let own_device = record.device == self.device;
-            if !(own_device || K::BORROW && self.device.runs_code_for(record.device)) {
-                continue;
-            }
-            let suitable = self.suitable_images::<K>(record.program);
-            if record
+            let program = record.program?;
+            let target = record
                 .image
-                .is_some_and(|measured| !suitable.contains(&measured))
-            {
-                continue;
-            }
-            let image = record.image.or(suitable.first().copied());
-            candidates.push(Candidate::new(
+                .map(|image| K::PROGRAMS[program].images[image].target);
+            let device = DeviceMatch::of(self.device, record.device, target, K::BORROW)?;
+            let image = record
+                .image
+                .or_else(|| self.suitable_images::<K>(program).first().copied());
+            Some(Candidate::new(
                 winner,
-                own_device,
-                self.once::<K>((record.program, image)),
-            ));
-        }
-        candidates
+                device,
+                self.once::<K>((program, image)),
+            ))
+        };
+        K::WINNERS.iter().filter_map(candidate).collect()
     }
 
     /// The program's images that run on the device, best first.
@@ -209,7 +205,7 @@ impl<B: Backend> Loader<'_, B> {
                 .iter()
                 .map(|winner| &winner.__record)
                 .any(|record| {
-                    (record.program, record.image) == (program, Some(image))
+                    (record.program, record.image) == (Some(program), Some(image))
                         && !self.device.runs_code_for(record.device)
                 })
         };
@@ -217,7 +213,7 @@ impl<B: Backend> Loader<'_, B> {
         let mut ranked: Vec<_> = images
             .filter_map(|(index, image)| {
                 Some((
-                    B::misfit(self.device, image.target)?,
+                    target::distance(self.device, image.target)?,
                     doubtful(index),
                     index,
                 ))
@@ -261,5 +257,40 @@ impl<B: Backend> Loader<'_, B> {
             }
         };
         self.tried.entry(place).or_insert_with(load).clone()
+    }
+}
+
+/// A backend that runs what it loads.
+pub trait Runner: Backend + Send + 'static {
+    /// What one fault takes down: a CUDA context's address, or 0 for the process.
+    #[cfg(feature = "recovery")]
+    fn scope(&self) -> usize;
+
+    /// Loads a binary that a re-tune made, on any thread.
+    #[cfg(feature = "tune")]
+    fn adopt(
+        &mut self,
+        kernel: &'static str,
+        device: &Device,
+        binary: &[u8],
+        symbol: &str,
+    ) -> Result<Loaded<Self::Function>, Error>;
+}
+
+/// What earlier processes hold against the kernel on `device`.
+#[cfg(feature = "recovery")]
+pub(crate) fn crash_history<K: Spec>(
+    device: &Device,
+    scope: usize,
+) -> tuner_recovery::history::CrashHistory {
+    tuner_recovery::history::CrashHistory::read(K::KEY, K::SHAPE_FIELDS, device, scope)
+}
+
+impl Error {
+    pub(crate) fn in_group<K: Spec>(reason: impl ToString) -> Self {
+        Self::Group {
+            kernel: K::NAME,
+            reason: reason.to_string(),
+        }
     }
 }

@@ -3,18 +3,16 @@
 pub mod arguments;
 pub mod checked;
 pub mod embedded;
-pub mod live;
 pub mod load;
 mod memo;
 pub mod selector;
 pub(crate) mod table;
 #[cfg(test)]
 mod tests;
-pub(crate) mod together;
 
 #[cfg(feature = "recovery")]
-pub use crate::recovery::witness::Witness;
+pub use tuner_recovery::tracker::LaunchTracker;
 
 /// With no crash records, no variant has one.
 #[cfg(not(feature = "recovery"))]
-pub enum Witness {}
+pub enum LaunchTracker {}

@@ -5,14 +5,15 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use super::Witness;
+use tuner_core::device::Device;
+use tuner_core::dims::LaunchDims;
+
+use super::LaunchTracker;
 use super::arguments::{self, Argument};
 use super::embedded::Spec;
 use super::load::{self, Backend, Variants};
 use super::table::{Table, Variant};
 use crate::choice::Choice;
-use crate::device::Device;
-use crate::dims::LaunchDims;
 use crate::error::Error;
 
 type Selected<C, F> = (Choice<C>, LaunchDims, F);
@@ -35,7 +36,7 @@ impl<K: Spec, B: Backend<Code = K::Code>> Selector<K, B> {
 }
 
 impl<K: Spec, B: Backend> Selector<K, B> {
-    pub(super) fn new(table: Table<K, B>) -> Self {
+    pub(crate) fn new(table: Table<K, B>) -> Self {
         Self {
             table: AtomicPtr::new(Box::into_raw(Box::new(table))),
             owns: PhantomData,
@@ -50,7 +51,7 @@ impl<K: Spec, B: Backend> Selector<K, B> {
         let mut holder = Self::new(table);
         let held = holder.table.get_mut();
         *held = self.table.swap(*held, Ordering::AcqRel);
-        crate::recovery::lock(&self.replaced).push(holder);
+        tuner_sys::sync::lock(&self.replaced).push(holder);
     }
 
     #[inline(always)]
@@ -88,7 +89,7 @@ impl<K: Spec, B: Backend> Selector<K, B> {
             B::Function,
             &LaunchDims,
             &mut [*mut c_void],
-            Option<&'static Witness>,
+            Option<&'static LaunchTracker>,
         ) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let table = self.table();
@@ -109,7 +110,7 @@ impl<K: Spec, B: Backend> Selector<K, B> {
                 function,
                 &launch.dims(),
                 &mut arguments::pointers(arguments, launch.scalars.as_ref()),
-                table.witness(shape, variant),
+                table.tracker(shape, variant),
             )
         };
         match (attempt(variant), variant) {

@@ -1,20 +1,22 @@
 //! What one device can run, and the rules that pick from it.
 
-mod agreement;
+mod group;
 #[cfg(feature = "recovery")]
 mod revision;
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::Witness;
+use tuner_core::device::Device;
+use tuner_core::dims::Resources;
+use tuner_core::select::{self, DeviceMatch, Entry};
+
+use super::LaunchTracker;
 use super::checked::Checked;
-use super::embedded::{Launch, Provenance, Spec};
+use super::embedded::{Launch, Spec};
 use super::load::{Backend, Loaded};
 use super::memo::{Memo, Words};
 use crate::choice::{Choice, Origin, Reason, Why, Winner};
-use crate::device::Device;
-use crate::dims::Resources;
 use crate::error::{Broken, Error, Refusal, Violation};
 
 /// The loaded variants of one kernel on one device.
@@ -24,7 +26,7 @@ pub(crate) struct Table<K: Spec, B: Backend> {
     members: Vec<Device>,
     candidates: Vec<Candidate<K, B>>,
     fallbacks: Vec<Fallback<K, B>>,
-    default_witness: Option<&'static Witness>,
+    default_tracker: Option<&'static LaunchTracker>,
     /// The reason to give where no winner even comes into question.
     no_winner: &'static str,
     /// One for each [`Verdict`], made when it is first reached: copying is faster than building.
@@ -37,12 +39,12 @@ pub(crate) struct Table<K: Spec, B: Backend> {
 /// A winner that the device may run.
 pub(crate) struct Candidate<K: Spec, B: Backend> {
     winner: &'static Winner<K::Shape, K::Config>,
-    own_device: bool,
+    device: DeviceMatch,
     /// `None` only if it is refused.
     loaded: Option<Loaded<B::Function>>,
     /// Once set, it is never run again.
     refused: OnceLock<Refusal>,
-    witness: Option<&'static Witness>,
+    tracker: Option<&'static LaunchTracker>,
 }
 
 /// A program that the default config can need.
@@ -71,7 +73,7 @@ pub(super) enum Variant {
 enum Verdict {
     NoWinner,
     Exact(usize),
-    Lent(usize),
+    Reused(usize),
     Refused(usize),
     /// With the index of the constraint that it breaks, or one past the last for a limit.
     Invalid(usize, usize),
@@ -83,7 +85,7 @@ impl Verdict {
         let (candidate, offset) = match self {
             Self::NoWinner => return 0,
             Self::Exact(candidate) => (candidate, 0),
-            Self::Lent(candidate) => (candidate, 1),
+            Self::Reused(candidate) => (candidate, 1),
             Self::Refused(candidate) => (candidate, 2),
             Self::Invalid(candidate, constraint) => (candidate, 3 + constraint),
         };
@@ -94,7 +96,7 @@ impl Verdict {
 impl<K: Spec, B: Backend> Candidate<K, B> {
     pub fn new(
         winner: &'static Winner<K::Shape, K::Config>,
-        own_device: bool,
+        device: DeviceMatch,
         loaded: Result<Loaded<B::Function>, Error>,
     ) -> Self {
         let refused = match &loaded {
@@ -103,10 +105,10 @@ impl<K: Spec, B: Backend> Candidate<K, B> {
         };
         Self {
             winner,
-            own_device,
+            device,
             loaded: loaded.ok(),
             refused,
-            witness: None,
+            tracker: None,
         }
     }
 
@@ -114,17 +116,9 @@ impl<K: Spec, B: Backend> Candidate<K, B> {
         self.refused.get().is_some()
     }
 
-    /// How far it is from serving `shape` exactly; `None` if it may not serve it.
-    fn remoteness(&self, shape: K::Shape) -> Option<(bool, bool, f64)> {
-        let other_shape = self.winner.shape != shape;
-        if other_shape && !(K::BORROW && self.winner.__record.lendable) {
-            return None;
-        }
-        let (own, wanted) = (K::fields(self.winner.shape), K::fields(shape));
-        let log = |&size: &usize| (size.max(1) as f64).ln();
-        let pairs = own.as_ref().iter().zip(wanted.as_ref());
-        let distance = pairs.map(|(a, b)| (log(a) - log(b)).abs()).sum();
-        Some((!self.own_device, other_shape, distance))
+    /// Whether it was tuned on this very model of device.
+    fn is_own(&self) -> bool {
+        self.device == DeviceMatch::Same
     }
 }
 
@@ -141,7 +135,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
             members: Vec::new(),
             candidates,
             fallbacks,
-            default_witness: None,
+            default_tracker: None,
             no_winner,
             choices: (0..verdicts).map(|_| OnceLock::new()).collect(),
             refusals: AtomicUsize::new(0),
@@ -180,7 +174,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
         Ok(words)
     }
 
-    /// The rules of selection.
+    /// Applies the selection rule, and runs the default in place of a winner that was refused.
     fn judge(&self, shape: K::Shape) -> Result<(Variant, Verdict), Error> {
         let valid = |candidate: &Candidate<K, B>| self.check_winner(candidate, shape).is_ok();
         let Some(mut index) = self.nearest(shape, valid) else {
@@ -196,30 +190,26 @@ impl<K: Spec, B: Backend> Table<K, B> {
             });
             index = next.ok_or(error)?;
         }
-        let Candidate {
-            winner, own_device, ..
-        } = self.candidates[index];
-        let exact = own_device && winner.shape == shape;
+        let chosen = &self.candidates[index];
+        let exact = chosen.is_own() && chosen.winner.shape == shape;
         let verdict = if exact {
             Verdict::Exact(index)
         } else {
-            Verdict::Lent(index)
+            Verdict::Reused(index)
         };
         Ok((Variant::Winner(index), verdict))
     }
 
-    /// The nearest candidate that may serve `shape` and is `wanted`; the first among equals.
+    /// The candidate that the selection rule chooses among those that are `wanted`.
     fn nearest(&self, shape: K::Shape, wanted: impl Fn(&Candidate<K, B>) -> bool) -> Option<usize> {
-        let mut best = None;
-        for (index, candidate) in self.candidates.iter().enumerate() {
-            if let Some(remoteness) = candidate.remoteness(shape)
-                && best.is_none_or(|(_, least)| remoteness < least)
-                && wanted(candidate)
-            {
-                best = Some((index, remoteness));
-            }
-        }
-        best.map(|(index, _)| index)
+        let entries = self.candidates.iter().map(|candidate| Entry {
+            device: candidate.device,
+            shape: K::fields(candidate.winner.shape),
+            reusable: K::BORROW && candidate.winner.__record.reusable,
+        });
+        select::choose(K::fields(shape).as_ref(), entries.enumerate(), |&index| {
+            wanted(&self.candidates[index])
+        })
     }
 
     fn why_none_is_valid(&self, shape: K::Shape) -> Verdict {
@@ -327,12 +317,16 @@ impl<K: Spec, B: Backend> Table<K, B> {
 
     /// What watches the launches of `variant`. A winner that is the default has the default's.
     #[inline(always)]
-    pub(super) fn witness(&self, shape: K::Shape, variant: Variant) -> Option<&'static Witness> {
+    pub(super) fn tracker(
+        &self,
+        shape: K::Shape,
+        variant: Variant,
+    ) -> Option<&'static LaunchTracker> {
         match variant {
             Variant::Winner(index) if !self.is_default(shape, &self.candidates[index]) => {
-                self.candidates[index].witness
+                self.candidates[index].tracker
             }
-            _ => self.default_witness,
+            _ => self.default_tracker,
         }
     }
 
@@ -362,14 +356,10 @@ impl<K: Spec, B: Backend> Table<K, B> {
 
     fn explain(&self, config: K::Config, verdict: Verdict) -> Choice<K::Config> {
         let record = |index: usize| &self.candidates[index].winner.__record;
-        let borrowed = |index| (Origin::Borrowed, Some(Why::Borrowed(record(index))));
+
         let (origin, why) = match verdict {
-            Verdict::Exact(index) => match record(index).provenance {
-                Provenance::Tuned => (Origin::Tuned, None),
-                Provenance::Shipped => (Origin::Shipped, None),
-                Provenance::Stale(_) => borrowed(index),
-            },
-            Verdict::Lent(index) => borrowed(index),
+            Verdict::Exact(index) => record(index).exact_origin(),
+            Verdict::Reused(index) => (Origin::Borrowed, Some(Why::Borrowed(record(index)))),
             Verdict::NoWinner => (Origin::Default, Some(Why::NoWinner(self.no_winner))),
             Verdict::Invalid(index, constraint) => {
                 let constraint = K::CONSTRAINTS.get(constraint).copied();

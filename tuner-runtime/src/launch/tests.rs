@@ -2,15 +2,17 @@
 
 use std::borrow::Cow;
 
+use tuner_core::device::{Device, Ranks};
+use tuner_core::dims::{LaunchDims, Resources};
+use tuner_core::int::Int;
+
 use super::arguments::{Argument, Buffer, Scalar, scalar};
 use super::checked::{Checked, require, size};
-use super::embedded::{Image, Launch, Program, Provenance, Record, Spec};
+use super::embedded::{Image, Launch, Program, Spec};
 use super::load::{Backend, Loaded, Recipe, Variants};
 use super::selector::Selector;
-use crate::backends::cuda::selector::{check, misfit};
-use crate::device::{Device, Ranks};
-use crate::dims::{LaunchDims, Resources};
-use crate::int::Int;
+use crate::choice::{Provenance, Record};
+use crate::cuda::selector::check;
 use crate::{Error, Origin, Winner};
 
 const fn gpu(name: &'static str, family: &'static str, sm: u32, sm_count: u32) -> Device {
@@ -60,7 +62,7 @@ const fn winner(
     device: &'static Device,
     (shape, words): (usize, &'static str),
     program: usize,
-    lendable: bool,
+    reusable: bool,
     provenance: Provenance,
 ) -> Winner<usize, i64> {
     Winner {
@@ -72,9 +74,9 @@ const fn winner(
         __record: Record {
             device,
             shape: words,
-            lendable,
+            reusable,
             provenance,
-            program,
+            program: Some(program),
             image: Some(0),
         },
     }
@@ -172,10 +174,6 @@ impl Refusing {
 impl Backend for Refusing {
     type Code = ();
     type Function = &'static str;
-
-    fn misfit(device: &Device, target: &str) -> Option<u32> {
-        misfit(device, target)
-    }
 
     fn check(device: &Device, resources: &Resources, dims: &LaunchDims) -> Checked<()> {
         check(device, resources, dims)

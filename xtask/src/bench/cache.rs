@@ -4,9 +4,9 @@ use std::io::{BufWriter, Write};
 use std::process::Stdio;
 use std::time::Instant;
 
-use tuner_runtime::__private::plan::Value;
-use tuner_runtime::__private::statistics::median;
-use tuner_runtime::__private::store::record::{Record, encode};
+use tuner_core::plan::Value;
+use tuner_core::record::{Record, encode};
+use tuner_search::statistics::median;
 
 use super::Benchmark;
 use super::scripted::{AXPY_SOURCE, Scripted, axpy_table};

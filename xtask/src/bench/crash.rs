@@ -1,8 +1,8 @@
 //! What a worker's death costs a search.
 
-use tuner_runtime::__private::statistics::median;
-use tuner_runtime::__private::store::record::Trial;
-use tuner_runtime::__private::trial::Outcome;
+use tuner_core::record::Trial;
+use tuner_core::trial::Outcome;
+use tuner_search::statistics::median;
 
 use super::Benchmark;
 use super::scripted::Scripted;

@@ -1,8 +1,8 @@
 //! Cold tunes of examples/sgemm, beside Kernel Tuner.
 
 use serde_json::Value;
-use tuner_runtime::__private::statistics::median;
-use tuner_runtime::__private::trial::Stages;
+use tuner_core::trial::Stages;
+use tuner_search::statistics::median;
 
 use super::Benchmark;
 use super::scripted::Scripted;
@@ -37,7 +37,7 @@ fn run() -> Result {
         };
         let passed = trials
             .iter()
-            .filter(|trial| trial.result.time_us.is_some())
+            .filter(|trial| trial.result.value.is_some())
             .count();
         let (winner, last_ms) = (
             &verdict.winner,
@@ -46,8 +46,8 @@ fn run() -> Result {
         println!(
             "tuner         {seconds:5.2} s, {passed} of {} trials ok, best {:.1} µs (default {:.1} µs) on {device}",
             trials.len(),
-            winner.time.us,
-            winner.default_time.us
+            winner.score.value,
+            winner.default_score.value
         );
         println!(
             "  a trial:    compile {:.0} ms, check {:.1} ms, time {:.1} ms",

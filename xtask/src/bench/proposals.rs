@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tuner_runtime::__private::expr::{Binary, Expr, Op, Scope, Seat, Var};
-use tuner_runtime::__private::host;
-use tuner_runtime::__private::search::{Axis, Random, Search, Space};
+use tuner_core::expr::{Binary, Expr, Op, Scope, Var};
+use tuner_engine::backends::host;
+use tuner_search::propose::{Axis, Search, SearchSpace};
+use tuner_search::random::Random;
 
 use super::Benchmark;
 use crate::Result;
@@ -34,7 +35,7 @@ fn constraint(params: std::ops::Range<usize>, one_in: i64) -> (usize, Expr) {
 }
 
 /// `params` parameters with the values 1 to 10.
-fn space(params: usize, constraints: &[(usize, Expr)]) -> Space<'_> {
+fn space(params: usize, constraints: &[(usize, Expr)]) -> SearchSpace<'_> {
     let axis = Axis {
         values: (1..=10).collect(),
         ordered: true,
@@ -44,15 +45,14 @@ fn space(params: usize, constraints: &[(usize, Expr)]) -> Space<'_> {
             lets: &[],
             config,
             shape: &[],
-            device: host::cpu::device(),
-            seat: Seat::ALONE,
+            device: host::cpu(),
             index: 0,
         };
         let mut constraints = constraints.iter();
         let broken = constraints.find(|(_, expr)| expr.eval(&scope) != Ok(1));
         broken.map(|&(reach, _)| reach)
     };
-    Space::new(vec![axis; params], Box::new(objection))
+    SearchSpace::new(vec![axis; params], Box::new(objection))
 }
 
 /// A bowl with ripples.

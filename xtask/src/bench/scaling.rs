@@ -1,4 +1,4 @@
-//! A simulation of a shared search: the real scheduler, and labs that take recorded times on a
+//! A simulation of a shared search: the real scheduler, and measurers that take recorded times on a
 //! virtual clock. docs/groups.md describes the model.
 
 use std::cell::Cell;
@@ -8,12 +8,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use tuner_runtime::__private::Resources;
-use tuner_runtime::__private::lab::{Lab, Pace};
-use tuner_runtime::__private::observer::Observer;
-use tuner_runtime::__private::search::Random;
-use tuner_runtime::__private::spread::{Command, Links, Report, Scheduler};
-use tuner_runtime::__private::trial::{Built, Failure, Measurement, Outcome, Stages};
+use tuner_core::dims::Resources;
+use tuner_core::score::Score;
+use tuner_core::trial::{Built, Failure, Measurement, Outcome, Stages};
+use tuner_engine::distribute::{Command, Report, Scheduler, Transport};
+use tuner_engine::measure::{Cutoff, Measurer};
+use tuner_engine::observer::Observer;
+use tuner_search::random::Random;
 
 use super::Benchmark;
 use crate::Result;
@@ -107,7 +108,7 @@ fn simulate(rows: &[Row], ranks: usize) -> Result<f64> {
         rows,
         now: &now,
         foreseen: &foreseen,
-        labs: (0..ranks).map(|_| Rank::default()).collect(),
+        measurers: (0..ranks).map(|_| Rank::default()).collect(),
         events: BinaryHeap::new(),
     };
     let foresee = |_: &[i64], config: &[i64]| {
@@ -120,31 +121,31 @@ fn simulate(rows: &[Row], ranks: usize) -> Result<f64> {
         foreseen.set(foreseen.get().max(now.get() + compile));
     };
     let observer: Observer = Arc::new(|_| {});
-    let mut lab = Scheduler::new(
+    let mut measurer = Scheduler::new(
         &mut cluster,
         vec![String::new(); ranks],
         &observer,
         &foresee,
     );
-    let halted = |halt| format!("{halt:?}");
-    lab.enter(&[]).map_err(halted)?;
+    let halted = |error| format!("{error:?}");
+    measurer.enter(&[]).map_err(halted)?;
     let (mut submitted, mut passed) = (0, Vec::new());
     for tried in 0..rows.len() {
-        while submitted < rows.len().min(tried + lab.width()) {
-            lab.submit(vec![submitted as i64]);
+        while submitted < rows.len().min(tried + measurer.width()) {
+            measurer.submit(vec![submitted as i64]);
             submitted += 1;
         }
-        let pace = Pace {
+        let cutoff = Cutoff {
             deadline: None,
-            best_us: f64::INFINITY,
+            best: None,
         };
-        let (config, result) = lab
-            .next(pace, &mut |_| {})
+        let (config, result) = measurer
+            .next(cutoff, &mut |_| {})
             .map_err(halted)?
             .ok_or("a candidate was lost")?;
-        passed.extend(result.time_us.map(|time| (time as u64, config)));
+        passed.extend(result.value.map(|time| (time as u64, config)));
     }
-    lab.abandon();
+    measurer.abandon();
     passed.sort();
     let near = passed
         .iter()
@@ -160,7 +161,7 @@ fn simulate(rows: &[Row], ranks: usize) -> Result<f64> {
             entrants.pop();
         }
         for config in &entrants {
-            _ = lab.sample(config).map_err(halted)?;
+            _ = measurer.sample(config).map_err(halted)?;
         }
     }
     Ok(now.get() as f64 / 1e6)
@@ -194,33 +195,34 @@ struct Cluster<'a> {
     now: &'a Cell<u64>,
     /// When the first rank has the finalists' binaries.
     foreseen: &'a Cell<u64>,
-    labs: Vec<Rank>,
+    measurers: Vec<Rank>,
     events: BinaryHeap<Reverse<(u64, usize, Event)>>,
 }
 
 impl Cluster<'_> {
     /// Has a rank that is free at `time` take its next step, as the real ones do.
     fn wake(&mut self, index: usize, time: u64) {
-        let (rows, lab) = (self.rows, &mut self.labs[index]);
-        if time < lab.busy_until {
+        let (rows, measurer) = (self.rows, &mut self.measurers[index]);
+        if time < measurer.busy_until {
             return;
         }
         let ready = Report::Ready(COMPILERS_PER_RANK * 3 / 2);
         let (end, report) = loop {
-            let has_mail = lab
+            let has_mail = measurer
                 .inbox
                 .front()
                 .is_some_and(|&(arrival, _)| arrival <= time);
-            match has_mail.then(|| lab.inbox.pop_front()).flatten() {
+            match has_mail.then(|| measurer.inbox.pop_front()).flatten() {
                 Some((_, Command::Try { config, .. })) => {
                     let row = config[0] as usize;
-                    let compiler = lab.compilers.iter_mut().min().expect("there are some");
+                    let compiler = measurer.compilers.iter_mut().min().expect("there are some");
                     *compiler = time.max(*compiler) + rows[row].compile;
-                    lab.held.push((row, *compiler));
+                    measurer.held.push((row, *compiler));
                 }
                 Some((_, Command::Enter(_))) => {
-                    lab.compilers[0] = time + rows[0].compile;
-                    lab.staged = lab.compilers[0].max(time + START) + 2 * rows[0].run.unwrap_or(0);
+                    measurer.compilers[0] = time + rows[0].compile;
+                    measurer.staged =
+                        measurer.compilers[0].max(time + START) + 2 * rows[0].run.unwrap_or(0);
                     break (time, ready);
                 }
                 Some((_, Command::Sample(config))) => {
@@ -233,22 +235,24 @@ impl Cluster<'_> {
                     };
                     break (
                         time.max(self.foreseen.get()) + run,
-                        Report::Sampled(Ok((run as f64, built))),
+                        Report::Sampled(Ok((Score::microseconds(run as f64), built))),
                     );
                 }
                 Some(_) => break (time, ready),
                 None => {
-                    let start = |at: &usize| lab.held[*at].1.max(time).max(lab.staged);
-                    let Some((start, at)) = (0..lab.held.len()).map(|at| (start(&at), at)).min()
+                    let start = |at: &usize| measurer.held[*at].1.max(time).max(measurer.staged);
+                    let Some((start, at)) =
+                        (0..measurer.held.len()).map(|at| (start(&at), at)).min()
                     else {
                         return;
                     };
-                    let (row, _) = lab.held.remove(at);
+                    let (row, _) = measurer.held.remove(at);
                     let run = rows[row].run;
                     let result = run
                         .map(|run| run as f64)
                         .ok_or(Failure::new(Outcome::CompileError, ""));
-                    let measurement = Measurement::new(result, None, Stages::default());
+                    let measurement =
+                        Measurement::new(result.map(Score::microseconds), None, Stages::default());
                     break (
                         start + OVERHEAD + RUNS_PER_TRIAL * run.unwrap_or(0),
                         Report::Tried(vec![row as i64], measurement),
@@ -256,24 +260,24 @@ impl Cluster<'_> {
                 }
             }
         };
-        lab.busy_until = end;
-        lab.outbox.push_back(report);
+        measurer.busy_until = end;
+        measurer.outbox.push_back(report);
         self.events.push(Reverse((end, index, Event::Wakes)));
         self.events
             .push(Reverse((end + latency(index), index, Event::Reports)));
     }
 }
 
-/// The first lab is a thread of the scheduler's own process.
-fn latency(lab: usize) -> u64 {
-    if lab == 0 { 0 } else { LATENCY }
+/// The first measurer is a thread of the scheduler's own process.
+fn latency(measurer: usize) -> u64 {
+    if measurer == 0 { 0 } else { LATENCY }
 }
 
-impl Links for Cluster<'_> {
-    fn send(&mut self, lab: usize, command: Command) {
-        let arrival = self.now.get() + latency(lab);
-        self.labs[lab].inbox.push_back((arrival, command));
-        self.events.push(Reverse((arrival, lab, Event::Wakes)));
+impl Transport for Cluster<'_> {
+    fn send(&mut self, measurer: usize, command: Command) {
+        let arrival = self.now.get() + latency(measurer);
+        self.measurers[measurer].inbox.push_back((arrival, command));
+        self.events.push(Reverse((arrival, measurer, Event::Wakes)));
     }
 
     fn receive(&mut self, _: Option<Instant>) -> Option<(usize, Report)> {
@@ -281,10 +285,10 @@ impl Links for Cluster<'_> {
         const BOOKKEEPING: u64 = 200;
         loop {
             match self.events.pop()?.0 {
-                (time, lab, Event::Wakes) => self.wake(lab, time),
-                (time, lab, Event::Reports) => {
+                (time, measurer, Event::Wakes) => self.wake(measurer, time),
+                (time, measurer, Event::Reports) => {
                     self.now.set(self.now.get().max(time) + BOOKKEEPING);
-                    return Some((lab, self.labs[lab].outbox.pop_front()?));
+                    return Some((measurer, self.measurers[measurer].outbox.pop_front()?));
                 }
             }
         }

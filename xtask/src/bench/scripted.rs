@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
-use tuner_runtime::__private::store::history::{History, ShapeHistory};
+use tuner_core::history::{History, ShapeHistory};
 
 use crate::{Result, process};
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tuner_runtime::__private::statistics::median;
-use tuner_runtime::__private::store::history::ShapeHistory;
+use tuner_core::history::ShapeHistory;
+use tuner_search::statistics::median;
 
 use super::Benchmark;
 use super::scripted::{AXPY_SOURCE, Scripted, axpy_table};
@@ -49,7 +49,7 @@ fn compare(name: &str, package: impl Fn() -> Result<Scripted>) -> Result {
             quiet
                 .entry(trial.config.clone())
                 .or_default()
-                .extend(trial.result.time_us);
+                .extend(trial.result.value);
         }
     }
     let best_us = quiet

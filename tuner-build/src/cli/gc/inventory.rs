@@ -6,10 +6,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tuner_runtime::__private::store::Lock;
-use tuner_runtime::__private::store::Store;
-use tuner_runtime::__private::store::history::History;
-use tuner_runtime::__private::store::record;
+use tuner_core::history::History;
+use tuner_core::record;
+use tuner_engine::store::Store;
+use tuner_sys::lock::Lock;
 
 use crate::error::Error;
 use crate::knowledge::{IMPORTED_EXTENSION, Imported};

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use serde_json::json;
-use tuner_runtime::__private::plan::Plan;
-use tuner_runtime::__private::store::{Store, cache_folder};
+use tuner_core::plan::Plan;
+use tuner_engine::store::Store;
 
 use self::inventory::{File, Inventory};
 use super::scope::Scope;
@@ -30,7 +30,8 @@ pub struct Gc {
 
 impl Gc {
     pub fn run(&self, scope: &Scope) -> Result<ExitCode, Error> {
-        let root = cache_folder().ok_or(Error::new("there is no cache; set TUNER_CACHE_DIR"))?;
+        let root = tuner_sys::cache::folder()
+            .ok_or(Error::new("there is no cache; set TUNER_CACHE_DIR"))?;
         let store = Store::new(root, progress::observer());
         let mut cache = Inventory::take(&store)?;
         if scope.is_narrowed() {

@@ -8,8 +8,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use tuner_core::source_text::{Include, blank_comments, directives, is_word_char};
+
 use crate::error::Error;
-use crate::spec::{blank_comments, is_word_char};
 
 const MAX_BYTES: u64 = 16 << 20;
 
@@ -76,8 +77,12 @@ impl Source {
         for line in text.lines() {
             match directive(line) {
                 Some(("include", rest)) => {
-                    let name = rest.split(['"', '<', '>']).nth(1).unwrap_or_default();
-                    if let Some(header) = self.locate(name, rest.starts_with('"'), file)
+                    let header = match Include::parse(rest) {
+                        Include::Quoted(name) => self.locate(&name, true, file),
+                        Include::Angled(name) => self.locate(&name, false, file),
+                        Include::Computed => None,
+                    };
+                    if let Some(header) = header
                         && seen.insert(header.clone())
                     {
                         self.append(&header, seen)?;
@@ -168,11 +173,11 @@ fn folder_with(name: &str, top: &Path) -> Option<PathBuf> {
     folders.iter().find_map(|folder| folder_with(name, folder))
 }
 
-/// A directive's name and the rest of its line.
+/// The name of the directive on `line`, and what follows it.
 fn directive(line: &str) -> Option<(&str, &str)> {
-    let line = line.trim().strip_prefix('#')?.trim_start();
-    let (word, rest) = line.split_at(line.find(|c| !is_word_char(c)).unwrap_or(line.len()));
-    Some((word, rest.trim_start()))
+    directives(line)
+        .next()
+        .map(|(_, word, rest)| (word, rest.trim_end()))
 }
 
 /// A decimal literal, such as `(256u)`.

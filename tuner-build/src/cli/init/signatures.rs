@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::spec::is_word_char;
+use tuner_core::source_text::is_word_char;
 
 /// A parameter of a function or template, or a field.
 #[derive(Clone, Debug, Default)]

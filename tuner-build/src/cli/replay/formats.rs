@@ -8,7 +8,7 @@ use flate2::read::MultiGzDecoder;
 use serde::Deserialize;
 use serde::de::{MapAccess, Visitor};
 use serde_json::{Map, Value as Json};
-use tuner_runtime::__private::plan::Value;
+use tuner_core::plan::Value;
 
 const MAX_BYTES: u64 = 512 << 20;
 

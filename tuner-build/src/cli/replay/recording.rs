@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use tuner_runtime::__private::plan::{Config, Value};
-use tuner_runtime::__private::search::{Axis, Space};
+use tuner_core::plan::{Config, Value};
+use tuner_search::propose::{Axis, SearchSpace};
 
 use super::formats::{self, Table};
 use crate::error::Error;
@@ -104,9 +104,9 @@ impl Recording {
     }
 
     /// The space in which a combination is valid if it has a row.
-    pub fn space(&self) -> Space<'_> {
+    pub fn space(&self) -> SearchSpace<'_> {
         let objection = |config: &[i64]| self.find(config).err().map(|shared| shared + 1);
-        Space::new(self.axes.clone(), Box::new(objection))
+        SearchSpace::new(self.axes.clone(), Box::new(objection))
     }
 
     /// The number of the row of a valid config.

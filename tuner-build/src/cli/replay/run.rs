@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::f64::consts::TAU;
 
-use tuner_runtime::__private::search::{Experience, Random, Search};
+use tuner_search::propose::{Experience, Search};
+use tuner_search::random::Random;
 
 use super::recording::Recording;
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use tuner_runtime::__private::plan::Value;
-use tuner_runtime::__private::store::record::Estimate;
+use tuner_core::plan::Value;
+use tuner_core::record::Estimate;
 
 /// The default's time over the winner's.
 pub struct Speedup {
@@ -15,8 +15,8 @@ pub struct Speedup {
 impl Speedup {
     /// Takes the two errors as independent.
     pub fn of(default: Estimate, winner: Estimate) -> Option<Self> {
-        let factor = default.us / winner.us;
-        let error = factor * (default.error_us / default.us).hypot(winner.error_us / winner.us);
+        let factor = default.value / winner.value;
+        let error = factor * (default.error / default.value).hypot(winner.error / winner.value);
         error.is_finite().then_some(Self { factor, error })
     }
 }
@@ -76,7 +76,11 @@ mod tests {
 
     #[test]
     fn relative_errors_add_in_quadrature() {
-        let estimate = |us, error_us| Estimate { us, error_us };
+        let estimate = |value, error| Estimate {
+            value,
+            error,
+            unitless: false,
+        };
         let speedup = Speedup::of(estimate(200.0, 6.0), estimate(100.0, 4.0)).unwrap();
         assert_eq!(speedup.factor, 2.0);
         assert!((speedup.error - 0.1).abs() < 1e-12);

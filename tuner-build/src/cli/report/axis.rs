@@ -8,6 +8,8 @@ pub struct Axis {
     low: f64,
     high: f64,
     pub is_log: bool,
+    /// Whether its numbers are a bare metric instead.
+    pub unitless: bool,
 }
 
 impl Axis {
@@ -17,6 +19,7 @@ impl Axis {
             low: 0.0,
             high: us.max(1e3),
             is_log: false,
+            unitless: false,
         }
     }
 
@@ -29,6 +32,7 @@ impl Axis {
             low: low / margin,
             high: high * margin,
             is_log: high > LINEAR_SPAN * low,
+            unitless: false,
         }
     }
 
@@ -62,11 +66,12 @@ impl Axis {
         let tick = |us: f64| {
             // A linear axis keeps to one unit.
             let (size, unit) = match if self.is_log { us } else { self.high } {
-                ..1e3 => (1.0, "µs"),
-                1e3..1e6 => (1e3, "ms"),
-                _ => (1e6, "s"),
+                _ if self.unitless => (1.0, ""),
+                ..1e3 => (1.0, " µs"),
+                1e3..1e6 => (1e3, " ms"),
+                _ => (1e6, " s"),
             };
-            (self.percent(us), format!("{} {unit}", (us / size) as f32))
+            (self.percent(us), format!("{}{unit}", (us / size) as f32))
         };
         ticks.into_iter().map(tick).collect()
     }

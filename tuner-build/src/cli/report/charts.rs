@@ -19,7 +19,8 @@ pub fn all(params: &[String], search: &Search) -> Html {
     if times.is_empty() {
         return Html::default();
     }
-    let axis = Axis::around(&times);
+    let mut axis = Axis::around(&times);
+    axis.unitless = search.is_unitless();
     html!(
         "<div class='charts'>{}{}{}</div>\n",
         progress(search, &axis),
@@ -145,8 +146,8 @@ fn spread(search: &Search, x: &Axis, times: &[f64]) -> Html {
             width - 0.5,
             height(members.len()),
             members.len(),
-            time(members[0]),
-            time(members[members.len() - 1])
+            search.show(members[0]),
+            search.show(members[members.len() - 1])
         )
     });
     let winner = search.winner().filter(|&winner| *winner != search.default);
@@ -172,9 +173,9 @@ fn spread(search: &Search, x: &Axis, times: &[f64]) -> Html {
     let counts: Vec<_> = counts.map(|n| (height(n), n.to_string())).collect();
     let caption = html!(
         "Candidates by time: fastest {}, median {}, slowest {}.{}",
-        time(times[0]),
-        time(tuner_runtime::__private::statistics::median(times)),
-        time(times[times.len() - 1]),
+        search.show(times[0]),
+        search.show(tuner_search::statistics::median(times)),
+        search.show(times[times.len() - 1]),
         scale_note(x)
     );
     let description = "A histogram of the candidates' times";

@@ -1,6 +1,6 @@
 //! The trials as CSV, in the layout that `replay` reads: the parameters, and then `time_ms`.
 
-use tuner_runtime::__private::plan::Value;
+use tuner_core::plan::Value;
 
 use super::subject::{Candidate, Search, Subject};
 use crate::cli::results::assignments;

@@ -75,9 +75,9 @@ impl Report {
         }
         let mut subjects = Vec::new();
         for package in scope.packages()? {
-            let mut workshop = scope::workshop(&package)?;
-            for survey in package.survey(&mut workshop, None)? {
-                subjects.extend(Subject::gather(&package, &workshop, &survey)?);
+            let mut engine = scope::engine(&package)?;
+            for resolved in package.resolve(&mut engine, None)? {
+                subjects.extend(Subject::gather(&package, &engine, &resolved)?);
             }
         }
         self.narrow(&mut subjects)?;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use tuner_runtime::__private::store::record::Stop;
-use tuner_runtime::__private::trial::Outcome;
+use tuner_core::record::Stop;
+use tuner_core::trial::Outcome;
 
 use super::markup::{Html, html};
 use super::subject::{Search, Subject};
@@ -125,8 +125,8 @@ fn shape(subject: &Subject, search: &Search, is_open: bool) -> Html {
 fn tiles(search: &Search) -> Html {
     let mut tiles = vec![("Speed-up", search.gain())];
     if let Some(verdict) = &search.verdict {
-        tiles.push(("Tuned", tables::estimate(verdict.winner.time)));
-        tiles.push(("Default", tables::estimate(verdict.winner.default_time)));
+        tiles.push(("Tuned", tables::estimate(verdict.winner.score)));
+        tiles.push(("Default", tables::estimate(verdict.winner.default_score)));
     }
     if !search.candidates.is_empty() {
         let outcomes = search.candidates.iter().map(|one| one.trial.result.outcome);

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use tuner_runtime::__private::Device;
-use tuner_runtime::__private::assembly::Provenance;
-use tuner_runtime::__private::findings::{Finding, Study};
-use tuner_runtime::__private::plan::Setting;
-use tuner_runtime::__private::search::Space;
-use tuner_runtime::__private::store::history::ShapeHistory;
-use tuner_runtime::__private::store::record::{Extent, NamedConfig, NamedShape, Trial, Verdict};
-use tuner_runtime::__private::workshop::{Survey, Workshop};
+use tuner_core::device::Device;
+use tuner_core::history::ShapeHistory;
+use tuner_core::plan::Instance;
+use tuner_core::record::{Extent, NamedConfig, NamedShape, Trial, Verdict};
+use tuner_core::score::Score;
+use tuner_engine::assembly::Provenance;
+use tuner_engine::backends;
+use tuner_engine::engine::{Engine, ResolvedPlan};
+use tuner_engine::winners::{KnownWinner, Study};
+use tuner_search::propose::SearchSpace;
 
 use crate::error::Error;
 use crate::knowledge::{self, Knowledge};
@@ -59,27 +61,32 @@ impl Subject {
     /// One for each device that has tried the kernel; a single one if none has.
     pub fn gather(
         package: &Package,
-        workshop: &Workshop,
-        survey: &Survey,
+        engine: &Engine,
+        resolved: &ResolvedPlan,
     ) -> Result<Vec<Self>, Error> {
-        let plan = &*survey.plan;
-        let knowledge = package.knowledge(workshop, survey)?;
-        let findings = knowledge.findings();
+        let plan = &*resolved.plan;
+        let knowledge = package.knowledge(engine, resolved)?;
+        let winners = knowledge.winners();
         let mut warnings = knowledge.outdated();
-        if findings.is_empty()
-            && let Some(before) = knowledge::last_tuned(workshop, plan)
+        if winners.is_empty()
+            && let Some(before) = knowledge::last_tuned(engine, plan)
         {
-            let changes = before.changes(&survey.key).into_iter();
+            let changes = before.changes(&resolved.key).into_iter();
             warnings.extend(changes.map(|change| format!("since it was last tuned, {change}")));
         }
         let subject = |device: &Device| Self {
             package: package.name.clone(),
             kernel: plan.id(),
             device: Some(device.name.to_string()),
-            params: plan.params.iter().map(|param| param.name.clone()).collect(),
+            params: plan
+                .space
+                .params
+                .iter()
+                .map(|param| param.name.clone())
+                .collect(),
             warnings: warnings.clone(),
-            searches: (plan.shapes.iter())
-                .map(|shape| Search::gather(plan.at(device, shape), &knowledge, &findings))
+            searches: (plan.space.shapes.iter())
+                .map(|shape| Search::gather(plan.at(device, shape), &knowledge, &winners))
                 .collect(),
         };
         let studies = knowledge.studies.iter();
@@ -88,7 +95,7 @@ impl Subject {
         if devices.is_empty() {
             return Ok(vec![Self {
                 device: None,
-                ..subject(&plan.kind.backend().typical_device(plan))
+                ..subject(&backends::of(plan.kind()).typical_device(plan))
             }]);
         }
         Ok(devices.into_iter().map(subject).collect())
@@ -100,16 +107,16 @@ fn device_of(study: &Study) -> &Device {
 }
 
 impl Search {
-    fn gather(setting: Setting, knowledge: &Knowledge, findings: &[Finding]) -> Self {
-        let plan = setting.plan;
+    fn gather(instance: Instance, knowledge: &Knowledge, winners: &[KnownWinner]) -> Self {
+        let plan = instance.plan;
         let mut search = Self {
-            shape: plan.name_shape(setting.shape),
-            default: plan.name_config(&setting.default_values().unwrap_or_default()),
+            shape: plan.name_shape(instance.shape),
+            default: plan.name_config(&instance.default_values().unwrap_or_default()),
             ..Self::default()
         };
-        let is_own = |study: &Study| device_of(study) == setting.device;
-        let mut findings = findings.iter();
-        let found = findings.find(|found| found.shape == setting.shape && is_own(found.study));
+        let is_own = |study: &Study| device_of(study) == instance.device;
+        let mut winners = winners.iter();
+        let found = winners.find(|found| found.shape == instance.shape && is_own(found.study));
         let unfinished = || {
             let studies = knowledge.studies.iter().filter(|study| is_own(study));
             studies
@@ -136,14 +143,14 @@ impl Search {
             let why = "stale: the space has grown since this search";
             search.warnings.push(why.into());
         }
-        search.add_candidates(setting, knowledge, known);
+        search.add_candidates(instance, knowledge, known);
         search
     }
 
-    fn add_candidates(&mut self, setting: Setting, knowledge: &Knowledge, known: &ShapeHistory) {
-        let space = Space::of(setting);
+    fn add_candidates(&mut self, instance: Instance, knowledge: &Knowledge, known: &ShapeHistory) {
+        let space = SearchSpace::of(instance);
         for trial in known.trials() {
-            let config = setting.plan.config_from(&trial.config);
+            let config = instance.plan.config_from(&trial.config);
             let exclusion = match &config {
                 _ if trial.config == self.default => None,
                 Some(config) if knowledge.barred.contains(config) => Some("crash suspect"),
@@ -153,7 +160,7 @@ impl Search {
             let resources = trial.result.built.as_ref().map(|built| built.resources);
             let resources = resources.filter(|resources| resources.registers > 0);
             let shared_bytes = resources.and_then(|resources| {
-                let dims = setting.dims(config.as_ref()?).ok()?;
+                let dims = instance.dims(config.as_ref()?).ok()?;
                 Some(u64::from(resources.static_shared) + u64::from(dims.shared_bytes))
             });
             self.candidates.push(Candidate {
@@ -165,6 +172,21 @@ impl Search {
         }
         self.candidates
             .sort_by_key(|candidate| candidate.trial.spent_ms);
+    }
+
+    /// Whether its scores are a metric with no unit, and so are no times.
+    pub fn is_unitless(&self) -> bool {
+        let mut scores = self
+            .candidates
+            .iter()
+            .flat_map(|it| it.trial.result.score());
+        scores.any(|score| score.unitless)
+    }
+
+    /// One of its scores, with its unit if it has one.
+    pub fn show(&self, value: f64) -> String {
+        let unitless = self.is_unitless();
+        Score { value, unitless }.to_string()
     }
 
     /// The config that won the final race.
@@ -189,11 +211,11 @@ impl Search {
 impl Candidate {
     /// Its time, if it has one with a logarithm.
     pub fn time_us(&self) -> Option<f64> {
-        self.trial.result.time_us.filter(|&us| us > 0.0)
+        self.trial.result.value.filter(|&us| us > 0.0)
     }
 
     /// The same in the unit of CSV and T4.
     pub fn time_ms(&self) -> Option<f64> {
-        self.trial.result.time_us.map(|us| us / 1e3)
+        self.trial.result.value.map(|us| us / 1e3)
     }
 }

@@ -1,7 +1,7 @@
 //! The trials in T4, the Open Autotuning Results Schema.
 
 use serde_json::{Value, json};
-use tuner_runtime::__private::trial::Outcome;
+use tuner_core::trial::Outcome;
 
 use super::subject::{Candidate, Search, Subject};
 

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use tuner_runtime::__private::store::record::{Estimate, NamedConfig};
-use tuner_runtime::__private::trial::Outcome;
+use tuner_core::record::{Estimate, NamedConfig};
+use tuner_core::trial::Outcome;
 
 use super::analysis::Speedup;
 use super::charts;
 use super::markup::{Html, html};
 use super::subject::{Candidate, Search, Subject};
-use crate::cli::output::time;
 use crate::cli::results::assignments;
 
 /// A longer table of trials starts folded, so that the page opens at once.
@@ -32,7 +31,7 @@ impl Search {
     /// `None` if there is no winner but the default.
     fn speedup(&self) -> Option<Speedup> {
         let winner = &self.verdict.as_ref()?.winner;
-        Speedup::of(winner.default_time, winner.time).filter(|_| winner.config != self.default)
+        Speedup::of(winner.default_score, winner.score).filter(|_| winner.config != self.default)
     }
 
     /// The speed-up with its uncertainty, or why there is none.
@@ -60,8 +59,8 @@ impl Search {
         let factor = self.speedup().map_or(1.0, |speedup| speedup.factor);
         html!(
             "<td>{}<td>{}<td>{}<td class='track'>{}",
-            time(verdict.winner.default_time.us),
-            time(verdict.winner.time.us),
+            verdict.winner.default_score.score(),
+            verdict.winner.score.score(),
             self.gain(),
             charts::bar(factor / greatest_factor)
         )
@@ -73,11 +72,16 @@ fn greatest_factor<'a>(searches: impl IntoIterator<Item = &'a Search>) -> f64 {
     speedups.map(|speedup| speedup.factor).fold(1.0, f64::max)
 }
 
-/// A time with its standard error, in percent.
-pub fn estimate(Estimate { us, error_us }: Estimate) -> Html {
-    let percent = if us > 0.0 { 100.0 * error_us / us } else { 0.0 };
+/// A score with its standard error, in percent.
+pub fn estimate(estimate: Estimate) -> Html {
+    let Estimate { value, error, .. } = estimate;
+    let percent = if value > 0.0 {
+        100.0 * error / value
+    } else {
+        0.0
+    };
     let percent = format!("{:.1}", percent.max(0.1));
-    html!("<b>{}</b> <small>± {}%</small>", time(us), percent)
+    html!("<b>{}</b> <small>± {}%</small>", estimate.score(), percent)
 }
 
 fn table(class: &str, heading: Html, rows: impl Iterator<Item = Html>) -> Html {
@@ -252,7 +256,7 @@ pub fn trials(params: &[String], search: &Search) -> Html {
             "<tr><td>{}{}{}{}{}{}<td class='text note'>{}{}\n",
             number,
             config_cells(params, Some(config), &search.default),
-            number_cell(result.time_us, time),
+            number_cell(result.value, |value| search.show(value)),
             number_cell(speedup.map(|(default, us)| default / us), |factor| format!(
                 "{factor:.2}×"
             )),
@@ -265,8 +269,13 @@ pub fn trials(params: &[String], search: &Search) -> Html {
         )
     });
     let heading = html!(
-        "<th>#{}<th aria-sort='ascending'>Time<th>vs default{}<th>Ended at<th class='text'>Note",
+        "<th>#{}<th aria-sort='ascending'>{}<th>vs default{}<th>Ended at<th class='text'>Note",
         param_headings(params),
+        if search.is_unitless() {
+            "Metric"
+        } else {
+            "Time"
+        },
         Html::from_iter(has_resources.then(|| html!("<th>Registers<th>Shared memory")))
     );
     html!(

@@ -3,12 +3,12 @@
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
-use tuner_runtime::__private::group::Circle;
-use tuner_runtime::__private::lab::Halt;
-use tuner_runtime::__private::mpi::topology::{Color, SimpleCommunicator};
-use tuner_runtime::__private::mpi::traits::Communicator;
-use tuner_runtime::__private::mpi::{self, Threading};
-use tuner_runtime::__private::workshop::{Settings, Survey, Workshop};
+use tuner_engine::collective::Collective;
+use tuner_engine::engine::{Engine, EngineOptions, ResolvedPlan};
+use tuner_engine::error::Error as EngineError;
+use tuner_sys::group::mpi::topology::{Color, SimpleCommunicator};
+use tuner_sys::group::mpi::traits::Communicator;
+use tuner_sys::group::mpi::{self, Threading};
 
 use super::Retune;
 use crate::cli::output;
@@ -18,7 +18,7 @@ use crate::error::Error;
 use crate::package::Package;
 
 /// One package, ready to tune.
-type Ready = (Package, Workshop, Vec<Survey>);
+type Ready = (Package, Engine, Vec<ResolvedPlan>);
 
 pub(super) fn run(retune: &Retune, scope: &Scope) -> Result<ExitCode, Error> {
     // Only this thread calls MPI.
@@ -32,7 +32,7 @@ pub(super) fn run(retune: &Retune, scope: &Scope) -> Result<ExitCode, Error> {
         Ok((_, tuned_all)) => Ok(*tuned_all),
         Err(error) => Err(error.to_string()),
     };
-    let mut all = Circle::new(&world).gather(&own).map_err(reworded)?;
+    let mut all = Collective::new(&world).gather(&own).map_err(Error::new)?;
     let succeeded = all.iter().all(|outcome| *outcome == Ok(true));
     if world.rank() == 0 {
         all.sort();
@@ -47,13 +47,6 @@ pub(super) fn run(retune: &Retune, scope: &Scope) -> Result<ExitCode, Error> {
     Ok(output::exit(succeeded))
 }
 
-fn reworded(halt: Halt) -> Error {
-    match halt {
-        Halt::Fault(fault) => Error::new(fault),
-        Halt::Unavailable(why) => Error::new(why),
-    }
-}
-
 /// Tunes ordinary kernels with all ranks, then group kernels with this rank's group. Returns
 /// whether all could be tuned, too.
 fn tune(
@@ -61,48 +54,50 @@ fn tune(
     scope: &Scope,
     world: &SimpleCommunicator,
 ) -> Result<(Results, bool), Error> {
-    let everyone = Circle::new(world);
+    let everyone = Collective::new(world);
     let group = split(world, retune.group_size)?;
-    let circle = Circle::new(&group);
+    let collective = Collective::new(&group);
     let prepared = prepare(retune, scope, &world.split_shared(world.rank()));
     let errors = everyone.gather(&prepared.as_ref().err().map(Error::to_string));
-    if let Some(error) = errors.map_err(reworded)?.into_iter().flatten().next() {
+    if let Some(error) = errors.map_err(Error::new)?.into_iter().flatten().next() {
         return Err(Error::rendered(error));
     }
     let mut packages = prepared?;
     let (mut results, mut tuned_all) = (Results::default(), true);
-    for (in_group, circle) in [(false, &everyone), (true, &circle)] {
-        let surveys = packages.iter().flat_map(|(.., surveys)| surveys);
-        let plans = surveys
-            .map(|survey| &survey.plan)
-            .filter(|plan| plan.group == in_group);
-        compare_kernels(circle, plans.map(|plan| plan.id()).collect())?;
-        for (package, workshop, surveys) in &mut packages {
-            for survey in surveys
+    for (in_group, collective) in [(false, &everyone), (true, &collective)] {
+        let resolved_plans = packages
+            .iter()
+            .flat_map(|(.., resolved_plans)| resolved_plans);
+        let plans = resolved_plans
+            .map(|resolved| &resolved.plan)
+            .filter(|plan| plan.is_group() == in_group);
+        compare_kernels(collective, plans.map(|plan| plan.id()).collect())?;
+        for (package, engine, resolved_plans) in &mut packages {
+            for resolved in resolved_plans
                 .iter_mut()
-                .filter(|survey| survey.plan.group == in_group)
+                .filter(|resolved| resolved.plan.is_group() == in_group)
             {
-                let tuned = retune.tune(workshop, survey, |workshop, survey, order| {
+                let tuned = retune.tune(engine, resolved, |engine, resolved, order| {
                     if in_group {
-                        let card = workshop.card_for(&survey.plan);
-                        workshop.tune_in_group(circle, survey, card, order)
+                        let local = engine.device_for(&resolved.plan);
+                        engine.tune_in_group(collective, resolved, local, order)
                     } else {
-                        workshop.tune_across(circle, world, survey, order)
+                        engine.tune_across(collective, world, resolved, order)
                     }
                 });
                 // One rank tells of it.
                 tuned_all &= match tuned {
-                    Err(Halt::Unavailable(_)) if circle.rank() > 0 => false,
-                    tuned => super::judge(package, survey, tuned)?,
+                    Err(EngineError::Unavailable(_)) if collective.rank() > 0 => false,
+                    tuned => super::judge(package, resolved, tuned)?,
                 };
             }
         }
     }
-    for (package, workshop, surveys) in &packages {
-        for survey in surveys {
-            results.add(package, workshop, survey)?;
+    for (package, engine, resolved_plans) in &packages {
+        for resolved in resolved_plans {
+            results.add(package, engine, resolved)?;
         }
-        results.measured += workshop.measured;
+        results.measured += engine.measured;
     }
     Ok((results, tuned_all))
 }
@@ -114,7 +109,7 @@ fn split(
 ) -> Result<SimpleCommunicator, Error> {
     let ranks = world.size() as usize;
     let size = size.map_or(ranks, usize::from);
-    let sizes = Circle::new(world).gather(&size).map_err(reworded)?;
+    let sizes = Collective::new(world).gather(&size).map_err(Error::new)?;
     if sizes.iter().any(|&other| other != size) || !ranks.is_multiple_of(size) {
         return Err(Error::new(format_args!(
             "`--group-size` must be the same on all ranks, and divide their number, {ranks}"
@@ -132,23 +127,22 @@ fn prepare(
     scope: &Scope,
     machine: &SimpleCommunicator,
 ) -> Result<Vec<Ready>, Error> {
-    // SAFETY: it takes only a number.
-    let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize;
+    let cores = tuner_sys::cpu::online_cores();
     let prepare = |package: Package| {
-        let settings = Settings {
+        let settings = EngineOptions {
             jobs: Some(cores.div_ceil(machine.size() as usize)),
             ..scope::settings(&package)?
         };
-        let mut workshop = Workshop::new(settings).map_err(Error::new)?;
-        workshop.local_rank = machine.rank() as usize;
-        let surveys = package.survey(&mut workshop, None)?;
-        Ok((package, workshop, surveys))
+        let mut engine = Engine::new(settings).map_err(Error::new)?;
+        engine.local_rank = machine.rank() as usize;
+        let resolved_plans = package.resolve(&mut engine, None)?;
+        Ok((package, engine, resolved_plans))
     };
     retune.packages(scope)?.into_iter().map(prepare).collect()
 }
 
-fn compare_kernels(circle: &Circle, names: Vec<String>) -> Result<(), Error> {
-    let all = circle.gather(&names).map_err(reworded)?;
+fn compare_kernels(collective: &Collective, names: Vec<String>) -> Result<(), Error> {
+    let all = collective.gather(&names).map_err(Error::new)?;
     match all.iter().position(|other| *other != all[0]) {
         None => Ok(()),
         Some(rank) => Err(Error::new(format_args!(

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use tuner_runtime::__private::cuda::limits::typical_device;
-use tuner_runtime::__private::fault::Place;
+use tuner_core::error::Place;
+use tuner_core::limits::typical_device;
 
 use super::{Package, scale_with};
 use crate::spec::parse_duration;
@@ -33,9 +33,9 @@ fn expressions_mean_what_they_do_in_c() {
     ] {
         let plan = package.plan(&scale_with(&format!("let.X = \"{text}\"")));
         let device = typical_device(90);
-        let result = plan
-            .at(&device, &[4])
-            .eval(&plan.lets[0].expr, &[128, 1], Place::Kernel);
+        let result =
+            plan.at(&device, &[4])
+                .eval(&plan.space.lets[0].expr, &[128, 1], Place::Kernel);
         assert_eq!(result, Ok(value), "{text}");
     }
 }

@@ -1,4 +1,4 @@
-use tuner_runtime::__private::fault::{Fault, Place};
+use tuner_core::error::{Place, SpecError};
 
 use super::{FOUR_FLOATS, Package, SCALE, npy, scale_with};
 
@@ -47,8 +47,8 @@ fn a_diagnostic_points_inside_the_string() {
 fn a_later_fault_is_shown_at_its_place_with_the_compilers_words() {
     let spec = Package::new().spec(SCALE);
     for (place, line) in [(Place::Source, 2), (Place::Arg(1), 9), (Place::Entry, 1)] {
-        let fault = Fault::new(place, "it does not compile:\nscale.cu(3): oops", "mend it");
-        let shown = spec.render(&spec.plans[0], &fault);
+        let mistake = SpecError::new(place, "it does not compile:\nscale.cu(3): oops", "mend it");
+        let shown = spec.render(&spec.plans[0], &mistake);
         assert!(
             shown.starts_with("error: kernel `scale`: it does not compile\n"),
             "{shown}"

@@ -9,7 +9,7 @@ mod sources;
 use std::fs;
 
 use tempfile::TempDir;
-use tuner_runtime::__private::plan::Plan;
+use tuner_core::plan::Plan;
 
 use super::Spec;
 

@@ -48,7 +48,7 @@ fn any_text_will_do_as_a_source() {
         let text = mutate(source, &mut state);
         let plan = package.write("scale.cu", &text).plan(SCALE);
         assert_eq!(
-            plan.code.files["scale.cu"].lines().count(),
+            plan.kernel().code.files["scale.cu"].lines().count(),
             text.lines().count()
         );
     }

@@ -1,14 +1,13 @@
 use std::time::Duration;
 
-use tuner_runtime::__private::Kind;
-use tuner_runtime::__private::cuda::limits::typical_device;
-use tuner_runtime::__private::plan::{ArgKind, Buffer, Fill, Plan};
+use tuner_core::limits::typical_device;
+use tuner_core::plan::{ArgKind, Buffer, Fill, Kind, Plan};
 
 use super::{FULL, Package, SCALE, scale_with};
 use crate::spec::Mode;
 
 fn buffer(plan: &Plan, index: usize) -> &Buffer {
-    match &plan.args[index].kind {
+    match &plan.kernel().args[index].kind {
         ArgKind::Buffer(buffer) => buffer,
         other => panic!("{other:?}"),
     }
@@ -26,7 +25,7 @@ fn unset_keys_take_their_defaults() {
         (plan.effort.budget, plan.effort.seed),
         (Duration::from_secs(30), 0)
     );
-    assert!(plan.borrow && !plan.warm_cache && spec.warnings.is_empty());
+    assert!(plan.borrows() && !plan.kernel().warm_cache && spec.warnings.is_empty());
     assert_eq!(buffer(plan, 0).fill, None);
     assert_eq!(buffer(plan, 0).output.as_ref().unwrap().rtol, 1e-4);
     assert_eq!(buffer(plan, 1).fill, Some(Fill::UniformFloat(-1.0, 1.0)));
@@ -47,27 +46,30 @@ fn every_key_reaches_the_plan() {
     );
 
     let plan = &spec.plans[1];
-    assert_eq!(plan.shapes, [[1, 8], [1, 16], [2, 8], [2, 16]]);
-    assert_eq!(plan.params[0].codes(), [8, 16]);
+    assert_eq!(plan.space.shapes, [[1, 8], [1, 16], [2, 8], [2, 16]]);
+    assert_eq!(plan.space.params[0].codes(), [8, 16]);
     let effort = &plan.effort;
     assert_eq!(
         (effort.budget.as_secs(), effort.trials, effort.seed),
         (90, Some(9), 7)
     );
-    assert_eq!((plan.code.min_sm, plan.warm_cache), (80, true));
+    assert_eq!(
+        (plan.kernel().code.min_sm, plan.kernel().warm_cache),
+        (80, true)
+    );
 
     let device = typical_device(1000);
-    let setting = plan.at(&device, &[2, 8]);
-    let config = setting.default_config().unwrap();
+    let instance = plan.at(&device, &[2, 8]);
+    let config = instance.default_config().unwrap();
     assert_eq!(config, [16, 1, 1, 3]);
-    let unit = setting.unit(&config).unwrap();
+    let unit = instance.unit(&config).unwrap();
     assert_eq!(unit.entry, "ns::norm<__nv_bfloat16, 16, 64, true>");
     assert_eq!(unit.macros, "#define KIND b\n#define WIDE 1\n");
     assert_eq!(
-        setting.reference_unit(&config).unwrap().unwrap().entry,
+        instance.reference_unit(&config).unwrap().unwrap().entry,
         "plain<__nv_bfloat16>"
     );
-    let dims = setting.dims(&config).unwrap();
+    let dims = instance.dims(&config).unwrap();
     assert_eq!(
         (dims.block, dims.cluster, dims.shared_bytes),
         ([64, 2, 1], [2, 1, 1], 32)
@@ -84,7 +86,7 @@ fn every_key_reaches_the_plan() {
         (expected.path.to_str(), expected.offset, expected.bytes),
         (Some("x.npy"), 70, 16)
     );
-    let scalars: Vec<_> = setting
+    let scalars: Vec<_> = instance
         .scalars(&config)
         .unwrap()
         .into_iter()
@@ -133,7 +135,7 @@ fn the_manuals_examples_are_valid() {
     let specs = blocks.map(|block| package.spec(block.split_once("```").unwrap().0));
     let kinds: Vec<_> = specs
         .flat_map(|spec| spec.plans)
-        .map(|plan| plan.kind)
+        .map(|plan| plan.kind())
         .collect();
     assert_eq!(kinds, [Kind::Cuda, Kind::Host, Kind::Cuda, Kind::Cuda]);
 }

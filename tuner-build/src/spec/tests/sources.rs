@@ -1,4 +1,4 @@
-use tuner_runtime::__private::plan::Code;
+use tuner_core::plan::Code;
 
 use super::{Package, SCALE, scale_with};
 
@@ -24,7 +24,7 @@ fn headers_are_followed_through_folders_and_cycles() {
         .write("forced.h", "");
     let flags = r#"flags = ["-O3", "-I", "./inc/", "-include", "forced.h"]"#;
     let spec = package.spec(&scale_with(flags));
-    let code = &spec.plans[0].code;
+    let code = &spec.plans[0].kernel().code;
     assert_eq!(
         names(code),
         ["forced.h", "inc/c.h", "scale.cu", "sub/a.h", "sub/b.h"]
@@ -32,7 +32,7 @@ fn headers_are_followed_through_folders_and_cycles() {
     assert_eq!(code.include, ["inc", "."]);
     assert_eq!(code.flags, ["-O3", "-include", "forced.h"]);
     assert_eq!(spec.watched.len(), 6);
-    assert!(spec.plans[0].params[1].define);
+    assert!(spec.plans[0].space.params[1].define);
 }
 
 #[test]
@@ -51,7 +51,12 @@ fn a_computed_include_takes_every_header() {
     for name in ["a.cuh", "deep/b.h", "notes.txt", "target/c.h", ".git/d.h"] {
         package.write(name, "");
     }
-    let code = package.write("scale.cu", "#include KIND").plan(SCALE).code;
+    let code = package
+        .write("scale.cu", "#include KIND")
+        .plan(SCALE)
+        .kernel()
+        .code
+        .clone();
     assert_eq!(names(&code), ["a.cuh", "deep/b.h", "scale.cu"]);
 }
 
@@ -61,7 +66,11 @@ fn files_outside_the_package_start_from_the_folder_that_holds_them() {
     package
         .write("../src/k.cu", "#include \"../lib/a.h\"")
         .write("../lib/a.h", "");
-    let code = package.plan(&SCALE.replace("scale.cu", "../src/k.cu")).code;
+    let code = package
+        .plan(&SCALE.replace("scale.cu", "../src/k.cu"))
+        .kernel()
+        .code
+        .clone();
     assert_eq!(
         (names(&code), &*code.main),
         (vec!["lib/a.h", "src/k.cu"], "src/k.cu")
@@ -73,12 +82,25 @@ fn absolute_folders_are_hashed_and_watched_but_not_copied() {
     let package = Package::new();
     let folder = package.0.path().join("sdk");
     let text = scale_with(&format!("include = [{folder:?}]"));
-    let absent = package.write("scale.cu", "#include <a.h>").plan(&text).code;
-    let first = package.write("../sdk/a.h", "1").plan(&text).code;
+    let absent = package
+        .write("scale.cu", "#include <a.h>")
+        .plan(&text)
+        .kernel()
+        .code
+        .clone();
+    let first = package
+        .write("../sdk/a.h", "1")
+        .plan(&text)
+        .kernel()
+        .code
+        .clone();
     let spec = package.write("../sdk/a.h", "2").spec(&text);
     assert_eq!(absent.external_headers, "");
     assert_eq!(names(&first), ["scale.cu"]);
-    assert_ne!(first.external_headers, spec.plans[0].code.external_headers);
+    assert_ne!(
+        first.external_headers,
+        spec.plans[0].kernel().code.external_headers
+    );
     assert!(spec.watched.contains(&folder.join("a.h")));
 }
 
@@ -107,7 +129,7 @@ fn a_parameter_is_a_macro_where_the_source_can_see_it() {
     ] {
         let spec = package.write("scale.cu", source).spec(&scale_with(keys));
         let warnings = spec.warnings.concat();
-        assert_eq!(spec.plans[0].params[1].define, is_macro, "{source}");
+        assert_eq!(spec.plans[0].space.params[1].define, is_macro, "{source}");
         assert_eq!(
             warnings.is_empty(),
             warning.is_empty(),

@@ -2,19 +2,19 @@
 
 use std::sync::OnceLock;
 
+use tuner_recovery::history::CrashHistory;
+
 use super::{Candidate, Fallback, Table};
 use crate::error::Refusal;
 use crate::launch::embedded::Spec;
 use crate::launch::load::{Backend, why_no_winner};
-use crate::recovery::witness::Docket;
 
 impl<K: Spec, B: Backend> Table<K, B> {
     /// This table with `retuned` in place of the device's winners for the same shapes, with the
-    /// docket's suspects refused, and with a witness for each variant.
-    pub fn revised(&self, mut retuned: Vec<Candidate<K, B>>, docket: &Docket) -> Self {
+    /// docket's suspects refused, and with a tracker for each variant.
+    pub fn revised(&self, mut retuned: Vec<Candidate<K, B>>, crashes: &CrashHistory) -> Self {
         let shapes: Vec<_> = retuned.iter().map(|new| new.winner.shape).collect();
-        let stays =
-            |old: &&Candidate<K, B>| !(old.own_device && shapes.contains(&old.winner.shape));
+        let stays = |old: &&Candidate<K, B>| !(old.is_own() && shapes.contains(&old.winner.shape));
         retuned.extend(self.candidates.iter().filter(stays).map(|old| Candidate {
             refused: match old.refused.get() {
                 Some(Refusal::Suspect) => OnceLock::new(),
@@ -24,8 +24,8 @@ impl<K: Spec, B: Backend> Table<K, B> {
         }));
         for candidate in &mut retuned {
             let config = candidate.winner.config.to_string();
-            candidate.witness = docket.witness(&config);
-            if docket.suspects(&config) {
+            candidate.tracker = crashes.tracker(&config);
+            if crashes.suspects(&config) {
                 _ = candidate.refused.set(Refusal::Suspect);
             }
         }
@@ -35,7 +35,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
         });
         let no_winner = why_no_winner::<K>(!retuned.is_empty());
         Self {
-            default_witness: docket.witness(""),
+            default_tracker: crashes.tracker(""),
             ..Self::new(self.device.clone(), retuned, fallbacks.collect(), no_winner)
         }
     }
@@ -48,7 +48,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
                 && !self.is_default(candidate.winner.shape, candidate)
         };
         let is_vacant = |&shape: &K::Shape| {
-            let mut own = self.candidates.iter().filter(|it| it.own_device);
+            let mut own = self.candidates.iter().filter(|it| it.is_own());
             !own.any(|other| other.winner.shape == shape && !is_suspect(other))
         };
         let suspects = self.candidates.iter().filter(|it| is_suspect(it));

@@ -1,0 +1,21 @@
+//! Content hashes.
+
+use sha2::{Digest, Sha256};
+
+/// The SHA-256 of `bytes`, as 64 hexadecimal digits.
+pub fn digest(bytes: impl AsRef<[u8]>) -> String {
+    Sha256::digest(bytes)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}
+
+/// The first 16 digits of [`digest`], for names and checksums.
+pub fn short_digest(bytes: impl AsRef<[u8]>) -> String {
+    digest(bytes)[..16].to_owned()
+}
+
+/// A digest of anything that serialises.
+pub fn digest_of(value: &impl serde::Serialize) -> String {
+    short_digest(serde_json::to_vec(value).expect("keys hold only text and numbers"))
+}

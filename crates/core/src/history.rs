@@ -1,0 +1,185 @@
+//! What a journal's records add up to.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::record::{Header, NamedConfig, NamedShape, Record, Trial, Verdict, decode};
+use crate::trial::Outcome;
+
+/// All that is known under one key.
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    /// The key, unless its record is lost.
+    pub header: Option<Header>,
+    /// What is known of each shape.
+    pub shapes: BTreeMap<NamedShape, ShapeHistory>,
+}
+
+/// All that is known of one shape.
+#[derive(Clone, Debug, Default)]
+pub struct ShapeHistory {
+    trials: Vec<Trial>,
+    positions: HashMap<NamedConfig, usize>,
+    /// The last verdict.
+    pub verdict: Option<Verdict>,
+    /// Whether a trial has ended since that verdict.
+    pub moved_on: bool,
+    /// Whether something else used the device while these times were taken.
+    pub disturbed: bool,
+    /// All time spent.
+    pub spent_ms: u64,
+}
+
+impl History {
+    /// Reads a journal's bytes. Damage costs only the lines that it touches.
+    pub fn parse(bytes: &[u8]) -> Self {
+        let mut history = Self::default();
+        let mut rest = bytes;
+        while !rest.is_empty() {
+            // `BufRead` searches at full speed even in an unoptimised build.
+            let line = rest;
+            let len = std::io::BufRead::skip_until(&mut rest, b'\n').unwrap_or(line.len());
+            let is_start = line
+                .get(17..)
+                .is_some_and(|json| json.starts_with(br#"{"started""#));
+            if !is_start && let Some(record) = decode(&line[..len]) {
+                history.apply(record);
+            }
+        }
+        history
+    }
+
+    /// Takes one more record into account.
+    pub fn apply(&mut self, record: Record) {
+        match record {
+            Record::Header(header) => self.header = Some(header),
+            Record::Started(..) => {}
+            Record::Trial(shape, trial) => self.shapes.entry(shape).or_default().add(trial),
+            Record::Verdict(shape, verdict) => {
+                let known = self.shapes.entry(shape).or_default();
+                known.spent_ms = known.spent_ms.max(verdict.spent_ms);
+                known.verdict = Some(verdict);
+                known.moved_on = false;
+            }
+            Record::Disturbed(shape) => self.shapes.entry(shape).or_default().disturbed = true,
+            Record::Retime(shape) => {
+                let known = self.shapes.entry(shape).or_default();
+                let failures = std::mem::take(known)
+                    .trials
+                    .into_iter()
+                    .filter(|trial| trial.result.outcome.is_final_failure());
+                failures.for_each(|trial| {
+                    known.add(Trial {
+                        spent_ms: 0,
+                        ..trial
+                    })
+                });
+            }
+            Record::Forget(shape) => _ = self.shapes.remove(&shape),
+        }
+    }
+}
+
+impl Outcome {
+    /// Whether no later trial can redeem the candidate. A timeout depends on the clock, so one can.
+    fn is_final_failure(self) -> bool {
+        !matches!(self, Self::Ok | Self::TimedOut)
+    }
+}
+
+impl ShapeHistory {
+    /// One trial for each candidate, in the order first tried.
+    pub fn trials(&self) -> &[Trial] {
+        &self.trials
+    }
+
+    /// Whether `config` was tried and failed.
+    pub fn has_failed(&self, config: &NamedConfig) -> bool {
+        self.positions
+            .get(config)
+            .is_some_and(|&at| self.trials[at].result.outcome != Outcome::Ok)
+    }
+
+    fn add(&mut self, trial: Trial) {
+        self.spent_ms = self.spent_ms.max(trial.spent_ms);
+        self.moved_on = true;
+        match self.positions.get(&trial.config) {
+            Some(&at) if self.trials[at].result.outcome.is_final_failure() => {}
+            Some(&at) => self.trials[at] = trial,
+            None => {
+                self.positions
+                    .insert(trial.config.clone(), self.trials.len());
+                self.trials.push(trial);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::Value;
+    use crate::record::encode;
+    use crate::trial::{Failure, Measurement, Stages};
+
+    fn trial(number: i64, result: Result<f64, Failure>) -> Record {
+        let config = [("P".into(), Value::Int(number))].into();
+        let result = Measurement::new(
+            result.map(crate::score::Score::microseconds),
+            None,
+            Stages::default(),
+        );
+        Record::Trial(
+            NamedShape::new(),
+            Trial {
+                config,
+                result,
+                spent_ms: 1,
+                timeout_ms: None,
+            },
+        )
+    }
+
+    fn outcomes(bytes: &[u8]) -> Vec<Outcome> {
+        let history = History::parse(bytes);
+        history
+            .shapes
+            .values()
+            .flat_map(ShapeHistory::trials)
+            .map(|trial| trial.result.outcome)
+            .collect()
+    }
+
+    #[test]
+    fn a_cut_or_a_changed_byte_anywhere_costs_only_the_lines_that_it_touches() {
+        let lines: Vec<_> = (0..3)
+            .map(|number| encode(&trial(number, Ok(1.5))))
+            .collect();
+        let (bytes, len) = (lines.concat(), lines[0].len());
+        for at in 0..bytes.len() {
+            assert_eq!(outcomes(&bytes[..at]).len(), (at + 1) / len, "cut at {at}");
+            let mut changed = bytes.clone();
+            changed[at] = 0xff;
+            let joins_two_lines = bytes[at] == b'\n' && at + 1 < bytes.len();
+            assert_eq!(
+                outcomes(&changed).len(),
+                if joins_two_lines { 1 } else { 2 },
+                "change at {at}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_later_pass_redeems_a_timeout_but_no_wrong_answer() {
+        let failed = |outcome| Err(Failure::new(outcome, ""));
+        let records = [
+            trial(0, failed(Outcome::Wrong)),
+            trial(1, failed(Outcome::TimedOut)),
+            trial(0, Ok(1.0)),
+            trial(1, Ok(1.0)),
+        ];
+        assert_eq!(
+            outcomes(&records.map(|record| encode(&record)).concat()),
+            [Outcome::Wrong, Outcome::Ok]
+        );
+    }
+}

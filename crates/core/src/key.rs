@@ -1,0 +1,254 @@
+//! Keys: all that can change a trial's result, in named parts so that a change can be named.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::device::Device;
+use crate::digest::short_digest;
+use crate::expr::{Expr, Var};
+use crate::plan::{
+    Arg, ArgKind, Buffer, Command, Element, Fill, Kernel, Param, Piece, Plan, ValueType, Workload,
+};
+
+/// Raised whenever checking or timing changes so that old results no longer compare.
+pub const METHOD_VERSION: u32 = 1;
+
+/// The part of a key that comes from the package. The shape completes it, in each record.
+///
+/// It holds no budget, no other candidate, no constraint, no line ending and no checkout's path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Portable(pub BTreeMap<String, String>);
+
+/// The part of a key that comes from the machine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Environment {
+    /// The compiler.
+    pub compiler: String,
+    /// The headers from outside the package.
+    pub system_headers: String,
+    /// The device's model.
+    pub device: Device,
+    /// See [`METHOD_VERSION`].
+    pub method: u32,
+}
+
+impl Environment {
+    /// What differs in `now`, the device aside.
+    pub fn changes(&self, now: &Self) -> Vec<String> {
+        let compiler = (self.compiler != now.compiler)
+            .then(|| format!("the compiler was {} and is {}", self.compiler, now.compiler));
+        let headers = (self.system_headers != now.system_headers)
+            .then(|| "the system's headers changed".into());
+        let method =
+            (self.method != now.method).then(|| "the tuner's method of measuring changed".into());
+        [compiler, headers, method].into_iter().flatten().collect()
+    }
+}
+
+impl Portable {
+    /// The key of `plan`.
+    pub fn new(plan: &Plan) -> Self {
+        // The default is part of the key because it gives the right answer, and the score to beat.
+        let defaults = plan.space.params.iter().map(|param| default(plan, param));
+        let mut parts = vec![("defaults", sorted(defaults))];
+        let mut files = &BTreeMap::new();
+        match &plan.workload {
+            Workload::Kernel(kernel) => {
+                parts.extend(kernel_parts(plan, kernel));
+                files = &kernel.code.files;
+            }
+            Workload::Command(command) => {
+                parts.extend(command_parts(plan, command));
+                files = &command.inputs;
+            }
+            Workload::Transfer => parts.push(("args", parameter_names(plan))),
+        }
+        let parts = parts.into_iter().filter(|(_, value)| !value.is_empty());
+        let parts = parts.map(|(name, value)| (name.to_owned(), value));
+        let files = files
+            .iter()
+            .map(|(name, text)| (format!("file {name}"), short_digest(text)));
+        Self(parts.chain(files).collect())
+    }
+
+    /// What differs in `now`.
+    pub fn changes(&self, now: &Self) -> Vec<String> {
+        let names: BTreeSet<&String> = self.0.keys().chain(now.0.keys()).collect();
+        let change = |name: &String| {
+            let [was, is] = [self, now].map(|key| key.0.get(name).map_or("", String::as_str));
+            (was != is).then(|| match name.strip_prefix("file ") {
+                Some(file) => format!("{file} changed"),
+                None if name == "args" => "`args` changed".into(),
+                None => format!("{name} changed from `{was}` to `{is}`"),
+            })
+        };
+        names.into_iter().filter_map(change).collect()
+    }
+}
+
+fn listed(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().collect::<Vec<_>>().join(", ")
+}
+
+fn sorted(items: impl Iterator<Item = String>) -> String {
+    listed(items.collect::<BTreeSet<_>>())
+}
+
+fn kernel_parts(plan: &Plan, kernel: &Kernel) -> [(&'static str, String); 14] {
+    let Kernel { code, step, .. } = kernel;
+    let exprs = |exprs: &[Expr]| listed(exprs.iter().map(|expr| canonical(plan, expr)));
+    let define = |(name, expr): &(String, Expr)| format!("{name} = {}", canonical(plan, expr));
+    let arg = |arg: &Arg| format!("{} {}", arg.name, short_digest(argument(plan, arg)));
+    let flag = |set: bool| if set { "true" } else { "" }.to_owned();
+    let reference = kernel.reference.as_deref().unwrap_or_default();
+    [
+        ("source", code.main.clone()),
+        ("include", code.include.join(" ")),
+        ("flags", code.flags.join(" ")),
+        ("compiler", code.compiler.clone().unwrap_or_default()),
+        ("entry", entry(plan, &step.entry)),
+        ("reference", entry(plan, reference)),
+        ("defines", sorted(code.defines.iter().map(define))),
+        ("grid", exprs(&step.grid)),
+        ("block", exprs(&step.block)),
+        ("cluster", exprs(&step.cluster)),
+        ("shared", exprs(step.shared.as_slice())),
+        ("args", listed(kernel.args.iter().map(arg))),
+        ("warm l2", flag(kernel.warm_cache)),
+        ("group", flag(kernel.group)),
+    ]
+}
+
+fn command_parts(plan: &Plan, command: &Command) -> [(&'static str, String); 4] {
+    let word = |word: &Vec<Piece>| serde_json::json!(entry(plan, word)).to_string();
+    let variable = |&index: &usize| plan.space.params[index].name.clone();
+    [
+        (
+            "run",
+            command.words.iter().map(word).collect::<Vec<_>>().join(" "),
+        ),
+        ("metric", command.metric.clone().unwrap_or_default()),
+        ("env", sorted(command.variables.iter().map(variable))),
+        ("args", parameter_names(plan)),
+    ]
+}
+
+/// The part `args` of a command or a transfer, in the form that released keys have.
+fn parameter_names(plan: &Plan) -> String {
+    let names: BTreeSet<_> = plan.space.params.iter().map(|param| &param.name).collect();
+    let part = |name| format!("{name} {}", short_digest(format!("i64 = {name}")));
+    listed(names.into_iter().map(part))
+}
+
+/// An expression and the `let`s that it uses, whatever their spacing and order.
+pub fn canonical(plan: &Plan, expr: &Expr) -> String {
+    let squeezed = |expr: &Expr| {
+        let parts = expr.text.split('"').enumerate();
+        let part = |(index, part): (usize, &str)| {
+            if index % 2 == 0 {
+                part.split_whitespace().collect()
+            } else {
+                format!("\"{part}\"")
+            }
+        };
+        parts.map(part).collect::<String>()
+    };
+    let used = expr
+        .vars(&plan.space.lets)
+        .into_iter()
+        .filter_map(|var| match var {
+            Var::Let(index) => Some(format!(
+                " where {}={}",
+                plan.space.lets[index].name,
+                squeezed(&plan.space.lets[index].expr)
+            )),
+            _ => None,
+        });
+    squeezed(expr)
+        + &used
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect::<String>()
+}
+
+fn default(plan: &Plan, param: &Param) -> String {
+    let value = param.default.as_constant().map_or_else(
+        || canonical(plan, &param.default),
+        |code| param.value(code).to_string(),
+    );
+    format!(
+        "{} = {value}{}",
+        param.name,
+        if param.define { "" } else { " (no macro)" }
+    )
+}
+
+fn entry(plan: &Plan, pieces: &[Piece]) -> String {
+    let piece = |piece: &Piece| match piece {
+        Piece::Text(text) => text.clone(),
+        Piece::Param(index) => format!("{{{}}}", plan.space.params[*index].name),
+        Piece::Value(expr) => format!("{{{}}}", canonical(plan, expr)),
+    };
+    pieces.iter().map(piece).collect()
+}
+
+// Keys outlive releases, so these spell each part out rather than lean on a derived format.
+
+fn argument(plan: &Plan, arg: &Arg) -> String {
+    match &arg.kind {
+        ArgKind::Buffer(buffer) => self::buffer(plan, buffer),
+        ArgKind::Computed { element, value } => {
+            format!("{} = {}", element.name(), canonical(plan, value))
+        }
+        ArgKind::Constant { element, bytes } => {
+            format!("{} is {}", element.name(), short_digest(bytes))
+        }
+        ArgKind::Given { ty, sample } => format!("{} is {}", layout(ty), short_digest(sample)),
+    }
+}
+
+fn layout(ty: &ValueType) -> String {
+    match ty {
+        ValueType::Scalar(element) => Element::name(*element).into(),
+        ValueType::Array(item, count) => format!("[{}; {count}]", layout(item)),
+        ValueType::Struct(_, fields) => format!(
+            "{{{}}}",
+            fields
+                .iter()
+                .map(|(_, ty)| layout(ty) + ";")
+                .collect::<String>()
+        ),
+    }
+}
+
+fn buffer(plan: &Plan, buffer: &Buffer) -> String {
+    let len = buffer
+        .len
+        .as_ref()
+        .map_or("null".into(), |len| canonical(plan, len));
+    let fill = match &buffer.fill {
+        None => "poison".into(),
+        Some(Fill::Constant(bytes)) => format!("constant {}", short_digest(bytes)),
+        Some(Fill::UniformFloat(low, high)) => format!("uniform {low} {high}"),
+        Some(Fill::UniformInt(low, high)) => {
+            format!("uniform {} {}", canonical(plan, low), canonical(plan, high))
+        }
+        Some(Fill::Expr(expr)) => format!("expr {}", canonical(plan, expr)),
+        Some(Fill::Literal(bytes)) => format!("data {}", short_digest(bytes)),
+        Some(Fill::File(file)) => format!("data {}", file.digest),
+    };
+    let output = buffer.output.as_ref().map_or("input".into(), |output| {
+        let expected = output.expected.as_ref().map_or("", |file| &file.digest);
+        format!(
+            "output {} {} {} {} {expected}",
+            output.rtol, output.atol, output.partial, output.nonfinite
+        )
+    });
+    let peers = if buffer.peers { " peers" } else { "" };
+    let scratch = if buffer.scratch { " scratch" } else { "" };
+    format!(
+        "[{}; {len}] {fill} {output}{peers}{scratch}",
+        buffer.element.name()
+    )
+}

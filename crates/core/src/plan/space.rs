@@ -1,0 +1,101 @@
+//! The configs and shapes of one table.
+
+use serde::{Deserialize, Serialize};
+
+use crate::expr::{Expr, Let};
+
+/// One value for each parameter: an integer itself, 0 or 1, or a string's index in `values`.
+pub type Config = Vec<i64>;
+
+/// One value, never negative, for each field of the shape.
+pub type Shape = Vec<i64>;
+
+/// What may be tried, and at which shapes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Space {
+    /// The shape's fields, in the order of the first shape.
+    pub shape_fields: Vec<String>,
+    /// The distinct shapes that the spec lists: one with no fields if it lists none.
+    pub shapes: Vec<Shape>,
+    /// The parameters.
+    pub params: Vec<Param>,
+    /// The `let`s, each after those that it uses.
+    pub lets: Vec<Let>,
+    /// What must hold in tuning and at every launch.
+    pub constraints: Vec<Expr>,
+}
+
+/// One parameter.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Param {
+    /// Its name as written.
+    pub name: String,
+    /// What it may be; never empty, and without repeats.
+    pub values: Values,
+    /// The safe value, as in a [`Config`]. It uses only the shape and the device.
+    pub default: Expr,
+    /// Whether the source gets it as a macro. False if the source never mentions it.
+    pub define: bool,
+}
+
+/// The values of a parameter.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "named after what they hold")]
+pub enum Values {
+    Ints(Vec<i64>),
+    Bools(Vec<bool>),
+    Strings(Vec<String>),
+}
+
+/// A parameter's value as users write it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+#[allow(missing_docs, reason = "named after what they hold")]
+pub enum Value {
+    Int(i64),
+    Bool(bool),
+    Text(String),
+}
+
+impl std::fmt::Display for Value {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Int(value) => value.fmt(f),
+            Self::Bool(value) => value.fmt(f),
+            Self::Text(value) => value.fmt(f),
+        }
+    }
+}
+
+impl Param {
+    /// Its values, as they appear in a [`Config`].
+    pub fn codes(&self) -> Vec<i64> {
+        match &self.values {
+            Values::Ints(values) => values.clone(),
+            Values::Bools(values) => values.iter().map(|&value| value.into()).collect(),
+            Values::Strings(values) => (0..values.len() as i64).collect(),
+        }
+    }
+
+    /// The value that `code` stands for.
+    pub fn value(&self, code: i64) -> Value {
+        match &self.values {
+            Values::Ints(_) => Value::Int(code),
+            Values::Bools(_) => Value::Bool(code != 0),
+            Values::Strings(values) => Value::Text(values[code as usize].clone()),
+        }
+    }
+
+    /// The code of `value`, if it has this parameter's type. An integer need not be in `values`.
+    pub fn code(&self, value: &Value) -> Option<i64> {
+        match (&self.values, value) {
+            (Values::Ints(_), Value::Int(value)) => Some(*value),
+            (Values::Bools(_), Value::Bool(value)) => Some((*value).into()),
+            (Values::Strings(values), Value::Text(text)) => values
+                .iter()
+                .position(|value| value == text)
+                .map(|index| index as i64),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! The records of a journal. docs/cache.md describes them; released ones must stay readable.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::digest::short_digest;
+use crate::key::{Environment, Portable, canonical};
+use crate::plan::{Config, Plan, Shape, Value};
+use crate::score::Score;
+use crate::trial::{Built, Measurement};
+
+/// The version of these records.
+pub const FORMAT: u32 = 1;
+
+/// A shape by its fields' names, which survives their reordering.
+pub type NamedShape = BTreeMap<String, i64>;
+
+/// A config by its parameters' names and values.
+pub type NamedConfig = BTreeMap<String, Value>;
+
+/// One line of a journal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    /// What the journal is about.
+    Header(Header),
+    /// A candidate starts to run. With no end, the tuner died, and nothing is held against it.
+    Started(NamedShape, NamedConfig),
+    /// A trial has ended.
+    Trial(NamedShape, Trial),
+    /// A search has ended.
+    Verdict(NamedShape, Verdict),
+    /// Something else used the device, so this shape's times are not final.
+    Disturbed(NamedShape),
+    /// This shape's times so far no longer count; its failures do.
+    Retime(NamedShape),
+    /// Nothing so far of this shape counts.
+    Forget(NamedShape),
+}
+
+/// The key of a journal, spelt out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    /// See [`FORMAT`].
+    pub format: u32,
+    /// The kernel's name.
+    pub kernel: String,
+    /// The package's part of the key.
+    pub portable: Portable,
+    /// The machine's part of the key.
+    pub environment: Environment,
+}
+
+/// One candidate's result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    /// The candidate.
+    pub config: NamedConfig,
+    /// What came of it.
+    pub result: Measurement,
+    /// All time spent on this shape when it ended.
+    pub spent_ms: u64,
+    /// The spec's `timeout`, if it set one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
+}
+
+/// The end of a search.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    /// What won.
+    pub winner: WinnerRecord,
+    /// Why the search ended.
+    pub stop: Stop,
+    /// The kernel's budget then.
+    pub budget_ms: u64,
+    /// The kernel's `trials` then.
+    pub trials: Option<usize>,
+    /// The space then.
+    pub space: Extent,
+    /// All time spent on this shape.
+    pub spent_ms: u64,
+}
+
+/// The winner of a search.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WinnerRecord {
+    /// Its config, which may be the default.
+    pub config: NamedConfig,
+    /// The binary that was timed.
+    pub built: Built,
+    /// Its score in the final race.
+    #[serde(rename = "time")]
+    pub score: Estimate,
+    /// The default's.
+    #[serde(rename = "default_time")]
+    pub default_score: Estimate,
+    /// Whether it passed at small, ragged shapes too.
+    #[serde(rename = "lendable")]
+    pub reusable: bool,
+}
+
+/// A score and its standard error.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Estimate {
+    /// The median of the samples.
+    #[serde(rename = "us")]
+    pub value: f64,
+    /// Its standard error.
+    #[serde(rename = "error_us")]
+    pub error: f64,
+    /// See [`Score::unitless`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unitless: bool,
+}
+
+impl Estimate {
+    /// The median.
+    pub fn score(self) -> Score {
+        Score {
+            value: self.value,
+            unitless: self.unitless,
+        }
+    }
+}
+
+/// Why a search ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    /// Every valid config was tried.
+    Exhausted,
+    /// More trials were unlikely to pay.
+    Converged,
+    /// It reached `trials`.
+    Trials,
+    /// It spent its budget.
+    Budget,
+    /// It was cut short, and goes on next time.
+    Interrupted,
+}
+
+/// A space, as far as is needed to tell whether it has grown.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Extent {
+    /// Each parameter's values.
+    pub values: BTreeMap<String, BTreeSet<Value>>,
+    /// The constraints.
+    pub constraints: BTreeSet<String>,
+}
+
+impl Extent {
+    /// The space of `plan`.
+    pub fn of(plan: &Plan) -> Self {
+        let values = plan.space.params.iter().map(|param| {
+            (
+                param.name.clone(),
+                param
+                    .codes()
+                    .into_iter()
+                    .map(|code| param.value(code))
+                    .collect(),
+            )
+        });
+        Self {
+            values: values.collect(),
+            constraints: plan
+                .space
+                .constraints
+                .iter()
+                .map(|expr| canonical(plan, expr))
+                .collect(),
+        }
+    }
+
+    /// Whether this may hold a config that `earlier` did not.
+    pub fn exceeds(&self, earlier: &Self) -> bool {
+        let grew = |(name, values): (_, &BTreeSet<Value>)| {
+            earlier
+                .values
+                .get(name)
+                .is_none_or(|before| !values.is_subset(before))
+        };
+        self.values.iter().any(grew) || !earlier.constraints.is_subset(&self.constraints)
+    }
+}
+
+impl Plan {
+    /// `shape`, by name.
+    pub fn name_shape(&self, shape: &[i64]) -> NamedShape {
+        self.space
+            .shape_fields
+            .iter()
+            .cloned()
+            .zip(shape.iter().copied())
+            .collect()
+    }
+
+    /// The shape that `named` is, if it has this kernel's fields.
+    pub fn shape_from(&self, named: &NamedShape) -> Option<Shape> {
+        let shape: Option<Shape> = self
+            .space
+            .shape_fields
+            .iter()
+            .map(|field| named.get(field).copied())
+            .collect();
+        shape.filter(|shape| shape.len() == named.len())
+    }
+
+    /// `config`, by name.
+    pub fn name_config(&self, config: &[i64]) -> NamedConfig {
+        self.space
+            .params
+            .iter()
+            .zip(config)
+            .map(|(param, &code)| (param.name.clone(), param.value(code)))
+            .collect()
+    }
+
+    /// The config that `named` is, if it has this kernel's parameters.
+    pub fn config_from(&self, named: &NamedConfig) -> Option<Config> {
+        self.space
+            .params
+            .iter()
+            .map(|param| param.code(named.get(&param.name)?))
+            .collect()
+    }
+}
+
+const CHECKSUM_LEN: usize = 16;
+
+/// A line: a checksum, a space, JSON and a line feed.
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    let json = serde_json::to_string(value).expect("records hold only text and numbers");
+    format!("{} {json}\n", short_digest(&json)).into_bytes()
+}
+
+/// The value of a line, if the line is whole and of a known kind.
+pub fn decode<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
+    let (checksum, json) = line.trim_ascii_end().split_at_checked(CHECKSUM_LEN)?;
+    let json = json.strip_prefix(b" ")?;
+    (short_digest(json).as_bytes() == checksum).then(|| serde_json::from_slice(json).ok())?
+}

@@ -1,0 +1,51 @@
+//! A winner that a program found for itself. docs/recovery.md describes the format.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::device::Device;
+use crate::record::{NamedConfig, NamedShape};
+
+/// The winner of one re-tune at one shape. Entries of every release must stay readable.
+#[derive(Serialize, Deserialize)]
+pub struct Entry {
+    /// The device.
+    pub device: Device,
+    /// The shape.
+    pub shape: NamedShape,
+    /// The config.
+    pub config: NamedConfig,
+    /// Its time, in microseconds.
+    pub time_us: f64,
+    /// The default's time, in microseconds.
+    pub default_time_us: f64,
+    /// Whether it passed its checks at other shapes.
+    #[serde(rename = "lendable")]
+    pub reusable: bool,
+    /// The constraints at that time. It serves other shapes only while the spec has all of them.
+    #[serde(default)]
+    pub constraints: BTreeSet<String>,
+    /// The digest of its binary.
+    pub digest: String,
+    /// Its function's symbol.
+    pub symbol: String,
+    /// The winner that the build had embedded. A later build with another winner overrides the entry.
+    pub replaces: Option<String>,
+    /// The crash suspects at that time. The entry is dropped once one of them is cleared.
+    pub suspects: Vec<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Entry;
+    use crate::record::decode;
+
+    #[test]
+    fn an_entry_of_version_1_opens() {
+        let entry: Entry = decode(include_bytes!("fixture/v1.retuned")).unwrap();
+        assert_eq!(entry.shape["n"], 8192);
+        assert_eq!(entry.config["METHOD"].to_string(), "bisect");
+        assert_eq!(entry.suspects, ["METHOD = direct"]);
+    }
+}

@@ -1,0 +1,171 @@
+//! What came of trying one candidate.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::digest::digest;
+use crate::dims::Resources;
+use crate::score::Score;
+
+/// How a trial ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// It gave the right answer, and was timed.
+    Ok,
+    /// It did not compile.
+    CompileError,
+    /// The device cannot launch it.
+    OverLimit,
+    /// Its output is wrong, or it changed an input.
+    Wrong,
+    /// It wrote just outside a buffer.
+    OutOfBounds,
+    /// It took down its worker, twice.
+    Crashed,
+    /// It ran past the timeout, twice.
+    TimedOut,
+}
+
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Ok => "ok",
+            Self::CompileError => "compile_error",
+            Self::OverLimit => "over_limit",
+            Self::Wrong => "wrong",
+            Self::OutOfBounds => "out_of_bounds",
+            Self::Crashed => "crashed",
+            Self::TimedOut => "timed_out",
+        })
+    }
+}
+
+/// Why a candidate is out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    /// The kind of failure; never `Ok`.
+    pub outcome: Outcome,
+    /// The limit, element, signal or compiler's words.
+    pub detail: String,
+}
+
+impl Failure {
+    /// A failure.
+    pub fn new(outcome: Outcome, detail: impl Into<String>) -> Self {
+        Self {
+            outcome,
+            detail: detail.into(),
+        }
+    }
+}
+
+/// What is known of a binary without its bytes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Built {
+    /// The digest of its bytes.
+    pub digest: String,
+    /// What it runs on.
+    pub target: String,
+    /// The function's symbol.
+    pub symbol: String,
+    /// What the function uses.
+    pub resources: Resources,
+}
+
+impl Built {
+    /// What tells its function from all others. A cubin holds every kernel of its file, so the
+    /// digest alone does not.
+    pub fn function(&self) -> String {
+        format!("{} {}", self.digest, self.symbol)
+    }
+}
+
+/// A binary.
+#[derive(Clone, Debug)]
+pub struct Binary {
+    /// Its description.
+    pub built: Built,
+    /// Its bytes.
+    pub bytes: Arc<[u8]>,
+}
+
+impl Binary {
+    /// What is stored as the compiler and the target where nothing is compiled.
+    pub const NONE: &str = "none";
+
+    /// What a journal names as the binary of a command or a copy, which have none.
+    pub fn none() -> Self {
+        let built = Built {
+            digest: digest([]),
+            target: Self::NONE.into(),
+            symbol: String::new(),
+            resources: Resources::default(),
+        };
+        Self {
+            built,
+            bytes: Arc::new([]),
+        }
+    }
+}
+
+/// The milliseconds that a trial spent in each stage.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stages {
+    /// Compiling, beside other compiles.
+    pub compile: f32,
+    /// Loading, running once and checking.
+    pub check: f32,
+    /// Timing.
+    pub time: f32,
+}
+
+/// The result of one candidate at one shape.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Measurement {
+    /// How it ended.
+    pub outcome: Outcome,
+    /// The value of its [`Self::score`].
+    #[serde(rename = "time_us", default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<f64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    unitless: bool,
+    /// Why it failed, if it did.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub detail: String,
+    /// Its binary, if it got so far.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub built: Option<Built>,
+    /// What it cost.
+    pub stages_ms: Stages,
+}
+
+impl Measurement {
+    /// A score, or a failure.
+    pub fn new(result: Result<Score, Failure>, built: Option<Built>, stages_ms: Stages) -> Self {
+        /// A template error can run to megabytes, and the journal keeps every one.
+        const DETAIL_BYTES: usize = 2000;
+        let score = result.as_ref().ok().copied();
+        let Failure { outcome, detail } = result.err().unwrap_or(Failure::new(Outcome::Ok, ""));
+        let kept = detail
+            .char_indices()
+            .take_while(|(at, _)| *at < DETAIL_BYTES);
+        Self {
+            outcome,
+            value: score.map(|score| score.value),
+            unitless: score.is_some_and(|score| score.unitless),
+            detail: kept.map(|(_, c)| c).collect(),
+            built,
+            stages_ms,
+        }
+    }
+
+    /// Its best score, if it passed.
+    pub fn score(&self) -> Option<Score> {
+        self.value.map(|value| Score {
+            value,
+            unitless: self.unitless,
+        })
+    }
+}

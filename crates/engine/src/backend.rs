@@ -1,0 +1,208 @@
+//! What the engine asks of a backend.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use tuner_core::device::Device;
+use tuner_core::dims::Resources;
+use tuner_core::limits;
+use tuner_core::plan::{Code, Plan, Unit};
+use tuner_core::trial::Failure;
+
+use crate::assembly::Image;
+use crate::bench::Bench;
+use crate::error::{Error, Result};
+
+/// The devices of one kind of workload. Its functions that may crash, hang or start a driver are
+/// called in a worker process.
+pub trait Backend: Sync {
+    /// The devices of this machine, or why there are none. Called in a worker.
+    fn local_devices(&self) -> Result<Vec<LocalDevice>>;
+
+    /// Makes a device ready to measure on. Called in a worker.
+    fn open(&self, local: &LocalDevice) -> Result<Box<dyn Bench>>;
+
+    /// A device to evaluate the default with, where none is at hand.
+    fn typical_device(&self, plan: &Plan) -> Device {
+        let min_sm = plan.as_kernel().map_or(0, |kernel| kernel.code.min_sm);
+        limits::typical_device(min_sm.max(90))
+    }
+
+    /// Whether a program built at `site` can carry the winners of `device`.
+    fn can_embed(&self, _device: &Device, _site: &Site) -> bool {
+        true
+    }
+
+    /// How several processes may share one search.
+    fn sharing(&self) -> Sharing;
+}
+
+/// How one kind of kernel is compiled, and put into a program.
+pub trait KernelBackend: Backend {
+    /// The compilers to try for `plan`, best first; or what to install.
+    fn toolchains(&self, plan: &Plan, site: &Site) -> Result<Vec<Toolchain>>;
+
+    /// The source of the routines that its bench needs, which are compiled like a kernel.
+    fn support_source(&self) -> String;
+
+    /// Compiles one unit. Called in a worker.
+    fn compile(&self, job: &Compilation) -> Result<Product>;
+
+    /// What to compile for, to run on `device`.
+    fn target(&self, plan: &Plan, device: &Device) -> String;
+
+    /// Targets for the default that serve many devices, widest first. The first that compiles is embedded.
+    fn portable_targets(&self, plan: &Plan, site: &Site) -> Vec<String>;
+
+    /// The devices that the site's list of architectures stands for, each with its target.
+    fn requested_targets(&self, _plan: &Plan, _site: &Site) -> Vec<(Device, String)> {
+        Vec::new()
+    }
+
+    /// Whether a program that has the source but no binary can compile it as it loads.
+    fn compiles_at_load(&self) -> bool {
+        false
+    }
+
+    /// The tools that can watch `symbol` run, each writing to `log`; or what to install.
+    fn sanitizers(&self, _symbol: &str, _log: &Path) -> Result<Vec<Sanitizer>> {
+        Err(Error::unavailable("it is of a kind that has no sanitizer"))
+    }
+
+    /// The libraries that a program must link along with the images of `plan`.
+    fn libraries<'a>(&self, _plan: &'a Plan) -> Vec<&'a str> {
+        Vec::new()
+    }
+
+    /// Puts an image where the program's build finds it, and returns the directives for Cargo.
+    fn install(
+        &self,
+        plan: &Plan,
+        image: &Image,
+        site: &Site,
+        out_dir: &Path,
+    ) -> Result<Vec<String>>;
+}
+
+/// A program that a worker is started under.
+pub struct Sanitizer {
+    /// The program and its arguments.
+    pub command: Vec<String>,
+    /// The finding in its log, if any; or why the log proves nothing.
+    pub read_log: fn(&str) -> Result<Option<Failure>>,
+}
+
+/// How several measurers may share one search without spoiling each other's times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    /// They cannot, since a candidate uses more of the machine than one device.
+    Never,
+    /// Each has a device to itself.
+    OnePerDevice,
+    /// Several may work on one device, as on the cores of a CPU.
+    SideBySide,
+}
+
+/// Where the engine runs, and for what.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Site {
+    /// The package's folder: where workers run and data files lie.
+    pub root: PathBuf,
+    /// A folder for temporary files.
+    pub scratch: PathBuf,
+    /// The target triple, if it is not this machine's. Then no device here is measured.
+    pub cross_target: Option<String>,
+    /// Architectures to compile for besides the winners', such as `80` or `90a`.
+    pub archs: Vec<String>,
+}
+
+/// One physical device.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LocalDevice {
+    /// Its model.
+    pub model: Device,
+    /// Its number in this process's environment.
+    pub ordinal: u32,
+    /// What names it in every process of the machine, for its lock.
+    pub id: String,
+}
+
+/// One compiler.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Toolchain {
+    /// Its name and version, and the flags that the environment adds. Part of a key.
+    pub identity: String,
+    /// The version of the system's headers. Part of a key.
+    pub system_headers: String,
+    /// Its program and first arguments; empty for a library.
+    pub command: Vec<String>,
+    /// Whether a program can use it at run time.
+    pub at_run_time: bool,
+}
+
+/// One unit to compile.
+pub struct Compilation<'a> {
+    /// The kernel.
+    pub plan: &'a Plan,
+    /// The compiler.
+    pub toolchain: &'a Toolchain,
+    /// What to compile; `None` for the routines that fill and compare buffers.
+    pub unit: Option<&'a Unit>,
+    /// What for.
+    pub target: &'a str,
+    /// Where.
+    pub site: &'a Site,
+}
+
+/// A compiler's output.
+pub struct Product {
+    /// The binary.
+    pub bytes: Vec<u8>,
+    /// The function's symbol.
+    pub symbol: String,
+    /// What the function uses.
+    pub resources: Resources,
+    /// How the declared arguments differ from the function's, if they do.
+    pub mismatch: Option<String>,
+}
+
+impl Site {
+    /// A temporary folder that holds `code`'s files, for a compiler that reads from disk.
+    pub fn lay_out(&self, code: &Code) -> Result<tempfile::TempDir> {
+        let lay_out = || {
+            let folder = tempfile::tempdir_in(&self.scratch)?;
+            for (name, text) in &code.files {
+                let path = folder.path().join(name);
+                std::fs::create_dir_all(path.parent().unwrap_or(folder.path()))?;
+                std::fs::write(path, text)?;
+            }
+            // Even an empty one leads somewhere, in `#include <../x.h>`.
+            for include in code.include.iter().filter(|path| !path.starts_with('/')) {
+                std::fs::create_dir_all(folder.path().join(include))?;
+            }
+            Ok(folder)
+        };
+        lay_out().map_err(|error: std::io::Error| {
+            Error::Unavailable(format!(
+                "cannot write to {}: {error}",
+                self.scratch.display()
+            ))
+        })
+    }
+}
+
+/// Runs a compiler or linker. Returns all that it printed, as the error if it failed.
+pub fn run_tool(command: &mut std::process::Command) -> Result<String> {
+    let output = command.output().map_err(|error| {
+        Error::compile(format!(
+            "cannot run {}: {error}",
+            command.get_program().display()
+        ))
+    })?;
+    let words = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    if output.status.success() {
+        Ok(words)
+    } else {
+        Err(Error::compile(format!("{words}({})", output.status)))
+    }
+}

@@ -1,0 +1,435 @@
+//! A GPU as a machine to measure on.
+
+mod peers;
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use tuner_core::device::Device;
+use tuner_core::dims::linear;
+use tuner_core::limits;
+use tuner_core::trial::{Built, Outcome};
+use tuner_cuda::context::Context;
+use tuner_cuda::driver::{DevicePtr, Driver, Function, Handle, output};
+use tuner_cuda::{Error as CudaError, driver_functions};
+
+use super::pulse::{Pulse, Throttle};
+use crate::backend::LocalDevice;
+use crate::bench::machine::{Address, Call, Machine, Routine, Task, Timing, Transfer};
+use crate::bench::{PeerMemory, TOLERATED_CONTENTION};
+use crate::error::{Error, Result};
+
+/// The kernels that gate, evict and dirty.
+pub const DEVICE_SOURCE: &str = include_str!("machine.cu");
+
+/// The most samples behind one gate; the driver's queue must hold them all.
+const MAX_SAMPLES: usize = 32;
+
+/// A short kernel is sampled until about this time is spent, since single samples are coarse.
+const SAMPLE_US: f64 = 50.0;
+
+driver_functions! {
+    /// The driver functions that tuning needs, besides those of launching.
+    Tuning {
+        cuStreamSynchronize(stream: Handle);
+        cuEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle);
+        cuMemAlloc_v2(address: *mut DevicePtr, bytes: usize);
+        cuMemFree_v2(address: DevicePtr);
+        cuMemHostAlloc(memory: *mut *mut c_void, bytes: usize, flags: c_uint);
+        cuMemcpyHtoDAsync_v2(to: DevicePtr, from: *const c_void, bytes: usize, stream: Handle);
+        cuMemcpyDtoHAsync_v2(to: *mut c_void, from: DevicePtr, bytes: usize, stream: Handle);
+        cuMemcpyDtoDAsync_v2(to: DevicePtr, from: DevicePtr, bytes: usize, stream: Handle);
+    }
+}
+
+/// One GPU's context. It lasts as long as its worker, whose end frees all of it.
+pub struct Gpu {
+    driver: &'static Driver,
+    tuning: &'static Tuning,
+    device: Device,
+    stream: Handle,
+    events: Vec<[Handle; 2]>,
+    /// In pinned memory, which the GPU reads at the same address.
+    gate: &'static AtomicU32,
+    /// Beside the gate, for the GPU to write.
+    pulse: *mut Pulse,
+    throttle: Throttle,
+    /// Twice the size of the L2 cache: its address and bytes.
+    eviction: (DevicePtr, u64),
+    allocations: Vec<DevicePtr>,
+    support: Option<Support>,
+}
+
+#[derive(Clone, Copy)]
+struct Support {
+    routines: [Handle; 4],
+    gate: Handle,
+    evict: Handle,
+    pulse: Handle,
+    dirty_shared: Handle,
+}
+
+/// A candidate's module.
+pub struct Loaded(&'static Driver, Function);
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        // SAFETY: the module is loaded, and every launch was waited for.
+        _ = unsafe { self.0.cuModuleUnload(self.1.module) };
+    }
+}
+
+fn pointer<T>(value: &T) -> *mut c_void {
+    std::ptr::from_ref(value).cast_mut().cast()
+}
+
+impl Gpu {
+    /// Makes `card`'s primary context current.
+    pub fn open(local: &LocalDevice) -> Result<Self> {
+        const DEVICE_MAP: c_uint = 2;
+        const L2_CACHE_SIZE: c_int = 38;
+        let (driver, tuning) = (Driver::get()?, Tuning::load()?);
+        // SAFETY: each call gets a place for its result, and handles from the calls before it.
+        let open = || unsafe {
+            let (context, stream) = Context::open(local.ordinal)?;
+            let device = context.device()?;
+            let event = || output(|event| driver.cuEventCreate(event, 0));
+            let events = (0..MAX_SAMPLES)
+                .map(|_| Ok([event()?, event()?]))
+                .collect::<tuner_cuda::Result<_>>()?;
+            let pinned = output(|memory| tuning.cuMemHostAlloc(memory, 64, DEVICE_MAP))?;
+            let gate = AtomicU32::from_ptr(pinned.cast());
+            let bytes = 2 * u64::from(driver.attribute(device, L2_CACHE_SIZE)?).max(1 << 20);
+            let eviction = (
+                output(|address| tuning.cuMemAlloc_v2(address, bytes as usize))?,
+                bytes,
+            );
+
+            let device = local.model.clone();
+            Ok(Self {
+                driver,
+                tuning,
+                device,
+                stream,
+                events,
+                gate,
+                pulse: pinned.byte_add(8).cast(),
+                throttle: Throttle::default(),
+                eviction,
+                allocations: Vec::new(),
+                support: None,
+            })
+        };
+        open().map_err(|error: CudaError| {
+            Error::Unavailable(format!("cannot open {}: {error}", local.model.name))
+        })
+    }
+
+    /// Sorts an error. A synchronise tells better than any list whether the context survived it.
+    fn classify(&self, error: CudaError, otherwise: impl FnOnce(String) -> Error) -> Error {
+        // SAFETY: it has no arguments.
+        match unsafe { self.driver.cuCtxSynchronize() } {
+            Err(fatal) => Error::crashed(fatal.to_string()),
+            Ok(()) if error == CudaError::OUT_OF_MEMORY => Error::Unavailable(error.to_string()),
+            Ok(()) => otherwise(error.to_string()),
+        }
+    }
+
+    /// For the bench's own work.
+    fn own<T>(&self, result: tuner_cuda::Result<T>) -> Result<T> {
+        result.map_err(|error| self.classify(error, Error::Unavailable))
+    }
+
+    /// For a candidate's load or launch.
+    fn theirs<T>(&self, result: tuner_cuda::Result<T>) -> Result<T> {
+        result.map_err(|error| {
+            self.classify(error, |words| Error::candidate(Outcome::OverLimit, words))
+        })
+    }
+
+    fn loaded_support(&self) -> Result<Support> {
+        self.support
+            .ok_or_else(|| Error::Unavailable("no support routines".into()))
+    }
+
+    /// Queues `repeats` launches between the events of `sample`.
+    ///
+    /// # Safety
+    /// As for [`Machine::run`].
+    unsafe fn queue_timed(
+        &self,
+        call: &mut Call<Loaded>,
+        sample: usize,
+        repeats: usize,
+    ) -> tuner_cuda::Result<()> {
+        let [start, end] = self.events[sample];
+        // SAFETY: the caller's promise; the events and the stream are this context's.
+        unsafe {
+            self.driver.cuEventRecord(start, self.stream)?;
+            for _ in 0..repeats {
+                self.driver.launch(
+                    call.function.1.handle,
+                    &call.dims,
+                    self.stream,
+                    call.arguments,
+                )?;
+            }
+            self.driver.cuEventRecord(end, self.stream)
+        }
+    }
+
+    /// One batch of samples behind the gate, and the GPU's pulse right after them.
+    ///
+    /// # Safety
+    /// As for [`Machine::time`].
+    unsafe fn time_once(
+        &self,
+        call: &mut Call<Loaded>,
+        timing: &Timing,
+    ) -> Result<(Vec<f64>, Pulse)> {
+        let support = self.loaded_support()?;
+        let many = (SAMPLE_US / timing.rough_us).clamp(1.0, 16.0) as usize;
+        let back_to_back = timing.warm_cache && timing.restores.is_empty();
+        let (count, repeats) = if back_to_back {
+            (timing.count, many)
+        } else {
+            (timing.count * many, 1)
+        };
+        let count = count.min(MAX_SAMPLES);
+        let (eviction, vectors) = (self.eviction.0, self.eviction.1 / 16);
+        let wide = linear(self.device.sm_count * 8, 256, 0);
+        let gate = self.gate.as_ptr();
+        self.gate.store(0, Ordering::SeqCst);
+        // SAFETY: the caller's promise; the support kernels get the arguments that they declare.
+        let mut queue = || unsafe {
+            self.driver.launch(
+                support.gate,
+                &linear(1, 1, 0),
+                self.stream,
+                &mut [pointer(&gate)],
+            )?;
+            for sample in 0..count {
+                for restore in timing.restores {
+                    self.tuning.cuMemcpyDtoDAsync_v2(
+                        restore.to,
+                        restore.from,
+                        restore.bytes as usize,
+                        self.stream,
+                    )?;
+                }
+                if !timing.warm_cache {
+                    self.driver.launch(
+                        support.evict,
+                        &wide,
+                        self.stream,
+                        &mut [pointer(&eviction), pointer(&vectors)],
+                    )?;
+                }
+                self.queue_timed(call, sample, repeats)?;
+            }
+            self.queue_pulse(support, Duration::from_micros(5))
+        };
+        let queued = queue();
+        self.gate.store(1, Ordering::SeqCst);
+        let samples = self.theirs(queued.and_then(|()| self.read_samples(count, repeats)))?;
+        Ok((samples, self.own(self.read_pulse())?))
+    }
+
+    fn queue_pulse(&self, support: Support, duration: Duration) -> tuner_cuda::Result<()> {
+        let nanoseconds = duration.as_nanos() as u64;
+        let arguments = &mut [pointer(&self.pulse), pointer(&nanoseconds)];
+        // SAFETY: these are its arguments, and it writes one `Pulse`.
+        unsafe {
+            self.driver
+                .launch(support.pulse, &linear(1, 1, 0), self.stream, arguments)
+        }
+    }
+
+    /// Waits for the stream, and reads the pulse that was queued on it.
+    fn read_pulse(&self) -> tuner_cuda::Result<Pulse> {
+        // SAFETY: the stream is this context's; once it is idle, nothing writes the pulse.
+        unsafe {
+            self.tuning
+                .cuStreamSynchronize(self.stream)
+                .map(|()| self.pulse.read_volatile())
+        }
+    }
+
+    /// Waits for the stream, and reads the first `count` samples in microseconds.
+    fn read_samples(&self, count: usize, repeats: usize) -> tuner_cuda::Result<Vec<f64>> {
+        // SAFETY: the events and the stream are this context's.
+        unsafe {
+            self.tuning.cuStreamSynchronize(self.stream)?;
+            let elapsed = |&[start, end]: &[Handle; 2]| {
+                output(|ms| self.tuning.cuEventElapsedTime(ms, start, end))
+            };
+            self.events[..count]
+                .iter()
+                .map(|pair| Ok(f64::from(elapsed(pair)?) * 1e3 / repeats as f64))
+                .collect()
+        }
+    }
+}
+
+impl Machine for Gpu {
+    type Function = Loaded;
+
+    fn device(&self) -> &Device {
+        &self.device
+    }
+
+    fn allocate(&mut self, bytes: u64) -> Result<Address> {
+        // SAFETY: it gets a place for its result.
+        let address = self.own(output(|address| unsafe {
+            self.tuning.cuMemAlloc_v2(address, bytes as usize)
+        }))?;
+        self.allocations.push(address);
+        Ok(address)
+    }
+
+    fn peer_memory(&self) -> Result<Box<dyn PeerMemory>> {
+        Ok(Box::new(peers::IpcMemory::new()?))
+    }
+
+    fn release_all(&mut self) {
+        for address in self.allocations.drain(..) {
+            // SAFETY: `allocate` gave this address.
+            _ = unsafe { self.tuning.cuMemFree_v2(address) };
+        }
+    }
+
+    fn load_support(&mut self, image: &[u8]) -> Result<()> {
+        // SAFETY: the image is the compiler's, and the names end in a zero.
+        let load = || unsafe {
+            let dirty_shared =
+                self.driver
+                    .load_function(&self.device, image, "tuner_dirty_shared")?;
+            let find = |symbol: &str| {
+                let symbol = format!("{symbol}\0");
+                output(|handle| {
+                    self.driver.cuModuleGetFunction(
+                        handle,
+                        dirty_shared.module,
+                        symbol.as_ptr().cast(),
+                    )
+                })
+            };
+            let [a, b, c, d] = Routine::SYMBOLS.map(find);
+            Ok(Support {
+                routines: [a?, b?, c?, d?],
+                gate: find("tuner_gate")?,
+                evict: find("tuner_evict")?,
+                pulse: find("tuner_pulse")?,
+                dirty_shared: dirty_shared.handle,
+            })
+        };
+        self.support = Some(self.own(load())?);
+        Ok(())
+    }
+
+    fn load(&mut self, built: &Built, image: &[u8]) -> Result<Loaded> {
+        // SAFETY: the image is the compiler's, by its digest.
+        let function = self.theirs(unsafe {
+            self.driver
+                .load_function(&self.device, image, &built.symbol)
+        })?;
+        Ok(Loaded(self.driver, function))
+    }
+
+    unsafe fn upload(&mut self, to: Address, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise; `bytes` outlives the wait.
+        self.own(unsafe {
+            let queued = self.tuning.cuMemcpyHtoDAsync_v2(
+                to,
+                bytes.as_ptr().cast(),
+                bytes.len(),
+                self.stream,
+            );
+            queued.and_then(|()| self.tuning.cuStreamSynchronize(self.stream))
+        })
+    }
+
+    unsafe fn download(&mut self, from: Address, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller's promise; `bytes` outlives the wait.
+        self.own(unsafe {
+            let queued = self.tuning.cuMemcpyDtoHAsync_v2(
+                bytes.as_mut_ptr().cast(),
+                from,
+                bytes.len(),
+                self.stream,
+            );
+            queued.and_then(|()| self.tuning.cuStreamSynchronize(self.stream))
+        })
+    }
+
+    unsafe fn copy(&mut self, Transfer { to, from, bytes }: Transfer) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.own(unsafe {
+            self.tuning
+                .cuMemcpyDtoDAsync_v2(to, from, bytes as usize, self.stream)
+        })
+    }
+
+    unsafe fn support(&mut self, routine: Routine, task: Task) -> Result<()> {
+        let function = self.loaded_support()?.routines[routine as usize];
+        let blocks = task
+            .count
+            .div_ceil(256)
+            .clamp(1, u64::from(self.device.sm_count) * 8) as u32;
+        // SAFETY: the caller's promise; each routine takes one `Task`.
+        self.own(unsafe {
+            self.driver.launch(
+                function,
+                &linear(blocks, 256, 0),
+                self.stream,
+                &mut [pointer(&task)],
+            )
+        })
+    }
+
+    unsafe fn run(&mut self, call: &mut Call<Loaded>) -> Result<f64> {
+        limits::check(&self.device, &call.function.1.resources, &call.dims)
+            .map_err(|excess| Error::candidate(Outcome::OverLimit, excess.to_string()))?;
+        let everywhere = linear(self.device.sm_count, 1024, self.device.max_shared);
+        let words = self.device.max_shared / 4;
+        // SAFETY: the caller's promise; `tuner_dirty_shared` takes the words that it is launched with.
+        unsafe {
+            self.own(self.driver.launch(
+                self.loaded_support()?.dirty_shared,
+                &everywhere,
+                self.stream,
+                &mut [pointer(&words)],
+            ))?;
+            self.theirs(self.queue_timed(call, 0, 1))?;
+        }
+        Ok(self.theirs(self.read_samples(1, 1))?[0])
+    }
+
+    unsafe fn time(&mut self, call: &mut Call<Loaded>, timing: &Timing) -> Result<Vec<f64>> {
+        // SAFETY: the caller's promise.
+        let (samples, pulse) = unsafe { self.time_once(call, timing)? };
+        if timing.in_step || self.throttle.accepts(pulse) {
+            return Ok(samples);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.time_once(call, timing).map(|(samples, _)| samples) }
+    }
+
+    fn contention(&mut self) -> Result<f64> {
+        let support = self.loaded_support()?;
+        let mut least = f64::INFINITY;
+        // A few time slices show an idle GPU. A busy one must stay so, for longer than it takes our own workers to come or go.
+        for milliseconds in [5, 50, 100, 200, 400] {
+            let queued = self.queue_pulse(support, Duration::from_millis(milliseconds));
+            least = least.min(
+                self.own(queued.and_then(|()| self.read_pulse()))?
+                    .lost_share(),
+            );
+            if least < TOLERATED_CONTENTION {
+                break;
+            }
+        }
+        Ok(least)
+    }
+}

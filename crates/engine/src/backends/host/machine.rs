@@ -1,0 +1,161 @@
+//! The CPU as a machine to measure on.
+
+mod peers;
+
+use std::ffi::c_void;
+use std::ptr::copy_nonoverlapping;
+use std::time::Instant;
+
+use tuner_core::device::Device;
+use tuner_core::trial::Built;
+use tuner_sys::library::Library;
+use tuner_sys::memory::Mapping;
+
+use super::image;
+use crate::bench::PeerMemory;
+use crate::bench::machine::{Address, Call, Machine, Routine, Task, Timing, Transfer};
+use crate::error::{Error, Result};
+
+/// A sample repeats a shorter call up to about this time, to dwarf the clock's own cost.
+const SAMPLE_US: f64 = 100.0;
+
+/// This process's CPU and memory.
+#[derive(Default)]
+pub struct Cpu {
+    mappings: Vec<Mapping>,
+    support: Option<(Library, Vec<unsafe extern "C" fn(Task)>)>,
+}
+
+/// A kernel in a loaded library.
+pub struct Function {
+    entry: unsafe extern "C" fn(*mut *mut c_void),
+    _library: Library,
+}
+
+fn load_library(image: &[u8]) -> Result<Library> {
+    // SAFETY: this is a worker, where a candidate may do anything.
+    unsafe { image::load(image, &std::env::temp_dir()) }
+}
+
+impl Machine for Cpu {
+    type Function = Function;
+
+    fn device(&self) -> &Device {
+        super::cpu()
+    }
+
+    fn allocate(&mut self, bytes: u64) -> Result<Address> {
+        let mapping = Mapping::private(bytes as usize).map_err(|error| {
+            Error::Unavailable(format!("cannot allocate {bytes} bytes: {error}"))
+        })?;
+        let address = mapping.address();
+        self.mappings.push(mapping);
+        Ok(address)
+    }
+
+    fn peer_memory(&self) -> Result<Box<dyn PeerMemory>> {
+        Ok(Box::<peers::SharedMemory>::default())
+    }
+
+    fn release_all(&mut self) {
+        self.mappings.clear();
+    }
+
+    fn load_support(&mut self, image: &[u8]) -> Result<()> {
+        let library = load_library(image)?;
+        // SAFETY: the signature is support.h's, and the library is kept beside the pointers.
+        let routines = Routine::SYMBOLS
+            .iter()
+            .map(|&symbol| unsafe { library.function(symbol) });
+        let routines = routines.collect::<std::io::Result<_>>()?;
+        self.support = Some((library, routines));
+        Ok(())
+    }
+
+    fn load(&mut self, built: &Built, image: &[u8]) -> Result<Function> {
+        let library = load_library(image)?;
+        // SAFETY: the signature is the shim's, and the library is kept beside the pointer.
+        let entry = unsafe { library.function(&built.symbol) }?;
+        Ok(Function {
+            entry,
+            _library: library,
+        })
+    }
+
+    unsafe fn upload(&mut self, to: Address, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.copy(Transfer {
+                to,
+                from: bytes.as_ptr() as Address,
+                bytes: bytes.len() as u64,
+            })
+        }
+    }
+
+    unsafe fn download(&mut self, from: Address, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.copy(Transfer {
+                to: bytes.as_mut_ptr() as Address,
+                from,
+                bytes: bytes.len() as u64,
+            })
+        }
+    }
+
+    unsafe fn copy(&mut self, Transfer { to, from, bytes }: Transfer) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { copy_nonoverlapping(from as *const u8, to as *mut u8, bytes as usize) };
+        Ok(())
+    }
+
+    unsafe fn support(&mut self, routine: Routine, task: Task) -> Result<()> {
+        let (_, routines) = self
+            .support
+            .as_ref()
+            .ok_or_else(|| Error::Unavailable("no support routines".into()))?;
+        // SAFETY: the caller's promise.
+        unsafe { routines[routine as usize](task) };
+        Ok(())
+    }
+
+    unsafe fn run(&mut self, call: &mut Call<Function>) -> Result<f64> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { time_calls(call, 1) })
+    }
+
+    unsafe fn time(&mut self, call: &mut Call<Function>, timing: &Timing) -> Result<Vec<f64>> {
+        let repeats = if timing.restores.is_empty() {
+            (SAMPLE_US / timing.rough_us).clamp(1.0, 1e4) as u32
+        } else {
+            1
+        };
+        // SAFETY: the caller's promise.
+        let sample = |_| unsafe {
+            timing
+                .restores
+                .iter()
+                .try_for_each(|&restore| self.copy(restore))?;
+            Ok(time_calls(call, repeats))
+        };
+        (0..timing.count).map(sample).collect()
+    }
+}
+
+/// The mean time of `repeats` calls, in microseconds.
+///
+/// # Safety
+/// As for [`Machine::run`].
+unsafe fn time_calls(call: &mut Call<Function>, repeats: u32) -> f64 {
+    let (entry, arguments) = (call.function.entry, call.arguments.as_mut_ptr());
+    let mut left = repeats;
+    let start = Instant::now();
+    // Not a `for`: unoptimised, its iterator would cost as much as a short kernel.
+    while left > 0 {
+        // SAFETY: the caller's promise.
+        unsafe { entry(arguments) };
+        left -= 1;
+    }
+    start.elapsed().as_secs_f64().max(1e-9) * 1e6 / f64::from(repeats)
+}

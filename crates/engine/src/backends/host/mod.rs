@@ -1,0 +1,226 @@
+//! C and C++ kernels, which run on the CPU and are compiled and linked through `cc`.
+
+pub mod image;
+mod libraries;
+mod machine;
+mod shim;
+pub(super) mod toolchain;
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use tuner_core::device::Device;
+use tuner_core::digest::short_digest;
+use tuner_core::dims::Resources;
+use tuner_core::plan::{Code, Plan};
+
+use self::machine::Cpu;
+use crate::assembly::Image;
+use crate::backend::{
+    Backend, Compilation, KernelBackend, LocalDevice, Product, Sharing, Site, Toolchain, run_tool,
+};
+use crate::bench::machine::SUPPORT_SOURCE;
+use crate::bench::{Bench, KernelBench};
+use crate::error::{Error, Result};
+
+/// C and C++ kernels.
+pub struct Host;
+
+/// The CPU that this process runs on.
+pub fn cpu() -> &'static Device {
+    static CPU: LazyLock<Device> = LazyLock::new(|| Device::cpu(tuner_sys::cpu::model()));
+    &CPU
+}
+
+fn is_cpp(plan: &Plan) -> bool {
+    !plan.kernel().code.main.ends_with(".c")
+}
+
+/// The family of the machines that the program is built for.
+fn family(site: &Site) -> String {
+    let Some(triple) = &site.cross_target else {
+        return cpu().family.to_string();
+    };
+    let system = if triple.contains("-linux") {
+        "linux"
+    } else {
+        triple.rsplit('-').next().unwrap_or_default()
+    };
+    format!("{}-{system}", triple.split('-').next().unwrap_or_default())
+}
+
+impl Backend for Host {
+    fn local_devices(&self) -> Result<Vec<LocalDevice>> {
+        Ok(vec![LocalDevice {
+            model: cpu().clone(),
+            ordinal: 0,
+            id: Device::CPU_ID.into(),
+        }])
+    }
+
+    fn open(&self, _: &LocalDevice) -> Result<Box<dyn Bench>> {
+        Ok(Box::new(KernelBench::new(Cpu::default())))
+    }
+
+    fn sharing(&self) -> Sharing {
+        Sharing::SideBySide
+    }
+
+    fn typical_device(&self, _: &Plan) -> Device {
+        cpu().clone()
+    }
+
+    fn can_embed(&self, device: &Device, site: &Site) -> bool {
+        device.family == family(site)
+    }
+}
+
+impl KernelBackend for Host {
+    fn toolchains(&self, plan: &Plan, site: &Site) -> Result<Vec<Toolchain>> {
+        toolchain::find(is_cpp(plan), site).map(|found| vec![found])
+    }
+
+    fn support_source(&self) -> String {
+        SUPPORT_SOURCE.into()
+    }
+
+    fn compile(&self, job: &Compilation) -> Result<Product> {
+        let no_code = Code::default();
+        let cpp = is_cpp(job.plan);
+        let (code, text) = match job.unit {
+            Some(unit) => (&job.plan.kernel().code, shim::source(job.plan, unit, cpp)),
+            None if cpp => (&no_code, format!("extern \"C\" {{\n{SUPPORT_SOURCE}}}\n")),
+            None => (&no_code, SUPPORT_SOURCE.to_owned()),
+        };
+        // Fixed, relative names keep the machine's paths out of binaries and messages.
+        let folder = job.site.lay_out(code)?;
+        let file = |name: &str| folder.path().join(name);
+        let read = |name| {
+            std::fs::read(file(name))
+                .map_err(|error| Error::Unavailable(format!("cannot read {name}: {error}")))
+        };
+        let compiler = || {
+            let mut command = Command::new(&job.toolchain.command[0]);
+            command
+                .args(&job.toolchain.command[1..])
+                .current_dir(folder.path());
+            command
+        };
+        let unit_file = if cpp {
+            "tuner_unit.cpp"
+        } else {
+            "tuner_unit.c"
+        };
+        std::fs::write(file(unit_file), text)
+            .map_err(|error| Error::Unavailable(format!("cannot write {unit_file}: {error}")))?;
+        let include = code
+            .include
+            .iter()
+            .map(|folder| format!("-I{}", if folder.is_empty() { "." } else { folder }));
+        let mut compile = compiler();
+        compile
+            .args(["-fvisibility=hidden", "-fno-common"])
+            .args(include)
+            .args(&code.flags);
+        if cpp && !job.toolchain.identity.contains("clang") {
+            // GCC's "unique" symbols cannot be made local.
+            compile.arg("-fno-gnu-unique");
+        }
+        run_tool(compile.args(["-fno-lto", "-c", unit_file, "-o", "unit.o"]))?;
+
+        let symbol = format!("tuner_{}", short_digest(read("unit.o")?));
+        let mut object = "unit.o";
+        if job.unit.is_some() {
+            if cpp {
+                // Dissolves the groups by which a linker would merge inline functions across configs.
+                run_tool(compiler().args([
+                    "-r",
+                    "-nostdlib",
+                    "-Wl,--force-group-allocation",
+                    object,
+                    "-o",
+                    "whole.o",
+                ]))?;
+                object = "whole.o";
+            }
+            let objcopy = match &job.site.cross_target {
+                Some(_) => run_tool(compiler().arg("-print-prog-name=objcopy"))?
+                    .trim()
+                    .to_owned(),
+                None => "objcopy".to_owned(),
+            };
+            let rename = format!("--redefine-sym={}={symbol}", shim::ENTRY);
+            run_tool(
+                Command::new(objcopy)
+                    .args([&rename, "--keep-global-symbol", &symbol])
+                    .arg(file(object)),
+            )?;
+        }
+        let folders = libraries::folders(&code.flags, &job.site.root);
+        run_tool(
+            compiler()
+                .args([
+                    "-shared",
+                    "-s",
+                    "-Wl,--no-undefined",
+                    object,
+                    "-o",
+                    "unit.so",
+                ])
+                .args(folders.flat_map(|folder| ["-L".into(), folder]))
+                .args(&code.flags)
+                .arg("-lm"),
+        )?;
+        let bytes = image::pack(&read(object)?, &read("unit.so")?);
+        Ok(Product {
+            bytes,
+            symbol,
+            resources: Resources::default(),
+            mismatch: None,
+        })
+    }
+
+    fn target(&self, _: &Plan, device: &Device) -> String {
+        device.family.to_string()
+    }
+
+    fn portable_targets(&self, _: &Plan, site: &Site) -> Vec<String> {
+        vec![family(site)]
+    }
+
+    fn libraries<'a>(&self, plan: &'a Plan) -> Vec<&'a str> {
+        libraries::names(&plan.kernel().code.flags)
+            .chain(is_cpp(plan).then_some("stdc++"))
+            .chain(["m"])
+            .collect()
+    }
+
+    fn install(
+        &self,
+        plan: &Plan,
+        image: &Image,
+        site: &Site,
+        out_dir: &Path,
+    ) -> Result<Vec<String>> {
+        let object = site.scratch.join(format!("{}.o", image.symbol));
+        std::fs::write(&object, image::unpack(&image.bytes)?.0).map_err(Error::unavailable)?;
+        let mut archiver = toolchain::cc_build(site)
+            .try_get_archiver()
+            .map_err(Error::unavailable)?;
+        run_tool(
+            archiver
+                .arg("crsD")
+                .arg(out_dir.join(format!("lib{}.a", image.symbol)))
+                .arg(object),
+        )?;
+
+        let folders =
+            libraries::folders(&plan.kernel().code.flags, &site.root).chain([out_dir.to_owned()]);
+        let names = self.libraries(plan).into_iter();
+        Ok(folders
+            .map(|folder| format!("rustc-link-search=native={}", folder.display()))
+            .chain(names.map(|name| format!("rustc-link-lib={name}")))
+            .collect())
+    }
+}

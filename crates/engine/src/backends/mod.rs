@@ -1,0 +1,28 @@
+//! One folder for each kind of workload.
+
+pub mod command;
+pub mod cuda;
+pub mod host;
+pub mod transfer;
+
+use tuner_core::plan::{Kind, Plan};
+
+use crate::backend::{Backend, KernelBackend};
+
+/// The backend of a kind of workload.
+pub fn of(kind: Kind) -> &'static dyn Backend {
+    match kind {
+        Kind::Cuda => &cuda::Cuda,
+        Kind::Host => &host::Host,
+        Kind::Transfer => &transfer::Transfer,
+        Kind::Command => &command::Command,
+    }
+}
+
+/// The backend of `plan`, whose workload must be a kernel.
+pub fn for_kernel(plan: &Plan) -> &'static dyn KernelBackend {
+    match plan.kernel().is_cuda {
+        true => &cuda::Cuda,
+        false => &host::Host,
+    }
+}

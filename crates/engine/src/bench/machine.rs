@@ -1,0 +1,158 @@
+//! The little that a kernel's bench needs of a device: memory, launches and a clock.
+
+use std::ffi::c_void;
+
+use tuner_core::device::Device;
+use tuner_core::dims::LaunchDims;
+use tuner_core::trial::Built;
+
+use super::PeerMemory;
+use crate::error::Result;
+
+/// The routines that fill and compare buffers: C that compiles as CUDA too. Build scripts are
+/// unoptimised, so this work is not done in Rust.
+pub const SUPPORT_SOURCE: &str = include_str!("support.h");
+
+/// An address in the device's memory.
+pub type Address = u64;
+
+/// A routine of [`SUPPORT_SOURCE`].
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "documented in support.h")]
+pub enum Routine {
+    Fill,
+    Evaluate,
+    Checksum,
+    Compare,
+}
+
+impl Routine {
+    /// Their symbols, in the order of the variants.
+    pub const SYMBOLS: [&str; 4] = [
+        "tuner_fill",
+        "tuner_evaluate",
+        "tuner_checksum",
+        "tuner_compare",
+    ];
+}
+
+/// A routine's one argument. support.h says what each makes of the fields.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+#[allow(missing_docs, reason = "documented in support.h")]
+pub struct Task {
+    pub data: Address,
+    pub other: Address,
+    pub result: Address,
+    pub count: u64,
+    pub a: u64,
+    pub b: u64,
+    pub seed: u64,
+    pub x: f64,
+    pub y: f64,
+    pub mode: u32,
+    pub size: u32,
+    pub format: u32,
+}
+
+/// A copy within the device's memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    /// Where to.
+    pub to: Address,
+    /// Where from.
+    pub from: Address,
+    /// How many bytes.
+    pub bytes: u64,
+}
+
+/// One launch of a loaded function.
+pub struct Call<'a, F> {
+    /// The function.
+    pub function: &'a F,
+    /// The size of the launch.
+    pub dims: LaunchDims,
+    /// A pointer to each argument's value.
+    pub arguments: &'a mut [*mut c_void],
+}
+
+/// How to time a call.
+pub struct Timing<'a> {
+    /// The least number of samples.
+    pub count: usize,
+    /// The call's rough time, in microseconds.
+    pub rough_us: f64,
+    /// Copies that restore its in-place buffers before each run, untimed.
+    pub restores: &'a [Transfer],
+    /// Whether it may find its data in the cache.
+    pub warm_cache: bool,
+    /// Whether other ranks launch it as often, so that the count may depend on nothing but this.
+    pub in_step: bool,
+}
+
+/// A device. Work may be queued: it is done in order, and by the end of `download`.
+pub trait Machine {
+    /// A loaded function, which is unloaded when dropped.
+    type Function;
+
+    /// Its model.
+    fn device(&self) -> &Device;
+
+    /// Memory that is aligned to 256 bytes and lasts until [`Self::release_all`].
+    fn allocate(&mut self, bytes: u64) -> Result<Address>;
+
+    /// A source of memory that other ranks' workers can map.
+    fn peer_memory(&self) -> Result<Box<dyn PeerMemory>>;
+
+    /// Frees all that was allocated.
+    fn release_all(&mut self);
+
+    /// Loads the compiled [`SUPPORT_SOURCE`].
+    fn load_support(&mut self, image: &[u8]) -> Result<()>;
+
+    /// Loads a candidate.
+    fn load(&mut self, built: &Built, image: &[u8]) -> Result<Self::Function>;
+
+    /// Writes `bytes` at `to`.
+    ///
+    /// # Safety
+    /// The range must lie in allocated memory.
+    unsafe fn upload(&mut self, to: Address, bytes: &[u8]) -> Result<()>;
+
+    /// Reads `bytes` from `from`.
+    ///
+    /// # Safety
+    /// The range must lie in allocated memory.
+    unsafe fn download(&mut self, from: Address, bytes: &mut [u8]) -> Result<()>;
+
+    /// Copies within the device.
+    ///
+    /// # Safety
+    /// The ranges must lie in allocated memory, and apart.
+    unsafe fn copy(&mut self, transfer: Transfer) -> Result<()>;
+
+    /// Runs a support routine.
+    ///
+    /// # Safety
+    /// The ranges that `task` names must lie in allocated memory.
+    unsafe fn support(&mut self, routine: Routine, task: Task) -> Result<()>;
+
+    /// Runs a call to its end. Returns its rough time in microseconds.
+    ///
+    /// # Safety
+    /// A candidate may do anything, so this is for worker processes only.
+    unsafe fn run(&mut self, call: &mut Call<Self::Function>) -> Result<f64>;
+
+    /// Times a call that has run before, in microseconds.
+    ///
+    /// # Safety
+    /// As for [`Self::run`] and [`Self::copy`].
+    unsafe fn time(&mut self, call: &mut Call<Self::Function>, timing: &Timing)
+    -> Result<Vec<f64>>;
+
+    /// The share of the device's time that other processes take now. A CPU is always shared, and
+    /// is timed in ways that allow for it.
+    fn contention(&mut self) -> Result<f64> {
+        Ok(0.0)
+    }
+}

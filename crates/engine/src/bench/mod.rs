@@ -1,0 +1,101 @@
+//! What a worker does with a device: run candidates, check them and time them.
+
+mod buffers;
+mod kernel;
+pub mod machine;
+mod peers;
+mod routines;
+
+use serde::{Deserialize, Serialize};
+use tuner_core::plan::{Config, Plan, Shape};
+use tuner_core::score::Score;
+use tuner_core::trial::Built;
+
+pub use self::kernel::KernelBench;
+pub use self::peers::PeerMemory;
+use crate::error::Result;
+
+/// The share of a device's time that other processes may take before its times are not final.
+pub const TOLERATED_CONTENTION: f64 = 0.2;
+
+/// Set for a worker that runs under a sanitizer.
+pub const SANITIZED_VARIABLE: &str = "__TUNER_SANITIZED";
+
+/// An open device, in a worker. `image` is the candidate's binary.
+pub trait Bench {
+    /// Loads the routines that fill and compare buffers.
+    fn load_support(&mut self, _image: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gets ready for a shape, and learns the right answer. Returns the reference's wall time.
+    fn prepare(&mut self, plan: &Plan, setup: &Setup, image: &[u8], watch: Watch) -> Result<Score>;
+
+    /// Runs a candidate once and checks all that it did. Returns its rough score.
+    fn check(
+        &mut self,
+        plan: &Plan,
+        candidate: &Candidate,
+        image: &[u8],
+        watch: Watch,
+    ) -> Result<Score>;
+
+    /// Times a candidate that has passed its check, at least `count` times.
+    fn time(
+        &mut self,
+        plan: &Plan,
+        candidate: &Candidate,
+        image: &[u8],
+        count: usize,
+        watch: Watch,
+    ) -> Result<Vec<Score>>;
+
+    /// The share of the device's time that other processes take now, or zero if it cannot be told.
+    fn contention(&mut self) -> Result<f64> {
+        Ok(0.0)
+    }
+}
+
+/// A config and its binary.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Candidate {
+    /// The config.
+    pub config: Config,
+    /// The binary.
+    pub built: Built,
+}
+
+/// A shape to measure at.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    /// The shape.
+    pub shape: Shape,
+    /// This process's rank in its group, and the group's size.
+    pub rank: (u32, u32),
+    /// What gives the right answer.
+    pub reference: Candidate,
+}
+
+/// A worker's line to its parent, while it works on a request.
+#[derive(Clone, Copy)]
+pub struct Watch<'a> {
+    /// Tells the watchdog how many runs start, so that a timeout covers nothing else.
+    pub running: &'a dyn Fn(usize),
+    /// See [`Self::meet`].
+    pub meeting: &'a dyn Fn(Vec<u8>) -> Vec<Vec<u8>>,
+}
+
+impl Watch<'_> {
+    /// Calls `work`, which runs the candidate `runs` times.
+    pub fn over<T>(self, runs: usize, work: impl FnOnce() -> T) -> T {
+        (self.running)(runs);
+        let result = work();
+        (self.running)(0);
+        result
+    }
+
+    /// Waits for the workers of the group's other ranks, and returns every rank's `message`.
+    pub fn meet(self, message: Vec<u8>) -> Vec<Vec<u8>> {
+        (self.meeting)(message)
+    }
+}

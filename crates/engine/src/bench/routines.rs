@@ -1,0 +1,382 @@
+//! Typed calls of the support routines.
+
+use tuner_core::expr::{Expr, Op, Scope, Var};
+use tuner_core::plan::{Element, Output};
+
+use super::machine::{Address, Machine, Routine, Task, Transfer};
+use crate::error::Result;
+
+/// The most tallies that one [`Toolbox::ask`] gets.
+const RESULT_SLOTS: usize = 256;
+
+/// The depth of `tuner_evaluate`'s stack, and a bound on its program.
+const MAX_DEPTH: usize = 64;
+const MAX_STEPS: usize = 4096;
+
+/// Elements in allocated memory. Its parts lie within it.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    address: Address,
+    count: u64,
+    element: Element,
+}
+
+impl Span {
+    /// # Safety
+    /// The elements must stay allocated for as long as the span is used.
+    pub unsafe fn at(address: Address, element: Element, count: u64) -> Self {
+        Self {
+            address,
+            count,
+            element,
+        }
+    }
+
+    pub fn address(self) -> Address {
+        self.address
+    }
+
+    pub fn count(self) -> u64 {
+        self.count
+    }
+
+    pub fn element(self) -> Element {
+        self.element
+    }
+
+    pub fn bytes(self) -> u64 {
+        self.count * self.element.size() as u64
+    }
+
+    /// The first `count` elements, and the rest.
+    pub fn split(self, count: u64) -> (Self, Self) {
+        assert!(count <= self.count);
+        let head = Self { count, ..self };
+        (
+            head,
+            Self {
+                address: self.address + head.bytes(),
+                count: self.count - count,
+                ..self
+            },
+        )
+    }
+
+    /// A copy of this to `to`.
+    pub fn copy_to(self, to: Span) -> Transfer {
+        assert_eq!(self.bytes(), to.bytes());
+        Transfer {
+            to: to.address,
+            from: self.address,
+            bytes: self.bytes(),
+        }
+    }
+
+    fn task(self) -> Task {
+        let format = match self.element {
+            Element::Bool => 2,
+            Element::F16 => 3,
+            Element::Bf16 => 4,
+            Element::F32 => 5,
+            Element::F64 => 6,
+            integer => integer.is_signed().into(),
+        };
+        Task {
+            data: self.address,
+            count: self.count,
+            size: self.element.size() as u32,
+            format,
+            ..Task::default()
+        }
+    }
+}
+
+/// The bits of an element that nothing has written: for floats, a NaN that no arithmetic makes.
+pub fn poison(element: Element) -> u64 {
+    match element {
+        Element::F16 => 0x7da5,
+        Element::Bf16 => 0x7fa5,
+        Element::F32 => 0x7fa5_a5a5,
+        Element::F64 => 0x7ff5_a5a5_a5a5_a5a5,
+        integer => 0xa5a5_a5a5_a5a5_a5a5 >> (64 - 8 * integer.size()),
+    }
+}
+
+/// What to fill a span with.
+pub enum Pattern {
+    Constant(u64),
+    Floats {
+        low: f64,
+        high: f64,
+        seed: u64,
+    },
+    /// `count` values from `low`; all values if it is zero.
+    Integers {
+        low: i64,
+        count: u64,
+        seed: u64,
+    },
+    /// Poison, altered wherever that happens to be the right answer in this span.
+    PoisonUnlike(Span),
+}
+
+/// What to find out about a span.
+#[derive(Clone, Copy)]
+pub enum Question<'a> {
+    Checksum(Span),
+    /// Elements that are not close to the second span's.
+    Differences(Span, Span, &'a Output),
+    Poisoned(Span),
+    Nonfinite(Span),
+}
+
+/// A count or checksum, and the first index that was counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tally {
+    pub sum: u64,
+    pub first: u64,
+}
+
+/// A machine with its support routines loaded.
+pub struct Toolbox<M> {
+    pub machine: M,
+    results: Option<Span>,
+}
+
+impl<M: Machine> Toolbox<M> {
+    pub fn new(machine: M) -> Self {
+        Self {
+            machine,
+            results: None,
+        }
+    }
+
+    /// Frees all memory.
+    ///
+    /// # Safety
+    /// No span from before may be used again.
+    pub unsafe fn release_all(&mut self) {
+        self.results = None;
+        self.machine.release_all();
+    }
+
+    pub fn allocate(&mut self, element: Element, count: u64) -> Result<Span> {
+        let address = self
+            .machine
+            .allocate((count * element.size() as u64).max(1))?;
+        Ok(Span {
+            address,
+            count,
+            element,
+        })
+    }
+
+    pub fn upload(&mut self, span: Span, bytes: &[u8]) -> Result<()> {
+        assert_eq!(span.bytes(), bytes.len() as u64);
+        // SAFETY: a span is allocated.
+        unsafe { self.machine.upload(span.address, bytes) }
+    }
+
+    pub fn copy(&mut self, from: Span, to: Span) -> Result<()> {
+        // SAFETY: spans are allocated, and those of equal length come from different allocations.
+        unsafe { self.machine.copy(from.copy_to(to)) }
+    }
+
+    /// The bits of one element.
+    pub fn element(&mut self, span: Span, index: u64) -> Result<u64> {
+        let (element, _) = span.split(index).1.split(1);
+        let mut bytes = [0; 8];
+        // SAFETY: a span is allocated.
+        unsafe {
+            self.machine
+                .download(element.address, &mut bytes[..element.bytes() as usize])?
+        };
+        Ok(u64::from_le_bytes(bytes))
+    }
+
+    pub fn fill(&mut self, span: Span, pattern: Pattern) -> Result<()> {
+        let task = span.task();
+        let task = match pattern {
+            Pattern::Constant(a) => Task { mode: 0, a, ..task },
+            Pattern::Floats { low, high, seed } => Task {
+                mode: 1,
+                x: low,
+                y: high,
+                seed,
+                ..task
+            },
+            Pattern::Integers { low, count, seed } => Task {
+                mode: 1,
+                a: low as u64,
+                b: count,
+                seed,
+                ..task
+            },
+            Pattern::PoisonUnlike(answer) => {
+                assert_eq!(span.bytes(), answer.bytes());
+                Task {
+                    mode: 2,
+                    a: poison(span.element),
+                    other: answer.address,
+                    ..task
+                }
+            }
+        };
+        // SAFETY: spans are allocated.
+        unsafe { self.machine.support(Routine::Fill, task) }
+    }
+
+    /// Fills `span` from an expression. Finds the elements that have no value or do not fit; `None`
+    /// if the expression is too large.
+    pub fn evaluate(&mut self, span: Span, expr: &Expr, scope: &Scope) -> Result<Option<Tally>> {
+        let mut program = Vec::new();
+        if !assemble(expr, scope, &mut program) {
+            return Ok(None);
+        }
+        let bytes: Vec<u8> = program
+            .as_flattened()
+            .iter()
+            .flat_map(|word| word.to_le_bytes())
+            .collect();
+        let code = self.allocate(Element::U8, bytes.len() as u64)?;
+        self.upload(code, &bytes)?;
+        let task = Task {
+            other: code.address,
+            a: program.len() as u64,
+            ..span.task()
+        };
+        Ok(self.gather(&[(Routine::Evaluate, task)])?.pop())
+    }
+
+    /// Answers all `questions` with one wait for the device.
+    pub fn ask(&mut self, questions: &[Question]) -> Result<Vec<Tally>> {
+        let compare = |span: Span, mode| Task {
+            mode,
+            a: poison(span.element),
+            ..span.task()
+        };
+        let task = |question: &Question| match *question {
+            Question::Checksum(span) if span.address % 8 == 0 && span.bytes() % 8 == 0 => (
+                Routine::Checksum,
+                Task {
+                    count: span.bytes() / 8,
+                    size: 8,
+                    ..span.task()
+                },
+            ),
+            Question::Checksum(span) => (Routine::Checksum, span.task()),
+            Question::Differences(span, answer, output) => {
+                assert_eq!(span.bytes(), answer.bytes());
+                (
+                    Routine::Compare,
+                    Task {
+                        other: answer.address,
+                        x: output.rtol,
+                        y: output.atol,
+                        ..compare(span, 0)
+                    },
+                )
+            }
+            Question::Poisoned(span) => (Routine::Compare, compare(span, 1)),
+            Question::Nonfinite(span) => (Routine::Compare, compare(span, 2)),
+        };
+        let mut tallies = Vec::new();
+        for batch in questions.chunks(RESULT_SLOTS) {
+            tallies.extend(self.gather(&batch.iter().map(task).collect::<Vec<_>>())?);
+        }
+        Ok(tallies)
+    }
+
+    fn gather(&mut self, tasks: &[(Routine, Task)]) -> Result<Vec<Tally>> {
+        let results = match self.results {
+            Some(results) => results,
+            None => self.allocate(Element::U64, 2 * RESULT_SLOTS as u64)?,
+        };
+        self.results = Some(results);
+        let (results, _) = results.split(2 * tasks.len() as u64);
+        self.fill(results, Pattern::Constant(0))?;
+        let mut words = vec![[[0; 8]; 2]; tasks.len()];
+        // SAFETY: the tasks name spans, and each has a slot of its own in `results`.
+        unsafe {
+            for (slot, &(routine, task)) in tasks.iter().enumerate() {
+                self.machine.support(
+                    routine,
+                    Task {
+                        result: results.address + 16 * slot as u64,
+                        ..task
+                    },
+                )?;
+            }
+            self.machine
+                .download(results.address, words.as_flattened_mut().as_flattened_mut())?;
+        }
+        let tally = |[sum, first]: [[u8; 8]; 2]| Tally {
+            sum: u64::from_le_bytes(sum),
+            first: !u64::from_le_bytes(first),
+        };
+        Ok(words.into_iter().map(tally).collect())
+    }
+}
+
+/// Translates `expr` for `tuner_evaluate`, with every name but `i` replaced. False if it is too large.
+fn assemble(expr: &Expr, scope: &Scope, program: &mut Vec<[i64; 2]>) -> bool {
+    const LITERAL: i64 = 0;
+    const INDEX: i64 = 1;
+    const SELECT: i64 = 2;
+    const FIRST_UNARY: i64 = 3;
+    const FIRST_BINARY: i64 = 7;
+    for &op in &expr.ops {
+        let step = match op {
+            Op::Var(Var::Let(index)) if assemble(&scope.lets[index].expr, scope, program) => {
+                continue;
+            }
+            Op::Var(Var::Let(_)) => return false,
+            Op::Var(Var::Index) => [INDEX, 0],
+            Op::Var(_) | Op::Const(_) => [
+                LITERAL,
+                Expr {
+                    text: String::new(),
+                    ops: vec![op],
+                }
+                .eval(scope)
+                .unwrap_or_default(),
+            ],
+            Op::Select => [SELECT, 0],
+            Op::Unary(unary) => [FIRST_UNARY + unary as i64, 0],
+            Op::Binary(binary) => [FIRST_BINARY + binary as i64, 0],
+        };
+        program.push(step);
+    }
+    let mut depth = 0;
+    let shallow = |&[op, _]: &[i64; 2]| {
+        depth += match op {
+            LITERAL | INDEX => 1,
+            SELECT => -2,
+            FIRST_UNARY..FIRST_BINARY => 0,
+            _ => -1,
+        };
+        depth <= MAX_DEPTH as i64
+    };
+    program.len() <= MAX_STEPS && program.iter().all(shallow)
+}
+
+/// An element's bits as a number, for messages.
+pub fn show(element: Element, bits: u64) -> String {
+    let unused = 64 - 8 * element.size() as u32;
+    match element {
+        Element::F64 => f64::from_bits(bits).to_string(),
+        Element::F32 => f32::from_bits(bits as u32).to_string(),
+        Element::Bf16 => f32::from_bits((bits as u32) << 16).to_string(),
+        Element::F16 => {
+            let single = (bits as u32 & 0x8000) << 16 | (bits as u32 & 0x7fff) << 13;
+            let special = if bits & 0x7c00 == 0x7c00 {
+                0x7f80_0000
+            } else {
+                0
+            };
+            (f32::from_bits(single | special) * 2f32.powi(112)).to_string()
+        }
+        _ if element.is_signed() => ((bits << unused) as i64 >> unused).to_string(),
+        _ => bits.to_string(),
+    }
+}

@@ -1,0 +1,430 @@
+//! The compile pool: worker processes, as many at once as Cargo's jobserver allows.
+//!
+//! They are processes so that a compiler that crashes takes nothing with it, and one that is no
+//! longer needed can be killed.
+
+pub mod choose;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, Weak, mpsc};
+use std::time::{Duration, Instant};
+
+use tuner_core::digest::digest_of;
+use tuner_core::key::{METHOD_VERSION, Portable};
+use tuner_core::plan::{Plan, Unit};
+use tuner_core::trial::{Binary, Built, Failure, Outcome};
+
+use crate::backend::{Site, Toolchain};
+use crate::backends;
+use crate::error::{Error, Result};
+use crate::store::Store;
+use crate::worker::{Reply, Request, Worker};
+
+/// A kernel's source with one compiler.
+#[derive(Clone)]
+pub struct Source {
+    /// The kernel.
+    pub plan: Arc<Plan>,
+    /// The compiler.
+    pub toolchain: Arc<Toolchain>,
+    /// Stands for all of both that a compile depends on.
+    digest: String,
+    /// The same of the compiler alone.
+    compiler_digest: String,
+}
+
+impl Source {
+    /// `plan`, whose key is `key`, with `toolchain`.
+    pub fn new(plan: Arc<Plan>, key: &Portable, toolchain: Toolchain) -> Self {
+        let shapes_binary = |name: &str| {
+            name.starts_with("file ") || ["source", "include", "flags", "args"].contains(&name)
+        };
+        let parts: Vec<_> = key
+            .0
+            .iter()
+            .filter(|(name, _)| shapes_binary(name))
+            .collect();
+        // With `-march=native`, machines that share a cache must not share binaries.
+        let is_native = |flag: &String| flag.contains("=native");
+        let machine = (plan.kernel().code.flags.iter().any(is_native)
+            || is_native(&toolchain.identity))
+        .then(|| backends::for_kernel(&plan).typical_device(&plan));
+        let compiler_digest = digest_of(&(&toolchain.identity, &toolchain.system_headers, machine));
+        let digest = digest_of(&(
+            parts,
+            &plan.kernel().code.external_headers,
+            &compiler_digest,
+        ));
+        Self {
+            plan,
+            toolchain: Arc::new(toolchain),
+            digest,
+            compiler_digest,
+        }
+    }
+
+    /// Names the compile of `unit`, or of the support routines, for `target`.
+    pub fn key(&self, unit: Option<&Unit>, target: &str) -> String {
+        let version = (env!("CARGO_PKG_VERSION"), METHOD_VERSION);
+        match unit {
+            Some(unit) => digest_of(&(version, &self.digest, unit, target)),
+            None => digest_of(&(
+                version,
+                backends::for_kernel(&self.plan).support_source(),
+                &self.compiler_digest,
+                target,
+            )),
+        }
+    }
+}
+
+/// A finished compile.
+#[derive(Clone, Debug)]
+pub struct Compiled {
+    /// The binary.
+    pub binary: Binary,
+    /// How the declared arguments differ from the function's, if they do.
+    pub mismatch: Option<String>,
+}
+
+impl Compiled {
+    /// The binary, unless its arguments differ from the declared ones.
+    pub fn matching(self) -> Result<Binary> {
+        self.mismatch
+            .map_or(Ok(self.binary), |how| Err(Error::compile(how)))
+    }
+}
+
+/// A compile's result, and the time that it took; zero if it was known.
+pub type Delivery = (Result<Compiled>, Duration);
+
+/// Whether anything waits for a compile.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Urgency {
+    /// It goes first, and is never abandoned.
+    Needed,
+    /// [`Compiler::abandon`] drops it.
+    Speculative,
+}
+
+struct Job {
+    key: String,
+    source: Source,
+    unit: Option<Unit>,
+    target: String,
+    abandoned: Arc<AtomicBool>,
+}
+
+struct Pending {
+    urgency: Urgency,
+    abandoned: Arc<AtomicBool>,
+    receivers: Vec<Box<dyn FnOnce(Delivery) + Send>>,
+}
+
+#[derive(Default)]
+struct State {
+    queue: VecDeque<Job>,
+    pending: HashMap<String, Pending>,
+    done: HashMap<String, Result<Compiled>>,
+    idle: Vec<Worker>,
+    /// Compiles under way. The first runs on the slot that this process owns, the rest on `tokens`.
+    running: usize,
+    tokens: Vec<jobserver::Acquired>,
+    tokens_requested: usize,
+    jobserver: Option<jobserver::HelperThread>,
+}
+
+struct Pool {
+    site: Site,
+    store: Arc<Store>,
+    jobs: usize,
+    state: Mutex<State>,
+}
+
+/// Compiles in parallel, and each thing once.
+pub struct Compiler(Arc<Pool>);
+
+impl Compiler {
+    /// A pool of at most `jobs` compilers, and no more than `jobserver` grants.
+    pub fn new(
+        site: Site,
+        store: Arc<Store>,
+        jobs: usize,
+        jobserver: Option<jobserver::Client>,
+    ) -> Self {
+        let pool = Arc::new(Pool {
+            site,
+            store,
+            jobs: jobs.max(1),
+            state: Mutex::default(),
+        });
+        let weak = Arc::downgrade(&pool);
+        pool.lock().jobserver = jobserver.and_then(|client| {
+            client
+                .into_helper_thread(move |token| Pool::receive_token(&weak, token))
+                .ok()
+        });
+        Self(pool)
+    }
+
+    /// The most compiles at once.
+    pub fn jobs(&self) -> usize {
+        self.0.jobs
+    }
+
+    /// Where it runs.
+    pub fn site(&self) -> &Site {
+        &self.0.site
+    }
+
+    /// Starts a compile, unless it is known or under way. `deliver` is called on any thread.
+    pub fn submit(
+        &self,
+        source: &Source,
+        unit: Option<&Unit>,
+        target: &str,
+        urgency: Urgency,
+        deliver: impl FnOnce(Delivery) + Send + 'static,
+    ) {
+        let key = source.key(unit, target);
+        let is_new = {
+            let state = self.0.lock();
+            !state.done.contains_key(&key) && !state.pending.contains_key(&key)
+        };
+        let stored = is_new.then(|| self.0.recall(&key)).flatten();
+        let mut state = self.0.lock();
+        if let Some(compiled) = stored {
+            state.done.insert(key.clone(), Ok(compiled));
+        }
+        if let Some(result) = state.done.get(&key).cloned() {
+            drop(state);
+            return deliver((result, Duration::ZERO));
+        }
+        let State { pending, queue, .. } = &mut *state;
+        let entry = pending.entry(key.clone()).or_insert_with(|| {
+            let abandoned = Arc::<AtomicBool>::default();
+            let job = Job {
+                key,
+                source: source.clone(),
+                unit: unit.cloned(),
+                target: target.into(),
+                abandoned: abandoned.clone(),
+            };
+            if urgency == Urgency::Needed {
+                queue.push_front(job)
+            } else {
+                queue.push_back(job)
+            }
+            Pending {
+                urgency,
+                abandoned,
+                receivers: Vec::new(),
+            }
+        });
+        entry.receivers.push(Box::new(deliver));
+        if urgency == Urgency::Needed {
+            entry.urgency = urgency;
+        }
+        self.0.dispatch(&mut state);
+    }
+
+    /// Starts a compile that [`Self::compile`] will ask for.
+    pub fn prefetch(&self, source: &Source, unit: Option<&Unit>, target: &str) {
+        self.submit(source, unit, target, Urgency::Needed, drop);
+    }
+
+    /// Compiles, and waits.
+    pub fn compile(&self, source: &Source, unit: Option<&Unit>, target: &str) -> Result<Compiled> {
+        let (sender, receiver) = mpsc::channel();
+        self.submit(source, unit, target, Urgency::Needed, move |(result, _)| {
+            _ = sender.send(result)
+        });
+        receiver
+            .recv()
+            .unwrap_or_else(|_| Err(Error::Unavailable("the compile was abandoned".into())))
+    }
+
+    /// Stops all speculative compiles.
+    pub fn abandon(&self) {
+        let mut state = self.0.lock();
+        for (_, entry) in state
+            .pending
+            .extract_if(|_, entry| entry.urgency == Urgency::Speculative)
+        {
+            entry.abandoned.store(true, Ordering::Relaxed);
+        }
+        state
+            .queue
+            .retain(|job| !job.abandoned.load(Ordering::Relaxed));
+    }
+}
+
+impl Drop for Compiler {
+    /// Returns every token to Cargo and leaves no process behind.
+    fn drop(&mut self) {
+        let mut state = self.0.lock();
+        state.queue.clear();
+        state
+            .pending
+            .drain()
+            .for_each(|(_, entry)| entry.abandoned.store(true, Ordering::Relaxed));
+        state.idle.iter_mut().for_each(Worker::kill);
+        while state.running > 0 {
+            drop(state);
+            std::thread::sleep(Duration::from_millis(2));
+            state = self.0.lock();
+        }
+        let leftovers = (std::mem::take(&mut state.idle), state.jobserver.take());
+        // The jobserver's thread may be waiting for the state.
+        drop(state);
+        drop(leftovers);
+    }
+}
+
+impl Pool {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        tuner_sys::sync::lock(&self.state)
+    }
+
+    fn recall(&self, key: &str) -> Option<Compiled> {
+        let (built, mismatch): (Built, _) = self.store.recall(key)?;
+        let bytes = self.store.binary(&built.digest)?;
+        Some(Compiled {
+            binary: Binary { built, bytes },
+            mismatch,
+        })
+    }
+
+    fn receive_token(pool: &Weak<Self>, token: std::io::Result<jobserver::Acquired>) {
+        if let (Some(pool), Ok(token)) = (pool.upgrade(), token) {
+            let mut state = pool.lock();
+            state.tokens_requested -= 1;
+            state.tokens.push(token);
+            pool.dispatch(&mut state);
+        }
+    }
+
+    /// Starts what there are slots for, asks for the tokens that are lacking and returns the rest.
+    fn dispatch(self: &Arc<Self>, state: &mut State) {
+        let slots = if state.jobserver.is_some() {
+            self.jobs.min(state.tokens.len() + 1)
+        } else {
+            self.jobs
+        };
+        while state.running < slots
+            && let Some(job) = state.queue.pop_front()
+        {
+            state.running += 1;
+            let (pool, worker) = (self.clone(), state.idle.pop());
+            std::thread::spawn(move || pool.work(&job, worker));
+        }
+        state.tokens.truncate(state.running.saturating_sub(1));
+        if let Some(jobserver) = &state.jobserver {
+            let wanted = self
+                .jobs
+                .min(state.running + state.queue.len())
+                .saturating_sub(1);
+            while state.tokens.len() + state.tokens_requested < wanted {
+                jobserver.request_token();
+                state.tokens_requested += 1;
+            }
+        }
+    }
+
+    fn work(self: &Arc<Self>, job: &Job, mut worker: Option<Worker>) {
+        let start = Instant::now();
+        // A compiler that dies once may have been killed from outside.
+        let result = match self.attempt(job, &mut worker) {
+            Err(Error::WorkerLost(failure)) if failure.outcome == Outcome::Crashed => {
+                self.attempt(job, &mut worker)
+            }
+            other => other,
+        };
+        let result = result.map_err(|error| match error {
+            Error::WorkerLost(Failure {
+                outcome: Outcome::TimedOut,
+                ..
+            })
+            | Error::Abandoned => Error::compile("the compiler did not finish"),
+            Error::WorkerLost(Failure { detail, .. }) if blames_the_machine(&detail) => {
+                Error::Unavailable(format!("the compiler was stopped: {detail}"))
+            }
+            Error::WorkerLost(Failure { detail, .. }) => {
+                Error::compile(format!("the compiler crashed: {detail}"))
+            }
+            Error::Candidate(Failure { detail, .. }) if blames_the_machine(&detail) => {
+                Error::Unavailable(detail)
+            }
+            other => other,
+        });
+        let took = start.elapsed();
+        if let Ok(Compiled { binary, mismatch }) = &result {
+            self.store.keep_binary(&binary.built.digest, &binary.bytes);
+            self.store.remember(&job.key, &(&binary.built, mismatch));
+        }
+        let mut state = self.lock();
+        let entry = (!job.abandoned.load(Ordering::Relaxed))
+            .then(|| state.pending.remove(&job.key))
+            .flatten();
+        if entry.is_some() && !matches!(result, Err(Error::Unavailable(_))) {
+            state.done.insert(job.key.clone(), result.clone());
+        }
+        state.idle.extend(worker);
+        state.running -= 1;
+        self.dispatch(&mut state);
+        drop(state);
+        for (index, deliver) in entry
+            .into_iter()
+            .flat_map(|entry| entry.receivers)
+            .enumerate()
+        {
+            deliver((
+                result.clone(),
+                if index == 0 { took } else { Duration::ZERO },
+            ));
+        }
+    }
+
+    /// Leaves the worker in `slot` only if it can be used again.
+    fn attempt(&self, job: &Job, slot: &mut Option<Worker>) -> Result<Compiled> {
+        let mut worker = slot.take().map_or_else(|| Worker::spawn(&self.site), Ok)?;
+        worker.use_plan(&job.source.plan, &self.site);
+        let toolchain = Toolchain::clone(&job.source.toolchain);
+        worker.post(
+            &Request::Compile(toolchain, job.unit.clone(), job.target.clone()),
+            &[],
+        );
+        let reply = worker.wait(Duration::MAX, &|| job.abandoned.load(Ordering::Relaxed));
+        if !matches!(reply, Err(Error::WorkerLost(_) | Error::Abandoned)) {
+            *slot = Some(worker);
+        }
+        match reply? {
+            (Reply::Compiled(built, mismatch), bytes) => Ok(Compiled {
+                binary: Binary {
+                    built,
+                    bytes: bytes.into(),
+                },
+                mismatch,
+            }),
+            (other, _) => Err(Error::Unavailable(format!(
+                "a compile worker answered {other:?}"
+            ))),
+        }
+    }
+}
+
+/// Whether a compiler's words tell of a machine that ran short, which must not be remembered.
+fn blames_the_machine(words: &str) -> bool {
+    [
+        "No space left on device",
+        "Disk quota exceeded",
+        "Cannot allocate memory",
+        "Resource temporarily unavailable",
+        "Too many open files",
+        "Killed signal",
+        "(SIGKILL)",
+    ]
+    .iter()
+    .any(|sign| words.contains(sign))
+}

@@ -1,0 +1,68 @@
+//! What the scheduler and its measurers say to each other.
+
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use tuner_core::plan::{Config, Shape};
+use tuner_core::score::Score;
+use tuner_core::trial::{Built, Measurement};
+
+use crate::error::{Error, Result};
+
+/// What a measurer is told.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Command {
+    /// Turn to a shape. The answer is [`Report::Ready`].
+    Enter(Shape),
+    /// Take on a candidate.
+    Try {
+        /// The candidate.
+        config: Config,
+        /// The time left: machines share no clock.
+        left: Option<Duration>,
+        /// The best score so far.
+        best: Option<f64>,
+    },
+    /// Start no more candidates. The answer is [`Report::Ready`].
+    Rest,
+    /// Drop all candidates. The answer is [`Report::Ready`].
+    Abandon,
+    /// Time a finalist once more.
+    Sample(Config),
+    /// Check a winner at another shape.
+    Probe(Shape, Config),
+    /// Look whether something else uses the device.
+    Contention,
+    /// The search is over.
+    Stop,
+}
+
+/// What a measurer says.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// It has done as told, and wants to hold so many candidates at once.
+    Ready(usize),
+    /// A candidate starts to run.
+    Started(Config),
+    /// A candidate's result.
+    Tried(Config, Measurement),
+    /// The time that it was given is up.
+    OutOfTime,
+    /// The answer to [`Command::Sample`].
+    Sampled(Result<(Score, Built)>),
+    /// The answer to [`Command::Probe`].
+    Probed(Option<bool>),
+    /// The answer to [`Command::Contention`].
+    Contended(bool),
+    /// It cannot go on, and says no more.
+    Halted(Error),
+}
+
+/// The scheduler's connections to its measurers, which are numbered from zero. Each keeps its order.
+pub trait Transport {
+    /// Tells a measurer something, without waiting for it.
+    fn send(&mut self, measurer: usize, command: Command);
+
+    /// The next report of any measurer; `None` once `deadline` has passed.
+    fn receive(&mut self, deadline: Option<Instant>) -> Option<(usize, Report)>;
+}

@@ -1,0 +1,281 @@
+//! Gathers the binaries that a program embeds: the winners', and the default's for every target.
+
+use std::collections::BTreeSet;
+
+use tuner_core::device::Device;
+use tuner_core::expr::Op;
+use tuner_core::plan::{Config, Instance, Plan, Unit};
+use tuner_core::trial::{Binary, Built, Failure};
+
+use super::{Engine, ResolvedPlan};
+use crate::assembly::{Assembly, Image, Program, Provenance, Winner};
+use crate::backends;
+use crate::compile::Source;
+use crate::error::{Error, Result};
+use crate::winners::KnownWinner;
+
+/// The most binaries that a default with expressions gets, besides those of the listed shapes.
+const MAX_DEFAULTS: usize = 64;
+
+/// Binaries from outside the cache, for a build that has no compiler.
+pub trait BinarySource {
+    /// The binary with this digest.
+    fn binary(&self, digest: &str) -> Option<std::sync::Arc<[u8]>>;
+
+    /// The binaries of one of the default's units.
+    fn defaults(&self, unit: &Unit) -> Vec<Binary>;
+}
+
+impl Engine {
+    /// All that a program embeds for one kernel.
+    pub fn assemble(
+        &self,
+        resolved: &ResolvedPlan,
+        winners: &[KnownWinner],
+        carried: Option<&dyn BinarySource>,
+    ) -> Result<Assembly> {
+        let plan = &*resolved.plan;
+        let backend = backends::of(plan.kind());
+        let winners: Vec<_> = winners
+            .iter()
+            .filter(|found| backend.can_embed(found.device(), self.site()))
+            .collect();
+        let mut assembly = Assembly::default();
+        if let Some(kernel) = plan.as_kernel() {
+            let can_compile_later = resolved.source().is_none_or(|it| it.toolchain.at_run_time);
+            assembly.embed_source = kernel.code.embed_source.unwrap_or(can_compile_later);
+            let backend = backends::for_kernel(plan);
+            let target = |found: &&KnownWinner| {
+                (found.device().clone(), backend.target(plan, found.device()))
+            };
+            let mut targets: BTreeSet<_> = winners.iter().map(target).collect();
+            targets.extend(backend.requested_targets(plan, self.site()));
+            self.add_defaults(&mut assembly, resolved, &targets, carried)?;
+        }
+        for found in winners {
+            let record = &found.verdict.winner;
+            let trials = found.known.trials().iter();
+            let rivals = trials.filter_map(|it| plan.config_from(&it.config).zip(it.result.value));
+            let mut winner = Winner {
+                device: found.device().clone(),
+                shape: found.shape.clone(),
+                config: found.config.clone(),
+                score: record.score.score(),
+                default_score: record.default_score.score(),
+                rivals: rivals.collect(),
+                reusable: found.is_reusable(),
+                provenance: found.study.provenance.clone(),
+                program: None,
+                image: None,
+            };
+            if plan.as_kernel().is_some() {
+                let unit = plan.at(found.device(), found.shape).unit(&found.config)?;
+                let binary = self.find_binary(resolved, &record.built, &unit, carried);
+                let differs = binary
+                    .as_ref()
+                    .is_some_and(|it| it.built.digest != record.built.digest);
+                if differs && !matches!(winner.provenance, Provenance::Stale(_)) {
+                    let why = "the binary that was measured is lost, and this one differs";
+                    winner.provenance = Provenance::Stale(why.into());
+                }
+                let program = assembly.program(&found.config, unit);
+                winner.program = Some(program);
+                winner.image = binary.map(|binary| assembly.programs[program].add(binary));
+            }
+            assembly.winners.push(winner);
+        }
+        Ok(assembly)
+    }
+
+    /// The binary that was `measured`, or else a new compile of its `unit`.
+    fn find_binary(
+        &self,
+        resolved: &ResolvedPlan,
+        measured: &Built,
+        unit: &Unit,
+        carried: Option<&dyn BinarySource>,
+    ) -> Option<Binary> {
+        let stored = self.store.binary(&measured.digest);
+        if let Some(bytes) = stored.or_else(|| carried?.binary(&measured.digest)) {
+            return Some(Binary {
+                built: measured.clone(),
+                bytes,
+            });
+        }
+        let compiled = self
+            .compiler
+            .compile(resolved.source()?, Some(unit), &measured.target);
+        Some(compiled.ok()?.binary)
+    }
+
+    fn add_defaults(
+        &self,
+        assembly: &mut Assembly,
+        resolved: &ResolvedPlan,
+        targets: &BTreeSet<(Device, String)>,
+        carried: Option<&dyn BinarySource>,
+    ) -> Result<()> {
+        let plan = &*resolved.plan;
+        let typical = backends::for_kernel(plan).typical_device(plan);
+        let devices = || targets.iter().map(|(device, _)| device).chain([&typical]);
+        let listed = devices().flat_map(|device| {
+            plan.space
+                .shapes
+                .iter()
+                .map(move |shape| plan.at(device, shape).default_values())
+        });
+        let configs: Vec<Config> = listed.flatten().chain(possible_defaults(plan)).collect();
+        for config in configs {
+            if let Ok(unit) = plan.at(&typical, &plan.space.shapes[0]).unit(&config) {
+                assembly.program(&config, unit);
+            }
+        }
+        let Ok(Some(pick)) = &resolved.compiler else {
+            for program in &mut assembly.programs {
+                carried
+                    .iter()
+                    .flat_map(|carried| carried.defaults(&program.unit))
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .for_each(|binary| _ = program.add(binary));
+            }
+            return Ok(());
+        };
+        let names: BTreeSet<&String> = targets
+            .iter()
+            .map(|(_, target)| target)
+            .chain([&pick.portable_target])
+            .collect();
+        for program in &assembly.programs {
+            names.iter().for_each(|target| {
+                self.compiler
+                    .prefetch(&pick.source, Some(&program.unit), target)
+            });
+        }
+        for program in &mut assembly.programs {
+            for target in &names {
+                // One that fails matters only if a listed shape needs it, which is checked below.
+                if let Ok(compiled) =
+                    self.compiler
+                        .compile(&pick.source, Some(&program.unit), target)
+                {
+                    program.add(compiled.binary);
+                }
+            }
+        }
+        for (device, target) in backends::for_kernel(plan).requested_targets(plan, &self.site) {
+            let device = plan.in_some_group(device);
+            for shape in &plan.space.shapes {
+                let instance = plan.at(&device, shape);
+                if let Err(Error::Candidate(failure)) = self.compile_and_check(
+                    &pick.source,
+                    instance,
+                    &instance.default_config()?,
+                    &target,
+                ) {
+                    let detail = format!("on {target}: {}", failure.detail);
+                    return Err(instance
+                        .default_fails(&Failure { detail, ..failure })
+                        .into());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Compiles `config` for `target`, and checks its launch against the limits of the instance's
+    /// device, which need not be at hand.
+    pub fn compile_and_check(
+        &self,
+        source: &Source,
+        instance: Instance,
+        config: &[i64],
+        target: &str,
+    ) -> Result<Built> {
+        let compiled = self
+            .compiler
+            .compile(source, Some(&instance.unit(config)?), target);
+        let built = compiled
+            .map_err(|error| Error::compile(error.to_string()))?
+            .binary
+            .built;
+        instance
+            .launch(config, &built.resources)
+            .map_err(Error::Candidate)?;
+        Ok(built)
+    }
+}
+
+impl Assembly {
+    /// The index of the program for `unit`, which is added if it is new.
+    fn program(&mut self, config: &Config, unit: Unit) -> usize {
+        self.programs
+            .iter()
+            .position(|program| program.unit == unit)
+            .unwrap_or_else(|| {
+                self.programs.push(Program {
+                    config: config.clone(),
+                    unit,
+                    images: Vec::new(),
+                });
+                self.programs.len() - 1
+            })
+    }
+}
+
+impl Program {
+    /// The index of `binary` among the images, to which it is added if it is new.
+    fn add(&mut self, Binary { built, bytes }: Binary) -> usize {
+        let Built {
+            digest,
+            target,
+            symbol,
+            resources,
+        } = built;
+        self.images
+            .iter()
+            .position(|image| image.digest == digest)
+            .unwrap_or_else(|| {
+                self.images.push(Image {
+                    target,
+                    symbol,
+                    digest,
+                    bytes,
+                    resources,
+                });
+                self.images.len() - 1
+            })
+    }
+}
+
+/// A config for each binary that the default may need, at any shape and on any device.
+fn possible_defaults(plan: &Plan) -> Vec<Config> {
+    let mut configs = vec![Config::new()];
+    for (param, is_compiled) in plan.space.params.iter().zip(plan.compiled_params()) {
+        let results =
+            param
+                .default
+                .fold(|op, operands: &[Option<Vec<i64>>]| match (op, operands) {
+                    (Op::Const(value), _) => Some(vec![value]),
+                    (Op::Select, [_, Some(then), Some(otherwise)]) => {
+                        Some([then.as_slice(), otherwise].concat())
+                    }
+                    _ => None,
+                });
+        let mut values = param.codes();
+        values.retain(|value| {
+            !is_compiled
+                || results
+                    .as_ref()
+                    .is_none_or(|results| results.contains(value))
+        });
+        values.truncate(if is_compiled { usize::MAX } else { 1 });
+        let extended = configs.iter().flat_map(|config| {
+            values
+                .iter()
+                .map(move |&value| [config.as_slice(), &[value]].concat())
+        });
+        configs = extended.take(MAX_DEFAULTS).collect();
+    }
+    configs
+}

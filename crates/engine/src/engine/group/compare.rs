@@ -1,0 +1,73 @@
+//! What ranks must have in common before they tune a kernel together.
+
+use tuner_core::device::Device;
+use tuner_core::error::{Place, SpecError};
+use tuner_core::key::canonical;
+use tuner_core::plan::{Param, Shape};
+
+use crate::collective::Collective;
+use crate::engine::ResolvedPlan;
+use crate::error::Result;
+
+/// Fails on all ranks unless they have the same kernel, space and shapes; and the same defaults,
+/// where each gives its `device`. Budgets may differ: the leader's counts.
+pub fn compare(
+    collective: &Collective,
+    resolved: &ResolvedPlan,
+    shapes: &[Shape],
+    device: Option<&Device>,
+) -> Result<()> {
+    let plan = &*resolved.plan;
+    // Configs and shapes travel as bare numbers, so the order of their parts matters too.
+    let values = |param: &Param| {
+        let values: Vec<_> = param
+            .codes()
+            .into_iter()
+            .map(|code| param.value(code).to_string())
+            .collect();
+        format!("{} in [{}]", param.name, values.join(", "))
+    };
+    let default =
+        |shape: &Shape| Some(plan.describe_config(&plan.at(device?, shape).default_values().ok()?));
+    let parts: [(&str, Vec<String>); 6] = [
+        (
+            "the tuner's version",
+            vec![env!("CARGO_PKG_VERSION").into()],
+        ),
+        ("the kernel", vec![plan.id()]),
+        ("params", plan.space.params.iter().map(values).collect()),
+        (
+            "constraints",
+            plan.space
+                .constraints
+                .iter()
+                .map(|expr| canonical(plan, expr))
+                .collect(),
+        ),
+        (
+            "shapes",
+            shapes
+                .iter()
+                .map(|shape| plan.describe_shape(shape))
+                .collect(),
+        ),
+        (
+            "the default on the device",
+            shapes.iter().filter_map(default).collect(),
+        ),
+    ];
+    let mut terms = resolved.key.clone();
+    terms
+        .0
+        .extend(parts.map(|(name, items)| (name.into(), items.join("; "))));
+    let all = collective.gather(&terms)?;
+    let Some(rank) = all.iter().position(|terms| *terms != all[0]) else {
+        return Ok(());
+    };
+    let message = format!(
+        "rank {rank} has another spec than rank 0: {}",
+        all[0].changes(&all[rank]).join("; ")
+    );
+    let help = "give all ranks the same tuner.toml, sources and shapes";
+    Err(SpecError::new(Place::Kernel, message, help).into())
+}

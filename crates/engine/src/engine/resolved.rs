@@ -1,0 +1,118 @@
+//! A plan, with the compiler, the device and the journal that this machine has for it.
+
+use std::sync::Arc;
+
+use tuner_core::device::Device;
+use tuner_core::key::{Environment, METHOD_VERSION, Portable};
+use tuner_core::plan::Plan;
+use tuner_core::record::{FORMAT, Header};
+use tuner_core::trial::Binary;
+
+use crate::assembly::Provenance;
+use crate::backend::LocalDevice;
+use crate::compile::Source;
+use crate::compile::choose::ChosenCompiler;
+use crate::error::{Error, Result};
+use crate::measure::Subject;
+use crate::session::{Session, TuneRequest};
+use crate::store::Store;
+use crate::store::journal::Journal;
+
+/// A plan, and what this machine has for it.
+pub struct ResolvedPlan {
+    /// The plan.
+    pub plan: Arc<Plan>,
+    /// Its portable key.
+    pub key: Portable,
+    /// Its compiler, or what to install. A command or a transfer needs none.
+    pub compiler: Result<Option<ChosenCompiler>>,
+    /// The device to tune on, or why there is none.
+    pub device: Result<LocalDevice>,
+    /// The journal of that compiler and device, if it lacks neither.
+    pub journal: Option<Journal>,
+}
+
+impl ResolvedPlan {
+    /// A kernel's source with its compiler, if there is one.
+    pub fn source(&self) -> Option<&Source> {
+        Some(&self.compiler.as_ref().ok()?.as_ref()?.source)
+    }
+
+    /// What to measure and where, or why nothing can be measured here.
+    pub fn measurable(&self) -> Result<(Subject, LocalDevice)> {
+        let local = match (&self.compiler, &self.device) {
+            (Ok(_), Ok(local)) => local.clone(),
+            (Err(why), Ok(_)) | (Ok(_), Err(why)) => return Err(why.clone()),
+            (Err(no_compiler), Err(no_device)) => {
+                return Err(Error::Unavailable(format!(
+                    "{no_device}, and {no_compiler}"
+                )));
+            }
+        };
+        let subject = Subject {
+            plan: self.plan.clone(),
+            source: self.source().cloned(),
+            device: local.model.clone(),
+        };
+        Ok((subject, local))
+    }
+
+    /// The machine's part of the key, for this machine's compiler and `device`.
+    pub fn environment(&self, device: &Device) -> Option<Environment> {
+        let (compiler, system_headers) = match self.compiler.as_ref().ok()? {
+            Some(ChosenCompiler { source, .. }) => {
+                let (toolchain, code) = (&source.toolchain, &self.plan.kernel().code);
+                let headers = format!("{} {}", toolchain.system_headers, code.external_headers);
+                (toolchain.identity.clone(), headers.trim().into())
+            }
+            None => (Binary::NONE.into(), String::new()),
+        };
+        Some(Environment {
+            compiler,
+            system_headers,
+            device: device.clone(),
+            method: METHOD_VERSION,
+        })
+    }
+
+    /// Opens the journal of its compiler and device, if it lacks neither.
+    pub(super) fn open_journal(&mut self, store: &Arc<Store>) {
+        let environment = self
+            .device
+            .as_ref()
+            .ok()
+            .and_then(|local| self.environment(&local.model));
+        self.journal = environment.map(|environment| {
+            let path = store.journal_path(&self.plan, &self.key, &environment);
+            let header = Header {
+                format: FORMAT,
+                kernel: self.plan.id(),
+                portable: self.key.clone(),
+                environment,
+            };
+            Journal::open(store.clone(), path, header)
+        });
+    }
+
+    /// Whether `request` needs anything measured that can be measured here.
+    pub fn has_work(&self, request: &TuneRequest) -> bool {
+        let (Some(journal), Ok(local)) = (&self.journal, &self.device) else {
+            return false;
+        };
+        Session {
+            plan: &self.plan,
+            device: &local.model,
+            order: request,
+        }
+        .has_work(journal)
+    }
+
+    /// `current`, unless this machine's compiler differs from the one in `header`.
+    pub fn provenance(&self, header: &Header, current: Provenance) -> Provenance {
+        let then = &header.environment;
+        match self.environment(&then.device).map(|now| then.changes(&now)) {
+            Some(changes) if !changes.is_empty() => Provenance::Stale(changes.join("; ")),
+            _ => current,
+        }
+    }
+}

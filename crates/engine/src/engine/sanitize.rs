@@ -1,0 +1,136 @@
+//! Runs winners under a backend's sanitizers, which see faults that leave the output right.
+
+use std::time::Duration;
+
+use tuner_core::plan::{Config, Shape};
+use tuner_core::record::{Record, Trial};
+use tuner_core::trial::{Built, Failure, Measurement, Stages};
+use tuner_sys::lock::Lock;
+
+use super::{Engine, ResolvedPlan};
+use crate::backend::LocalDevice;
+use crate::backends;
+use crate::bench::{Candidate, SANITIZED_VARIABLE, Setup};
+use crate::compile::Source;
+use crate::error::{Error, Result};
+use crate::session::progress;
+use crate::worker::{Reply, Request, Worker};
+
+/// For one run. Looking for races slows a kernel down a thousandfold.
+const TIMEOUT: Duration = Duration::from_secs(1800);
+
+/// What a sanitizer found in a winner.
+pub struct Flaw {
+    /// The winner.
+    pub config: Config,
+    /// The sanitizer's words.
+    pub failure: Failure,
+    /// False for the default, which has nothing to fall back on.
+    pub is_out: bool,
+}
+
+impl Engine {
+    /// Sanitizes this device's winner at `shape`. One with a flaw is recorded as failed.
+    pub fn sanitize(
+        &mut self,
+        resolved: &mut ResolvedPlan,
+        shape: &Shape,
+        barred: &[Config],
+    ) -> Result<Option<Flaw>> {
+        let (subject, local) = resolved.measurable()?;
+        let (plan, source) = (
+            &subject.plan,
+            subject.source.as_ref().expect("it is a kernel"),
+        );
+        let journal = resolved
+            .journal
+            .as_mut()
+            .expect("a compiler and a device make a journal");
+        let key_lock = Lock::private(&self.store.lock_path(journal.path()));
+        let _key_lock = self.hold(key_lock, &format!("the results of `{}`", plan.id()))?;
+        journal.catch_up();
+
+        let (instance, named) = (plan.at(&local.model, shape), plan.name_shape(shape));
+        let known = journal.history().shapes.get(&named);
+        let (verdict, config) = known
+            .and_then(|known| progress::winner(instance, known, barred))
+            .ok_or_else(|| Error::Unavailable("it has no winner yet".into()))?;
+        let spent_ms = verdict.spent_ms;
+
+        let _device_lock = self.hold(Lock::machine_wide(&local.id), &local.model.name)?;
+        let Some((failure, built)) = self.find_flaw(source, &local, shape, &config)? else {
+            return Ok(None);
+        };
+        let is_out = config != instance.default_config()?;
+        if is_out {
+            let trial = Trial {
+                config: plan.name_config(&config),
+                result: Measurement::new(Err(failure.clone()), Some(built), Stages::default()),
+                spent_ms,
+                timeout_ms: None,
+            };
+            journal.append(Record::Trial(named, trial));
+        }
+        Ok(Some(Flaw {
+            config,
+            failure,
+            is_out,
+        }))
+    }
+
+    fn find_flaw(
+        &self,
+        source: &Source,
+        local: &LocalDevice,
+        shape: &Shape,
+        config: &Config,
+    ) -> Result<Option<(Failure, Built)>> {
+        let plan = &source.plan;
+        let backend = backends::for_kernel(plan);
+        let target = backend.target(plan, &local.model);
+        let compile = |unit| {
+            let compiled = self.compiler.compile(source, unit, &target);
+            compiled.map(|it| it.binary).map_err(Error::unavailable)
+        };
+        let unit = plan.at(&local.model, shape).unit(config)?;
+        let (support, binary) = (compile(None)?, compile(Some(&unit))?);
+        // The winner is its own reference, so that no finding can be the default's.
+        let setup = Setup {
+            shape: shape.clone(),
+            rank: (0, 1),
+            reference: Candidate {
+                config: config.clone(),
+                built: binary.built.clone(),
+            },
+        };
+        let log = self.site.scratch.join("sanitizer.log");
+        let sanitizers = backend.sanitizers(&binary.built.symbol, &log);
+        for sanitizer in sanitizers? {
+            _ = std::fs::remove_file(&log);
+            let marked = vec!["env".into(), format!("{SANITIZED_VARIABLE}=1")];
+            let wrapper = [marked, sanitizer.command].concat();
+            let mut worker = Worker::spawn_under(&wrapper, &self.site)?;
+            worker.post(&Request::Open(plan.kind(), local.clone()), &[]);
+            worker.use_plan(plan, &self.site);
+            worker.post(&Request::Support, &support.bytes);
+            worker.post(&Request::Prepare(setup.clone()), &binary.bytes);
+            let reply = worker.wait(TIMEOUT, &|| false).map(|(reply, _)| reply);
+            worker.finish();
+
+            let words =
+                String::from_utf8_lossy(&std::fs::read(&log).unwrap_or_default()).into_owned();
+            let why = match ((sanitizer.read_log)(&words), reply) {
+                (Ok(Some(failure)), _) => return Ok(Some((failure, binary.built))),
+                (Ok(None), Ok(Reply::Scores(_))) => continue,
+                (Ok(None), Err(mistake @ Error::Spec(_))) => return Err(mistake),
+                (Err(why), Ok(Reply::Scores(_))) => why.to_string(),
+                (found, reply) => format!(
+                    "its run ended in {reply:?}. {}",
+                    found.err().map(|why| why.to_string()).unwrap_or_default()
+                ),
+            };
+            return Err(Error::Unavailable(why));
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,22 @@
+//! The tuner, which a build, the commands and a re-tune at run time share.
+//!
+//! [`engine::Engine`] is the entry point. docs/architecture.md has a map of the rest.
+
+pub mod assembly;
+pub mod backend;
+pub mod backends;
+pub mod bench;
+mod channel;
+pub mod collective;
+pub mod compile;
+pub mod distribute;
+pub mod engine;
+pub mod error;
+pub mod measure;
+pub mod observer;
+pub mod retune;
+pub mod session;
+pub mod store;
+pub mod suspects;
+pub mod winners;
+pub mod worker;

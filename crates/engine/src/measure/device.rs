@@ -1,0 +1,212 @@
+//! Measures on one device, or on a group's: compiles run ahead while a worker measures.
+//!
+//! In a group, rank 0 runs the only search and broadcasts each step of it. The other ranks
+//! [`follow`], so no rank's own budget, clock or cache can set it apart.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use tuner_core::plan::{Config, Shape};
+use tuner_core::record::Record;
+use tuner_core::score::Score;
+use tuner_core::trial::{Built, Measurement};
+
+use super::{Cutoff, Measurer, Runner};
+use crate::compile::{Delivery, Urgency};
+use crate::error::{Error, Result};
+
+/// A call of the [`Runner`] that every rank makes.
+#[derive(Clone, Serialize, Deserialize)]
+enum Step {
+    Enter(Shape),
+    Prepare,
+    /// With the best score so far.
+    Attempt(Config, Option<f64>),
+    Sample(Config),
+    Probe(Shape, Config),
+    Contention,
+    End(Result),
+}
+
+/// What rank 0 has written to its journal and started to compile since the last step, and the next.
+type Broadcast = (Vec<Record>, Vec<Config>, Step);
+
+/// A finished compile, after its candidate's number.
+type Numbered = (u64, Delivery);
+
+/// The measurer of one device, or of a group's rank 0.
+pub struct DeviceMeasurer<'a> {
+    runner: Runner<'a>,
+    /// In a group, a copy of all that the search writes to its journal.
+    records: Option<Receiver<Record>>,
+    /// The candidates that other ranks have not been told to compile.
+    unannounced: Vec<Config>,
+    /// Submitted candidates by their number, with their compiles as those end.
+    submitted: BTreeMap<u64, (Config, Option<Delivery>)>,
+    submissions: u64,
+    deliveries: (Sender<Numbered>, Receiver<Numbered>),
+}
+
+impl<'a> DeviceMeasurer<'a> {
+    /// A measurer through `runner`. In a group, it passes `records` on to the other ranks.
+    pub fn new(runner: Runner<'a>, records: Option<Receiver<Record>>) -> Self {
+        Self {
+            runner,
+            records,
+            unannounced: Vec::new(),
+            submitted: BTreeMap::new(),
+            submissions: 0,
+            deliveries: mpsc::channel(),
+        }
+    }
+
+    /// Tells any other ranks how the search ended.
+    pub fn end(mut self, result: Result) -> Result {
+        let told = self.step(Step::End(result.clone()), |_| Ok(()));
+        result.and(told)
+    }
+
+    /// Has any other ranks take `step`, while this one takes it through `call`.
+    fn step<T>(&mut self, step: Step, call: impl FnOnce(&mut Runner) -> Result<T>) -> Result<T> {
+        let records = self.records.iter().flat_map(Receiver::try_iter).collect();
+        let message: Broadcast = (records, std::mem::take(&mut self.unannounced), step);
+        self.runner.ranks.broadcast(Some(message))?;
+        call(&mut self.runner).map_err(|error| self.runner.explain(error))
+    }
+
+    /// The earliest submitted candidate that is compiled, unless the deadline comes first.
+    fn next_compiled(&mut self, deadline: Option<Instant>) -> Option<(Config, Delivery)> {
+        let mut wait = Duration::ZERO;
+        loop {
+            while let Ok((number, delivery)) =
+                self.deliveries.1.recv_timeout(std::mem::take(&mut wait))
+            {
+                if let Some((_, compiled)) = self.submitted.get_mut(&number) {
+                    *compiled = Some(delivery);
+                }
+            }
+            wait = deadline.map_or(Some(Duration::MAX), |deadline| {
+                deadline.checked_duration_since(Instant::now())
+            })?;
+            self.submitted.first_key_value()?;
+            if let Some((&number, _)) = self.submitted.iter().find(|(_, (_, it))| it.is_some()) {
+                let (config, delivery) = self.submitted.remove(&number)?;
+                return Some((config, delivery?));
+            }
+        }
+    }
+}
+
+impl Measurer for DeviceMeasurer<'_> {
+    fn width(&self) -> usize {
+        // Beyond one for each compiler, enough to keep them busy while this thread measures.
+        let jobs = self.runner.compiler.jobs();
+        jobs + jobs.div_ceil(2)
+    }
+
+    fn enter(&mut self, shape: &[i64]) -> Result {
+        self.abandon();
+        self.step(Step::Enter(shape.to_vec()), |runner| runner.enter(shape))
+    }
+
+    fn submit(&mut self, config: Config) {
+        self.submissions += 1;
+        let (number, sender) = (self.submissions, self.deliveries.0.clone());
+        let deliver = move |delivery| _ = sender.send((number, delivery));
+        let Runner {
+            subject,
+            compiler,
+            shape,
+            ..
+        } = &self.runner;
+        subject.compile_ahead(compiler, shape, &config, Urgency::Speculative, deliver);
+        self.unannounced.push(config.clone());
+        self.submitted.insert(number, (config, None));
+    }
+
+    fn next(
+        &mut self,
+        cutoff: Cutoff,
+        started: &mut dyn FnMut(&Config),
+    ) -> Result<Option<(Config, Measurement)>> {
+        // The reference runs while the first candidates compile.
+        if !self.runner.is_prepared() {
+            self.step(Step::Prepare, |runner| runner.prepare())?;
+        }
+        let Some((config, (compiled, took))) = self.next_compiled(cutoff.deadline) else {
+            return Ok(None);
+        };
+        if let Err(error @ Error::Unavailable(_)) = compiled {
+            return Err(error);
+        }
+        let step = Step::Attempt(config.clone(), cutoff.best);
+        let mut measurement =
+            match self.step(step, |runner| runner.attempt(&config, cutoff, started)) {
+                Err(Error::Abandoned) => return Ok(None),
+                other => other?,
+            };
+        // A binary that cannot be launched is still worth reporting, with its registers.
+        if let Ok(binary) = compiled.and_then(|compiled| compiled.matching()) {
+            measurement.stages_ms.compile = took.as_secs_f32() * 1e3;
+            measurement.built = Some(binary.built);
+        }
+        Ok(Some((config, measurement)))
+    }
+
+    fn abandon(&mut self) {
+        self.submitted.clear();
+        self.unannounced.clear();
+        self.runner.compiler.abandon();
+    }
+
+    fn sample(&mut self, config: &[i64]) -> Result<(Score, Built)> {
+        self.step(Step::Sample(config.to_vec()), |runner| {
+            runner.sample(config)
+        })
+    }
+
+    fn probe(&mut self, shape: &[i64], config: &[i64]) -> Result<Option<bool>> {
+        let step = Step::Probe(shape.to_vec(), config.to_vec());
+        self.step(step, |runner| runner.probe(shape, config))
+    }
+
+    fn is_contended(&mut self) -> Result<bool> {
+        self.step(Step::Contention, |runner| runner.is_contended())
+    }
+}
+
+/// Takes rank 0's steps until its search ends. `copy` gets each record that rank 0 writes, and the
+/// candidates tried are added to `measured`.
+pub fn follow(mut runner: Runner, mut copy: impl FnMut(Record), measured: &mut usize) -> Result {
+    loop {
+        let (records, upcoming, step): Broadcast = runner.ranks.broadcast(None)?;
+        records.into_iter().for_each(&mut copy);
+        for config in upcoming {
+            let Runner {
+                subject,
+                compiler,
+                shape,
+                ..
+            } = &runner;
+            subject.compile_ahead(compiler, shape, &config, Urgency::Speculative, drop);
+        }
+        // Rank 0 gets the same results, and decides what comes of them.
+        match step {
+            Step::Enter(shape) => _ = runner.enter(&shape),
+            Step::Prepare => _ = runner.prepare(),
+            Step::Attempt(config, best) => {
+                let cutoff = Cutoff {
+                    deadline: None,
+                    best,
+                };
+                *measured += usize::from(runner.attempt(&config, cutoff, &mut |_| {}).is_ok());
+            }
+            Step::Sample(config) => _ = runner.sample(&config),
+            Step::Probe(shape, config) => _ = runner.probe(&shape, &config),
+            Step::Contention => _ = runner.is_contended(),
+            Step::End(result) => return result,
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Compiles, checks and times candidates.
+//!
+//! A search sees only [`Measurer`]. [`DeviceMeasurer`] implements it for one device and for a group
+//! alike: it queues compiles, and has a [`Runner`] take each candidate through a [`WorkerPool`].
+
+mod device;
+mod runner;
+mod workers;
+
+use std::time::Instant;
+
+use tuner_core::plan::Config;
+use tuner_core::score::Score;
+use tuner_core::trial::{Built, Measurement};
+
+pub use self::device::{DeviceMeasurer, follow};
+pub use self::runner::{Runner, Subject};
+pub use self::workers::WorkerPool;
+use crate::error::Result;
+
+/// Measures one plan's candidates, one shape at a time.
+pub trait Measurer {
+    /// How many candidates to keep submitted, so that nothing idles.
+    fn width(&self) -> usize;
+
+    /// Turns to a shape.
+    fn enter(&mut self, shape: &[i64]) -> Result;
+
+    /// Starts to compile a candidate.
+    fn submit(&mut self, config: Config);
+
+    /// The result of some submitted candidate; `None` once the deadline has passed.
+    ///
+    /// `started` is called before a candidate first runs.
+    fn next(
+        &mut self,
+        cutoff: Cutoff,
+        started: &mut dyn FnMut(&Config),
+    ) -> Result<Option<(Config, Measurement)>>;
+
+    /// Drops all submitted candidates.
+    fn abandon(&mut self);
+
+    /// One more score for a candidate that has passed, and the binary that gave it.
+    fn sample(&mut self, config: &[i64]) -> Result<(Score, Built)>;
+
+    /// Whether `config` is right at another shape; `None` if the default fails there.
+    fn probe(&mut self, shape: &[i64], config: &[i64]) -> Result<Option<bool>>;
+
+    /// Whether something else keeps the device busy.
+    fn is_contended(&mut self) -> Result<bool>;
+}
+
+/// When to spend no more time on a candidate.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cutoff {
+    /// When to stop, whatever is under way.
+    pub deadline: Option<Instant>,
+    /// The best score so far. A candidate that is clearly worse gets fewer samples.
+    pub best: Option<f64>,
+}

@@ -1,0 +1,397 @@
+//! The measuring loop: checks and times one candidate at a time.
+//!
+//! In a group every rank makes the same calls, and gets the same results. So no branch here may
+//! depend on something that the ranks have not agreed on.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tuner_core::device::Device;
+use tuner_core::dims::Resources;
+use tuner_core::error::SpecError;
+use tuner_core::plan::{Config, Effort, Instance, Plan, Shape, Unit};
+use tuner_core::score::Score;
+use tuner_core::trial::{Binary, Built, Failure, Measurement, Outcome, Stages};
+use tuner_search::statistics::trimmed_mean;
+
+use super::Cutoff;
+use super::workers::{Baseline, Call, WorkerPool};
+use crate::backends;
+use crate::bench::{Candidate, Setup, TOLERATED_CONTENTION};
+use crate::collective::Collective;
+use crate::compile::{Compiled, Compiler, Delivery, Source, Urgency};
+use crate::error::{Error, Result, split_failure};
+use crate::worker::Request;
+
+/// For one run of the reference, where the spec sets no `timeout` and no longer `budget`.
+const REFERENCE_TIMEOUT: Duration = Duration::from_secs(60);
+/// A candidate that takes this many times the reference's time, and a second more, has hung.
+const HANG_FACTOR: u32 = 20;
+/// A candidate this much slower than the best gets no more samples.
+const CLEAR_LOSS: f64 = 1.15;
+/// About the most time that one candidate's samples take, in microseconds.
+const SAMPLING_US: f64 = 50_000.0;
+
+/// What is measured, and on which model of device.
+#[derive(Clone)]
+pub struct Subject {
+    /// The plan.
+    pub plan: Arc<Plan>,
+    /// Its source and compiler, if it is a kernel.
+    pub source: Option<Source>,
+    /// The device. In a group it is this rank's, with its place in the group.
+    pub device: Device,
+}
+
+impl Subject {
+    /// Starts to compile `config` at `shape`, or says why it cannot run. `deliver` gets the result.
+    pub fn compile_ahead(
+        &self,
+        compiler: &Compiler,
+        shape: &[i64],
+        config: &[i64],
+        urgency: Urgency,
+        deliver: impl FnOnce(Delivery) + Send + 'static,
+    ) {
+        let Some(source) = &self.source else {
+            return deliver((self.compile(compiler, None), Duration::ZERO));
+        };
+        match self.unit(shape, config) {
+            Ok(unit) => compiler.submit(source, Some(&unit), &self.target(), urgency, deliver),
+            Err(error) => deliver((Err(error), Duration::ZERO)),
+        }
+    }
+
+    /// This machine's binary for `config` at `shape`, if it can be launched there.
+    pub fn binary(&self, compiler: &Compiler, shape: &[i64], config: &[i64]) -> Result<Binary> {
+        if self.source.is_none() {
+            return Ok(Binary::none());
+        }
+        let binary = self
+            .compile(compiler, Some(&self.unit(shape, config)?))?
+            .matching()?;
+        self.check_launch(shape, config, &binary.built.resources)?;
+        Ok(binary)
+    }
+
+    fn target(&self) -> String {
+        backends::for_kernel(&self.plan).target(&self.plan, &self.device)
+    }
+
+    fn compile(&self, compiler: &Compiler, unit: Option<&Unit>) -> Result<Compiled> {
+        match &self.source {
+            Some(source) => compiler.compile(source, unit, &self.target()),
+            None => Ok(Compiled {
+                binary: Binary::none(),
+                mismatch: None,
+            }),
+        }
+    }
+
+    /// What to compile for a kernel's `config`, unless no binary could launch it.
+    fn unit(&self, shape: &[i64], config: &[i64]) -> Result<Unit> {
+        self.check_launch(shape, config, &Resources::default())?;
+        let unit = self.plan.at(&self.device, shape).unit(config);
+        unit.map_err(|error| Error::compile(error.message))
+    }
+
+    fn check_launch(&self, shape: &[i64], config: &[i64], resources: &Resources) -> Result {
+        let instance = self.plan.at(&self.device, shape);
+        // The search proposes what is valid on rank 0, and other ranks may have other devices.
+        if !instance.allows(config) {
+            return Err(Error::candidate(
+                Outcome::OverLimit,
+                "it breaks a constraint on this device",
+            ));
+        }
+        instance
+            .launch(config, resources)
+            .map(drop)
+            .map_err(Error::Candidate)
+    }
+
+    /// The default config at `shape`, and what to compile to get the right answer from it.
+    fn reference(&self, shape: &[i64]) -> Result<(Config, Option<Unit>)> {
+        let instance = self.plan.at(&self.device, shape);
+        let config = instance.default_config()?;
+        if self.source.is_none() {
+            return Ok((config, None));
+        }
+        instance.dims(&config)?;
+        instance.scalars(&config)?;
+        let unit = instance.reference_unit(&config)?;
+        let unit = unit.map_or_else(|| instance.unit(&config), Ok)?;
+        Ok((config, Some(unit)))
+    }
+
+    fn baseline(&self, compiler: &Compiler, shape: &[i64], timeout: Duration) -> Result<Baseline> {
+        let (config, unit) = self.reference(shape)?;
+        let Compiled {
+            binary: reference,
+            mismatch,
+        } = self
+            .compile(compiler, unit.as_ref())
+            .map_err(Error::of_reference)?;
+        mismatch.map_or(Ok(()), |how| Err(SpecError::mismatch(how)))?;
+        let built = reference.built.clone();
+        self.check_launch(shape, &config, &built.resources)
+            .map_err(Error::of_reference)?;
+        let support = self.compile(compiler, None).map_err(|error| {
+            Error::Unavailable(format!("the tuner's own routines do not compile: {error}"))
+        })?;
+        let setup = Setup {
+            shape: shape.to_vec(),
+            rank: (self.device.ranks.own, self.device.ranks.world),
+            reference: Candidate { config, built },
+        };
+        Ok(Baseline {
+            plan: self.plan.clone(),
+            setup,
+            support: support.binary,
+            reference,
+            timeout,
+        })
+    }
+}
+
+/// Checks and times candidates on this process's device, in step with any other ranks.
+pub struct Runner<'a> {
+    pub(super) subject: Subject,
+    pub(super) compiler: &'a Compiler,
+    pub(super) ranks: &'a Collective<'a>,
+    pub(super) shape: Shape,
+    workers: &'a mut WorkerPool,
+    /// The plan's effort; in a group, rank 0's.
+    effort: Effort,
+    /// Of the ranks on one device only one looks for other users, or they would see each other.
+    looks_for_contention: bool,
+    /// This shape's baseline and its candidates' timeout, once the reference has run.
+    prepared: Option<(Baseline, Duration)>,
+    /// This shape's results by every rank's function and launch, so that equal configs run once.
+    measured: HashMap<Vec<String>, std::result::Result<Score, Failure>>,
+}
+
+impl<'a> Runner<'a> {
+    /// A runner on the device of `workers`.
+    pub fn new(
+        subject: Subject,
+        compiler: &'a Compiler,
+        workers: &'a mut WorkerPool,
+        ranks: &'a Collective<'a>,
+    ) -> Result<Self> {
+        Ok(Self {
+            effort: ranks.broadcast(Some(subject.plan.effort.clone()))?,
+            looks_for_contention: ranks.is_first_with(&workers.place())?,
+            subject,
+            compiler,
+            ranks,
+            shape: Shape::new(),
+            workers,
+            prepared: None,
+            measured: HashMap::new(),
+        })
+    }
+
+    fn instance(&self) -> Instance<'_> {
+        self.subject.plan.at(&self.subject.device, &self.shape)
+    }
+
+    /// Turns to a shape, and starts to compile what its reference needs.
+    pub(super) fn enter(&mut self, shape: &[i64]) -> Result {
+        self.compiler.abandon();
+        self.shape = shape.to_vec();
+        self.prepared = None;
+        self.measured.clear();
+        let (_, unit) = self.ranks.agree(self.subject.reference(shape))?;
+        if let Some(source) = &self.subject.source {
+            for unit in [unit.as_ref(), None] {
+                self.compiler.prefetch(source, unit, &self.subject.target());
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_prepared(&self) -> bool {
+        self.prepared.is_some()
+    }
+
+    /// This shape's baseline and timeout, after running the reference if that is still to do.
+    pub(super) fn prepare(&mut self) -> Result<(Baseline, Duration)> {
+        if let Some(prepared) = &self.prepared {
+            return Ok(prepared.clone());
+        }
+        let Effort {
+            timeout, budget, ..
+        } = self.effort;
+        let baseline = self.baseline(
+            &self.shape,
+            timeout.unwrap_or(REFERENCE_TIMEOUT.max(budget)),
+        )?;
+        let took = self.workers.prepare(self.ranks, &baseline)?;
+        // In a group, a run also waits for the slowest rank to start.
+        let margin = Duration::from_secs(1 + u64::from(self.ranks.group().is_some()));
+        let timeout = timeout.unwrap_or(margin + took * HANG_FACTOR);
+        Ok(self.prepared.insert((baseline, timeout)).clone())
+    }
+
+    fn baseline(&self, shape: &[i64], timeout: Duration) -> Result<Baseline> {
+        self.ranks
+            .agree(self.subject.baseline(self.compiler, shape, timeout))
+    }
+
+    fn candidate(&self, shape: &[i64], config: &[i64]) -> Result<(Candidate, Binary)> {
+        let binary = self
+            .ranks
+            .agree(self.subject.binary(self.compiler, shape, config))?;
+        let candidate = Candidate {
+            config: config.to_vec(),
+            built: binary.built.clone(),
+        };
+        Ok((candidate, binary))
+    }
+
+    /// Has the workers answer `request` at this shape.
+    fn ask(
+        &mut self,
+        request: Request,
+        image: &[u8],
+        deadline: Option<Instant>,
+    ) -> Result<Vec<Score>> {
+        let (baseline, timeout) = self.prepare()?;
+        let abandon = &|| deadline.is_some_and(|deadline| Instant::now() > deadline);
+        self.workers.ask(
+            self.ranks,
+            &baseline,
+            &Call {
+                request,
+                image,
+                timeout,
+                abandon,
+            },
+        )
+    }
+
+    /// Tries one candidate. `started` is called if it comes to run.
+    pub(super) fn attempt(
+        &mut self,
+        config: &Config,
+        cutoff: Cutoff,
+        started: &mut dyn FnMut(&Config),
+    ) -> Result<Measurement> {
+        let mut stages = Stages::default();
+        let (candidate, binary) = match split_failure(self.candidate(&self.shape, config))? {
+            Ok(compiled) => compiled,
+            Err(failure) => return Ok(Measurement::new(Err(failure), None, stages)),
+        };
+        let launch = self.instance().launch(config, &binary.built.resources);
+        let signature = self
+            .ranks
+            .gather(&format!("{} {launch:?}", binary.built.function()))?;
+        let result = match self.measured.get(&signature) {
+            Some(known) => known.clone(),
+            None => {
+                started(config);
+                split_failure(self.measure(&candidate, &binary.bytes, cutoff, &mut stages))?
+            }
+        };
+        self.measured.insert(signature, result.clone());
+        Ok(Measurement::new(result, Some(binary.built), stages))
+    }
+
+    /// Checks a candidate, then samples it for as long as it may be the best.
+    fn measure(
+        &mut self,
+        candidate: &Candidate,
+        image: &[u8],
+        cutoff: Cutoff,
+        stages: &mut Stages,
+    ) -> Result<Score> {
+        // A command's one run gives its check and its score together.
+        let is_command = self.subject.plan.as_command().is_some();
+        let mut best_of = |request, spent_ms: &mut f32| {
+            let start = Instant::now();
+            let scores = self.ask(request, image, cutoff.deadline);
+            *spent_ms += start.elapsed().as_secs_f32() * 1e3;
+            scores.map(|scores| {
+                scores
+                    .iter()
+                    .fold(scores[0], |best, &score| best.min(score))
+            })
+        };
+        let best = cutoff.best.unwrap_or(f64::INFINITY);
+        let rough = best_of(Request::Check(candidate.clone()), &mut stages.check)?;
+        if is_command || rough.value > SAMPLING_US.max(3.0 * best) {
+            return Ok(rough);
+        }
+        let mut time = |count| best_of(Request::Time(candidate.clone(), count), &mut stages.time);
+        let first = time(if rough.value < 2000.0 { 2 } else { 1 })?;
+        let more = ((SAMPLING_US / first.value) as usize).min(4);
+        if more == 0 || first.min(rough).value > CLEAR_LOSS * best {
+            return Ok(first);
+        }
+        Ok(first.min(time(more)?))
+    }
+
+    pub(super) fn sample(&mut self, config: &[i64]) -> Result<(Score, Built)> {
+        let (candidate, binary) = self.candidate(&self.shape, config)?;
+        let scores = self.ask(Request::Time(candidate, 1), &binary.bytes, None)?;
+        let values: Vec<_> = scores.iter().map(|score| score.value).collect();
+        Ok((
+            Score {
+                value: trimmed_mean(&values),
+                ..scores[0]
+            },
+            binary.built,
+        ))
+    }
+
+    pub(super) fn probe(&mut self, shape: &[i64], config: &[i64]) -> Result<Option<bool>> {
+        let mut check = || {
+            let (_, timeout) = self.prepare()?;
+            let baseline = self.baseline(shape, timeout)?;
+            self.workers.prepare(self.ranks, &baseline)?;
+            let (candidate, binary) = self.candidate(shape, config)?;
+            let call = Call {
+                request: Request::Check(candidate),
+                image: &binary.bytes,
+                timeout,
+                abandon: &|| false,
+            };
+            self.workers.ask(self.ranks, &baseline, &call)
+        };
+        match check() {
+            Err(Error::Reference(_) | Error::Spec(_)) => Ok(None),
+            other => Ok(Some(split_failure(other)?.is_ok())),
+        }
+    }
+
+    pub(super) fn is_contended(&mut self) -> Result<bool> {
+        let lost = self.ask(Request::Contention(self.looks_for_contention), &[], None);
+        Ok(split_failure(lost)?.is_ok_and(|lost| lost[0].value > TOLERATED_CONTENTION))
+    }
+
+    /// Turns a failure of the reference into the mistake that the user must mend.
+    pub(super) fn explain(&self, error: Error) -> Error {
+        let Error::Reference(failure) = error else {
+            return error;
+        };
+        let mut mistake = self.instance().default_fails(&failure);
+        if self
+            .subject
+            .plan
+            .as_kernel()
+            .is_some_and(|kernel| kernel.reference.is_some())
+        {
+            mistake.place = tuner_core::error::Place::Reference;
+            mistake.message = mistake.message.replacen("default config", "reference", 1);
+        }
+        mistake.into()
+    }
+}
+
+impl Drop for Runner<'_> {
+    fn drop(&mut self) {
+        self.compiler.abandon();
+    }
+}

@@ -1,0 +1,206 @@
+//! One re-tune: the engine, driven with no Cargo and no source tree.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Once};
+use std::time::Instant;
+
+use tuner_core::device::Device;
+use tuner_core::plan::{Config, Plan};
+use tuner_core::trial::Outcome;
+use tuner_recovery::history::CrashHistory;
+use tuner_sys::sync::lock;
+
+use crate::assembly::Assembly;
+use crate::collective::Collective;
+use crate::engine::{Engine, EngineOptions, ResolvedPlan};
+use crate::error::{Error, Result};
+use crate::session::TuneRequest;
+use crate::suspects::{self, Suspect};
+use crate::winners::known_winners;
+
+/// What to tune. The plan holds the shapes and the budget.
+pub struct Job {
+    /// The kernel.
+    pub plan: Plan,
+    /// The content of each of the plan's data files.
+    pub data: &'static [&'static [u8]],
+    /// The model of device to tune on.
+    pub device: Device,
+}
+
+/// What a job came to.
+pub struct Retuned {
+    /// The winners on the job's device.
+    pub assembly: Assembly,
+    /// The configs that were kept from winning.
+    pub barred: Vec<Config>,
+    /// What kept it from tuning every shape.
+    pub error: Option<Error>,
+}
+
+impl Job {
+    /// Tries the suspects in `crashes`, and then tunes without them.
+    pub fn run(mut self, crashes: &CrashHistory) -> Result<Retuned> {
+        let start = Instant::now();
+        let (_folder, mut engine) = self.open()?;
+        let deadline = start.checked_add(self.plan.effort.budget);
+        let shapes = self.plan.space.shapes.clone();
+        engine.only_device = Some(self.device);
+        let mut resolved = resolve(&mut engine, self.plan)?;
+        resolved.measurable()?;
+        try_suspects(&mut engine, &resolved, crashes, deadline);
+
+        let order = TuneRequest {
+            shapes,
+            barred: suspects::barred(&resolved),
+            ..TuneRequest::default()
+        };
+        let measured = engine.measured;
+        let error = engine.tune(&mut resolved, &order).err();
+        let is_news = engine.measured > measured;
+        Retuned::collect(engine, &resolved, order, error, is_news)
+    }
+
+    /// The same on every rank of a group, where this one's device is `card`.
+    pub fn run_in_group(mut self, collective: &Collective, local: &str) -> Result<Retuned> {
+        let opened = self.open().and_then(|(folder, mut engine)| {
+            let mut local_devices = engine.local_devices(self.plan.kind())?.into_iter();
+            let local = local_devices
+                .find(|other| other.id == local)
+                .ok_or(Error::unavailable("its workers do not see its device"))?;
+            let resolved = resolve(&mut engine, self.plan)?;
+            Ok((folder, engine, resolved, local))
+        });
+        let (_folder, mut engine, mut resolved, local) = collective.agree(opened)?;
+        engine.join(collective, &mut resolved, &local)?;
+        let barred = collective.gather(&suspects::barred(&resolved))?;
+        let order = TuneRequest {
+            shapes: resolved.plan.space.shapes.clone(),
+            barred: barred.concat(),
+            ..TuneRequest::default()
+        };
+        let written = |resolved: &ResolvedPlan| {
+            Some(resolved.journal.as_ref()?.path().metadata().ok()?.len())
+        };
+        let before = written(&resolved);
+        let error = engine
+            .tune_in_group(collective, &mut resolved, Ok(local), &order)
+            .err();
+        Retuned::collect(
+            engine,
+            &resolved,
+            order,
+            error,
+            written(&resolved) != before,
+        )
+    }
+
+    fn open(&mut self) -> Result<(tempfile::TempDir, Engine)> {
+        let folder = scratch_folder().and_then(|folder| {
+            self.lay_out_data(folder.path())?;
+            Ok(folder)
+        });
+        let folder = folder.map_err(|error| {
+            Error::Unavailable(format!("cannot write temporary files: {error}"))
+        })?;
+        let engine = Engine::new(EngineOptions {
+            root: folder.path().into(),
+            scratch_in: folder.path().into(),
+            cross_target: None,
+            archs: Vec::new(),
+            jobs: None,
+            under_cargo: false,
+            observer: Arc::new(|_| {}),
+        })?;
+        Ok((folder, engine))
+    }
+
+    /// Writes the embedded data files to `folder`, and points the plan at them.
+    fn lay_out_data(&mut self, folder: &Path) -> std::io::Result<()> {
+        for (index, (file, content)) in self
+            .plan
+            .kernel_mut()
+            .data_files_mut()
+            .zip(self.data)
+            .enumerate()
+        {
+            file.path = folder.join(format!("data-{index}"));
+            std::fs::write(&file.path, content)?;
+        }
+        Ok(())
+    }
+}
+
+impl Retuned {
+    /// What the survey's journal holds now. If that `is_news`, the next build takes it up.
+    fn collect(
+        mut engine: Engine,
+        resolved: &ResolvedPlan,
+        order: TuneRequest,
+        error: Option<Error>,
+        is_news: bool,
+    ) -> Result<Self> {
+        engine.release_devices();
+        if is_news {
+            engine.store().touch_stamp(&resolved.key);
+        }
+        let mut studies = engine.studies(resolved);
+        let own = resolved.journal.as_ref().map(|journal| journal.header());
+        studies.retain(|study| Some(&study.header) == own);
+        let found = known_winners(&resolved.plan, &studies, &order.barred);
+        let assembly = engine.assemble(resolved, &found, None);
+        Ok(Self {
+            assembly: assembly?,
+            barred: order.barred,
+            error,
+        })
+    }
+}
+
+/// Runs each suspect once at the shape that it died on. One that faults again is the cause, which
+/// clears those that were only in flight beside it.
+fn try_suspects(
+    engine: &mut Engine,
+    resolved: &ResolvedPlan,
+    crashes: &CrashHistory,
+    deadline: Option<Instant>,
+) {
+    for mark in crashes.marks().filter(|mark| !mark.tried) {
+        if let Some(Suspect {
+            config,
+            shape: Some(shape),
+            ..
+        }) = Suspect::of(&resolved.plan, mark)
+        {
+            // If it cannot be tried, or the mark not changed, it stays a suspect.
+            _ = match engine.try_once(resolved, &shape, config, deadline) {
+                Ok(Some(Outcome::Crashed | Outcome::OutOfBounds)) => mark.amend("cause"),
+                Ok(Some(_)) | Err(Error::Spec(_)) => mark.amend("tried"),
+                Ok(None) | Err(_) => Ok(()),
+            };
+        }
+    }
+}
+
+/// A temporary folder that also goes if the program exits in the middle of the job.
+fn scratch_folder() -> std::io::Result<tempfile::TempDir> {
+    // Jobs take turns, so there is one at most.
+    static LATEST: Mutex<Option<(u32, PathBuf)>> = Mutex::new(None);
+    static HOOK: Once = Once::new();
+    extern "C" fn remove() {
+        if let Ok(Some((owner, folder))) = LATEST.try_lock().as_deref()
+            && *owner == std::process::id()
+        {
+            _ = std::fs::remove_dir_all(folder);
+        }
+    }
+    HOOK.call_once(|| tuner_sys::process::at_exit(remove));
+    let folder = tempfile::Builder::new().prefix("tuner-").tempdir()?;
+    *lock(&LATEST) = Some((std::process::id(), folder.path().into()));
+    Ok(folder)
+}
+
+fn resolve(engine: &mut Engine, plan: Plan) -> Result<ResolvedPlan> {
+    let resolved = engine.resolve(vec![plan], None);
+    Ok(resolved.map_err(|(_, mistake)| mistake)?.remove(0))
+}

@@ -1,0 +1,108 @@
+//! Whether what the journal holds of a shape is enough.
+
+use std::time::Duration;
+
+use tuner_core::history::ShapeHistory;
+use tuner_core::plan::{Config, Instance, Plan};
+use tuner_core::record::{Extent, Stop, Trial, Verdict};
+use tuner_core::trial::Outcome;
+use tuner_search::propose::SearchSpace;
+
+use super::TuneRequest;
+
+/// Where one shape's search stands.
+#[derive(Clone, Copy, Debug)]
+pub struct Standing {
+    /// Whether it should go on.
+    pub is_open: bool,
+    /// What it has used of the present budget.
+    pub spent: Duration,
+}
+
+impl Standing {
+    /// The standing of the shape of `instance`, of which `known` is known.
+    pub fn of(instance: Instance, known: Option<&ShapeHistory>, order: &TuneRequest) -> Self {
+        let anew = Self {
+            is_open: true,
+            spent: Duration::ZERO,
+        };
+        let Some(known) = known.filter(|known| !order.fresh && !known.disturbed) else {
+            return anew;
+        };
+        let spent = Duration::from_millis(known.spent_ms);
+        let Some(verdict) = &known.verdict else {
+            return Self {
+                is_open: true,
+                spent,
+            };
+        };
+        let (plan, effort) = (instance.plan, &instance.plan.effort);
+        if Extent::of(plan).exceeds(&verdict.space)
+            || winner(instance, known, &order.barred).is_none()
+            || known
+                .trials()
+                .iter()
+                .any(|trial| deserves_retry(plan, trial))
+        {
+            return anew;
+        }
+        let is_open = match verdict.stop {
+            _ if known.moved_on => true,
+            Stop::Interrupted => true,
+            Stop::Exhausted => false,
+            Stop::Converged => effort.exhaustive,
+            Stop::Trials => effort
+                .trials
+                .is_none_or(|trials| Some(trials) > verdict.trials),
+            Stop::Budget => order.renew || effort.budget.as_millis() > verdict.budget_ms.into(),
+        };
+        Self {
+            is_open,
+            spent: if order.renew { Duration::ZERO } else { spent },
+        }
+    }
+}
+
+/// The last verdict and its config, if that may still run.
+pub fn winner<'a>(
+    instance: Instance,
+    known: &'a ShapeHistory,
+    barred: &[Config],
+) -> Option<(&'a Verdict, Config)> {
+    let verdict = known.verdict.as_ref()?;
+    let config = instance.plan.config_from(&verdict.winner.config)?;
+    let is_default = instance
+        .default_config()
+        .is_ok_and(|default| default == config);
+    let may_run =
+        is_default || (SearchSpace::of(instance).contains(&config) && !barred.contains(&config));
+    (may_run && !known.has_failed(&verdict.winner.config)).then_some((verdict, config))
+}
+
+/// The last verdict and its config, if constraints were added since it failed its probes. One of
+/// them may be what it lacked.
+pub fn deserves_probes<'a>(
+    instance: Instance,
+    known: &'a ShapeHistory,
+    order: &TuneRequest,
+) -> Option<(&'a Verdict, Config)> {
+    let (verdict, config) = winner(instance, known, &order.barred)?;
+    // A group's ranks must all probe or none, and they compare only their trials and winners.
+    let is_withheld =
+        instance.plan.borrows() && !instance.plan.is_group() && !verdict.winner.reusable;
+    let is_narrower = || {
+        let now = Extent::of(instance.plan);
+        !now.exceeds(&verdict.space) && now.constraints != verdict.space.constraints
+    };
+    let will_stand = !(order.fresh || known.disturbed || known.moved_on);
+    (is_withheld && will_stand && is_narrower()).then_some((verdict, config))
+}
+
+/// Whether a candidate timed out under less time than the spec now gives it.
+pub fn deserves_retry(plan: &Plan, trial: &Trial) -> bool {
+    trial.result.outcome == Outcome::TimedOut
+        && plan
+            .effort
+            .timeout
+            .is_some_and(|timeout| Some(timeout.as_millis() as u64) > trial.timeout_ms)
+}

@@ -1,0 +1,381 @@
+//! The search at one shape, from what the journal holds to a verdict.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use tuner_core::dims::Resources;
+use tuner_core::plan::{Config, Instance};
+use tuner_core::record::{Extent, NamedShape, Record, Stop, Trial, Verdict, WinnerRecord};
+use tuner_core::trial::{Failure, Measurement, Stages};
+use tuner_search::propose::{Search, SearchSpace};
+use tuner_search::race;
+use tuner_search::statistics::estimate;
+
+use super::{TuneRequest, progress, reuse, warm_start};
+use crate::error::{Error, Result};
+use crate::measure::{Cutoff, Measurer};
+use crate::observer::{Event, Observer};
+use crate::store::journal::Journal;
+
+/// How often a search that finds no valid config is asked again before the measurer gets its turn.
+const TRIES: usize = 8;
+
+/// A candidate that passed.
+struct Passed {
+    config: Config,
+    score: f64,
+    /// How long one run takes, in microseconds. For a command, that need not be its score.
+    run_us: f64,
+    /// What tells its function from others.
+    function: String,
+}
+
+/// One shape's search.
+pub struct ShapeSearch<'a> {
+    instance: Instance<'a>,
+    order: &'a TuneRequest,
+    journal: &'a mut Journal,
+    measurer: &'a mut dyn Measurer,
+    observer: &'a Observer,
+    shape: NamedShape,
+    default: Config,
+    search: Search<'a>,
+    /// The candidates that passed and may win.
+    passed: Vec<Passed>,
+    /// How many candidates of the present space have been tried.
+    tried: usize,
+    start: Instant,
+    spent_before_ms: u64,
+}
+
+impl<'a> ShapeSearch<'a> {
+    pub fn new(
+        instance: Instance<'a>,
+        order: &'a TuneRequest,
+        journal: &'a mut Journal,
+        measurer: &'a mut dyn Measurer,
+        observer: &'a Observer,
+    ) -> Result<Self> {
+        let plan = instance.plan;
+        let shape = plan.name_shape(instance.shape);
+        let known = journal
+            .history()
+            .shapes
+            .get(&shape)
+            .cloned()
+            .unwrap_or_default();
+        let mut this = Self {
+            instance,
+            order,
+            journal,
+            measurer,
+            observer,
+            shape,
+            default: instance.default_config()?,
+            search: Search::new(SearchSpace::of(instance), plan.effort.seed),
+            passed: Vec::new(),
+            tried: 0,
+            start: Instant::now(),
+            spent_before_ms: known.spent_ms,
+        };
+        if plan.effort.exhaustive && plan.effort.trials.is_none() {
+            this.search.expect_exhaustion();
+        }
+        order
+            .barred
+            .iter()
+            .for_each(|config| this.search.claim(config));
+        let space = SearchSpace::of(instance);
+        for trial in known
+            .trials()
+            .iter()
+            .filter(|trial| !progress::deserves_retry(plan, trial))
+        {
+            if let Some(config) = plan
+                .config_from(&trial.config)
+                .filter(|config| *config == this.default || space.contains(config))
+            {
+                this.learn(config, &trial.result);
+            }
+        }
+        if known
+            .verdict
+            .is_some_and(|verdict| Extent::of(plan).exceeds(&verdict.space))
+        {
+            this.search.renew_patience();
+        }
+        if this.search.is_guided() {
+            let earlier = warm_start::gather(plan, this.journal, &this.shape, &this.default);
+            this.search.warm_start(&earlier);
+        }
+        Ok(this)
+    }
+
+    /// Searches for at most `allowance`, which is less than the budget's if `is_cut_short`.
+    /// Returns why the search ended.
+    pub fn run(
+        mut self,
+        allowance: Duration,
+        is_cut_short: bool,
+        measured: &mut usize,
+    ) -> Result<Stop> {
+        let Instance { plan, shape, .. } = self.instance;
+        (self.observer)(Event::Searching {
+            plan,
+            shape,
+            allowance,
+        });
+        self.measurer.enter(shape)?;
+        let stop = match self.explore(allowance, measured)? {
+            Stop::Budget if is_cut_short => Stop::Interrupted,
+            stop => stop,
+        };
+        self.measurer.abandon();
+        let known = self
+            .journal
+            .history()
+            .shapes
+            .get(&self.shape)
+            .filter(|known| !known.moved_on);
+        let unchallenged =
+            known.and_then(|known| progress::winner(self.instance, known, &self.order.barred));
+        // A wider space can readmit a faster config that the journal already holds.
+        let choice =
+            match unchallenged.filter(|(verdict, _)| !Extent::of(plan).exceeds(&verdict.space)) {
+                Some((verdict, _)) => verdict.winner.clone(),
+                None => self.decide(allowance)?,
+            };
+        let is_disturbed = self
+            .journal
+            .history()
+            .shapes
+            .get(&self.shape)
+            .is_some_and(|known| known.disturbed);
+        let verdict = Verdict {
+            stop: if is_disturbed {
+                Stop::Interrupted
+            } else {
+                stop
+            },
+            budget_ms: plan.effort.budget.as_millis() as u64,
+            trials: plan.effort.trials,
+            space: Extent::of(plan),
+            spent_ms: self.spent_ms(),
+            winner: choice,
+        };
+        self.journal
+            .append(Record::Verdict(self.shape.clone(), verdict));
+        (self.observer)(Event::Searched);
+        Ok(stop)
+    }
+
+    fn spent_ms(&self) -> u64 {
+        self.spent_before_ms + self.start.elapsed().as_millis() as u64
+    }
+
+    fn passed_default(&self) -> Option<&Passed> {
+        self.passed.iter().find(|it| it.config == self.default)
+    }
+
+    fn learn(&mut self, config: Config, result: &Measurement) {
+        self.tried += 1;
+        self.search.observe(&config, result.value);
+        if let (Some(score), Some(built)) = (result.value, &result.built)
+            && (config == self.default || !self.order.barred.contains(&config))
+        {
+            let run_us = match self.instance.plan.as_command() {
+                Some(_) => f64::from(result.stages_ms.check) * 1e3,
+                None => score,
+            };
+            self.passed.push(Passed {
+                config,
+                score,
+                run_us,
+                function: built.function(),
+            });
+        }
+    }
+
+    /// Journals a result. The default's failure is not one to remember, but to mend.
+    fn record(&mut self, config: &Config, result: &Measurement) -> Result<()> {
+        let plan = self.instance.plan;
+        if *config == self.default && result.value.is_none() {
+            return Err(self
+                .instance
+                .default_fails(&Failure::new(result.outcome, &result.detail))
+                .into());
+        }
+        let timeout_ms = plan
+            .effort
+            .timeout
+            .map(|timeout| timeout.as_millis() as u64);
+        let trial = Trial {
+            config: plan.name_config(config),
+            result: result.clone(),
+            spent_ms: self.spent_ms(),
+            timeout_ms,
+        };
+        self.journal
+            .append(Record::Trial(self.shape.clone(), trial));
+        Ok(())
+    }
+
+    /// Keeps the measurer busy with the search's proposals until there is a reason to stop.
+    fn explore(&mut self, allowance: Duration, measured: &mut usize) -> Result<Stop> {
+        let plan = self.instance.plan;
+        let mut in_flight = 0;
+        if self.passed_default().is_none() {
+            self.search.claim(&self.default);
+            self.measurer.submit(self.default.clone());
+            in_flight += 1;
+        }
+        let mut has_looked_around = false;
+        loop {
+            let mut stop = None;
+            while stop.is_none() && in_flight < self.measurer.width() {
+                if plan
+                    .effort
+                    .trials
+                    .is_some_and(|trials| self.tried + in_flight >= trials)
+                {
+                    stop = Some(Stop::Trials);
+                } else if !plan.effort.exhaustive && self.search.has_converged() {
+                    stop = Some(Stop::Converged);
+                } else if let Some(config) = (0..TRIES).find_map(|_| self.search.propose()) {
+                    self.measurer.submit(config);
+                    in_flight += 1;
+                } else if self.search.is_exhausted() {
+                    stop = Some(Stop::Exhausted);
+                } else {
+                    break;
+                }
+            }
+            if let Some(stop) = stop.filter(|_| in_flight == 0) {
+                return Ok(stop);
+            }
+            if !std::mem::replace(&mut has_looked_around, true) {
+                self.note_contention()?;
+            }
+            let best = self
+                .passed
+                .iter()
+                .min_by(|a, b| a.score.total_cmp(&b.score));
+            // No deadline spares the default: without its time there is no result.
+            let reserve = self
+                .passed_default()
+                .zip(best)
+                .map(|(default, best)| race::reserve(allowance, default.run_us, best.run_us));
+            let best = best.map(|best| best.score);
+            let deadline = reserve.and_then(|reserve| self.start.checked_add(allowance - reserve));
+            // Valid configs are so rare that the search is still looking for the next.
+            if in_flight == 0 {
+                if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                    return Ok(Stop::Budget);
+                }
+                continue;
+            }
+            let Self {
+                measurer,
+                journal,
+                shape,
+                ..
+            } = self;
+            let mut started = |config: &Config| {
+                journal.append(Record::Started(shape.clone(), plan.name_config(config)))
+            };
+            let Some((config, result)) = measurer.next(Cutoff { deadline, best }, &mut started)?
+            else {
+                return Ok(Stop::Budget);
+            };
+            in_flight -= 1;
+            *measured += 1;
+            self.record(&config, &result)?;
+            (self.observer)(Event::Tried {
+                plan,
+                config: &config,
+                measurement: &result,
+            });
+            self.learn(config, &result);
+        }
+    }
+
+    fn note_contention(&mut self) -> Result<()> {
+        let is_known = self
+            .journal
+            .history()
+            .shapes
+            .get(&self.shape)
+            .is_some_and(|known| known.disturbed);
+        if !is_known && self.measurer.is_contended()? {
+            self.journal.append(Record::Disturbed(self.shape.clone()));
+            let text = format!(
+                "something else keeps {} busy, so its times are not final and will be taken again",
+                self.instance.device.name
+            );
+            (self.observer)(Event::Warning(&text));
+        }
+        Ok(())
+    }
+
+    /// The candidates that passed, best first, without those that launch just as another does.
+    fn challengers(&self) -> Vec<(Config, f64)> {
+        let mut ranked: Vec<_> = self.passed.iter().collect();
+        let is_challenger = |passed: &Passed| passed.config != self.default;
+        ranked.sort_by(|a, b| {
+            is_challenger(a)
+                .cmp(&is_challenger(b))
+                .then(a.score.total_cmp(&b.score))
+        });
+        let mut launches = HashSet::new();
+        ranked.retain(|passed| {
+            let launch = self.instance.launch(&passed.config, &Resources::default());
+            launches.insert((&passed.function, launch.ok()))
+        });
+        let challengers = ranked.into_iter().skip(1);
+        challengers
+            .map(|it| (it.config.clone(), it.score))
+            .collect()
+    }
+
+    /// Races the best against the default, and tries the winner at other shapes.
+    fn decide(&mut self, allowance: Duration) -> Result<WinnerRecord> {
+        let deadline = self.start.checked_add(allowance);
+        let overdue = || deadline.is_some_and(|deadline| Instant::now() > deadline);
+        let default = self.passed_default().expect("the default is tried first");
+        let default = (default.config.clone(), default.score);
+        let mut sampled = HashMap::new();
+        let finish = loop {
+            let challengers = self.challengers();
+            let sample = |config: &Config| {
+                let (score, built) = self
+                    .measurer
+                    .sample(config)
+                    .map_err(|error| (config.clone(), error))?;
+                sampled.insert(config.clone(), (score.unitless, built));
+                Ok(score.value)
+            };
+            match race::run(sample, &default, &challengers, overdue) {
+                Ok(finish) => break finish,
+                Err((config, Error::Candidate(failure))) => {
+                    self.record(
+                        &config,
+                        &Measurement::new(Err(failure), None, Stages::default()),
+                    )?;
+                    self.passed.retain(|passed| passed.config != config);
+                }
+                Err((_, error)) => return Err(error),
+            }
+        };
+        self.note_contention()?;
+        let plan = self.instance.plan;
+        let (unitless, built) = sampled.remove(&finish.config).expect("the winner has run");
+        Ok(WinnerRecord {
+            reusable: plan.borrows()
+                && reuse::is_reusable(self.measurer, self.instance, &finish.config)?,
+            config: plan.name_config(&finish.config),
+            built,
+            score: estimate(&finish.samples, unitless),
+            default_score: estimate(&finish.default_samples, unitless),
+        })
+    }
+}

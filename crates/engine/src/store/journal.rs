@@ -1,0 +1,119 @@
+//! One key's journal: a file that only grows, and what it adds up to.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock, mpsc};
+
+use tuner_core::history::History;
+use tuner_core::record::{Header, Record, encode};
+use tuner_sys::fs;
+
+use super::Store;
+
+/// A journal. Whoever appends holds its key's lock; anyone may read.
+pub struct Journal {
+    store: Arc<Store>,
+    path: PathBuf,
+    header: Header,
+    history: History,
+    /// The bytes that `history` accounts for.
+    read_len: u64,
+    file: Option<File>,
+    tap: Option<mpsc::Sender<Record>>,
+    relatives: OnceLock<Vec<History>>,
+}
+
+impl Journal {
+    /// Reads the journal at `path`; a missing one is empty.
+    pub fn open(store: Arc<Store>, path: PathBuf, header: Header) -> Self {
+        let mut journal = Self {
+            store,
+            path,
+            header,
+            history: History::default(),
+            read_len: 0,
+            file: None,
+            tap: None,
+            relatives: OnceLock::new(),
+        };
+        journal.catch_up();
+        journal
+    }
+
+    /// Reads it again if another process has written to it.
+    pub fn catch_up(&mut self) {
+        self.file = None;
+        // A file that `gc` has removed counts as empty.
+        if self.path.metadata().map_or(0, |file| file.len()) != self.read_len {
+            let bytes = std::fs::read(&self.path).unwrap_or_default();
+            self.history = History::parse(&bytes);
+            self.read_len = bytes.len() as u64;
+        }
+    }
+
+    /// Its file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Its key.
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// What it adds up to, with records that could not be written.
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    /// What the kernel's newest other journals hold. It may guide a search, and proves nothing.
+    pub fn relatives(&self) -> &[History] {
+        self.relatives
+            .get_or_init(|| super::relatives::read(&self.path))
+    }
+
+    /// A copy of every record that is added from now on.
+    pub fn tap(&mut self) -> mpsc::Receiver<Record> {
+        let (sender, receiver) = mpsc::channel();
+        self.tap = Some(sender);
+        receiver
+    }
+
+    /// Adds a record. Once this returns, the record survives the death of this process.
+    pub fn append(&mut self, record: Record) {
+        if self.history.header.is_none() && !matches!(record, Record::Header(_)) {
+            self.append(Record::Header(self.header.clone()));
+        }
+        let written = self.write(&encode(&record));
+        if self.store.tolerate(written).is_none() {
+            self.file = None;
+        }
+        self.tap.take_if(|tap| tap.send(record.clone()).is_err());
+        self.history.apply(record);
+    }
+
+    fn write(&mut self, line: &[u8]) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            closed => closed.insert(open_at_line_start(&self.path)?),
+        };
+        file.write_all(line)?;
+        self.read_len += line.len() as u64;
+        Ok(())
+    }
+}
+
+/// Opens a journal for appending, and ends a line that was cut short.
+fn open_at_line_start(path: &Path) -> io::Result<File> {
+    fs::create_private(path.parent().unwrap_or(path))?;
+    let mut file = fs::private_options()
+        .read(true)
+        .append(true)
+        .create(true)
+        .open(path)?;
+    if fs::tail(&file, 1)?.iter().any(|&last| last != b'\n') {
+        file.write_all(b"\n")?;
+    }
+    Ok(file)
+}

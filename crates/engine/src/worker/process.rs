@@ -1,0 +1,231 @@
+//! The deciding process's end of a worker. It is the watchdog.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tuner_core::plan::Plan;
+use tuner_core::trial::{Failure, Outcome};
+use tuner_sys::child::{self, Socket};
+use tuner_sys::{env, fs};
+
+use super::{Reply, Request};
+use crate::backend::Site;
+use crate::channel;
+use crate::error::{Error, Result};
+
+/// For anything but a candidate's own run: compiling, allocating, filling.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// How often a wait looks whether it is still wanted.
+const POLL: Duration = Duration::from_millis(25);
+
+/// A worker process, which is killed with all its children when this is dropped.
+pub struct Worker {
+    child: Child,
+    stream: Socket,
+    stderr: File,
+    /// Requests whose closing reply has not been read.
+    unanswered: usize,
+    plan: Option<Arc<Plan>>,
+    killed: bool,
+}
+
+impl Worker {
+    /// Starts a worker.
+    pub fn spawn(site: &Site) -> Result<Self> {
+        Self::spawn_under(&[], site)
+    }
+
+    /// Starts a worker as the last argument of `wrapper`, a program with its own arguments.
+    pub fn spawn_under(wrapper: &[String], site: &Site) -> Result<Self> {
+        if !super::is_initialised() {
+            return Err(Error::unavailable(
+                "workers cannot start: `init()` must be the first line of `main`",
+            ));
+        }
+        let spawn = || {
+            let stderr = tempfile::tempfile_in(&site.scratch)?;
+            // It holds none of Cargo's pipes, and its own process group keeps Ctrl-C from looking
+            // like a candidate's crash.
+            let mut words: Vec<_> = wrapper.iter().map(Into::into).collect();
+            words.push(std::env::current_exe()?);
+            let mut command = Command::new(&words[0]);
+            command.args(&words[1..]);
+            forget_rank(&mut command);
+            command
+                .env(env::WORKER, "1")
+                .env("TMPDIR", &site.scratch)
+                .current_dir(&site.root)
+                .stdout(Stdio::null())
+                .stderr(stderr.try_clone()?);
+            let (child, stream) = child::spawn_connected(command)?;
+            stream.set_write_timeout(Some(PATIENCE))?;
+            Ok(Self {
+                child,
+                stream,
+                stderr,
+                unanswered: 0,
+                plan: None,
+                killed: false,
+            })
+        };
+        spawn().map_err(|error: io::Error| {
+            Error::Unavailable(format!("cannot start a worker process: {error}"))
+        })
+    }
+
+    /// Sends a request and does not wait. If it fails, so does the next [`Self::wait`].
+    pub fn post(&mut self, request: &Request, bytes: &[u8]) {
+        self.unanswered += 1;
+        _ = channel::send(&self.stream, request, bytes);
+    }
+
+    /// Makes `plan` the subject of later requests. Returns whether that is a change.
+    pub fn use_plan(&mut self, plan: &Arc<Plan>, site: &Site) -> bool {
+        let changed = !self
+            .plan
+            .as_ref()
+            .is_some_and(|known| Arc::ptr_eq(known, plan));
+        if changed {
+            self.post(
+                &Request::Plan(Box::new(Plan::clone(plan)), site.clone()),
+                &[],
+            );
+            self.plan = Some(plan.clone());
+        }
+        changed
+    }
+
+    /// Waits for the reply to the last request, and fails if it or an earlier one did.
+    ///
+    /// Each run of a candidate may take `timeout`. The wait ends early once `abandon` is true.
+    pub fn wait(
+        &mut self,
+        timeout: Duration,
+        abandon: &dyn Fn() -> bool,
+    ) -> Result<(Reply, Vec<u8>)> {
+        let timed_out = || {
+            Error::WorkerLost(Failure::new(
+                Outcome::TimedOut,
+                format!("it ran for more than {timeout:.1?}"),
+            ))
+        };
+        let mut failure = None;
+        let mut allowed = PATIENCE;
+        loop {
+            match self.receive(allowed, abandon)?.ok_or_else(timed_out)? {
+                (Reply::Running(0), _) => allowed = PATIENCE,
+                (Reply::Running(runs), _) => allowed = timeout.saturating_mul(runs as u32),
+                reply => {
+                    allowed = PATIENCE;
+                    self.unanswered -= 1;
+                    if let Reply::Failed(error) = &reply.0 {
+                        failure.get_or_insert(error.clone());
+                    }
+                    if self.unanswered == 0 {
+                        return failure.map_or(Ok(reply), Err);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The next message, or `None` once the time `allowed` is over.
+    fn receive(
+        &mut self,
+        allowed: Duration,
+        abandon: &dyn Fn() -> bool,
+    ) -> Result<Option<(Reply, Vec<u8>)>> {
+        let start = Instant::now();
+        let mut first = [0];
+        loop {
+            _ = self.stream.set_read_timeout(Some(POLL));
+            match self.stream.read(&mut first) {
+                Ok(1) => break,
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+                    ) => {}
+                _ => return Err(self.cause_of_death()),
+            }
+            if abandon() {
+                return Err(Error::Abandoned);
+            }
+            if start.elapsed() > allowed {
+                return Ok(None);
+            }
+        }
+        _ = self.stream.set_read_timeout(Some(PATIENCE));
+        channel::receive(first.chain(&self.stream))
+            .map(Some)
+            .map_err(|_| self.cause_of_death())
+    }
+
+    fn cause_of_death(&mut self) -> Error {
+        const LAST_BYTES: u64 = 1000;
+        self.kill();
+        let status = self
+            .child
+            .wait()
+            .map_or_else(|error| error.to_string(), |status| status.to_string());
+        let words = fs::tail(&self.stderr, LAST_BYTES).unwrap_or_default();
+        Error::crashed(
+            format!(
+                "the worker ended with {status}\n{}",
+                String::from_utf8_lossy(&words)
+            )
+            .trim(),
+        )
+    }
+
+    /// Kills it and its children, without waiting for them to go.
+    pub fn kill(&mut self) {
+        if !std::mem::replace(&mut self.killed, true) {
+            // The child is not reaped yet, so the number is still its process group's.
+            child::kill_group(self.child.id());
+        }
+    }
+
+    /// Lets it end by itself, so that a wrapper can finish its report.
+    pub fn finish(mut self) {
+        _ = self.stream.shutdown(std::net::Shutdown::Write);
+        let start = Instant::now();
+        while !self.killed && start.elapsed() < PATIENCE {
+            std::thread::sleep(POLL);
+            // Once it is reaped, its number may be another's.
+            self.killed = !matches!(self.child.try_wait(), Ok(None));
+        }
+    }
+
+    /// Whether a killed worker has gone.
+    pub fn is_gone(&mut self) -> bool {
+        self.killed && !matches!(self.child.try_wait(), Ok(None))
+    }
+}
+
+/// Keeps a rank's identity from `command`: a child that starts MPI would pass itself off as that rank.
+fn forget_rank(command: &mut Command) {
+    let names = || std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let is_identity = |name: &String| {
+        ["PMI_", "PMIX_", "OMPI_"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+            && !name.starts_with("OMPI_ALLOW_")
+    };
+    if names().any(|name| ["PMI_RANK", "PMIX_RANK"].contains(&&*name)) {
+        names()
+            .filter(is_identity)
+            .for_each(|name| _ = command.env_remove(name));
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.kill();
+        _ = self.child.wait();
+    }
+}

@@ -1,0 +1,132 @@
+//! A worker's own end: it answers requests until its parent goes.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+
+use tuner_core::digest::digest;
+use tuner_core::plan::Plan;
+use tuner_core::score::Score;
+use tuner_core::trial::Built;
+use tuner_sys::{child, env, memory};
+
+use super::{Reply, Request};
+use crate::backend::{Compilation, Site};
+use crate::backends::command::reaper;
+use crate::bench::{Bench, Watch};
+use crate::error::{Error, Result};
+use crate::{backends, channel};
+
+static INITIALISED: AtomicBool = AtomicBool::new(false);
+
+/// Whether this executable, started again, would become a worker rather than run as itself.
+pub fn is_initialised() -> bool {
+    INITIALISED.load(Ordering::Relaxed)
+}
+
+/// In a worker, serves and never returns. Elsewhere, notes that workers can be started.
+pub fn serve_if_worker() {
+    INITIALISED.store(true, Ordering::Relaxed);
+    if let Some(role) = std::env::var_os(env::WORKER) {
+        if role == reaper::ROLE {
+            std::process::exit(reaper::serve().is_err().into());
+        }
+        let error = serve().err().map(|error| error.to_string());
+        eprintln!("tuner worker: {}", error.unwrap_or_default());
+        std::process::exit(1);
+    }
+}
+
+fn serve() -> std::io::Result<()> {
+    let stream = Arc::new(child::take_socket()?);
+    // No program that a candidate starts may take itself for a worker.
+    // SAFETY: no other thread runs this early.
+    unsafe { std::env::remove_var(env::WORKER) };
+    // Crashes are expected here, and a core dump of a GPU process takes seconds.
+    child::disable_core_dumps();
+    let (sender, requests) = mpsc::channel();
+    let incoming = stream.clone();
+    // On its own thread, so that it sees the parent go even while a candidate hangs.
+    std::thread::spawn(move || {
+        while channel::receive::<Request>(&*incoming)
+            .is_ok_and(|request| sender.send(request).is_ok())
+        {}
+        // A worker leads its own group: itself and its compilers.
+        child::kill_group(std::process::id());
+    });
+    let mut state = State::default();
+    let watch = Watch {
+        running: &|runs| _ = channel::send(&*stream, &Reply::Running(runs), &[]),
+        meeting: &|message| {
+            _ = channel::send(&*stream, &Reply::Meeting(message), &[]);
+            match requests.recv() {
+                Ok((Request::Met(messages), _)) => messages,
+                _ => std::process::exit(1),
+            }
+        },
+    };
+    for (request, bytes) in &requests {
+        let (reply, bytes) = state
+            .answer(request, &bytes, watch)
+            .unwrap_or_else(|error| (Reply::Failed(error), Vec::new()));
+        _ = channel::send(&*stream, &reply, &bytes);
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct State {
+    subject: Option<(Plan, Site)>,
+    bench: Option<Box<dyn Bench>>,
+}
+
+impl State {
+    fn answer(&mut self, request: Request, bytes: &[u8], watch: Watch) -> Result<(Reply, Vec<u8>)> {
+        let out_of_order = || Error::Unavailable("the worker is not set up".into());
+        let subject = self.subject.as_ref().ok_or_else(out_of_order);
+        let bench = self.bench.as_mut().ok_or_else(out_of_order);
+        let reply = match request {
+            Request::Devices(kind) => Reply::Devices(backends::of(kind).local_devices()?),
+            Request::Open(kind, local) => {
+                self.bench = Some(backends::of(kind).open(&local)?);
+                Reply::Done
+            }
+            Request::Plan(plan, site) => {
+                self.subject = Some((*plan, site));
+                Reply::Done
+            }
+            Request::Compile(toolchain, unit, target) => {
+                memory::keep_freed_memory();
+                let (plan, site) = subject?;
+                let job = Compilation {
+                    plan,
+                    toolchain: &toolchain,
+                    unit: unit.as_ref(),
+                    target: &target,
+                    site,
+                };
+                let product = backends::for_kernel(plan).compile(&job)?;
+                let built = Built {
+                    digest: digest(&product.bytes),
+                    target,
+                    symbol: product.symbol,
+                    resources: product.resources,
+                };
+                return Ok((Reply::Compiled(built, product.mismatch), product.bytes));
+            }
+            Request::Support => bench?.load_support(bytes).map(|()| Reply::Done)?,
+            Request::Prepare(setup) => {
+                Reply::Scores(vec![bench?.prepare(&subject?.0, &setup, bytes, watch)?])
+            }
+            Request::Check(candidate) => {
+                Reply::Scores(vec![bench?.check(&subject?.0, &candidate, bytes, watch)?])
+            }
+            Request::Time(candidate, count) => {
+                Reply::Scores(bench?.time(&subject?.0, &candidate, bytes, count, watch)?)
+            }
+            Request::Met(_) => return Err(out_of_order()),
+            Request::Contention(false) => Reply::Scores(vec![Score::unitless(0.0)]),
+            Request::Contention(true) => Reply::Scores(vec![Score::unitless(bench?.contention()?)]),
+        };
+        Ok((reply, Vec::new()))
+    }
+}

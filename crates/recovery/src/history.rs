@@ -1,0 +1,81 @@
+//! What earlier processes hold against one kernel.
+
+use tuner_core::device::Device;
+use tuner_sys::signal;
+
+use crate::faults;
+use crate::mark_file::MarkFile;
+use crate::marks::{self, Mark, Subject};
+use crate::tracker::LaunchTracker;
+
+/// What dead processes hold against one kernel on one device.
+pub struct CrashHistory {
+    default: Subject,
+    marks: Vec<Mark>,
+    shape_fields: &'static [&'static str],
+    scope: usize,
+}
+
+impl CrashHistory {
+    /// Reads the marks of the kernel with this `key`. See [`LaunchTracker::scope`] for `scope`.
+    pub fn read(
+        key: &str,
+        shape_fields: &'static [&'static str],
+        device: &Device,
+        scope: usize,
+    ) -> Self {
+        // A slice of a GPU can bear the name of the whole.
+        let device = match device.sm_count {
+            ..=1 => device.name.to_string(),
+            count => format!("{} with {count} SMs", device.name),
+        };
+        Self {
+            default: Subject {
+                key: key.into(),
+                device: marks::field(&device),
+                config: String::new(),
+            },
+            marks: marks::against(key),
+            shape_fields,
+            scope,
+        }
+    }
+
+    fn subject(&self, config: &str) -> Subject {
+        Subject {
+            config: marks::field(config),
+            ..self.default.clone()
+        }
+    }
+
+    fn against(&self, config: &str) -> impl Iterator<Item = &Mark> {
+        let subject = self.subject(config);
+        let marks = self.marks.iter();
+        marks.filter(move |mark| mark.subject.is(&subject))
+    }
+
+    /// The marks on this device.
+    pub fn marks(&self) -> impl Iterator<Item = &Mark> {
+        let marks = self.marks.iter();
+        marks.filter(|mark| mark.subject.device == self.default.device)
+    }
+
+    /// Whether `config` is a suspect on this device.
+    pub fn suspects(&self, config: &str) -> bool {
+        self.against(config).any(Mark::is_suspect)
+    }
+
+    /// The tracker of `config`, or of the default if that is empty; `None` with no usable cache.
+    pub fn tracker(&self, config: &str) -> Option<&'static LaunchTracker> {
+        let mark_file = MarkFile::open()?;
+        signal::catch_faults(faults::on_signal);
+        let earlier = self.against(config).cloned().collect();
+        LaunchTracker::of(
+            &self.subject(config),
+            self.scope,
+            self.shape_fields,
+            earlier,
+            mark_file,
+        )
+    }
+}

@@ -1,0 +1,7 @@
+//! Decides what to measure next, and what the measurements show. It does no I/O, and reads no clock.
+
+pub mod crossover;
+pub mod propose;
+pub mod race;
+pub mod random;
+pub mod statistics;

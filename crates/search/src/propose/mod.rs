@@ -1,0 +1,201 @@
+//! Chooses which candidates to try. It does no I/O and knows no backend.
+//!
+//! After a few random configs, a [`Model`] of the ranks so far picks from a [`Pool`] of candidates.
+//! docs/search.md has the method and its scores.
+
+mod algebra;
+mod constraints;
+mod metric;
+mod model;
+mod pool;
+mod prior;
+mod process;
+mod ranking;
+mod sampler;
+mod space;
+#[cfg(test)]
+mod tests;
+
+use tuner_core::plan::Config;
+
+use self::model::Model;
+use self::pool::Pool;
+use self::ranking::Ranking;
+use self::sampler::Sampler;
+use self::space::Point;
+pub use self::space::{Axis, Objection, SearchSpace};
+
+/// The most combinations that a proposal looks at for new candidates.
+const LOOKS: usize = 384;
+
+/// The fruitless proposals in a row after which a large space is swept in order. That proves its
+/// exhaustion, but the configs that it finds are all alike.
+const DROUGHT: usize = 16;
+
+/// The most combinations of a space that counts as small.
+const SMALL: u128 = 512;
+
+/// A trial that is faster than the last such one by this factor counts as progress.
+const PROGRESS: f64 = 0.99;
+
+/// The trials without progress that end a search: so many for each doubling of the number of
+/// combinations, and never fewer than would finish a small space.
+const PATIENCE_PER_BIT: f64 = 6.0;
+const LEAST_PATIENCE: usize = 64;
+
+/// The configs of an earlier search with their times; `None` for those that failed.
+pub type Experience = Vec<(Config, Option<f64>)>;
+
+/// A seeded search that proposes each valid config once, the most promising first.
+pub struct Search<'a> {
+    sampler: Sampler<'a>,
+    model: Model,
+    pool: Pool,
+    is_guided: bool,
+    /// Configs to propose before any other, the last first.
+    openings: Vec<Point>,
+    /// The trials that are random.
+    random_starts: usize,
+    /// The time of the last trial that was progress, and how many have finished since.
+    milestone: f64,
+    stalled: usize,
+    /// The proposals since the last that did not need the sweep.
+    fruitless: usize,
+}
+
+impl<'a> Search<'a> {
+    /// A search of `space`.
+    pub fn new(space: SearchSpace<'a>, seed: u64) -> Self {
+        Self {
+            model: Model::new(&space.axes),
+            sampler: Sampler::new(space, seed),
+            pool: Pool::default(),
+            is_guided: true,
+            openings: Vec::new(),
+            random_starts: 4,
+            milestone: f64::INFINITY,
+            stalled: 0,
+            fruitless: 0,
+        }
+    }
+
+    /// Tells the search that every config is to be tried. In a small space their order then hardly
+    /// matters, and it spends nothing on it.
+    pub fn expect_exhaustion(&mut self) {
+        self.is_guided = self.sampler.space.combinations() > SMALL;
+    }
+
+    /// Whether it has any use for [`Self::warm_start`].
+    pub fn is_guided(&self) -> bool {
+        self.is_guided
+    }
+
+    /// Lets searches under other conditions guide this one, the most alike first. Their times are
+    /// compared only among themselves, and their configs are still proposed.
+    pub fn warm_start(&mut self, experiences: &[Experience]) {
+        let rank = |experience: &Experience| {
+            let mut ranking = Ranking::default();
+            for (config, time) in experience {
+                let point = self.sampler.space.nearest(config);
+                ranking.insert(point, time.unwrap_or(f64::INFINITY));
+            }
+            ranking
+        };
+        let mut studies: Vec<_> = experiences.iter().map(rank).collect();
+        studies.retain(|study| study.trials.len() > 1 && study.trials[0].time.is_finite());
+        if studies.is_empty() {
+            return;
+        }
+        self.model.recall(&studies);
+        let winners = studies.iter().map(|study| study.trials[0].point.clone());
+        self.openings = winners.rev().collect();
+        let favourites =
+            (1..12).flat_map(|rank| studies.iter().filter_map(move |it| it.trials.get(rank)));
+        for trial in favourites {
+            if self.sampler.is_open(&trial.point) {
+                self.pool
+                    .add(trial.point.clone(), &self.sampler, &mut self.model);
+            }
+        }
+        self.random_starts = 0;
+    }
+
+    /// Notes that `config` is being tried, so that it is not proposed.
+    pub fn claim(&mut self, config: &[i64]) {
+        if let Some(point) = self.sampler.space.locate(config) {
+            self.pool.remove(self.sampler.take(&point));
+        }
+    }
+
+    /// Learns a config's time; `None` if it failed.
+    pub fn observe(&mut self, config: &[i64], time: Option<f64>) {
+        self.claim(config);
+        let time = time.unwrap_or(f64::INFINITY);
+        self.stalled += 1;
+        if time < self.milestone * PROGRESS {
+            (self.milestone, self.stalled) = (time, 0);
+        }
+        if self.is_guided {
+            self.model.observe(self.sampler.space.nearest(config), time);
+        }
+    }
+
+    /// Whether more trials are unlikely to pay.
+    pub fn has_converged(&self) -> bool {
+        let axes = self.sampler.space.axes.iter();
+        let bits: f64 = axes.map(|axis| (axis.values.len() as f64).log2()).sum();
+        let patience = LEAST_PATIENCE.max((PATIENCE_PER_BIT * bits) as usize);
+        self.milestone.is_finite() && self.stalled >= patience
+    }
+
+    /// Forgets how long there has been no progress, as when the space has grown.
+    pub fn renew_patience(&mut self) {
+        self.stalled = 0;
+    }
+
+    /// Whether every valid config is known to be taken.
+    pub fn is_exhausted(&self) -> bool {
+        self.sampler.is_exhausted()
+    }
+
+    /// A valid config that is new, if a few milliseconds find one. After `None`, another call looks
+    /// further, unless the search [is exhausted](Self::is_exhausted).
+    pub fn propose(&mut self) -> Option<Config> {
+        if self.is_exhausted() {
+            return None;
+        }
+        let chosen = self.choose();
+        self.fruitless = chosen.as_ref().map_or(self.fruitless + 1, |_| 0);
+        let point = chosen.or_else(|| {
+            let is_due = self.fruitless >= DROUGHT || self.sampler.space.combinations() <= SMALL;
+            self.sampler.allowance = if is_due { LOOKS } else { 0 };
+            self.sampler.sweep()
+        })?;
+        self.pool.remove(self.sampler.take(&point));
+        let config = self.sampler.space.config(&point);
+        if self.is_guided {
+            self.model.expect(point);
+        }
+        Some(config)
+    }
+
+    fn choose(&mut self) -> Option<Point> {
+        let Self { sampler, model, .. } = self;
+        if !self.is_guided {
+            sampler.allowance = 8;
+            return sampler.draw();
+        }
+        sampler.allowance = LOOKS;
+        while let Some(point) = self.openings.pop() {
+            if sampler.is_open(&point) {
+                return Some(point);
+            }
+        }
+        if model.started() < self.random_starts
+            && let Some(point) = sampler.draw()
+        {
+            return Some(point);
+        }
+        self.pool.choose(sampler, model)
+    }
+}

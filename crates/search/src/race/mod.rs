@@ -1,0 +1,170 @@
+//! Times the finalists and the default again, in turns, so that drift and noise touch all alike.
+
+use std::time::Duration;
+
+use tuner_core::plan::Config;
+
+use crate::statistics::{beats, median};
+
+/// The most finalists on a steady device, and on one whose speed drifted during the search.
+const FINALISTS: usize = 6;
+const FINALISTS_AFTER_DRIFT: usize = 48;
+
+/// A candidate this near to the best is a finalist; a default that moved by this much shows drift.
+const NEAR: f64 = 1.1;
+
+const MIN_ROUNDS: usize = 17;
+const MAX_ROUNDS: usize = 31;
+
+/// The least gain for which the default is given up.
+const WORTHWHILE: f64 = 0.01;
+
+/// Who won.
+pub struct Finish {
+    /// The winner, which may be the default.
+    pub config: Config,
+    /// Its scores in the race.
+    pub samples: Vec<f64>,
+    /// The default's.
+    pub default_samples: Vec<f64>,
+}
+
+struct Entrant<'a> {
+    config: &'a Config,
+
+    samples: Vec<f64>,
+}
+
+impl<'a> Entrant<'a> {
+    fn new(config: &'a Config) -> Self {
+        Self {
+            config,
+
+            samples: Vec::new(),
+        }
+    }
+
+    fn sample<E>(&mut self, measure: &mut impl FnMut(&Config) -> Result<f64, E>) -> Result<(), E> {
+        measure(self.config).map(|score| self.samples.push(score))
+    }
+
+    /// Whether it has lost to a leader with these samples, beyond doubt.
+    fn has_lost_to(&self, leader: &[f64]) -> bool {
+        match self.samples.len() {
+            ..3 => false,
+            3..7 => beats(leader, &self.samples, 0.2),
+            _ => beats(leader, &self.samples, 0.0),
+        }
+    }
+}
+
+/// The samples of the entrant whose times are lowest beside the others' of the same rounds.
+fn leader<'e>(entrants: &[&'e Entrant]) -> &'e [f64] {
+    let typical = |round: usize| {
+        let times: Vec<f64> = entrants
+            .iter()
+            .filter_map(|entrant| entrant.samples.get(round).copied())
+            .collect();
+        median(&times)
+    };
+    let rounds = entrants
+        .iter()
+        .map(|entrant| entrant.samples.len())
+        .max()
+        .unwrap_or(0);
+    let typical: Vec<f64> = (0..rounds).map(typical).collect();
+    let standing = |entrant: &Entrant| {
+        let relative: Vec<f64> = entrant
+            .samples
+            .iter()
+            .zip(&typical)
+            .map(|(time, typical)| time / typical)
+            .collect();
+        median(&relative)
+    };
+    let standings = entrants.iter().map(|entrant| (standing(entrant), entrant));
+    standings
+        .min_by(|a, b| a.0.total_cmp(&b.0))
+        .map_or(&[], |(_, entrant)| &entrant.samples)
+}
+
+/// The part of `allowance` to keep back for the race and what follows it.
+pub fn reserve(allowance: Duration, default_us: f64, best_us: f64) -> Duration {
+    let few_rounds = Duration::from_secs_f64(4.0 * (default_us + 2.0 * best_us) / 1e6);
+    few_rounds.clamp(allowance / 20, allowance / 3)
+}
+
+/// Races the default against the best of `challengers`, which come with their scores, best first.
+/// `measure` takes one more sample of a config, and its first error ends the race.
+pub fn run<E>(
+    mut measure: impl FnMut(&Config) -> Result<f64, E>,
+    (default, default_score): &(Config, f64),
+    challengers: &[(Config, f64)],
+    overdue: impl Fn() -> bool,
+) -> Result<Finish, E> {
+    let mut default = Entrant::new(default);
+    default.sample(&mut measure)?;
+    // The default was timed first, so it shows how far early times may be from late ones.
+    let drift = (default.samples[0] / default_score).max(default_score / default.samples[0]);
+    let best = challengers
+        .first()
+        .map_or(*default_score, |&(_, score)| score.min(*default_score));
+    let near = challengers
+        .iter()
+        .take_while(|&&(_, score)| score <= best * NEAR * drift);
+    let places = if drift > NEAR {
+        FINALISTS_AFTER_DRIFT
+    } else {
+        FINALISTS
+    };
+    let mut finalists: Vec<_> = near
+        .take(places)
+        .map(|(config, _)| Entrant::new(config))
+        .collect();
+
+    let mut default_has_lost = false;
+    for round in 1..=MAX_ROUNDS {
+        let mut turns: Vec<_> = finalists
+            .iter_mut()
+            .chain((!default_has_lost && round > 1).then_some(&mut default))
+            .collect();
+        if round % 2 == 0 {
+            turns.reverse();
+        }
+        for (turn, entrant) in turns.into_iter().enumerate() {
+            // Even with no time left, the favourite gets one run.
+            if (round, turn) != (1, 0) && overdue() {
+                break;
+            }
+            entrant.sample(&mut measure)?;
+        }
+        finalists.retain(|entrant| !entrant.samples.is_empty());
+        let leader = leader(&finalists.iter().chain([&default]).collect::<Vec<_>>()).to_vec();
+        finalists.retain(|entrant| !entrant.has_lost_to(&leader));
+        // It runs on while it is cheap, since the speed-up is reported against it.
+        let far_behind = 3.0 * median(&leader);
+        default_has_lost = round >= 5 && default.samples.iter().all(|&score| score > far_behind);
+        let is_settled = finalists.len() + usize::from(!default.has_lost_to(&leader)) <= 1;
+        if overdue() || (round >= MIN_ROUNDS && is_settled) {
+            break;
+        }
+    }
+    let default_samples = default.samples.clone();
+    // A default that was taken out early has too few samples to lose a test under heavy noise.
+    finalists.retain(|entrant| {
+        default_has_lost || beats(&entrant.samples, &default.samples, WORTHWHILE)
+    });
+    let fastest = leader(&finalists.iter().collect::<Vec<_>>()).to_vec();
+    let winner = finalists
+        .into_iter()
+        .find(|entrant| entrant.samples == fastest)
+        .unwrap_or(default);
+    Ok(Finish {
+        config: winner.config.clone(),
+        samples: winner.samples,
+        default_samples,
+    })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,61 @@
+//! Races against a simulated clock.
+
+use super::*;
+use crate::random::Random;
+
+/// Times the default, which is 0, then `order` once each, as a search does; then races them.
+fn winner(order: impl Iterator<Item = i64>, mut clock: impl FnMut(i64) -> f64) -> i64 {
+    let default = (vec![0], clock(0));
+    let mut challengers: Vec<_> = order.map(|value| (vec![value], clock(value))).collect();
+    challengers.sort_by(|a, b| a.1.total_cmp(&b.1));
+    let measure = |config: &Config| Ok::<_, ()>(clock(config[0]));
+    run(measure, &default, &challengers, || false)
+        .unwrap()
+        .config[0]
+}
+
+#[test]
+fn equal_candidates_under_a_noisy_timer_keep_the_default() {
+    for seed in 0..100 {
+        let mut random = Random::new(seed);
+        let noisy = |_| {
+            100.0 * (1.0 + 0.3 * random.unit()) + if random.below(10) == 0 { 300.0 } else { 0.0 }
+        };
+        assert_eq!(winner(1..30, noisy), 0, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_real_gain_wins_under_the_same_timer() {
+    for seed in 0..100 {
+        let mut random = Random::new(seed);
+        let noisy = |value| {
+            let time = if value == 7 { 50.0 } else { 100.0 };
+            time * (1.0 + 0.3 * random.unit())
+                + if random.below(10) == 0 && value != 7 {
+                    300.0
+                } else {
+                    0.0
+                }
+        };
+        assert_eq!(winner(1..30, noisy), 7, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_clock_that_ramps_up_does_not_favour_late_candidates() {
+    let ramping = || {
+        let mut runs = 0.0;
+        move |value: i64| {
+            runs += 1.0;
+            let time = if value == 0 {
+                200.0
+            } else {
+                100.0 + 2.0 * value as f64
+            };
+            time * (3.0 - runs / 15.0f64).max(1.0)
+        }
+    };
+    assert_eq!(winner(1..30, ramping()), 1);
+    assert_eq!(winner((1..30).rev(), ramping()), 1);
+}

@@ -1,0 +1,98 @@
+//! Child processes that talk to their parent over a socket, and leave nothing behind.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicI32, Ordering};
+
+pub use std::os::unix::net::UnixStream as Socket;
+
+/// A path of this process's executable that still works after the file was replaced.
+pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
+
+/// Starts `command` as the leader of a new process group, which Ctrl-C does not reach.
+pub fn spawn_apart(command: &mut Command) -> io::Result<Child> {
+    command.process_group(0).spawn()
+}
+
+/// As [`spawn_apart`], with a socket to the child as its standard input.
+pub fn spawn_connected(mut command: Command) -> io::Result<(Child, Socket)> {
+    let (ours, theirs) = Socket::pair()?;
+    Ok((spawn_apart(command.stdin(OwnedFd::from(theirs)))?, ours))
+}
+
+/// In a child of [`spawn_connected`], the socket to its parent. Standard input is empty afterwards,
+/// and no program that the child starts or forks gets the socket.
+pub fn take_socket() -> io::Result<Socket> {
+    static SOCKET: AtomicI32 = AtomicI32::new(-1);
+    // Without this, a fork could answer in its parent's place, or keep the socket open after its death.
+    extern "C" fn in_fork() {
+        let socket = SOCKET.load(Ordering::Relaxed);
+        // SAFETY: it takes only numbers, and may be called after a fork.
+        unsafe { libc::dup3(libc::STDIN_FILENO, socket, libc::O_CLOEXEC) };
+    }
+    let socket = Socket::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let null = File::open("/dev/null")?;
+    SOCKET.store(socket.as_raw_fd(), Ordering::Relaxed);
+    // SAFETY: the descriptors are open, and the handler makes one system call.
+    unsafe {
+        libc::dup2(null.as_raw_fd(), libc::STDIN_FILENO);
+        libc::pthread_atfork(None, None, Some(in_fork));
+    }
+    Ok(socket)
+}
+
+/// Kills the process group that `leader` leads: this process, or a child that is not reaped yet.
+pub fn kill_group(leader: u32) {
+    // SAFETY: it takes only numbers.
+    unsafe { libc::kill(-(leader as libc::pid_t), libc::SIGKILL) };
+}
+
+/// Keeps this process from writing a core dump.
+pub fn disable_core_dumps() {
+    let none = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: it only reads the limit.
+    unsafe { libc::setrlimit(libc::RLIMIT_CORE, &none) };
+}
+
+/// Makes this process the parent of every descendant that loses its own.
+pub fn adopt_orphans() {
+    // SAFETY: it takes only numbers.
+    unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as libc::c_ulong) };
+}
+
+/// After [`adopt_orphans`], kills every descendant that this process may kill, a generation at a time.
+pub fn kill_descendants() {
+    // SAFETY: these calls take only numbers, and a child's number is its own until it is reaped.
+    unsafe {
+        while libc::waitpid(-1, std::ptr::null_mut(), libc::WNOHANG) >= 0 {
+            let mut killed = children();
+            killed.retain(|&child| libc::kill(child, libc::SIGKILL) == 0);
+            if killed.is_empty() {
+                return;
+            }
+            for child in killed {
+                libc::waitpid(child, std::ptr::null_mut(), 0);
+            }
+        }
+    }
+}
+
+fn children() -> Vec<libc::pid_t> {
+    let own = std::process::id().to_string();
+    let child = |entry: std::fs::DirEntry| {
+        let pid = entry.file_name().to_str()?.parse().ok()?;
+        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+        // The state and then the parent follow the name, which may hold any byte.
+        let stat = String::from_utf8_lossy(&stat);
+        let parent = stat.rsplit_once(')')?.1.split_whitespace().nth(1)?;
+        (parent == own).then_some(pid)
+    };
+    let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    processes.filter_map(child).collect()
+}

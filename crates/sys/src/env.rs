@@ -1,0 +1,78 @@
+//! The environment variables that change what is built or launched.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+/// A variable. Being one of a closed set, each is sure to be reported to Cargo.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "named after the variables")]
+pub enum Variable {
+    Mode,
+    CacheDir,
+    LockDir,
+    Budget,
+    Archs,
+    ComputeCap,
+    CudaHome,
+    CudaPath,
+    CondaPrefix,
+    Nvcc,
+    NvccHost,
+    NvccPrepend,
+    NvccAppend,
+    VisibleDevices,
+    DocsRs,
+}
+
+impl Variable {
+    /// Every variable's name, in the order of the variants.
+    pub const NAMES: [&str; 15] = [
+        "TUNER_MODE",
+        "TUNER_CACHE_DIR",
+        "TUNER_LOCK_DIR",
+        "TUNER_BUDGET",
+        "TUNER_ARCHS",
+        "CUDA_COMPUTE_CAP",
+        "CUDA_HOME",
+        "CUDA_PATH",
+        "CONDA_PREFIX",
+        "NVCC",
+        "NVCC_CCBIN",
+        "NVCC_PREPEND_FLAGS",
+        "NVCC_APPEND_FLAGS",
+        "CUDA_VISIBLE_DEVICES",
+        "DOCS_RS",
+    ];
+
+    /// Its name.
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+
+    /// Its value. An empty one counts as unset.
+    pub fn get(self) -> Option<OsString> {
+        std::env::var_os(self.name()).filter(|value| !value.is_empty())
+    }
+
+    /// Its value as text, trimmed.
+    pub fn text(self) -> Option<String> {
+        self.get()
+            .map(|value| value.to_string_lossy().trim().to_owned())
+    }
+
+    /// Its value as an absolute path.
+    pub fn path(self) -> Option<PathBuf> {
+        std::path::absolute(self.get()?).ok()
+    }
+
+    /// Whether its value is `text`.
+    pub fn is(self, text: &str) -> bool {
+        self.text().as_deref() == Some(text)
+    }
+}
+
+/// Set in a worker process, to its role. Its standard input is then the socket to its parent.
+pub const WORKER: &str = "TUNER_WORKER";
+
+/// Set to a command's name while it is being tuned, so that its checks accept any candidate.
+pub const TRIAL: &str = "TUNER_TRIAL";

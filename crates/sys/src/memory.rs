@@ -1,0 +1,120 @@
+//! Memory with unmapped pages on both sides, so that a write far past a buffer faults.
+
+use std::ffi::{OsStr, c_int, c_void};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::ffi::OsStrExt;
+
+/// How much is left unmapped on each side.
+const MARGIN_BYTES: usize = 16 << 20;
+
+/// Memory that starts at a page, and is unmapped when this is dropped.
+pub struct Mapping {
+    start: *mut c_void,
+    whole_bytes: usize,
+    /// The file behind shared memory. It has no name, so a killed job leaves nothing behind.
+    _file: Option<File>,
+}
+
+fn mapped(start: *mut c_void) -> io::Result<*mut c_void> {
+    (start != libc::MAP_FAILED)
+        .then_some(start)
+        .ok_or_else(io::Error::last_os_error)
+}
+
+impl Mapping {
+    fn new(bytes: usize, file: Option<File>) -> io::Result<Self> {
+        const PRIVATE: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let (kind, descriptor) = file
+            .as_ref()
+            .map_or((PRIVATE, -1), |file| (libc::MAP_SHARED, file.as_raw_fd()));
+        let whole_bytes = bytes + 2 * MARGIN_BYTES;
+        // SAFETY: a fresh anonymous mapping, whose middle the usable memory then replaces.
+        unsafe {
+            let start = mapped(libc::mmap(
+                std::ptr::null_mut(),
+                whole_bytes,
+                libc::PROT_NONE,
+                PRIVATE,
+                -1,
+                0,
+            ))?;
+            let mapping = Self {
+                start,
+                whole_bytes,
+                _file: file,
+            };
+            let (middle, access) = (
+                start.byte_add(MARGIN_BYTES),
+                libc::PROT_READ | libc::PROT_WRITE,
+            );
+            mapped(libc::mmap(
+                middle,
+                bytes.max(1),
+                access,
+                kind | libc::MAP_FIXED,
+                descriptor,
+                0,
+            ))?;
+            Ok(mapping)
+        }
+    }
+
+    /// Memory for this process alone.
+    pub fn private(bytes: usize) -> io::Result<Self> {
+        Self::new(bytes, None)
+    }
+
+    /// Memory that other processes of this machine can map, and the handle that they need for it.
+    pub fn shared(bytes: usize) -> io::Result<(Self, Vec<u8>)> {
+        // SAFETY: the name ends in a zero, and nothing else owns the new descriptor.
+        let file = unsafe {
+            match libc::memfd_create(c"tuner-peers".as_ptr(), libc::MFD_CLOEXEC) {
+                -1 => return Err(io::Error::last_os_error()),
+                descriptor => File::from_raw_fd(descriptor),
+            }
+        };
+        file.set_len(bytes as u64)?;
+        let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+        Ok((Self::new(bytes, Some(file))?, path.into()))
+    }
+
+    /// Maps the memory that another process made by [`Self::shared`].
+    pub fn open(handle: &[u8]) -> io::Result<Self> {
+        let path = OsStr::from_bytes(handle);
+        // In another container, the process number in the path is some other process's.
+        if !std::fs::read_link(path)?
+            .to_string_lossy()
+            .contains("memfd:tuner-peers")
+        {
+            return Err(io::Error::other("they do not see the same processes"));
+        }
+        let file = File::options().read(true).write(true).open(path)?;
+        Self::new(file.metadata()?.len() as usize, Some(file))
+    }
+
+    /// Where the usable memory starts.
+    pub fn address(&self) -> u64 {
+        (self.start as usize + MARGIN_BYTES) as u64
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: `new` mapped exactly this.
+        unsafe { libc::munmap(self.start, self.whole_bytes) };
+    }
+}
+
+/// Has the allocator keep what this process frees. A compiler frees and takes the same megabytes
+/// for each unit, and giving them back in between costs thousands of page faults.
+pub fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these calls take only numbers.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TOP_PAD, 16 << 20);
+    }
+}

@@ -1,0 +1,48 @@
+//! This process: how it started, and how it ends.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+
+/// The environment that this process started with, whatever it has set since.
+pub fn variables_at_start() -> io::Result<Vec<(OsString, OsString)>> {
+    let block = std::fs::read("/proc/self/environ")?;
+    let variable = |entry: &[u8]| {
+        let mut parts = entry.splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+        Some((parts.next()?.into(), parts.next()?.into()))
+    };
+    Ok(block
+        .split(|&byte| byte == 0)
+        .filter_map(variable)
+        .collect())
+}
+
+/// A command that starts this program again, with the same arguments.
+pub fn own_command() -> io::Result<Command> {
+    let mut arguments = std::env::args_os();
+    let mut command = Command::new(std::env::current_exe()?);
+    command
+        .arg0(arguments.next().unwrap_or_default())
+        .args(arguments);
+    Ok(command)
+}
+
+/// Replaces this process by `command`. It returns only if that fails.
+pub fn replace_with(command: &mut Command) -> io::Error {
+    command.exec()
+}
+
+/// The number that a shell would report for `status`.
+pub fn exit_code(status: ExitStatus) -> u8 {
+    let signal = status.signal().map(|signal| 128 + signal);
+    status.code().or(signal).unwrap_or(1) as u8
+}
+
+/// Has `handler` run when the process exits. Handlers run in the reverse of this order.
+#[cfg(feature = "recovery")]
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: it only keeps the function's address.
+    unsafe { libc::atexit(handler) };
+}

@@ -1,0 +1,88 @@
+//! All that generated code names, which it imports as `rt`. It is no part of the API, and any release
+//! may change it.
+
+pub use std::borrow::Cow;
+pub use std::convert::AsRef;
+pub use std::ffi::c_void;
+pub use std::fmt;
+pub use std::sync::Arc;
+pub use std::time::Duration;
+
+#[cfg(feature = "cudarc-0-19")]
+pub use cudarc::driver::{CudaContext, CudaStream, DevicePtr, DevicePtrMut};
+pub use tuner_core::device::{Device, Ranks};
+pub use tuner_core::dims::Resources;
+pub use tuner_core::int::Int;
+pub use tuner_core::transfer::{band, table};
+
+pub use crate::choice::{Provenance, Record};
+pub use crate::command::embedded::{
+    Command, command_choice, default_for_command, ensure_env, verify_env,
+};
+#[cfg(feature = "cuda")]
+pub use crate::cuda::launcher::CudaLauncher;
+pub use crate::cuda::selector::{CudaCode, GpuSelector, default_on_gpu};
+#[cfg(feature = "cudarc-0-19")]
+pub use crate::cuda::typed::Tracked;
+pub use crate::host::{HostFunction, HostLauncher, default_on_host};
+pub use crate::launch::arguments::{Argument, Buffer, Scalar, scalar};
+pub use crate::launch::checked::{Checked, position, require, size, value};
+pub use crate::launch::embedded::{Aligned, Files, Image, Launch, Program, Source, Spec};
+pub use crate::launch::load::Variants;
+#[cfg(feature = "cuda")]
+pub use crate::transfer::copier::{Policy, load_copier_raw};
+#[cfg(feature = "cudarc-0-19")]
+pub use crate::transfer::typed::load_copier;
+pub use crate::{
+    __if_cuda as if_cuda, __if_cudarc as if_cudarc, __if_tune as if_tune, Choice, Gpu, Group,
+    Selection, Winner,
+};
+#[cfg(feature = "tune")]
+pub use crate::{Retuning, launch::embedded::Plan};
+
+/// The result of a generated function.
+pub type Result<T> = std::result::Result<T, crate::Error>;
+
+// Generated code is compiled in the user's crate, where `cfg` cannot see this crate's features.
+
+#[cfg(feature = "cuda")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __if_cuda {
+    ($($items:tt)*) => { $($items)* };
+}
+
+#[cfg(not(feature = "cuda"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __if_cuda {
+    ($($items:tt)*) => {};
+}
+
+#[cfg(feature = "cudarc-0-19")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __if_cudarc {
+    ($($items:tt)*) => { $($items)* };
+}
+
+#[cfg(not(feature = "cudarc-0-19"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __if_cudarc {
+    ($($items:tt)*) => {};
+}
+
+#[cfg(feature = "tune")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __if_tune {
+    ($($items:tt)*) => { $($items)* };
+}
+
+#[cfg(not(feature = "tune"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __if_tune {
+    ($($items:tt)*) => {};
+}

@@ -1,0 +1,6 @@
+//! What the checks in the module of a `[command.NAME]` table report.
+
+pub(crate) mod embedded;
+mod error;
+
+pub use self::error::{EnvError, Mismatch, MismatchKind};

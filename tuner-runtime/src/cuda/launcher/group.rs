@@ -1,0 +1,66 @@
+//! A CUDA kernel that the ranks of a group run together.
+
+use tuner_core::device::Device;
+use tuner_cuda::context::Context;
+use tuner_cuda::driver::Handle;
+use tuner_sys::group::Group;
+
+use super::{CudaLauncher, Modules};
+use crate::cuda::selector::CudaCode;
+use crate::error::Error;
+use crate::kernel::LoadedKernel;
+use crate::kernel::group::agree;
+use crate::launch::embedded::Spec;
+use crate::launch::load::Variants;
+
+/// The model of the context's device, and what names that device among the machine's.
+fn identify(context: Context) -> Result<(Device, String), Error> {
+    let identify = || {
+        Ok((
+            context.model()?,
+            context.driver.device_id(context.device()?)?,
+        ))
+    };
+    identify().map_err(Error::from_cuda)
+}
+
+impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
+    /// As [`Self::load_raw`], on every rank of `group`.
+    ///
+    /// # Safety
+    /// As for [`Self::load_raw`].
+    pub unsafe fn load_raw_in_group(
+        context: Handle,
+        group: &dyn Group,
+        variants: Variants,
+    ) -> Result<Self, Error> {
+        let open = || {
+            // SAFETY: the caller's promise.
+            let context = unsafe { Context::from_raw(context) }.map_err(Error::from_cuda)?;
+            Ok((
+                context,
+                context.enter().map_err(Error::from_cuda)?,
+                identify(context)?,
+            ))
+        };
+        let (context, _current, (device, id)) = agree::<K, _>(group, open())?;
+        let modules = Modules {
+            context,
+            loaded: Vec::new(),
+        };
+        let selector = LoadedKernel::load_in_group(modules, &device, &id, variants, group)?;
+        agree::<K, _>(group, Self::new(selector, context))
+    }
+
+    /// Tunes for `shapes` on every rank of `group`.
+    #[cfg(feature = "tune")]
+    pub fn retune_in_group(
+        &self,
+        group: &dyn Group,
+        shapes: &[K::Shape],
+        budget: std::time::Duration,
+    ) -> Result<(), Error> {
+        let (_, id) = agree::<K, _>(group, identify(self.context))?;
+        self.selector.retune_in_group(group, &id, shapes, budget)
+    }
+}

@@ -1,0 +1,86 @@
+//! A kernel that this process runs itself, and so can watch and tune again.
+
+pub mod group;
+#[cfg(feature = "tune")]
+pub mod retune;
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use tuner_core::device::Device;
+
+use crate::error::Error;
+use crate::launch::embedded::Spec;
+use crate::launch::load::{self, Runner, Variants};
+use crate::launch::selector::Selector;
+
+/// A selector, and the backend that holds its functions.
+pub struct LoadedKernel<K: Spec, B: Runner>(pub(crate) Arc<Core<K, B>>);
+
+/// What a kernel shares with its re-tunes, which may outlive it.
+pub(crate) struct Core<K: Spec, B: Runner> {
+    pub selector: Selector<K, B>,
+    /// Whether it may run anything but the default.
+    #[cfg(feature = "tune")]
+    pub runs_winners: bool,
+    backend: Mutex<Option<B>>,
+}
+
+impl<K: Spec, B: Runner<Code = K::Code>> LoadedKernel<K, B> {
+    /// Loads `variants` for `device`, less the suspects and with what earlier re-tunes found.
+    pub fn load(mut backend: B, device: Device, variants: Variants) -> Result<Self, Error> {
+        let table = load::table::<K, B>(&mut backend, device, variants)?;
+        #[cfg(feature = "recovery")]
+        let runs_winners = variants == Variants::All && !load::is_off();
+        #[cfg(feature = "recovery")]
+        let table = if runs_winners {
+            let crashes = load::crash_history::<K>(&table.device, backend.scope());
+            #[cfg(feature = "tune")]
+            let retuned = crate::retuned::recall(&mut backend, &table.device, &crashes);
+            #[cfg(not(feature = "tune"))]
+            let retuned = Vec::new();
+            table.revised(retuned, &crashes)
+        } else {
+            table
+        };
+        let live = Self(Arc::new(Core {
+            selector: Selector::new(table),
+            #[cfg(feature = "tune")]
+            runs_winners,
+            backend: Mutex::new(Some(backend)),
+        }));
+        #[cfg(feature = "tune")]
+        live.replace_suspects();
+        Ok(live)
+    }
+}
+
+impl<K: Spec, B: Runner> Core<K, B> {
+    /// The backend, until the kernel is dropped.
+    pub fn backend(&self) -> MutexGuard<'_, Option<B>> {
+        tuner_sys::sync::lock(&self.backend)
+    }
+}
+
+impl<K: Spec, B: Runner> Deref for LoadedKernel<K, B> {
+    type Target = Selector<K, B>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.0.selector
+    }
+}
+
+impl<K: Spec, B: Runner> Drop for LoadedKernel<K, B> {
+    fn drop(&mut self) {
+        // Now, as the context need not outlive the kernel.
+        *self.0.backend() = None;
+    }
+}
+
+impl<K: Spec, B: Runner> fmt::Debug for LoadedKernel<K, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.selector.fmt(f)
+    }
+}

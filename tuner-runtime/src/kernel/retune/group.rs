@@ -1,0 +1,44 @@
+//! A re-tune by all ranks of a group.
+
+use std::time::Duration;
+
+use tuner_engine::collective::Collective;
+use tuner_sys::group::{self, Group};
+
+use crate::error::Error;
+use crate::kernel::LoadedKernel;
+use crate::kernel::group::agree;
+use crate::launch::embedded::Spec;
+use crate::launch::load::Runner;
+use crate::retuned::{self, cannot};
+
+impl<K: Spec, B: Runner> LoadedKernel<K, B> {
+    /// Tunes for `shapes` on every rank of `group`, and switches all of them to the winners.
+    /// `id` names this rank's device.
+    pub fn retune_in_group(
+        &self,
+        group: &dyn Group,
+        id: &str,
+        shapes: &[K::Shape],
+        budget: Duration,
+    ) -> Result<(), Error> {
+        let ranks = self.table().device.ranks;
+        let job = match (ranks.own as usize, ranks.world as usize) == (group.rank(), group.size()) {
+            true => self.job(shapes, Some(budget)),
+            false => Err(cannot::<K>("it was loaded with another group")),
+        };
+        let job = agree::<K, _>(group, job)?;
+        let plan = job.plan.clone();
+        let retuned = job.run_in_group(&Collective::new(group), id);
+        let retuned = agree::<K, _>(group, retuned.map_err(cannot::<K>))?;
+        let entries = retuned::keep::<K>(&plan, &retuned);
+        if let Some(backend) = &mut *self.0.backend() {
+            self.replace(self.0.revised(backend, &plan, &entries).agreed(group)?);
+        }
+        // No rank launches before all have switched.
+        group::gather(group, &[]).map_err(Error::in_group::<K>)?;
+        retuned
+            .error
+            .map_or(Ok(()), |reason| Err(cannot::<K>(reason)))
+    }
+}
