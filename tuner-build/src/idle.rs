@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tuner_core::plan::Plan;
-use tuner_engine::assembly::Provenance;
+use tuner_engine::artifacts::Provenance;
 use tuner_engine::winners::Study;
 
 use crate::spec::Spec;

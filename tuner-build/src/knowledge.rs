@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use tuner_core::device::Device;
 use tuner_core::digest::digest_of;
-use tuner_core::key::Portable;
+use tuner_core::key::PortableKey;
 use tuner_core::plan::{Config, Plan, Shape, Unit};
 use tuner_core::record::{self, NamedConfig};
-use tuner_core::trial::{Binary, Built};
-use tuner_engine::assembly::{Assembly, Provenance};
-use tuner_engine::engine::assemble::BinarySource;
+use tuner_core::trial::{Binary, BinaryInfo};
+use tuner_engine::artifacts::{Artifacts, Provenance};
+use tuner_engine::engine::artifacts::BinarySource;
 use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::session::TuneRequest;
 use tuner_engine::winners::{KnownWinner, Study, known_winners};
@@ -24,7 +24,7 @@ use crate::bundle::Bundle;
 pub(crate) const IMPORTED_EXTENSION: &str = "imported";
 
 /// The content of that list.
-pub(crate) type Imported = Vec<(NamedConfig, Built)>;
+pub(crate) type Imported = Vec<(NamedConfig, BinaryInfo)>;
 
 /// One kernel's results, on all devices.
 pub(crate) struct Knowledge {
@@ -162,12 +162,12 @@ impl Knowledge {
     }
 
     /// All that a program embeds to run `findings`, and the default.
-    pub fn assemble(
+    pub fn collect_artifacts(
         &self,
         engine: &Engine,
         resolved: &ResolvedPlan,
         winners: &[KnownWinner],
-    ) -> tuner_engine::error::Result<Assembly> {
+    ) -> tuner_engine::error::Result<Artifacts> {
         let backend = backends::of(self.plan.kind());
         let usable = self
             .carried
@@ -181,7 +181,7 @@ impl Knowledge {
                 .unit(config);
             Some((unit.ok()?, binary))
         });
-        engine.assemble(resolved, winners, Some(&Stock(stock.collect())))
+        engine.collect_artifacts(resolved, winners, Some(&Stock(stock.collect())))
     }
 }
 
@@ -209,7 +209,7 @@ fn note_name(engine: &Engine, plan: &Plan) -> String {
 }
 
 /// The sources that this checkout's kernel was last tuned from.
-pub(crate) fn last_tuned(engine: &Engine, plan: &Plan) -> Option<Portable> {
+pub(crate) fn last_tuned(engine: &Engine, plan: &Plan) -> Option<PortableKey> {
     engine.store().recall(&note_name(engine, plan))
 }
 

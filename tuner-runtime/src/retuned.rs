@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex};
 use tuner_core::device::Device;
 use tuner_core::digest::digest_of;
 use tuner_core::plan::Plan;
-use tuner_core::record::{Extent, decode, encode};
+use tuner_core::record::{SpaceSummary, decode, encode};
 use tuner_core::retuned::Entry;
 use tuner_core::select::DeviceMatch;
-use tuner_engine::assembly;
+use tuner_engine::artifacts;
 use tuner_engine::retune::Retuned;
 use tuner_engine::store::Store;
 use tuner_recovery::history::CrashHistory;
@@ -50,10 +50,10 @@ fn built_winner<K: Spec>(device: &Device, shape: K::Shape) -> Option<String> {
 /// The retuned's winners with their binaries. They are saved too, if the cache can be written.
 pub(crate) fn keep<K: Spec>(plan: &Plan, retuned: &Retuned) -> Vec<(Entry, Arc<[u8]>)> {
     let Retuned {
-        assembly, barred, ..
+        artifacts, barred, ..
     } = retuned;
-    let entry = |winner: &assembly::Winner| {
-        let image = &assembly.programs[winner.program?].images[winner.image?];
+    let entry = |winner: &artifacts::Winner| {
+        let image = &artifacts.programs[winner.program?].images[winner.image?];
         let (shape, _) = K::from_codes(&winner.shape, &winner.config)?;
         let crashes = crash_history::<K>(&winner.device, 0);
         let barred = barred.iter().map(|config| plan.describe_config(config));
@@ -64,7 +64,7 @@ pub(crate) fn keep<K: Spec>(plan: &Plan, retuned: &Retuned) -> Vec<(Entry, Arc<[
             time_us: winner.score.value,
             default_time_us: winner.default_score.value,
             reusable: winner.reusable,
-            constraints: Extent::of(plan).constraints,
+            constraints: SpaceSummary::of(plan).constraints,
             digest: image.digest.clone(),
             symbol: image.symbol.clone(),
             replaces: built_winner::<K>(&winner.device, shape),
@@ -77,7 +77,7 @@ pub(crate) fn keep<K: Spec>(plan: &Plan, retuned: &Retuned) -> Vec<(Entry, Arc<[
         }
         Some((entry, image.bytes.clone()))
     };
-    assembly.winners.iter().filter_map(entry).collect()
+    artifacts.winners.iter().filter_map(entry).collect()
 }
 
 fn store() -> Option<Store> {
@@ -150,7 +150,9 @@ fn winner<K: Spec>(entry: &Entry, plan: &Plan) -> Option<&'static Winner<K::Shap
                 device,
                 shape: plan.describe_shape(&sizes).leak(),
                 reusable: entry.reusable
-                    && entry.constraints.is_subset(&Extent::of(plan).constraints),
+                    && entry
+                        .constraints
+                        .is_subset(&SpaceSummary::of(plan).constraints),
                 provenance: Provenance::Tuned,
                 program: None,
                 image: None,

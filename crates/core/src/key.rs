@@ -18,7 +18,7 @@ pub const METHOD_VERSION: u32 = 1;
 ///
 /// It holds no budget, no other candidate, no constraint, no line ending and no checkout's path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Portable(pub BTreeMap<String, String>);
+pub struct PortableKey(pub BTreeMap<String, String>);
 
 /// The part of a key that comes from the machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,7 +46,7 @@ impl Environment {
     }
 }
 
-impl Portable {
+impl PortableKey {
     /// The key of `plan`.
     pub fn new(plan: &Plan) -> Self {
         // The default is part of the key because it gives the right answer, and the score to beat.

@@ -6,10 +6,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::short_digest;
-use crate::key::{Environment, Portable, canonical};
+use crate::key::{Environment, PortableKey, canonical};
 use crate::plan::{Config, Plan, Shape, Value};
 use crate::score::Score;
-use crate::trial::{Built, Measurement};
+use crate::trial::{BinaryInfo, Measurement};
 
 /// The version of these records.
 pub const FORMAT: u32 = 1;
@@ -48,7 +48,7 @@ pub struct Header {
     /// The kernel's name.
     pub kernel: String,
     /// The package's part of the key.
-    pub portable: Portable,
+    pub portable: PortableKey,
     /// The machine's part of the key.
     pub environment: Environment,
 }
@@ -79,7 +79,7 @@ pub struct Verdict {
     /// The kernel's `trials` then.
     pub trials: Option<usize>,
     /// The space then.
-    pub space: Extent,
+    pub space: SpaceSummary,
     /// All time spent on this shape.
     pub spent_ms: u64,
 }
@@ -90,7 +90,7 @@ pub struct WinnerRecord {
     /// Its config, which may be the default.
     pub config: NamedConfig,
     /// The binary that was timed.
-    pub built: Built,
+    pub built: BinaryInfo,
     /// Its score in the final race.
     #[serde(rename = "time")]
     pub score: Estimate,
@@ -144,14 +144,14 @@ pub enum Stop {
 
 /// A space, as far as is needed to tell whether it has grown.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Extent {
+pub struct SpaceSummary {
     /// Each parameter's values.
     pub values: BTreeMap<String, BTreeSet<Value>>,
     /// The constraints.
     pub constraints: BTreeSet<String>,
 }
 
-impl Extent {
+impl SpaceSummary {
     /// The space of `plan`.
     pub fn of(plan: &Plan) -> Self {
         let values = plan.space.params.iter().map(|param| {

@@ -63,7 +63,7 @@ impl Failure {
 
 /// What is known of a binary without its bytes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Built {
+pub struct BinaryInfo {
     /// The digest of its bytes.
     pub digest: String,
     /// What it runs on.
@@ -74,7 +74,7 @@ pub struct Built {
     pub resources: Resources,
 }
 
-impl Built {
+impl BinaryInfo {
     /// What tells its function from all others. A cubin holds every kernel of its file, so the
     /// digest alone does not.
     pub fn function(&self) -> String {
@@ -86,7 +86,7 @@ impl Built {
 #[derive(Clone, Debug)]
 pub struct Binary {
     /// Its description.
-    pub built: Built,
+    pub built: BinaryInfo,
     /// Its bytes.
     pub bytes: Arc<[u8]>,
 }
@@ -97,7 +97,7 @@ impl Binary {
 
     /// What a journal names as the binary of a command or a copy, which have none.
     pub fn none() -> Self {
-        let built = Built {
+        let built = BinaryInfo {
             digest: digest([]),
             target: Self::NONE.into(),
             symbol: String::new(),
@@ -136,14 +136,18 @@ pub struct Measurement {
     pub detail: String,
     /// Its binary, if it got so far.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub built: Option<Built>,
+    pub built: Option<BinaryInfo>,
     /// What it cost.
     pub stages_ms: Stages,
 }
 
 impl Measurement {
     /// A score, or a failure.
-    pub fn new(result: Result<Score, Failure>, built: Option<Built>, stages_ms: Stages) -> Self {
+    pub fn new(
+        result: Result<Score, Failure>,
+        built: Option<BinaryInfo>,
+        stages_ms: Stages,
+    ) -> Self {
         /// A template error can run to megabytes, and the journal keeps every one.
         const DETAIL_BYTES: usize = 2000;
         let score = result.as_ref().ok().copied();

@@ -9,7 +9,7 @@ use tuner_core::limits;
 use tuner_core::plan::{Code, Plan, Unit};
 use tuner_core::trial::Failure;
 
-use crate::assembly::Image;
+use crate::artifacts::Image;
 use crate::bench::Bench;
 use crate::error::{Error, Result};
 

@@ -2,7 +2,7 @@
 //!
 //! [`engine::Engine`] is the entry point. docs/architecture.md has a map of the rest.
 
-pub mod assembly;
+pub mod artifacts;
 pub mod backend;
 pub mod backends;
 pub mod bench;

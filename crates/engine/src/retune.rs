@@ -10,7 +10,7 @@ use tuner_core::trial::Outcome;
 use tuner_recovery::history::CrashHistory;
 use tuner_sys::sync::lock;
 
-use crate::assembly::Assembly;
+use crate::artifacts::Artifacts;
 use crate::collective::Collective;
 use crate::engine::{Engine, EngineOptions, ResolvedPlan};
 use crate::error::{Error, Result};
@@ -31,7 +31,7 @@ pub struct Job {
 /// What a job came to.
 pub struct Retuned {
     /// The winners on the job's device.
-    pub assembly: Assembly,
+    pub artifacts: Artifacts,
     /// The configs that were kept from winning.
     pub barred: Vec<Config>,
     /// What kept it from tuning every shape.
@@ -148,9 +148,9 @@ impl Retuned {
         let own = resolved.journal.as_ref().map(|journal| journal.header());
         studies.retain(|study| Some(&study.header) == own);
         let found = known_winners(&resolved.plan, &studies, &order.barred);
-        let assembly = engine.assemble(resolved, &found, None);
+        let artifacts = engine.collect_artifacts(resolved, &found, None);
         Ok(Self {
-            assembly: assembly?,
+            artifacts: artifacts?,
             barred: order.barred,
             error,
         })

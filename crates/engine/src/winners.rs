@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use tuner_core::device::Device;
 use tuner_core::history::{History, ShapeHistory};
 use tuner_core::plan::{Config, Instance, Plan, Shape};
-use tuner_core::record::{Extent, Header, Verdict};
+use tuner_core::record::{Header, SpaceSummary, Verdict};
 use tuner_core::select::{self, DeviceMatch, Entry};
 
-use crate::assembly::Provenance;
+use crate::artifacts::Provenance;
 use crate::session::progress;
 
 /// One journal's content, and how far it applies here.
@@ -70,7 +70,7 @@ fn may_reuse(plan: &Plan, verdict: &Verdict, own: &Study, studies: &[&Study]) ->
         && verdict
             .space
             .constraints
-            .is_subset(&Extent::of(plan).constraints)
+            .is_subset(&SpaceSummary::of(plan).constraints)
         && !shapes.any(|known| known.has_failed(&verdict.winner.config))
 }
 

@@ -8,7 +8,7 @@ use crate::mark_file::MarkFile;
 use crate::{calls, tracker};
 
 /// How to ask a backend whose faults arrive late whether it has had one, and to record it.
-pub struct Examiner {
+pub struct FaultCheck {
     /// Returns whether it has.
     pub examine: fn() -> bool,
     /// The same for a signal handler, which may have interrupted the holder of any lock.
@@ -16,7 +16,7 @@ pub struct Examiner {
 }
 
 /// Set by the CUDA launcher, once it has loaded a kernel.
-pub static EXAMINER: OnceLock<Examiner> = OnceLock::new();
+pub static FAULT_CHECK: OnceLock<FaultCheck> = OnceLock::new();
 
 /// Records a kernel's fault that surfaced elsewhere, so that the program's next start runs the
 /// default in place of the variants that were in flight. Returns whether there were any.
@@ -26,7 +26,7 @@ pub static EXAMINER: OnceLock<Examiner> = OnceLock::new();
 /// counts as in flight too.
 pub fn report_fault() -> bool {
     const REPORTED: &str = "the program reported it";
-    if !EXAMINER.get().is_some_and(|backend| (backend.examine)()) {
+    if !FAULT_CHECK.get().is_some_and(|backend| (backend.examine)()) {
         calls::blame_last(REPORTED);
         for tracker in tracker::all().filter(|tracker| tracker.is_in_flight()) {
             tracker.blame(REPORTED);
@@ -40,7 +40,7 @@ pub(crate) fn on_signal(fault: Fault) {
     if fault.is_own {
         calls::blame_running(fault.name);
     }
-    if let Some(backend) = EXAMINER.get().filter(|_| fault.is_abort) {
+    if let Some(backend) = FAULT_CHECK.get().filter(|_| fault.is_abort) {
         (backend.examine_from_handler)();
     }
     MarkFile::note_end();

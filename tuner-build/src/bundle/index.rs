@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tuner_core::device::Device;
 use tuner_core::digest::digest;
-use tuner_core::key::{Environment, Portable};
+use tuner_core::key::{Environment, PortableKey};
 use tuner_core::record::{self, Header, NamedConfig, NamedShape, Verdict};
-use tuner_core::trial::Built;
+use tuner_core::trial::BinaryInfo;
 
 /// The newest format that this version reads, and the one that it writes.
 pub(super) const FORMAT: u64 = 1;
@@ -18,7 +18,7 @@ pub(super) const FORMAT: u64 = 1;
 pub(crate) struct Index {
     pub kernel: String,
     pub device: Device,
-    pub sources: Portable,
+    pub sources: PortableKey,
     pub shapes: Vec<ShapeResult>,
     pub binaries: Vec<BinaryFile>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -42,7 +42,7 @@ pub(crate) struct BinaryFile {
     pub file: String,
     /// A config that compiles to it.
     pub config: NamedConfig,
-    pub built: Built,
+    pub built: BinaryInfo,
 }
 
 /// The trials beside the index, as lines of a journal.

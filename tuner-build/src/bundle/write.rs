@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tuner_core::device::Device;
 use tuner_core::digest::{digest, digest_of};
-use tuner_core::key::{Environment, Portable};
+use tuner_core::key::{Environment, PortableKey};
 use tuner_core::record::{self, NamedConfig, NamedShape, Record, Trial, Verdict};
 use tuner_core::trial::Binary;
 use tuner_sys::fs::{Readers, write_atomically};
@@ -30,7 +30,7 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    pub fn new(kernel: String, sources: Portable, device: Device) -> Self {
+    pub fn new(kernel: String, sources: PortableKey, device: Device) -> Self {
         Self {
             index: Index {
                 kernel,

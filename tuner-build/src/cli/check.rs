@@ -8,7 +8,7 @@ use serde_json::json;
 use tuner_core::device::Device;
 use tuner_core::plan::{Config, Instance, Param};
 use tuner_core::record::{NamedConfig, NamedShape};
-use tuner_core::trial::{Binary, Built, Failure, Outcome};
+use tuner_core::trial::{Binary, BinaryInfo, Failure, Outcome};
 use tuner_engine::backends;
 use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::error::split_failure;
@@ -189,7 +189,7 @@ fn count_valid(instance: Instance, axes: &[Vec<i64>], config: &mut Config) -> us
 }
 
 impl Checked {
-    fn new(role: &'static str, config: NamedConfig, result: Result<Built, Failure>) -> Self {
+    fn new(role: &'static str, config: NamedConfig, result: Result<BinaryInfo, Failure>) -> Self {
         let failure = result.as_ref().err();
         let help = failure.map(|failure| match (failure.outcome, role) {
             (Outcome::CompileError, _) => {

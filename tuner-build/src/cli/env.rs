@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use serde_json::{Map, Value, json};
 use tuner_core::device::Device;
 use tuner_core::plan::{Config, Plan, Shape};
-use tuner_engine::assembly::Provenance;
+use tuner_engine::artifacts::Provenance;
 use tuner_engine::engine::ResolvedPlan;
 use tuner_engine::winners::KnownWinner;
 use tuner_sys::env::Variable;

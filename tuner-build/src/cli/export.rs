@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use serde_json::json;
 use tuner_core::device::Device;
 use tuner_core::record::{Stop, Verdict};
-use tuner_core::trial::{Binary, Built};
+use tuner_core::trial::{Binary, BinaryInfo};
 use tuner_engine::backends;
 use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::winners::{KnownWinner, Study};
@@ -228,14 +228,14 @@ impl<'a> Subject<'a> {
         winners: &[KnownWinner],
     ) -> Result<(), Error> {
         let plan = &*self.resolved.plan;
-        let assembly = (self.knowledge)
-            .assemble(self.engine, self.resolved, winners)
+        let artifacts = (self.knowledge)
+            .collect_artifacts(self.engine, self.resolved, winners)
             .map_err(|error| self.package.explain(plan, error))?;
         let mut digests = BTreeSet::new();
-        for program in assembly.programs {
+        for program in artifacts.programs {
             for image in program.images {
                 digests.insert(image.digest.clone());
-                let built = Built {
+                let built = BinaryInfo {
                     digest: image.digest,
                     target: image.target,
                     symbol: image.symbol,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use tuner_core::history::ShapeHistory;
-use tuner_core::key::Portable;
+use tuner_core::key::PortableKey;
 use tuner_core::plan::Plan;
 use tuner_core::record::{self, NamedShape, Record, Trial, Verdict};
 use tuner_core::trial::{Measurement, Stages};
@@ -86,7 +86,7 @@ impl Import {
 fn matches<'a>(package: &'a Package, bundle: &'a Bundle) -> Vec<(&'a Plan, &'a Entry)> {
     let mut matches = Vec::new();
     for plan in &package.spec.plans {
-        let (id, key) = (plan.id(), Portable::new(plan));
+        let (id, key) = (plan.id(), PortableKey::new(plan));
         for entry in bundle.entries.iter().filter(|e| e.index.kernel == id) {
             if entry.index.sources == key {
                 matches.push((plan, entry));

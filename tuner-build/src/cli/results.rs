@@ -6,10 +6,10 @@ use serde::Serialize;
 use serde_json::json;
 use tuner_core::history::ShapeHistory;
 use tuner_core::plan::{Instance, Plan};
-use tuner_core::record::{Extent, NamedConfig, NamedShape, Stop};
+use tuner_core::record::{NamedConfig, NamedShape, SpaceSummary, Stop};
 use tuner_core::score::Score;
 use tuner_core::trial::Outcome;
-use tuner_engine::assembly::Provenance;
+use tuner_engine::artifacts::Provenance;
 use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::winners::{KnownWinner, select};
 use tuner_engine::{backends, suspects};
@@ -179,7 +179,7 @@ impl Row {
         };
         let unfinished = if found.known.disturbed {
             Some("something else used the device while it was timed")
-        } else if Extent::of(plan).exceeds(&found.verdict.space) {
+        } else if SpaceSummary::of(plan).exceeds(&found.verdict.space) {
             Some("the space has grown since it was tuned")
         } else if found.verdict.stop == Stop::Interrupted {
             Some("its search was interrupted")

@@ -67,7 +67,7 @@ impl Retune {
                         resolved.plan.id()
                     ));
                 } else {
-                    let tuned = self.tune(&mut engine, &mut resolved, Engine::tune_widely);
+                    let tuned = self.tune(&mut engine, &mut resolved, Engine::tune_on_all_devices);
                     tuned_all &= judge(&package, &resolved, tuned)?
                         && (!self.sanitize || sanitize::run(&package, &mut engine, &mut resolved)?);
                     let studies = engine.studies(&resolved);

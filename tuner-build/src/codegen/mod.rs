@@ -16,7 +16,7 @@ mod transfer;
 mod types;
 
 use tuner_core::plan::{Kind, Plan};
-use tuner_engine::assembly::Assembly;
+use tuner_engine::artifacts::Artifacts;
 
 use self::layout::{Code, Writer};
 use self::names::Names;
@@ -49,19 +49,19 @@ const ALLOWED_LINTS: [&str; 16] = [
 /// One kernel or variant, with the Rust names of its fields.
 struct Kernel<'a> {
     plan: &'a Plan,
-    assembly: &'a Assembly,
+    artifacts: &'a Artifacts,
     shape_fields: Vec<String>,
     config_fields: Vec<String>,
 }
 
 /// All of `tuned.rs`. It expects each CUDA image beside it, as `binaries/DIGEST`.
-pub(crate) fn generate(kernels: &[(&Plan, &Assembly)]) -> String {
+pub(crate) fn generate(kernels: &[(&Plan, &Artifacts)]) -> String {
     let mut out = Writer::default();
     out.line("// Written by tuner-build from tuner.toml. Each build writes it anew.");
     let mut shared = Shared::default();
     let mut modules = Names::besides(&[SHARED_MODULE]);
-    for (index, &(plan, assembly)) in kernels.iter().enumerate() {
-        let same_table = |(other, _): &&(&Plan, &Assembly)| other.name == plan.name;
+    for (index, &(plan, artifacts)) in kernels.iter().enumerate() {
+        let same_table = |(other, _): &&(&Plan, &Artifacts)| other.name == plan.name;
         if kernels[..index].iter().any(|kernel| same_table(&kernel)) {
             continue;
         }
@@ -74,14 +74,14 @@ pub(crate) fn generate(kernels: &[(&Plan, &Assembly)]) -> String {
         allow_lints(&mut out);
         out.block(format!("pub mod {}", modules.claim(&plan.name)), |out| {
             if plan.kind() == Kind::Transfer {
-                return transfer::write(out, plan, assembly);
+                return transfer::write(out, plan, artifacts);
             }
             if plan.kind() == Kind::Command {
-                return command::write(out, &Kernel::new(plan, assembly), &mut shared);
+                return command::write(out, &Kernel::new(plan, artifacts), &mut shared);
             }
             let mut variants = Names::besides(&[]);
-            for &(plan, assembly) in kernels.iter().filter(same_table) {
-                let kernel = Kernel::new(plan, assembly);
+            for &(plan, artifacts) in kernels.iter().filter(same_table) {
+                let kernel = Kernel::new(plan, artifacts);
                 let Some(variant) = &plan.variant else {
                     kernel.write(out, &mut shared, "super");
                     continue;
@@ -108,10 +108,10 @@ fn allow_lints(out: &mut Writer) {
 }
 
 impl<'a> Kernel<'a> {
-    fn new(plan: &'a Plan, assembly: &'a Assembly) -> Self {
+    fn new(plan: &'a Plan, artifacts: &'a Artifacts) -> Self {
         Self {
             plan,
-            assembly,
+            artifacts,
             shape_fields: names::fields(&plan.space.shape_fields),
             config_fields: names::fields(plan.space.params.iter().map(|param| &param.name)),
         }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use tuner_core::digest::digest_of;
-use tuner_core::key::Portable;
+use tuner_core::key::PortableKey;
 use tuner_core::plan::{DataFile, Kind, Plan, Values};
 
 use super::Kernel;
@@ -50,7 +50,7 @@ pub(super) fn methods(out: &mut Writer, in_group: bool) {
 /// The items of `impl Spec`.
 pub(super) fn items<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
     let plan = kernel.plan;
-    let key = string(&digest_of(&Portable::new(plan)));
+    let key = string(&digest_of(&PortableKey::new(plan)));
     out.line(format!("const KEY: &'static str = {key};"));
     let fields = Code::slice(plan.space.shape_fields.iter().map(|field| string(field)));
     out.code(fields.between("const SHAPE_FIELDS: &'static [&'static str] = ", ";"));
@@ -74,13 +74,15 @@ fn may_start_threads(plan: &Plan) -> bool {
 
 fn retuning<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
     const HEAD: &str = "const PLAN: rt::Plan = ";
-    let Kernel { plan, assembly, .. } = *kernel;
-    if assembly.untuned_because.as_deref() == Some(MODE_IS_OFF) {
+    let Kernel {
+        plan, artifacts, ..
+    } = *kernel;
+    if artifacts.untuned_because.as_deref() == Some(MODE_IS_OFF) {
         return out.line(format!(
             "{HEAD}rt::Plan::Err(\"it was built in the mode `off`\");"
         ));
     }
-    if !assembly.embed_source {
+    if !artifacts.embed_source {
         return;
     }
     let mut portable = plan.clone();

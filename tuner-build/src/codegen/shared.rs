@@ -5,7 +5,7 @@ use std::path::Path;
 
 use tuner_core::device::Device;
 use tuner_core::plan::{self, Kind, ValueType};
-use tuner_engine::assembly::Image;
+use tuner_engine::artifacts::Image;
 use tuner_engine::backends;
 
 use super::layout::{Code, Writer};

@@ -2,7 +2,7 @@
 
 use tuner_core::expr::{Expr, Op, Var};
 use tuner_core::plan::{ArgKind, Buffer, Kind, Plan, Values};
-use tuner_engine::assembly::{Image, Program};
+use tuner_engine::artifacts::{Image, Program};
 
 use super::Kernel;
 use super::expression::Locals;
@@ -27,7 +27,9 @@ pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shar
 }
 
 fn tables<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
-    let Kernel { plan, assembly, .. } = *kernel;
+    let Kernel {
+        plan, artifacts, ..
+    } = *kernel;
     let code = match plan.kind() {
         Kind::Cuda => "rt::CudaCode",
         _ => "rt::HostFunction",
@@ -46,13 +48,13 @@ fn tables<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
     if plan.kernel().code.min_sm != 0 {
         constant("MIN_SM: u32", plan.kernel().code.min_sm.to_string().into());
     }
-    if let Some(because) = &assembly.untuned_because {
+    if let Some(because) = &artifacts.untuned_because {
         constant(
             "UNTUNED_BECAUSE: Option<&'static str>",
             Code::call("Some", [string(because)]),
         );
     }
-    if assembly.embed_source && plan.kind() == Kind::Cuda {
+    if artifacts.embed_source && plan.kind() == Kind::Cuda {
         let source = format!(
             "Some(&shared::{})",
             shared.source(&plan.name, &plan.kernel().code)
@@ -72,7 +74,7 @@ fn tables<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
         "WINNERS: &'static [rt::Winner<Shape, Config>]",
         "WINNERS".into(),
     );
-    let programs = assembly
+    let programs = artifacts
         .programs
         .iter()
         .map(|each| program(kernel, each, shared));

@@ -10,7 +10,7 @@ use tuner_core::dims::Resources;
 use tuner_core::limits::typical_device;
 use tuner_core::plan::Plan;
 use tuner_core::score::Score;
-use tuner_engine::assembly::{Assembly, Image, Program, Provenance, Winner};
+use tuner_engine::artifacts::{Artifacts, Image, Program, Provenance, Winner};
 use tuner_engine::backends::host;
 
 use super::generate;
@@ -55,7 +55,7 @@ fn winner(device: Device, shape: &[i64], config: &[i64], program: usize) -> Winn
     }
 }
 
-fn assemble(plan: &Plan) -> Assembly {
+fn assemble(plan: &Plan) -> Artifacts {
     let gpu = |name: &'static str, sm| Device {
         name: name.into(),
         ..typical_device(sm)
@@ -82,7 +82,7 @@ fn assemble(plan: &Plan) -> Assembly {
         _ => (Vec::new(), vec![program(plan, &[], &[])]),
     };
     let untuned_because = winners.is_empty().then(|| HOSTILE.into());
-    Assembly {
+    Artifacts {
         winners,
         programs,
         embed_source: true,
@@ -90,15 +90,15 @@ fn assemble(plan: &Plan) -> Assembly {
     }
 }
 
-fn generated() -> (String, Vec<Plan>, Vec<Assembly>) {
+fn generated() -> (String, Vec<Plan>, Vec<Artifacts>) {
     let plans = Spec::load(&fixture("tuner.toml"))
         .unwrap_or_else(|error| panic!("{error}"))
         .plans;
-    let assemblies: Vec<_> = plans.iter().map(assemble).collect();
+    let all_artifacts: Vec<_> = plans.iter().map(assemble).collect();
     (
-        generate(&plans.iter().zip(&assemblies).collect::<Vec<_>>()),
+        generate(&plans.iter().zip(&all_artifacts).collect::<Vec<_>>()),
         plans,
-        assemblies,
+        all_artifacts,
     )
 }
 
@@ -120,12 +120,12 @@ impl UserCrate {
         let folder = tempfile::tempdir().unwrap();
         let write =
             |path: &str, content: &[u8]| fs::write(folder.path().join(path), content).unwrap();
-        let (rust, _, assemblies) = generated();
+        let (rust, _, all_artifacts) = generated();
         write("tuned.rs", rust.as_bytes());
         fs::create_dir(folder.path().join("binaries")).unwrap();
-        for image in assemblies
+        for image in all_artifacts
             .iter()
-            .flat_map(|assembly| &assembly.programs)
+            .flat_map(|artifacts| &artifacts.programs)
             .flat_map(|program| &program.images)
         {
             write(&format!("binaries/{}", image.digest), &image.bytes);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use tuner_core::plan::Plan;
 use tuner_core::transfer::{Direction, Domain, Protocol};
-use tuner_engine::assembly::{Assembly, Winner};
+use tuner_engine::artifacts::{Artifacts, Winner};
 use tuner_engine::backends::transfer::space::{copy_of, protocol_of};
 use tuner_search::crossover::{self, Point};
 
@@ -53,7 +53,7 @@ rt::if_cudarc! {
 }";
 
 /// The content of the module.
-pub(super) fn write(out: &mut Writer, plan: &Plan, assembly: &Assembly) {
+pub(super) fn write(out: &mut Writer, plan: &Plan, artifacts: &Artifacts) {
     out.line("use ::tuner_runtime::__private::{self as rt, band, table};");
     out.line(
         "pub use ::tuner_runtime::transfer::{Band, Direction, Domain, Pipeline, Protocol, Table};",
@@ -61,7 +61,7 @@ pub(super) fn write(out: &mut Writer, plan: &Plan, assembly: &Assembly) {
     out.gap();
     out.line("/// The crossovers of each GPU that was tuned, by domain and direction.");
     out.line("pub const TABLES: &[Table] = &[");
-    let devices: BTreeSet<_> = assembly.winners.iter().map(|it| &it.device).collect();
+    let devices: BTreeSet<_> = artifacts.winners.iter().map(|it| &it.device).collect();
     for device in devices {
         out.line(format!("    table({}, [", text::string(&device.name)));
         for domain in [Domain::Pageable, Domain::Pinned] {
@@ -69,7 +69,7 @@ pub(super) fn write(out: &mut Writer, plan: &Plan, assembly: &Assembly) {
             for direction in [Direction::ToDevice, Direction::ToHost] {
                 let point = |shape: &Vec<i64>| {
                     let (at_domain, at_direction, bytes) = copy_of(shape);
-                    let mut winners = assembly.winners.iter();
+                    let mut winners = artifacts.winners.iter();
                     let winner = winners.find(|it| it.device == *device && it.shape == *shape);
                     ((at_domain, at_direction) == (domain, direction)).then(|| Point {
                         bytes,

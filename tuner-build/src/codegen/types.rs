@@ -3,7 +3,7 @@
 use tuner_core::expr::{Expr, Var};
 use tuner_core::plan::{ArgKind, Kind, Param, ValueType, Values};
 use tuner_core::score::Score;
-use tuner_engine::assembly::{Provenance, Winner};
+use tuner_engine::artifacts::{Provenance, Winner};
 use tuner_engine::backends::host;
 
 use super::Kernel;
@@ -227,7 +227,7 @@ pub(super) fn fixed_default(kernel: &Kernel) -> Option<Vec<i64>> {
 fn winners<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
     let mut names = Names::besides(&["DEFAULT", "WINNERS"]);
     let mut entries = Vec::new();
-    for winner in &kernel.assembly.winners {
+    for winner in &kernel.artifacts.winners {
         let shape = kernel.plan.describe_shape(&winner.shape);
         let name = names.constant(&format!("{} {shape}", winner.device.name));
         out.gap();

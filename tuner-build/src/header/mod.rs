@@ -6,7 +6,7 @@ mod expression;
 use std::collections::BTreeSet;
 
 use tuner_core::plan::{Kind, Plan, Value, Values};
-use tuner_engine::assembly::{Assembly, Winner};
+use tuner_engine::artifacts::{Artifacts, Winner};
 
 use self::expression::{integer, string, value};
 
@@ -23,22 +23,22 @@ const RESERVED: &str = "alignas alignof and and_eq asm auto bitand bitor bool br
 /// One kernel or variant, with its names in C.
 struct Kernel<'a> {
     plan: &'a Plan,
-    assembly: &'a Assembly,
+    artifacts: &'a Artifacts,
     prefix: String,
     shape_fields: Vec<String>,
     config_fields: Vec<String>,
 }
 
 /// All of `tuned.h`.
-pub(crate) fn generate(kernels: &[(&Plan, &Assembly)]) -> String {
+pub(crate) fn generate(kernels: &[(&Plan, &Artifacts)]) -> String {
     let mut header = include_str!("prelude.h").to_owned();
     let mut prefixes = BTreeSet::new();
-    for &(plan, assembly) in kernels {
+    for &(plan, artifacts) in kernels {
         if matches!(plan.kind(), Kind::Cuda | Kind::Host) && !plan.is_group() {
             let name = format!("tuned_{}", plan.id().replace("::", "_"));
             let kernel = Kernel {
                 plan,
-                assembly,
+                artifacts,
                 prefix: claim(&mut prefixes, &name),
                 shape_fields: fields(plan.space.shape_fields.iter()),
                 config_fields: fields(plan.space.params.iter().map(|param| &param.name)),
@@ -149,8 +149,12 @@ impl Kernel<'_> {
                 );
             format!(" \\\n    X({})", arguments.collect::<Vec<_>>().join(", "))
         };
-        let programs = self.assembly.programs.iter().map(|program| &program.config);
-        let winners = self.assembly.winners.iter().map(|winner| &winner.config);
+        let programs = self
+            .artifacts
+            .programs
+            .iter()
+            .map(|program| &program.config);
+        let winners = self.artifacts.winners.iter().map(|winner| &winner.config);
         let calls: BTreeSet<_> = programs.chain(winners).map(|config| call(config)).collect();
         let names: Vec<_> = indices()
             .map(|index| &*self.plan.space.params[index].name)
@@ -179,7 +183,7 @@ impl Kernel<'_> {
                 winner.default_score.value / winner.score.value
             )
         };
-        let rows: String = self.assembly.winners.iter().map(row).collect();
+        let rows: String = self.artifacts.winners.iter().map(row).collect();
         let shape = braces(self.shape_fields.iter().map(|_| "0".into()));
         let config = braces(self.config_fields.iter().map(|_| "0".into()));
         let p = &self.prefix;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tuner_core::error::SpecError;
 use tuner_core::trial::Failure;
-use tuner_engine::assembly::{Assembly, Winner};
+use tuner_engine::artifacts::{Artifacts, Winner};
 use tuner_engine::backend::Site;
 use tuner_engine::backends;
 use tuner_engine::engine::ResolvedPlan;
@@ -30,7 +30,7 @@ impl Gaps {
     pub fn find(
         &mut self,
         resolved: &ResolvedPlan,
-        assembly: &Assembly,
+        artifacts: &Artifacts,
         knowledge: &Knowledge,
         obstacle: Option<String>,
     ) -> Option<String> {
@@ -43,7 +43,7 @@ impl Gaps {
             plan.space.shapes.iter().all(|shape| {
                 let mut own = winners.iter().filter(|known| {
                     let is_it = |it: &&Winner| it.shape == *shape && it.device == *known.device();
-                    known.shape == shape && assembly.winners.iter().find(is_it).is_some_and(wanted)
+                    known.shape == shape && artifacts.winners.iter().find(is_it).is_some_and(wanted)
                 });
                 match here {
                     Some(device) => select(plan.at(device, shape), own).is_some(),
@@ -60,7 +60,7 @@ impl Gaps {
             && !covers(&|winner| winner.image.is_some())
         {
             let lack = format!("its winners came with no binaries, and {advice}");
-            if assembly.embed_source && backends::for_kernel(plan).compiles_at_load() {
+            if artifacts.embed_source && backends::for_kernel(plan).compiles_at_load() {
                 let id = plan.id();
                 cargo::warn(&format!("`{id}` must be compiled where it runs: {lack}"));
                 return None;
@@ -105,7 +105,7 @@ impl Gaps {
 /// A winner past them only warns, since the default runs in its place.
 pub fn check_limits(
     resolved: &ResolvedPlan,
-    assembly: &Assembly,
+    artifacts: &Artifacts,
     winners: &[KnownWinner],
     site: &Site,
 ) -> Result<(), SpecError> {
@@ -145,7 +145,7 @@ pub fn check_limits(
             let instance = plan.at(&device, shape);
             let default = instance.default_config()?;
             let unit = instance.unit(&default)?;
-            let programs = assembly.programs.iter();
+            let programs = artifacts.programs.iter();
             let mut images = programs.filter(|p| p.unit == unit).flat_map(|p| &p.images);
             let image = images.find(|image| image.target == target);
             let resources = image.map(|image| image.resources).unwrap_or_default();

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use tuner_engine::assembly::Assembly;
+use tuner_engine::artifacts::Artifacts;
 use tuner_engine::backends;
 use tuner_engine::engine::{Engine, EngineOptions, ResolvedPlan};
 use tuner_engine::error::Error as EngineError;
@@ -137,7 +137,7 @@ impl Tuner {
         };
         engine.release_devices();
 
-        let mut assemblies = Vec::new();
+        let mut all_artifacts = Vec::new();
         let mut gaps = coverage::Gaps::default();
         for (resolved, obstacle) in resolved_plans.iter().zip(obstacles) {
             let knowledge = match mode {
@@ -148,16 +148,16 @@ impl Tuner {
                 cargo::warn(&warning);
             }
             let winners = knowledge.winners();
-            let mut assembly = knowledge
-                .assemble(&engine, resolved, &winners)
+            let mut artifacts = knowledge
+                .collect_artifacts(&engine, resolved, &winners)
                 .map_err(|error| package.explain(&resolved.plan, error))?;
-            coverage::check_limits(resolved, &assembly, &winners, engine.site())
+            coverage::check_limits(resolved, &artifacts, &winners, engine.site())
                 .map_err(|mistake| package.blame(&resolved.plan, &mistake))?;
-            assembly.untuned_because = gaps.find(resolved, &assembly, &knowledge, obstacle);
-            assemblies.push(assembly);
+            artifacts.untuned_because = gaps.find(resolved, &artifacts, &knowledge, obstacle);
+            all_artifacts.push(artifacts);
         }
         gaps.report(mode)?;
-        emit(&cargo, &engine, &resolved_plans, &assemblies)?;
+        emit(&cargo, &engine, &resolved_plans, &all_artifacts)?;
         let stamps = resolved_plans
             .iter()
             .map(|resolved| engine.store().stamp_path(&resolved.key));
@@ -222,21 +222,25 @@ fn emit(
     cargo: &Cargo,
     engine: &Engine,
     resolved_plans: &[ResolvedPlan],
-    assemblies: &[Assembly],
+    all_artifacts: &[Artifacts],
 ) -> Result<(), Error> {
     let kernels: Vec<_> = resolved_plans
         .iter()
         .map(|resolved| &*resolved.plan)
-        .zip(assemblies)
+        .zip(all_artifacts)
         .collect();
     let mut directives = BTreeSet::new();
-    for (plan, assembly) in kernels
+    for (plan, artifacts) in kernels
         .iter()
         .filter(|(plan, _)| plan.as_kernel().is_some())
     {
         codegen::recovery::link_data(plan, &engine.site().root, &cargo.out_dir)
             .map_err(|error| Error::io(&cargo.out_dir, error))?;
-        for image in assembly.programs.iter().flat_map(|program| &program.images) {
+        for image in artifacts
+            .programs
+            .iter()
+            .flat_map(|program| &program.images)
+        {
             directives.extend(
                 backends::for_kernel(plan)
                     .install(plan, image, engine.site(), &cargo.out_dir)

@@ -3,10 +3,10 @@
 use tuner_core::plan::Element;
 
 /// What is wrong with a file, and what to do.
-type Flaw = (String, String);
+type SanitizerFinding = (String, String);
 
 /// Where the elements start in `bytes`, which must hold nothing but an array of `element`.
-pub(super) fn data_offset(bytes: &[u8], element: Element) -> Result<usize, Flaw> {
+pub(super) fn data_offset(bytes: &[u8], element: Element) -> Result<usize, SanitizerFinding> {
     let flaw = |what: &str, help: &str| (what.to_owned(), help.to_owned());
     let (offset, header) = split(bytes)
         .and_then(|(offset, text)| Some((offset, Header::parse(text)?)))

@@ -13,7 +13,7 @@ use std::time::Duration;
 use tuner_cuda::context::{Context, Shared};
 use tuner_cuda::driver::{Driver, Handle, output};
 use tuner_cuda::{Error as CudaError, driver_functions};
-use tuner_recovery::faults::{EXAMINER, Examiner};
+use tuner_recovery::faults::{FAULT_CHECK, FaultCheck};
 use tuner_recovery::tracker::{self, LaunchTracker};
 use tuner_sys::sync::lock;
 
@@ -77,7 +77,7 @@ impl Watch {
         static START: Once = Once::new();
         START.call_once(|| {
             OWNER.store(std::process::id(), SeqCst);
-            _ = EXAMINER.set(Examiner {
+            _ = FAULT_CHECK.set(FaultCheck {
                 examine,
                 examine_from_handler,
             });

@@ -40,7 +40,7 @@ fn space(params: usize, constraints: &[(usize, Expr)]) -> SearchSpace<'_> {
         values: (1..=10).collect(),
         ordered: true,
     };
-    let objection = |config: &[i64]| {
+    let broken_constraint = |config: &[i64]| {
         let scope = Scope {
             lets: &[],
             config,
@@ -52,7 +52,7 @@ fn space(params: usize, constraints: &[(usize, Expr)]) -> SearchSpace<'_> {
         let broken = constraints.find(|(_, expr)| expr.eval(&scope) != Ok(1));
         broken.map(|&(reach, _)| reach)
     };
-    SearchSpace::new(vec![axis; params], Box::new(objection))
+    SearchSpace::new(vec![axis; params], Box::new(broken_constraint))
 }
 
 /// A bowl with ripples.

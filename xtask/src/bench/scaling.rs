@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use tuner_core::dims::Resources;
 use tuner_core::score::Score;
-use tuner_core::trial::{Built, Failure, Measurement, Outcome, Stages};
+use tuner_core::trial::{BinaryInfo, Failure, Measurement, Outcome, Stages};
 use tuner_engine::distribute::{Command, Report, Scheduler, Transport};
 use tuner_engine::measure::{Cutoff, Measurer};
 use tuner_engine::observer::Observer;
@@ -111,7 +111,7 @@ fn simulate(rows: &[Row], ranks: usize) -> Result<f64> {
         measurers: (0..ranks).map(|_| Rank::default()).collect(),
         events: BinaryHeap::new(),
     };
-    let foresee = |_: &[i64], config: &[i64]| {
+    let prefetch = |_: &[i64], config: &[i64]| {
         // The finalists compile side by side, on the first rank. Alone, it has them already.
         let compile = if ranks == 1 {
             0
@@ -125,7 +125,7 @@ fn simulate(rows: &[Row], ranks: usize) -> Result<f64> {
         &mut cluster,
         vec![String::new(); ranks],
         &observer,
-        &foresee,
+        &prefetch,
     );
     let halted = |error| format!("{error:?}");
     measurer.enter(&[]).map_err(halted)?;
@@ -227,7 +227,7 @@ impl Cluster<'_> {
                 }
                 Some((_, Command::Sample(config))) => {
                     let run = rows[config[0] as usize].run.unwrap_or(0);
-                    let built = Built {
+                    let built = BinaryInfo {
                         digest: String::new(),
                         target: String::new(),
                         symbol: String::new(),

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use tuner_core::device::Device;
 use tuner_core::dims::LaunchDims;
-use tuner_core::trial::Built;
+use tuner_core::trial::BinaryInfo;
 
 use super::PeerMemory;
 use crate::error::Result;
@@ -111,7 +111,7 @@ pub trait Machine {
     fn load_support(&mut self, image: &[u8]) -> Result<()>;
 
     /// Loads a candidate.
-    fn load(&mut self, built: &Built, image: &[u8]) -> Result<Self::Function>;
+    fn load(&mut self, built: &BinaryInfo, image: &[u8]) -> Result<Self::Function>;
 
     /// Writes `bytes` at `to`.
     ///

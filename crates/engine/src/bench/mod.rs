@@ -9,7 +9,7 @@ mod routines;
 use serde::{Deserialize, Serialize};
 use tuner_core::plan::{Config, Plan, Shape};
 use tuner_core::score::Score;
-use tuner_core::trial::Built;
+use tuner_core::trial::BinaryInfo;
 
 pub use self::kernel::KernelBench;
 pub use self::peers::PeerMemory;
@@ -62,7 +62,7 @@ pub struct Candidate {
     /// The config.
     pub config: Config,
     /// The binary.
-    pub built: Built,
+    pub built: BinaryInfo,
 }
 
 /// A shape to measure at.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tuner_core::digest::digest_of;
 use tuner_core::error::SpecError;
-use tuner_core::key::Portable;
+use tuner_core::key::PortableKey;
 use tuner_core::plan::{Plan, Unit};
 use tuner_core::trial::{Failure, Outcome};
 
@@ -32,9 +32,9 @@ struct Options {
 /// For each plan its compiler, or `None` if it has nothing to compile.
 pub fn choose_all(
     compiler: &Compiler,
-    plans: &[(Portable, Arc<Plan>)],
+    plans: &[(PortableKey, Arc<Plan>)],
 ) -> Vec<Result<Option<ChosenCompiler>>> {
-    let list = |(key, plan): &(Portable, Arc<Plan>)| {
+    let list = |(key, plan): &(PortableKey, Arc<Plan>)| {
         plan.as_kernel().map(|_| Options::list(compiler, key, plan))
     };
     let all: Vec<_> = plans.iter().map(list).collect();
@@ -60,7 +60,7 @@ pub fn choose_all(
 }
 
 impl Options {
-    fn list(compiler: &Compiler, key: &Portable, plan: &Arc<Plan>) -> Result<Self> {
+    fn list(compiler: &Compiler, key: &PortableKey, plan: &Arc<Plan>) -> Result<Self> {
         let backend = backends::for_kernel(plan);
         let toolchains = backend.toolchains(plan, compiler.site())?.into_iter();
         let sources: Vec<_> = toolchains

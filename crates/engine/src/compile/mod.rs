@@ -11,9 +11,9 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak, mpsc};
 use std::time::{Duration, Instant};
 
 use tuner_core::digest::digest_of;
-use tuner_core::key::{METHOD_VERSION, Portable};
+use tuner_core::key::{METHOD_VERSION, PortableKey};
 use tuner_core::plan::{Plan, Unit};
-use tuner_core::trial::{Binary, Built, Failure, Outcome};
+use tuner_core::trial::{Binary, BinaryInfo, Failure, Outcome};
 
 use crate::backend::{Site, Toolchain};
 use crate::backends;
@@ -36,7 +36,7 @@ pub struct Source {
 
 impl Source {
     /// `plan`, whose key is `key`, with `toolchain`.
-    pub fn new(plan: Arc<Plan>, key: &Portable, toolchain: Toolchain) -> Self {
+    pub fn new(plan: Arc<Plan>, key: &PortableKey, toolchain: Toolchain) -> Self {
         let shapes_binary = |name: &str| {
             name.starts_with("file ") || ["source", "include", "flags", "args"].contains(&name)
         };
@@ -288,7 +288,7 @@ impl Pool {
     }
 
     fn recall(&self, key: &str) -> Option<Compiled> {
-        let (built, mismatch): (Built, _) = self.store.recall(key)?;
+        let (built, mismatch): (BinaryInfo, _) = self.store.recall(key)?;
         let bytes = self.store.binary(&built.digest)?;
         Some(Compiled {
             binary: Binary { built, bytes },

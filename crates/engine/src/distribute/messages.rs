@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use tuner_core::plan::{Config, Shape};
 use tuner_core::score::Score;
-use tuner_core::trial::{Built, Measurement};
+use tuner_core::trial::{BinaryInfo, Measurement};
 
 use crate::error::{Error, Result};
 
@@ -49,7 +49,7 @@ pub enum Report {
     /// The time that it was given is up.
     OutOfTime,
     /// The answer to [`Command::Sample`].
-    Sampled(Result<(Score, Built)>),
+    Sampled(Result<(Score, BinaryInfo)>),
     /// The answer to [`Command::Probe`].
     Probed(Option<bool>),
     /// The answer to [`Command::Contention`].

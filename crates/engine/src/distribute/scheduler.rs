@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use tuner_core::plan::{Config, Shape};
 use tuner_core::score::Score;
-use tuner_core::trial::{Built, Measurement};
+use tuner_core::trial::{BinaryInfo, Measurement};
 
 use super::messages::{Command, Report, Transport};
 use crate::error::{Error, Result};
@@ -21,7 +21,7 @@ pub struct Scheduler<'a> {
     transport: &'a mut dyn Transport,
     measurers: Vec<Remote>,
     observer: &'a Observer,
-    foresee: &'a dyn Fn(&[i64], &[i64]),
+    prefetch: &'a dyn Fn(&[i64], &[i64]),
     shape: Shape,
     cutoff: Cutoff,
     unassigned: VecDeque<Config>,
@@ -48,7 +48,7 @@ impl<'a> Scheduler<'a> {
         transport: &'a mut dyn Transport,
         names: Vec<String>,
         observer: &'a Observer,
-        foresee: &'a dyn Fn(&[i64], &[i64]),
+        prefetch: &'a dyn Fn(&[i64], &[i64]),
     ) -> Self {
         let remote = |name| Remote {
             name,
@@ -60,7 +60,7 @@ impl<'a> Scheduler<'a> {
             transport,
             measurers: names.into_iter().map(remote).collect(),
             observer,
-            foresee,
+            prefetch,
             shape: Shape::new(),
             cutoff: Cutoff::default(),
             unassigned: VecDeque::new(),
@@ -222,11 +222,11 @@ impl Measurer for Scheduler<'_> {
         self.unassigned.clear();
         self.news.clear();
         for (_, config) in self.best.drain(..) {
-            (self.foresee)(&self.shape, &config);
+            (self.prefetch)(&self.shape, &config);
         }
     }
 
-    fn sample(&mut self, config: &[i64]) -> Result<(Score, Built)> {
+    fn sample(&mut self, config: &[i64]) -> Result<(Score, BinaryInfo)> {
         self.ask(Command::Sample(config.to_vec()), |report| match report {
             Report::Sampled(result) => Some(result),
             _ => None,

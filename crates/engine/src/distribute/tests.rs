@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tuner_core::plan::Config;
 use tuner_core::score::Score;
-use tuner_core::trial::{Built, Measurement, Outcome, Stages};
+use tuner_core::trial::{BinaryInfo, Measurement, Outcome, Stages};
 
 use super::Scheduler;
 use super::server::{Endpoint, Server};
@@ -82,7 +82,7 @@ impl Measurer for StandIn<'_> {
         self.queue.clear();
     }
 
-    fn sample(&mut self, _: &[i64]) -> Result<(Score, Built)> {
+    fn sample(&mut self, _: &[i64]) -> Result<(Score, BinaryInfo)> {
         Err(Error::candidate(Outcome::Wrong, self.number.to_string()))
     }
 

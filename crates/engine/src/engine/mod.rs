@@ -1,6 +1,6 @@
 //! The engine's entry point: the cache, the compile pool and the devices, shared by all plans.
 
-pub mod assemble;
+pub mod artifacts;
 mod distribute;
 pub mod group;
 mod resolved;
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use tuner_core::error::SpecError;
 use tuner_core::history::History;
-use tuner_core::key::Portable;
+use tuner_core::key::PortableKey;
 use tuner_core::plan::{Config, Kind, Plan};
 use tuner_core::record::{FORMAT, Header};
 use tuner_core::trial::Outcome;
@@ -21,7 +21,7 @@ use tuner_sys::cache;
 use tuner_sys::lock::Lock;
 
 pub use self::resolved::ResolvedPlan;
-use crate::assembly::Provenance;
+use crate::artifacts::Provenance;
 use crate::backend::{LocalDevice, Site};
 use crate::collective::Collective;
 use crate::compile::{Compiler, choose};
@@ -174,10 +174,10 @@ impl Engine {
         }
         let keyed: Vec<_> = plans
             .into_iter()
-            .map(|plan| (Portable::new(&plan), Arc::new(plan)))
+            .map(|plan| (PortableKey::new(&plan), Arc::new(plan)))
             .collect();
         let compilers = choose::choose_all(&self.compiler, &keyed);
-        let resolve = |(index, ((key, plan), compiler)): (usize, ((Portable, Arc<Plan>), _))| {
+        let resolve = |(index, ((key, plan), compiler)): (usize, ((PortableKey, Arc<Plan>), _))| {
             if let Err(Error::Spec(mistake)) = compiler {
                 return Err((index, mistake));
             }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use tuner_core::device::Device;
-use tuner_core::key::{Environment, METHOD_VERSION, Portable};
+use tuner_core::key::{Environment, METHOD_VERSION, PortableKey};
 use tuner_core::plan::Plan;
 use tuner_core::record::{FORMAT, Header};
 use tuner_core::trial::Binary;
 
-use crate::assembly::Provenance;
+use crate::artifacts::Provenance;
 use crate::backend::LocalDevice;
 use crate::compile::Source;
 use crate::compile::choose::ChosenCompiler;
@@ -23,7 +23,7 @@ pub struct ResolvedPlan {
     /// The plan.
     pub plan: Arc<Plan>,
     /// Its portable key.
-    pub key: Portable,
+    pub key: PortableKey,
     /// Its compiler, or what to install. A command or a transfer needs none.
     pub compiler: Result<Option<ChosenCompiler>>,
     /// The device to tune on, or why there is none.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tuner_core::plan::{Config, Shape};
 use tuner_core::record::{Record, Trial};
-use tuner_core::trial::{Built, Failure, Measurement, Stages};
+use tuner_core::trial::{BinaryInfo, Failure, Measurement, Stages};
 use tuner_sys::lock::Lock;
 
 use super::{Engine, ResolvedPlan};
@@ -20,7 +20,7 @@ use crate::worker::{Reply, Request, Worker};
 const TIMEOUT: Duration = Duration::from_secs(1800);
 
 /// What a sanitizer found in a winner.
-pub struct Flaw {
+pub struct SanitizerFinding {
     /// The winner.
     pub config: Config,
     /// The sanitizer's words.
@@ -36,7 +36,7 @@ impl Engine {
         resolved: &mut ResolvedPlan,
         shape: &Shape,
         barred: &[Config],
-    ) -> Result<Option<Flaw>> {
+    ) -> Result<Option<SanitizerFinding>> {
         let (subject, local) = resolved.measurable()?;
         let (plan, source) = (
             &subject.plan,
@@ -71,7 +71,7 @@ impl Engine {
             };
             journal.append(Record::Trial(named, trial));
         }
-        Ok(Some(Flaw {
+        Ok(Some(SanitizerFinding {
             config,
             failure,
             is_out,
@@ -84,7 +84,7 @@ impl Engine {
         local: &LocalDevice,
         shape: &Shape,
         config: &Config,
-    ) -> Result<Option<(Failure, Built)>> {
+    ) -> Result<Option<(Failure, BinaryInfo)>> {
         let plan = &source.plan;
         let backend = backends::for_kernel(plan);
         let target = backend.target(plan, &local.model);

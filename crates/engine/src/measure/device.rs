@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tuner_core::plan::{Config, Shape};
 use tuner_core::record::Record;
 use tuner_core::score::Score;
-use tuner_core::trial::{Built, Measurement};
+use tuner_core::trial::{BinaryInfo, Measurement};
 
 use super::{Cutoff, Measurer, Runner};
 use crate::compile::{Delivery, Urgency};
@@ -161,7 +161,7 @@ impl Measurer for DeviceMeasurer<'_> {
         self.runner.compiler.abandon();
     }
 
-    fn sample(&mut self, config: &[i64]) -> Result<(Score, Built)> {
+    fn sample(&mut self, config: &[i64]) -> Result<(Score, BinaryInfo)> {
         self.step(Step::Sample(config.to_vec()), |runner| {
             runner.sample(config)
         })

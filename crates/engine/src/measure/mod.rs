@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use tuner_core::plan::Config;
 use tuner_core::score::Score;
-use tuner_core::trial::{Built, Measurement};
+use tuner_core::trial::{BinaryInfo, Measurement};
 
 pub use self::device::{DeviceMeasurer, follow};
 pub use self::runner::{Runner, Subject};
@@ -42,7 +42,7 @@ pub trait Measurer {
     fn abandon(&mut self);
 
     /// One more score for a candidate that has passed, and the binary that gave it.
-    fn sample(&mut self, config: &[i64]) -> Result<(Score, Built)>;
+    fn sample(&mut self, config: &[i64]) -> Result<(Score, BinaryInfo)>;
 
     /// Whether `config` is right at another shape; `None` if the default fails there.
     fn probe(&mut self, shape: &[i64], config: &[i64]) -> Result<Option<bool>>;

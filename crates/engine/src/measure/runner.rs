@@ -12,7 +12,7 @@ use tuner_core::dims::Resources;
 use tuner_core::error::SpecError;
 use tuner_core::plan::{Config, Effort, Instance, Plan, Shape, Unit};
 use tuner_core::score::Score;
-use tuner_core::trial::{Binary, Built, Failure, Measurement, Outcome, Stages};
+use tuner_core::trial::{Binary, BinaryInfo, Failure, Measurement, Outcome, Stages};
 use tuner_search::statistics::trimmed_mean;
 
 use super::Cutoff;
@@ -333,7 +333,7 @@ impl<'a> Runner<'a> {
         Ok(first.min(time(more)?))
     }
 
-    pub(super) fn sample(&mut self, config: &[i64]) -> Result<(Score, Built)> {
+    pub(super) fn sample(&mut self, config: &[i64]) -> Result<(Score, BinaryInfo)> {
         let (candidate, binary) = self.candidate(&self.shape, config)?;
         let scores = self.ask(Request::Time(candidate, 1), &binary.bytes, None)?;
         let values: Vec<_> = scores.iter().map(|score| score.value).collect();

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use tuner_core::device::Device;
 use tuner_core::plan::{Config, Instance, Plan, Shape};
-use tuner_core::record::{Extent, Record, Stop, Verdict};
+use tuner_core::record::{Record, SpaceSummary, Stop, Verdict};
 
 use self::progress::Standing;
 use crate::error::Result;
@@ -80,7 +80,7 @@ impl<'a> Session<'a> {
         for (shape, mut verdict, winner) in self.unproved(journal) {
             measurer.enter(shape)?;
             verdict.winner.reusable = reuse::is_reusable(measurer, self.instance(shape), &winner)?;
-            verdict.space.constraints = Extent::of(self.plan).constraints;
+            verdict.space.constraints = SpaceSummary::of(self.plan).constraints;
             journal.append(Record::Verdict(self.plan.name_shape(shape), verdict));
         }
         Ok(())

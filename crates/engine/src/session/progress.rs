@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tuner_core::history::ShapeHistory;
 use tuner_core::plan::{Config, Instance, Plan};
-use tuner_core::record::{Extent, Stop, Trial, Verdict};
+use tuner_core::record::{SpaceSummary, Stop, Trial, Verdict};
 use tuner_core::trial::Outcome;
 use tuner_search::propose::SearchSpace;
 
@@ -37,7 +37,7 @@ impl Standing {
             };
         };
         let (plan, effort) = (instance.plan, &instance.plan.effort);
-        if Extent::of(plan).exceeds(&verdict.space)
+        if SpaceSummary::of(plan).exceeds(&verdict.space)
             || winner(instance, known, &order.barred).is_none()
             || known
                 .trials()
@@ -91,7 +91,7 @@ pub fn deserves_probes<'a>(
     let is_withheld =
         instance.plan.borrows() && !instance.plan.is_group() && !verdict.winner.reusable;
     let is_narrower = || {
-        let now = Extent::of(instance.plan);
+        let now = SpaceSummary::of(instance.plan);
         !now.exceeds(&verdict.space) && now.constraints != verdict.space.constraints
     };
     let will_stand = !(order.fresh || known.disturbed || known.moved_on);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tuner_core::dims::Resources;
 use tuner_core::plan::{Config, Instance};
-use tuner_core::record::{Extent, NamedShape, Record, Stop, Trial, Verdict, WinnerRecord};
+use tuner_core::record::{NamedShape, Record, SpaceSummary, Stop, Trial, Verdict, WinnerRecord};
 use tuner_core::trial::{Failure, Measurement, Stages};
 use tuner_search::propose::{Search, SearchSpace};
 use tuner_search::race;
@@ -100,7 +100,7 @@ impl<'a> ShapeSearch<'a> {
         }
         if known
             .verdict
-            .is_some_and(|verdict| Extent::of(plan).exceeds(&verdict.space))
+            .is_some_and(|verdict| SpaceSummary::of(plan).exceeds(&verdict.space))
         {
             this.search.renew_patience();
         }
@@ -140,11 +140,12 @@ impl<'a> ShapeSearch<'a> {
         let unchallenged =
             known.and_then(|known| progress::winner(self.instance, known, &self.order.barred));
         // A wider space can readmit a faster config that the journal already holds.
-        let choice =
-            match unchallenged.filter(|(verdict, _)| !Extent::of(plan).exceeds(&verdict.space)) {
-                Some((verdict, _)) => verdict.winner.clone(),
-                None => self.decide(allowance)?,
-            };
+        let choice = match unchallenged
+            .filter(|(verdict, _)| !SpaceSummary::of(plan).exceeds(&verdict.space))
+        {
+            Some((verdict, _)) => verdict.winner.clone(),
+            None => self.decide(allowance)?,
+        };
         let is_disturbed = self
             .journal
             .history()
@@ -159,7 +160,7 @@ impl<'a> ShapeSearch<'a> {
             },
             budget_ms: plan.effort.budget.as_millis() as u64,
             trials: plan.effort.trials,
-            space: Extent::of(plan),
+            space: SpaceSummary::of(plan),
             spent_ms: self.spent_ms(),
             winner: choice,
         };

@@ -3,7 +3,7 @@
 use tuner_core::history::ShapeHistory;
 use tuner_core::plan::{Param, Plan};
 use tuner_core::record::{NamedConfig, NamedShape};
-use tuner_search::propose::Experience;
+use tuner_search::propose::PriorTrials;
 
 use crate::store::journal::Journal;
 
@@ -16,7 +16,7 @@ pub fn gather(
     journal: &Journal,
     shape: &NamedShape,
     default: &[i64],
-) -> Vec<Experience> {
+) -> Vec<PriorTrials> {
     let own = journal.history().shapes.iter();
     let others = journal.relatives().iter().flat_map(|other| &other.shapes);
     let mut searches: Vec<_> = own.filter(|(at, _)| *at != shape).chain(others).collect();
@@ -36,7 +36,7 @@ fn distance(shape: &NamedShape, other: &NamedShape) -> f64 {
 }
 
 /// The trials of `known`, by the parameters' names. One that is new is taken to have had its default.
-fn adopt(plan: &Plan, known: &ShapeHistory, default: &[i64]) -> Experience {
+fn adopt(plan: &Plan, known: &ShapeHistory, default: &[i64]) -> PriorTrials {
     let config = |named: &NamedConfig| {
         let code = |(param, &default): (&Param, &i64)| match named.get(&param.name) {
             Some(value) => param.code(value),

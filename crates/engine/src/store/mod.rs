@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tuner_core::digest::{digest, digest_of};
-use tuner_core::key::{Environment, Portable};
+use tuner_core::key::{Environment, PortableKey};
 use tuner_core::plan::Plan;
 use tuner_core::record;
 use tuner_sys::fs::{Readers, write_atomically};
@@ -55,7 +55,7 @@ impl Store {
     }
 
     /// The folder of all journals of one portable key.
-    pub fn kernel_folder(&self, plan: &Plan, key: &Portable) -> PathBuf {
+    pub fn kernel_folder(&self, plan: &Plan, key: &PortableKey) -> PathBuf {
         self.root.join("journals").join(format!(
             "{}-{}",
             plan.id().replace("::", "."),
@@ -64,7 +64,12 @@ impl Store {
     }
 
     /// The journal of one key.
-    pub fn journal_path(&self, plan: &Plan, key: &Portable, environment: &Environment) -> PathBuf {
+    pub fn journal_path(
+        &self,
+        plan: &Plan,
+        key: &PortableKey,
+        environment: &Environment,
+    ) -> PathBuf {
         self.kernel_folder(plan, key)
             .join(format!("{}.journal", digest_of(environment)))
     }
@@ -78,12 +83,12 @@ impl Store {
     }
 
     /// The file whose change tells Cargo that a kernel has new results. Builds only watch it.
-    pub fn stamp_path(&self, key: &Portable) -> PathBuf {
+    pub fn stamp_path(&self, key: &PortableKey) -> PathBuf {
         self.root.join("stamps").join(digest_of(key))
     }
 
     /// Makes the next build of this kernel run its script again.
-    pub fn touch_stamp(&self, key: &Portable) {
+    pub fn touch_stamp(&self, key: &PortableKey) {
         self.write(&self.stamp_path(key), &[]);
     }
 

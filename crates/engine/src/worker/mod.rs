@@ -6,7 +6,7 @@ mod serve;
 use serde::{Deserialize, Serialize};
 use tuner_core::plan::{Kind, Plan, Unit};
 use tuner_core::score::Score;
-use tuner_core::trial::Built;
+use tuner_core::trial::BinaryInfo;
 
 pub use self::process::Worker;
 pub use self::serve::{is_initialised, serve_if_worker};
@@ -49,7 +49,7 @@ pub enum Reply {
     /// The devices.
     Devices(Vec<LocalDevice>),
     /// The binary, and how the declared arguments differ from its own.
-    Compiled(Built, Option<String>),
+    Compiled(BinaryInfo, Option<String>),
     /// Scores, or the one figure that was asked for.
     Scores(Vec<Score>),
     /// The work waits for the group's other workers, with a message for them.

@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use tuner_core::digest::digest;
 use tuner_core::plan::Plan;
 use tuner_core::score::Score;
-use tuner_core::trial::Built;
+use tuner_core::trial::BinaryInfo;
 use tuner_sys::{child, env, memory};
 
 use super::{Reply, Request};
@@ -105,7 +105,7 @@ impl State {
                     site,
                 };
                 let product = backends::for_kernel(plan).compile(&job)?;
-                let built = Built {
+                let built = BinaryInfo {
                     digest: digest(&product.bytes),
                     target,
                     symbol: product.symbol,

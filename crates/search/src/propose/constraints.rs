@@ -26,7 +26,7 @@ impl<'a> SearchSpace<'a> {
         let constraints = plan.space.constraints.iter();
         let mut constraints: Vec<_> = constraints.map(|expr| (reach(expr), expr)).collect();
         constraints.sort_by_key(|&(reach, _)| reach);
-        let objection = move |config: &[i64]| {
+        let broken_constraint = move |config: &[i64]| {
             let scope = instance.scope(config);
             for &(reach, constraint) in &constraints {
                 if let Ok(0) | Err(_) = constraint.eval(&scope) {
@@ -35,6 +35,6 @@ impl<'a> SearchSpace<'a> {
             }
             None
         };
-        Self::new(axes.collect(), Box::new(objection))
+        Self::new(axes.collect(), Box::new(broken_constraint))
     }
 }

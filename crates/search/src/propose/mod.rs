@@ -23,7 +23,7 @@ use self::pool::Pool;
 use self::ranking::Ranking;
 use self::sampler::Sampler;
 use self::space::Point;
-pub use self::space::{Axis, Objection, SearchSpace};
+pub use self::space::{Axis, ConstraintCheck, SearchSpace};
 
 /// The most combinations that a proposal looks at for new candidates.
 const LOOKS: usize = 384;
@@ -44,7 +44,7 @@ const PATIENCE_PER_BIT: f64 = 6.0;
 const LEAST_PATIENCE: usize = 64;
 
 /// The configs of an earlier search with their times; `None` for those that failed.
-pub type Experience = Vec<(Config, Option<f64>)>;
+pub type PriorTrials = Vec<(Config, Option<f64>)>;
 
 /// A seeded search that proposes each valid config once, the most promising first.
 pub struct Search<'a> {
@@ -92,8 +92,8 @@ impl<'a> Search<'a> {
 
     /// Lets searches under other conditions guide this one, the most alike first. Their times are
     /// compared only among themselves, and their configs are still proposed.
-    pub fn warm_start(&mut self, experiences: &[Experience]) {
-        let rank = |experience: &Experience| {
+    pub fn warm_start(&mut self, experiences: &[PriorTrials]) {
+        let rank = |experience: &PriorTrials| {
             let mut ranking = Ranking::default();
             for (config, time) in experience {
                 let point = self.sampler.space.nearest(config);

@@ -71,7 +71,7 @@ impl<'a> Sampler<'a> {
             config[at] = axes[at].values.as_slice()[point[at]];
             at += 1;
         }
-        (self.space.objection)(config)
+        (self.space.broken_constraint)(config)
             .or_else(|| self.taken.contains(&self.key(point)).then_some(point.len()))
     }
 

@@ -7,7 +7,7 @@ pub(super) type Point = Vec<usize>;
 
 /// Returns `None` for a valid config, and otherwise how many of its leading parameters are enough
 /// to rule it out. The fewer, the more combinations a search can skip.
-pub type Objection<'a> = Box<dyn Fn(&[i64]) -> Option<usize> + 'a>;
+pub type ConstraintCheck<'a> = Box<dyn Fn(&[i64]) -> Option<usize> + 'a>;
 
 /// One parameter.
 #[derive(Clone, Debug)]
@@ -21,14 +21,17 @@ pub struct Axis {
 /// All combinations of the axes' values that meet no objection.
 pub struct SearchSpace<'a> {
     pub(super) axes: Vec<Axis>,
-    pub(super) objection: Objection<'a>,
+    pub(super) broken_constraint: ConstraintCheck<'a>,
 }
 
 impl<'a> SearchSpace<'a> {
     /// A space with these parameters and constraints.
-    pub fn new(mut axes: Vec<Axis>, objection: Objection<'a>) -> Self {
+    pub fn new(mut axes: Vec<Axis>, broken_constraint: ConstraintCheck<'a>) -> Self {
         axes.iter_mut().for_each(|axis| axis.values.sort_unstable());
-        Self { axes, objection }
+        Self {
+            axes,
+            broken_constraint,
+        }
     }
 
     /// How many combinations there are, valid or not.
@@ -40,7 +43,7 @@ impl<'a> SearchSpace<'a> {
 
     /// Whether `config` is one of the valid combinations.
     pub fn contains(&self, config: &[i64]) -> bool {
-        self.locate(config).is_some() && (self.objection)(config).is_none()
+        self.locate(config).is_some() && (self.broken_constraint)(config).is_none()
     }
 
     /// Where `config` lies, unless one of its values is on no axis.

@@ -26,7 +26,7 @@ fn run(
     trials: usize,
     in_flight: usize,
     time: impl Fn(&[i64]) -> Option<f64>,
-) -> Experience {
+) -> PriorTrials {
     let (mut under_way, mut tried) = (VecDeque::new(), Vec::new());
     loop {
         let has_room = under_way.len() < in_flight.min(trials - tried.len());
@@ -41,7 +41,7 @@ fn run(
     }
 }
 
-fn best(tried: &Experience) -> f64 {
+fn best(tried: &PriorTrials) -> f64 {
     let times = tried.iter().filter_map(|(_, time)| *time);
     times.fold(f64::INFINITY, f64::min)
 }
@@ -53,8 +53,11 @@ fn each_valid_config_is_proposed_exactly_once() {
         let lens: Vec<_> = (0..random.below(4)).map(|_| 1 + random.below(6)).collect();
         let modulus = 1 + random.below(4) as i64;
         let is_valid = |config: &[i64]| config.iter().take(2).sum::<i64>() % modulus == 0;
-        let objection = |config: &[i64]| (!is_valid(config)).then_some(config.len().min(2));
-        let mut search = Search::new(SearchSpace::new(axes(&lens), Box::new(objection)), seed);
+        let broken_constraint = |config: &[i64]| (!is_valid(config)).then_some(config.len().min(2));
+        let mut search = Search::new(
+            SearchSpace::new(axes(&lens), Box::new(broken_constraint)),
+            seed,
+        );
         let mut expected = vec![vec![]];
         for &len in &lens {
             let longer =

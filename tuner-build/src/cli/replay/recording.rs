@@ -105,8 +105,8 @@ impl Recording {
 
     /// The space in which a combination is valid if it has a row.
     pub fn space(&self) -> SearchSpace<'_> {
-        let objection = |config: &[i64]| self.find(config).err().map(|shared| shared + 1);
-        SearchSpace::new(self.axes.clone(), Box::new(objection))
+        let broken_constraint = |config: &[i64]| self.find(config).err().map(|shared| shared + 1);
+        SearchSpace::new(self.axes.clone(), Box::new(broken_constraint))
     }
 
     /// The number of the row of a valid config.

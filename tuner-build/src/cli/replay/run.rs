@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::f64::consts::TAU;
 
-use tuner_search::propose::{Experience, Search};
+use tuner_search::propose::{PriorTrials, Search};
 use tuner_search::random::Random;
 
 use super::recording::Recording;
@@ -32,7 +32,7 @@ impl Run {
         recording: &Recording,
         conditions: Conditions,
         seed: u64,
-        experience: Option<Experience>,
+        experience: Option<PriorTrials>,
     ) -> Self {
         let mut search = Search::new(recording.space(), seed);
         search.warm_start(experience.as_slice());

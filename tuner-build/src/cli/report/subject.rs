@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use tuner_core::device::Device;
 use tuner_core::history::ShapeHistory;
 use tuner_core::plan::Instance;
-use tuner_core::record::{Extent, NamedConfig, NamedShape, Trial, Verdict};
+use tuner_core::record::{NamedConfig, NamedShape, SpaceSummary, Trial, Verdict};
 use tuner_core::score::Score;
-use tuner_engine::assembly::Provenance;
+use tuner_engine::artifacts::Provenance;
 use tuner_engine::backends;
 use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::winners::{KnownWinner, Study};
@@ -139,7 +139,7 @@ impl Search {
             let why = "something else used the device, so these times are not final";
             search.warnings.push(why.into());
         }
-        if found.is_some_and(|found| Extent::of(plan).exceeds(&found.verdict.space)) {
+        if found.is_some_and(|found| SpaceSummary::of(plan).exceeds(&found.verdict.space)) {
             let why = "stale: the space has grown since this search";
             search.warnings.push(why.into());
         }

@@ -82,7 +82,7 @@ fn tune(
                         let local = engine.device_for(&resolved.plan);
                         engine.tune_in_group(collective, resolved, local, order)
                     } else {
-                        engine.tune_across(collective, world, resolved, order)
+                        engine.tune_on_all_ranks(collective, world, resolved, order)
                     }
                 });
                 // One rank tells of it.

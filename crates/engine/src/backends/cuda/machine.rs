@@ -9,7 +9,7 @@ use std::time::Duration;
 use tuner_core::device::Device;
 use tuner_core::dims::linear;
 use tuner_core::limits;
-use tuner_core::trial::{Built, Outcome};
+use tuner_core::trial::{BinaryInfo, Outcome};
 use tuner_cuda::context::Context;
 use tuner_cuda::driver::{DevicePtr, Driver, Function, Handle, output};
 use tuner_cuda::{Error as CudaError, driver_functions};
@@ -328,7 +328,7 @@ impl Machine for Gpu {
         Ok(())
     }
 
-    fn load(&mut self, built: &Built, image: &[u8]) -> Result<Loaded> {
+    fn load(&mut self, built: &BinaryInfo, image: &[u8]) -> Result<Loaded> {
         // SAFETY: the image is the compiler's, by its digest.
         let function = self.theirs(unsafe {
             self.driver

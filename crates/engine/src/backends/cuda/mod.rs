@@ -17,7 +17,7 @@ use tuner_cuda::nvrtc::{Compiled, Nvrtc, Program};
 use tuner_cuda::toolkit;
 
 use self::machine::{DEVICE_SOURCE, Gpu};
-use crate::assembly::Image;
+use crate::artifacts::Image;
 use crate::backend::{
     Backend, Compilation, KernelBackend, LocalDevice, Product, Sanitizer, Sharing, Site, Toolchain,
 };

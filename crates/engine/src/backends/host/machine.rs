@@ -7,7 +7,7 @@ use std::ptr::copy_nonoverlapping;
 use std::time::Instant;
 
 use tuner_core::device::Device;
-use tuner_core::trial::Built;
+use tuner_core::trial::BinaryInfo;
 use tuner_sys::library::Library;
 use tuner_sys::memory::Mapping;
 
@@ -72,7 +72,7 @@ impl Machine for Cpu {
         Ok(())
     }
 
-    fn load(&mut self, built: &Built, image: &[u8]) -> Result<Function> {
+    fn load(&mut self, built: &BinaryInfo, image: &[u8]) -> Result<Function> {
         let library = load_library(image)?;
         // SAFETY: the signature is the shim's, and the library is kept beside the pointer.
         let entry = unsafe { library.function(&built.symbol) }?;

@@ -16,7 +16,7 @@ use tuner_core::dims::Resources;
 use tuner_core::plan::{Code, Plan};
 
 use self::machine::Cpu;
-use crate::assembly::Image;
+use crate::artifacts::Image;
 use crate::backend::{
     Backend, Compilation, KernelBackend, LocalDevice, Product, Sharing, Site, Toolchain, run_tool,
 };

@@ -46,7 +46,11 @@ fn serve(
 
 impl Engine {
     /// As [`Self::tune`], but on all of this machine's free devices of the survey's model.
-    pub fn tune_widely(&mut self, resolved: &mut ResolvedPlan, order: &TuneRequest) -> Result<()> {
+    pub fn tune_on_all_devices(
+        &mut self,
+        resolved: &mut ResolvedPlan,
+        order: &TuneRequest,
+    ) -> Result<()> {
         let kind = resolved.plan.kind();
         let mut others = Vec::new();
         if let Ok(own) = &resolved.device
@@ -94,7 +98,7 @@ impl Engine {
                     serve(server, subject, compiler, workers, endpoint)
                 }
             });
-            let foresee = |shape: &[i64], config: &[i64]| {
+            let prefetch = |shape: &[i64], config: &[i64]| {
                 subject.compile_ahead(compiler, shape, config, Urgency::Needed, drop)
             };
             std::thread::scope(|scope| {
@@ -103,7 +107,7 @@ impl Engine {
                     &mut connections,
                     names.collect(),
                     &observer,
-                    &foresee,
+                    &prefetch,
                 ))
             })
         });

@@ -30,7 +30,7 @@ type Results = (Header, Vec<(NamedShape, Vec<Record>)>, usize);
 impl Engine {
     /// Carries out `order` with all ranks, each on its survey's card. Ranks with one device model
     /// and compiler share a search, which the lowest of them leads. Rank 0's cache gets all results.
-    pub fn tune_across(
+    pub fn tune_on_all_ranks(
         &mut self,
         collective: &Collective,
         post: &dyn PointToPoint,

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use tuner_core::device::Device;
 use tuner_core::expr::Op;
 use tuner_core::plan::{Config, Instance, Plan, Unit};
-use tuner_core::trial::{Binary, Built, Failure};
+use tuner_core::trial::{Binary, BinaryInfo, Failure};
 
 use super::{Engine, ResolvedPlan};
-use crate::assembly::{Assembly, Image, Program, Provenance, Winner};
+use crate::artifacts::{Artifacts, Image, Program, Provenance, Winner};
 use crate::backends;
 use crate::compile::Source;
 use crate::error::{Error, Result};
@@ -28,29 +28,29 @@ pub trait BinarySource {
 
 impl Engine {
     /// All that a program embeds for one kernel.
-    pub fn assemble(
+    pub fn collect_artifacts(
         &self,
         resolved: &ResolvedPlan,
         winners: &[KnownWinner],
         carried: Option<&dyn BinarySource>,
-    ) -> Result<Assembly> {
+    ) -> Result<Artifacts> {
         let plan = &*resolved.plan;
         let backend = backends::of(plan.kind());
         let winners: Vec<_> = winners
             .iter()
             .filter(|found| backend.can_embed(found.device(), self.site()))
             .collect();
-        let mut assembly = Assembly::default();
+        let mut artifacts = Artifacts::default();
         if let Some(kernel) = plan.as_kernel() {
             let can_compile_later = resolved.source().is_none_or(|it| it.toolchain.at_run_time);
-            assembly.embed_source = kernel.code.embed_source.unwrap_or(can_compile_later);
+            artifacts.embed_source = kernel.code.embed_source.unwrap_or(can_compile_later);
             let backend = backends::for_kernel(plan);
             let target = |found: &&KnownWinner| {
                 (found.device().clone(), backend.target(plan, found.device()))
             };
             let mut targets: BTreeSet<_> = winners.iter().map(target).collect();
             targets.extend(backend.requested_targets(plan, self.site()));
-            self.add_defaults(&mut assembly, resolved, &targets, carried)?;
+            self.add_defaults(&mut artifacts, resolved, &targets, carried)?;
         }
         for found in winners {
             let record = &found.verdict.winner;
@@ -78,20 +78,20 @@ impl Engine {
                     let why = "the binary that was measured is lost, and this one differs";
                     winner.provenance = Provenance::Stale(why.into());
                 }
-                let program = assembly.program(&found.config, unit);
+                let program = artifacts.program(&found.config, unit);
                 winner.program = Some(program);
-                winner.image = binary.map(|binary| assembly.programs[program].add(binary));
+                winner.image = binary.map(|binary| artifacts.programs[program].add(binary));
             }
-            assembly.winners.push(winner);
+            artifacts.winners.push(winner);
         }
-        Ok(assembly)
+        Ok(artifacts)
     }
 
     /// The binary that was `measured`, or else a new compile of its `unit`.
     fn find_binary(
         &self,
         resolved: &ResolvedPlan,
-        measured: &Built,
+        measured: &BinaryInfo,
         unit: &Unit,
         carried: Option<&dyn BinarySource>,
     ) -> Option<Binary> {
@@ -110,7 +110,7 @@ impl Engine {
 
     fn add_defaults(
         &self,
-        assembly: &mut Assembly,
+        artifacts: &mut Artifacts,
         resolved: &ResolvedPlan,
         targets: &BTreeSet<(Device, String)>,
         carried: Option<&dyn BinarySource>,
@@ -127,11 +127,11 @@ impl Engine {
         let configs: Vec<Config> = listed.flatten().chain(possible_defaults(plan)).collect();
         for config in configs {
             if let Ok(unit) = plan.at(&typical, &plan.space.shapes[0]).unit(&config) {
-                assembly.program(&config, unit);
+                artifacts.program(&config, unit);
             }
         }
         let Ok(Some(pick)) = &resolved.compiler else {
-            for program in &mut assembly.programs {
+            for program in &mut artifacts.programs {
                 carried
                     .iter()
                     .flat_map(|carried| carried.defaults(&program.unit))
@@ -146,13 +146,13 @@ impl Engine {
             .map(|(_, target)| target)
             .chain([&pick.portable_target])
             .collect();
-        for program in &assembly.programs {
+        for program in &artifacts.programs {
             names.iter().for_each(|target| {
                 self.compiler
                     .prefetch(&pick.source, Some(&program.unit), target)
             });
         }
-        for program in &mut assembly.programs {
+        for program in &mut artifacts.programs {
             for target in &names {
                 // One that fails matters only if a listed shape needs it, which is checked below.
                 if let Ok(compiled) =
@@ -191,7 +191,7 @@ impl Engine {
         instance: Instance,
         config: &[i64],
         target: &str,
-    ) -> Result<Built> {
+    ) -> Result<BinaryInfo> {
         let compiled = self
             .compiler
             .compile(source, Some(&instance.unit(config)?), target);
@@ -206,7 +206,7 @@ impl Engine {
     }
 }
 
-impl Assembly {
+impl Artifacts {
     /// The index of the program for `unit`, which is added if it is new.
     fn program(&mut self, config: &Config, unit: Unit) -> usize {
         self.programs
@@ -226,7 +226,7 @@ impl Assembly {
 impl Program {
     /// The index of `binary` among the images, to which it is added if it is new.
     fn add(&mut self, Binary { built, bytes }: Binary) -> usize {
-        let Built {
+        let BinaryInfo {
             digest,
             target,
             symbol,

@@ -9,7 +9,7 @@ use tuner_core::score::Score;
 
 /// One kernel's winners and binaries, in an order that depends on their content alone.
 #[derive(Clone, Debug, Default)]
-pub struct Assembly {
+pub struct Artifacts {
     /// At most one for each device and shape. The default may be one.
     pub winners: Vec<Winner>,
     /// The winners' programs, and every one that the default config can need.
@@ -39,7 +39,7 @@ pub struct Winner {
     pub reusable: bool,
     /// Where it came from.
     pub provenance: Provenance,
-    /// Its index in [`Assembly::programs`], if it is a kernel's.
+    /// Its index in [`Artifacts::programs`], if it is a kernel's.
     pub program: Option<usize>,
     /// The index in that program's images of the binary that was measured, if it is at hand.
     pub image: Option<usize>,
