@@ -329,3 +329,30 @@ fn a_login_node_gets_the_winner_of_the_gpu() {
         .succeeds()
         .says("Second GPU");
 }
+
+#[test]
+fn a_metric_with_no_unit_is_not_shown_as_a_time() {
+    let project = project("command-unitless");
+    project.edit("train.sh", " ms\"", " stalls\"");
+    project.edit("tuner.toml", " ms'", "'");
+    let report = project.retune();
+    let train = report.kernel_at("train", "layers", 2);
+    assert_eq!(
+        (train.time_us, train.default_time_us),
+        (Some(2.0), Some(32.0))
+    );
+    assert_eq!(train.rest["unitless"], true);
+
+    // A bundle keeps the difference too.
+    project.cli("export").succeeds();
+    let check = || {
+        let table = project.cli("status").succeeds().stdout;
+        assert!(table.contains("32.00") && !table.contains("µs"), "{table}");
+        let page = project.cli("report").args(["--output", "-"]).succeeds();
+        assert!(page.stdout.contains("<b>32.00</b>"), "{page}");
+        assert!(!page.stdout.contains("µs"), "{page}");
+    };
+    check();
+    std::fs::remove_dir_all(project.cache()).unwrap();
+    check();
+}

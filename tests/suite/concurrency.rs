@@ -108,13 +108,10 @@ fn one_job_means_one_compiler_at_a_time() {
     assert!(log.lines().count() >= 8 && !log.contains("beside"), "{log}");
 }
 
-#[test]
-#[ignore = "needs a GPU"]
-fn gpu_kept_busy_by_another_process_gives_a_warning_and_no_final_result() {
-    let gpu_project = |name| Project::new(name).fixture("scale_cuda").with_gpu();
-    let (project, neighbour) = (gpu_project("busy-gpu"), gpu_project("busy-gpu-neighbour"));
-    // The neighbour holds the tests' common lock, and this project ignores it.
-    let project = project.env("TUNER_LOCK_DIR", neighbour.scratch("other-locks"));
+/// Runs `work` while a project called `name` keeps the GPU busy. That project holds the tests' common
+/// lock, so `work` must use another lock folder.
+fn beside_a_busy_neighbour<T>(name: &str, work: impl FnOnce() -> T) -> T {
+    let neighbour = Project::new(name).fixture("scale_cuda").with_gpu();
     neighbour.write("scale.cu", "#include \"spin.h\"\nextern \"C\" __global__ void scale(float* out) { spin(4000000000); *out = 1; }");
     let spec = "[kernel.scale]\nsource = 'scale.cu'\ngrid = [1]\nblock = [1]\nargs = [{ name = 'out', type = '&mut [f32]', len = 1 }]";
     neighbour.write("tuner.toml", spec);
@@ -124,16 +121,47 @@ fn gpu_kept_busy_by_another_process_gives_a_warning_and_no_final_result() {
             .is_ok_and(|log| log.contains("tuning"))
     };
     eventually("the neighbour starts", has_started);
-
-    let disturbed = project.cli("retune").arg("--json").succeeds();
+    let result = work();
     hog.kill().unwrap();
     hog.wait().unwrap();
-    disturbed.says("busy");
     eventually("the neighbour's workers end", || {
         neighbour.processes().is_empty()
     });
+    result
+}
+
+fn with_own_locks(project: Project) -> Project {
+    let locks = project.scratch("other-locks");
+    project.with_gpu().env("TUNER_LOCK_DIR", locks)
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_kept_busy_by_another_process_gives_a_warning_and_no_final_result() {
+    let project = with_own_locks(Project::new("gpu-busy").fixture("scale_cuda"));
+    let retune = || project.cli("retune").arg("--json").succeeds();
+    let disturbed = beside_a_busy_neighbour("gpu-neighbour", retune);
+    disturbed.says("busy");
     assert_eq!(
         project.with_gpu().retune().measured,
         disturbed.report().measured
     );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_kept_busy_is_noticed_by_a_group_too() {
+    let project = Project::new("gpu-busy-group").example("allreduce");
+    let project = with_own_locks(project.runtime_features(&["default", "tune"]));
+    project.edit("tuner.toml", "[128, 256, 512, 1024]", "[256]");
+    project.edit("tuner.toml", "[4, 16, 36, 64]", "[4, 16]");
+    project.cargo("build").succeeds();
+    beside_a_busy_neighbour("gpu-group-neighbour", || project.program().succeeds());
+    let warning = "something else used the device";
+    project.cli("status").succeeds().says(warning);
+
+    // The ranks share the GPU, and do not take each other for something else.
+    let project = project.with_gpu();
+    project.program().succeeds();
+    assert!(!project.cli("status").succeeds().stdout.contains(warning));
 }

@@ -27,6 +27,7 @@ mod report;
 mod saved_files;
 mod searching;
 mod shipping;
+mod structure;
 mod timing;
 mod transfers;
 mod unusual_kernels;
