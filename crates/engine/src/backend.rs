@@ -11,7 +11,7 @@ use tuner_core::trial::Failure;
 
 use crate::artifacts::Image;
 use crate::bench::Bench;
-use crate::error::{Error, Result};
+use crate::error::{Error, OrUnavailable, Result};
 
 /// The devices of one kind of workload. Its functions that may crash, hang or start a driver are
 /// called in a worker process.
@@ -148,9 +148,9 @@ pub struct Compilation<'a> {
     pub toolchain: &'a Toolchain,
     /// What to compile; `None` for the routines that fill and compare buffers.
     pub unit: Option<&'a Unit>,
-    /// What for.
+    /// The architecture to compile for.
     pub target: &'a str,
-    /// Where.
+    /// The folders to work in.
     pub site: &'a Site,
 }
 
@@ -169,40 +169,32 @@ pub struct Product {
 impl Site {
     /// A temporary folder that holds `code`'s files, for a compiler that reads from disk.
     pub fn lay_out(&self, code: &Code) -> Result<tempfile::TempDir> {
-        let lay_out = || {
+        let lay_out = || -> std::io::Result<_> {
             let folder = tempfile::tempdir_in(&self.scratch)?;
             for (name, text) in &code.files {
                 let path = folder.path().join(name);
                 std::fs::create_dir_all(path.parent().unwrap_or(folder.path()))?;
                 std::fs::write(path, text)?;
             }
-            // Even an empty one leads somewhere, in `#include <../x.h>`.
+            // An include folder must exist even if it is empty, for `#include <../x.h>` to resolve.
             for include in code.include.iter().filter(|path| !path.starts_with('/')) {
                 std::fs::create_dir_all(folder.path().join(include))?;
             }
             Ok(folder)
         };
-        lay_out().map_err(|error: std::io::Error| {
-            Error::Unavailable(format!(
-                "cannot write to {}: {error}",
-                self.scratch.display()
-            ))
-        })
+        lay_out().or_unavailable(&format!("cannot write to {}", self.scratch.display()))
     }
 }
 
 /// Runs a compiler or linker. Returns all that it printed, as the error if it failed.
 pub fn run_tool(command: &mut std::process::Command) -> Result<String> {
-    let output = command.output().map_err(|error| {
-        Error::compile(format!(
-            "cannot run {}: {error}",
-            command.get_program().display()
-        ))
-    })?;
-    let words = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let program = command.get_program().display().to_string();
+    let cannot_run = |error| Error::compile(format!("cannot run {program}: {error}"));
+    let output = command.output().map_err(cannot_run)?;
+    let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     if output.status.success() {
-        Ok(words)
+        Ok(log)
     } else {
-        Err(Error::compile(format!("{words}({})", output.status)))
+        Err(Error::compile(format!("{log}({})", output.status)))
     }
 }

@@ -65,7 +65,7 @@ impl<'a> Collective<'a> {
         }
     }
 
-    /// The first reason for which the ranks stopped talking, or else `why`.
+    /// Marks the transport as failed. The error gives the first failure's reason.
     fn break_off(&self, why: &str) -> Error {
         Error::unavailable(self.broken.get_or_init(|| why.into()))
     }
@@ -82,8 +82,8 @@ impl<'a> Collective<'a> {
         result
     }
 
-    /// The error to report, of each rank's. A rank that fails leaves the others waiting in the
-    /// kernel's barrier, so a timeout counts only if there is nothing else.
+    /// Chooses which of the ranks' errors to report. A rank that fails leaves the others waiting in
+    /// the kernel's barrier, so a timeout is reported only if there is no other error.
     pub fn likeliest_cause(&self, errors: Vec<Option<Error>>) -> Result {
         let doubt = |(_, error): &(usize, Error)| match error.failure() {
             Some(failure) if failure.outcome == Outcome::TimedOut => 2,

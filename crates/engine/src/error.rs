@@ -11,7 +11,7 @@ use tuner_core::trial::{Failure, Outcome};
 /// Only `Spec` and `Unavailable` end a search. The engine deals with the others as it goes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Error {
-    /// The user must mend the spec or the source.
+    /// The user must fix the spec or the source.
     Spec(SpecError),
     /// A device, compiler, lock or worker cannot be had now. The text says why.
     Unavailable(String),
@@ -129,5 +129,17 @@ impl From<tuner_cuda::Error> for Error {
             tuner_cuda::Error::Compile(log) => Self::compile(log),
             other => Self::unavailable(other),
         }
+    }
+}
+
+/// Turns another layer's error into [`Error::Unavailable`].
+pub(crate) trait OrUnavailable<T> {
+    /// The error's text becomes `{what}: {error}`.
+    fn or_unavailable(self, what: &str) -> Result<T>;
+}
+
+impl<T, E: fmt::Display> OrUnavailable<T> for std::result::Result<T, E> {
+    fn or_unavailable(self, what: &str) -> Result<T> {
+        self.map_err(|error| Error::Unavailable(format!("{what}: {error}")))
     }
 }

@@ -13,7 +13,7 @@ use tuner_sys::sync::lock;
 use crate::artifacts::Artifacts;
 use crate::collective::Collective;
 use crate::engine::{Engine, EngineOptions, ResolvedPlan};
-use crate::error::{Error, Result};
+use crate::error::{Error, OrUnavailable, Result};
 use crate::session::TuneRequest;
 use crate::suspects::{self, Suspect};
 use crate::winners::known_winners;
@@ -28,7 +28,7 @@ pub struct Job {
     pub device: Device,
 }
 
-/// What a job came to.
+/// The result of a job.
 pub struct Retuned {
     /// The winners on the job's device.
     pub artifacts: Artifacts,
@@ -50,18 +50,18 @@ impl Job {
         resolved.measurable()?;
         try_suspects(&mut engine, &resolved, crashes, deadline);
 
-        let order = TuneRequest {
+        let request = TuneRequest {
             shapes,
             barred: suspects::barred(&resolved),
             ..TuneRequest::default()
         };
         let measured = engine.measured;
-        let error = engine.tune(&mut resolved, &order).err();
-        let is_news = engine.measured > measured;
-        Retuned::collect(engine, &resolved, order, error, is_news)
+        let error = engine.tune(&mut resolved, &request).err();
+        let has_changed = engine.measured > measured;
+        Retuned::collect(engine, &resolved, request, error, has_changed)
     }
 
-    /// The same on every rank of a group, where this one's device is `card`.
+    /// The same on every rank of a group, where this one's device has the id `local`.
     pub fn run_in_group(mut self, collective: &Collective, local: &str) -> Result<Retuned> {
         let opened = self.open().and_then(|(folder, mut engine)| {
             let mut local_devices = engine.local_devices(self.plan.kind())?.into_iter();
@@ -74,7 +74,7 @@ impl Job {
         let (_folder, mut engine, mut resolved, local) = collective.agree(opened)?;
         engine.join(collective, &mut resolved, &local)?;
         let barred = collective.gather(&suspects::barred(&resolved))?;
-        let order = TuneRequest {
+        let request = TuneRequest {
             shapes: resolved.plan.space.shapes.clone(),
             barred: barred.concat(),
             ..TuneRequest::default()
@@ -84,15 +84,10 @@ impl Job {
         };
         let before = written(&resolved);
         let error = engine
-            .tune_in_group(collective, &mut resolved, Ok(local), &order)
+            .tune_in_group(collective, &mut resolved, Ok(local), &request)
             .err();
-        Retuned::collect(
-            engine,
-            &resolved,
-            order,
-            error,
-            written(&resolved) != before,
-        )
+        let has_changed = written(&resolved) != before;
+        Retuned::collect(engine, &resolved, request, error, has_changed)
     }
 
     fn open(&mut self) -> Result<(tempfile::TempDir, Engine)> {
@@ -100,9 +95,7 @@ impl Job {
             self.lay_out_data(folder.path())?;
             Ok(folder)
         });
-        let folder = folder.map_err(|error| {
-            Error::Unavailable(format!("cannot write temporary files: {error}"))
-        })?;
+        let folder = folder.or_unavailable("cannot write temporary files")?;
         let engine = Engine::new(EngineOptions {
             root: folder.path().into(),
             scratch_in: folder.path().into(),
@@ -117,13 +110,8 @@ impl Job {
 
     /// Writes the embedded data files to `folder`, and points the plan at them.
     fn lay_out_data(&mut self, folder: &Path) -> std::io::Result<()> {
-        for (index, (file, content)) in self
-            .plan
-            .kernel_mut()
-            .data_files_mut()
-            .zip(self.data)
-            .enumerate()
-        {
+        let files = self.plan.kernel_mut().data_files_mut();
+        for (index, (file, content)) in files.zip(self.data).enumerate() {
             file.path = folder.join(format!("data-{index}"));
             std::fs::write(&file.path, content)?;
         }
@@ -132,26 +120,26 @@ impl Job {
 }
 
 impl Retuned {
-    /// What the survey's journal holds now. If that `is_news`, the next build takes it up.
+    /// What the plan's journal holds now. If it `has_changed`, the next build runs its script again.
     fn collect(
         mut engine: Engine,
         resolved: &ResolvedPlan,
-        order: TuneRequest,
+        request: TuneRequest,
         error: Option<Error>,
-        is_news: bool,
+        has_changed: bool,
     ) -> Result<Self> {
         engine.release_devices();
-        if is_news {
+        if has_changed {
             engine.store().touch_stamp(&resolved.key);
         }
         let mut studies = engine.studies(resolved);
         let own = resolved.journal.as_ref().map(|journal| journal.header());
         studies.retain(|study| Some(&study.header) == own);
-        let found = known_winners(&resolved.plan, &studies, &order.barred);
+        let found = known_winners(&resolved.plan, &studies, &request.barred);
         let artifacts = engine.collect_artifacts(resolved, &found, None);
         Ok(Self {
             artifacts: artifacts?,
-            barred: order.barred,
+            barred: request.barred,
             error,
         })
     }

@@ -60,7 +60,7 @@ pub fn list(resolved: &ResolvedPlan) -> Vec<Suspect> {
     suspects
 }
 
-/// The configs that may not win. A program lends winners to other devices, so none is exempt.
+/// The configs that may not win. Programs reuse winners on other devices, so all devices count.
 pub fn barred(resolved: &ResolvedPlan) -> Vec<Config> {
     let suspects = list(resolved).into_iter();
     suspects.map(|suspect| suspect.config).collect()

@@ -56,8 +56,9 @@ impl<'a> KnownWinner<'a> {
     }
 }
 
-/// Whether the winner of `verdict` passed probes that still cover every shape that it is allowed,
-/// and failed at no shape in its `own` study, or on such a device here.
+/// Whether the winner of `verdict` may be reused for other shapes. It must have passed its probes,
+/// with no constraint removed since. It must also have failed at no shape, in its `own` study or
+/// in this cache's studies of the same device.
 fn may_reuse(plan: &Plan, verdict: &Verdict, own: &Study, studies: &[&Study]) -> bool {
     let device = &own.header.environment.device;
     let local = studies.iter().filter(|study| {
@@ -74,7 +75,8 @@ fn may_reuse(plan: &Plan, verdict: &Verdict, own: &Study, studies: &[&Study]) ->
         && !shapes.any(|known| known.has_failed(&verdict.winner.config))
 }
 
-/// The best-founded winner for each device and each of the plan's shapes, in that order.
+/// The winner for each device and each of the plan's shapes, in that order. A result from the cache
+/// is preferred to a shipped one, and that to a stale one.
 pub fn known_winners<'a>(
     plan: &'a Plan,
     studies: &'a [Study],

@@ -7,10 +7,10 @@ use tuner_core::error::{Place, SpecError};
 use tuner_core::plan::{ArgKind, DataFile, Element, Fill, Instance, Output};
 use tuner_core::trial::{Failure, Outcome};
 
-use super::Watch;
+use super::Parent;
 use super::machine::{Address, Machine, Transfer};
 use super::peers::Peers;
-use super::routines::{Pattern, Question, Span, Tally, Toolbox, poison, show};
+use super::routines::{BufferOps, Pattern, Query, Reduction, Span, poison, show};
 use crate::error::{Error, Result};
 
 /// On each side of a buffer. A multiple of 256, which keeps the buffer's start aligned.
@@ -29,13 +29,15 @@ struct Slot {
 }
 
 impl Slot {
-    /// What no run may change, with what it means if one does.
-    fn sealed(&self) -> impl Iterator<Item = (Span, Outcome, &'static str)> {
-        let input = (self.answer.is_none() && self.pristine.is_none()).then_some((
-            self.data,
-            Outcome::Wrong,
-            "changed the input",
-        ));
+    /// A spec error that points at this argument.
+    fn error(&self, message: String, help: &str) -> Error {
+        SpecError::new(Place::Arg(self.arg), message, help).into()
+    }
+
+    /// The spans that no run may change, each with the outcome and the message if one does.
+    fn read_only(&self) -> impl Iterator<Item = (Span, Outcome, &'static str)> {
+        let is_input = self.answer.is_none() && self.pristine.is_none();
+        let input = is_input.then_some((self.data, Outcome::Wrong, "changed the input"));
         let [before, after] = self.guards;
         [
             (before, Outcome::OutOfBounds, "wrote before the start of"),
@@ -50,18 +52,18 @@ impl Slot {
 pub struct Buffers {
     slots: Vec<Slot>,
     /// Checksums of what no run may change.
-    seals: Vec<Tally>,
+    checksums: Vec<Reduction>,
     /// Checksums of the bench's own copies, once the answers are known.
-    copies: Option<Vec<Tally>>,
+    copies: Option<Vec<Reduction>>,
     pub peers: Peers,
 }
 
 impl Buffers {
     /// Allocates and fills the buffers.
     pub fn new(
-        tools: &mut Toolbox<impl Machine>,
+        ops: &mut BufferOps<impl Machine>,
         instance: Instance,
-        watch: Watch,
+        parent: Parent,
     ) -> Result<Self> {
         let (mut slots, mut peers) = (Vec::new(), Peers::default());
         // A sanitizer would take the guards for part of the buffer, and miss a read of them.
@@ -80,8 +82,8 @@ impl Buffers {
             let element = buffer.element;
             let guard_len = guard_bytes / element.size() as u64;
             let whole = match buffer.peers {
-                true => peers.allocate(tools, index, element, len + 2 * guard_len)?,
-                false => tools.allocate(element, len + 2 * guard_len)?,
+                true => peers.allocate(ops, index, element, len + 2 * guard_len)?,
+                false => ops.allocate(element, len + 2 * guard_len)?,
             };
             let (before, rest) = whole.split(guard_len);
             let (data, after) = rest.split(len);
@@ -106,7 +108,7 @@ impl Buffers {
                         seed: seed(side),
                     },
                 };
-                tools.fill(guard, pattern)?;
+                ops.fill(guard, pattern)?;
             }
             let mut slot = Slot {
                 arg: index,
@@ -117,33 +119,29 @@ impl Buffers {
                 answer: None,
             };
             if let Some(fill) = &buffer.fill {
-                fill_slot(tools, instance, &slot, fill, seed(0))?;
+                fill_slot(ops, instance, &slot, fill, seed(0))?;
             }
             if let Some(output) = &buffer.output {
                 if !buffer.scratch {
-                    slot.answer = Some((tools.allocate(element, len)?, output.clone()));
+                    slot.answer = Some((ops.allocate(element, len)?, output.clone()));
                 }
                 if buffer.fill.is_some() {
-                    let pristine = tools.allocate(element, len)?;
-                    tools.copy(data, pristine)?;
+                    let pristine = ops.allocate(element, len)?;
+                    ops.copy(data, pristine)?;
                     slot.pristine = Some(pristine);
                 }
             }
             slots.push(slot);
         }
-        peers.connect(
-            tools,
-            instance.device.ranks.own as usize,
-            guard_bytes,
-            watch,
-        )?;
+        let rank = instance.device.ranks.own as usize;
+        peers.connect(ops, rank, guard_bytes, parent)?;
         let mut buffers = Self {
             slots,
-            seals: Vec::new(),
+            checksums: Vec::new(),
             copies: None,
             peers,
         };
-        buffers.seals = tools.ask(&buffers.seal_questions())?;
+        buffers.checksums = ops.ask(&buffers.checksum_queries())?;
         Ok(buffers)
     }
 
@@ -163,15 +161,15 @@ impl Buffers {
     }
 
     /// Restores in-place buffers and poisons the other outputs.
-    pub fn reset(&self, tools: &mut Toolbox<impl Machine>) -> Result<()> {
+    pub fn reset(&self, ops: &mut BufferOps<impl Machine>) -> Result<()> {
         for slot in &self.slots {
             match (&slot.answer, slot.pristine) {
-                (_, Some(pristine)) => tools.copy(pristine, slot.data)?,
+                (_, Some(pristine)) => ops.copy(pristine, slot.data)?,
                 (None, _) => {}
                 (Some((answer, output)), None) if self.copies.is_some() && !output.partial => {
-                    tools.fill(slot.data, Pattern::PoisonUnlike(*answer))?;
+                    ops.fill(slot.data, Pattern::PoisonUnlike(*answer))?;
                 }
-                _ => tools.fill(slot.data, Pattern::Constant(poison(slot.data.element())))?,
+                _ => ops.fill(slot.data, Pattern::Constant(poison(slot.data.element())))?,
             }
         }
         Ok(())
@@ -180,140 +178,117 @@ impl Buffers {
     /// Takes the outputs of the run just made, or their `expected` files, as the right answers.
     pub fn adopt_answers(
         &mut self,
-        tools: &mut Toolbox<impl Machine>,
+        ops: &mut BufferOps<impl Machine>,
         instance: Instance,
     ) -> Result<()> {
-        let listed_shape = instance
-            .plan
-            .space
-            .shapes
-            .iter()
-            .any(|shape| shape == instance.shape);
+        let shapes = &instance.plan.space.shapes;
+        let listed_shape = shapes.iter().any(|shape| shape == instance.shape);
+        let context = instance.context(&[]);
         for slot in &self.slots {
             let Some((answer, output)) = &slot.answer else {
                 continue;
             };
             match &output.expected {
-                Some(file) if listed_shape => upload(tools, slot, *answer, &read(file, slot)?)?,
-                _ => tools.copy(slot.data, *answer)?,
+                Some(file) if listed_shape => upload(ops, slot, *answer, &read(file, slot)?)?,
+                _ => ops.copy(slot.data, *answer)?,
             }
             // An integer can equal poison by chance: running the reference again tells.
             if !slot.data.element().is_float() {
                 continue;
             }
-            let found = tools.ask(&[Question::Poisoned(*answer), Question::Nonfinite(*answer)])?;
+            let found = ops.ask(&[Query::Poisoned(*answer), Query::Nonfinite(*answer)])?;
             if found[0].sum > 0 && !output.partial {
-                return Err(unwritten(slot, found[0], instance).into());
+                return Err(unwritten(slot, found[0], instance));
             }
             if found[0].sum > 0 && found[0].sum == answer.count() {
-                let message = format!(
-                    "the reference writes nothing to `{}`{}",
-                    slot.name,
-                    instance.context(&[])
-                );
-                return Err(SpecError::new(
-                    Place::Arg(slot.arg),
-                    message,
-                    "check the order of `args` and the launch's size",
-                )
-                .into());
+                let message = format!("the reference writes nothing to `{}`{context}", slot.name);
+                let help = "check the order of `args` and the launch's size";
+                return Err(slot.error(message, help));
             }
             if found[1].sum > 0 && !output.nonfinite {
-                let Tally { sum, first } = found[1];
+                let Reduction { sum, first } = found[1];
                 let message = format!(
-                    "the reference's `{}` holds NaN or infinity in {sum} elements, first at {first}{}",
-                    slot.name,
-                    instance.context(&[])
+                    "the reference's `{}` holds NaN or infinity in {sum} elements, first at {first}{context}",
+                    slot.name
                 );
                 let help = "give the inputs a `fill` in the kernel's domain, give an accumulated output `fill = 0`, or set `nonfinite = true`";
-                return Err(SpecError::new(Place::Arg(slot.arg), message, help).into());
+                return Err(slot.error(message, help));
             }
         }
-        self.copies = Some(tools.ask(&self.copy_questions())?);
+        self.copies = Some(ops.ask(&self.copy_queries())?);
         Ok(())
     }
 
     /// Checks that a second run of the reference wrote everything and gave the same answers.
     pub fn confirm_answers(
         &self,
-        tools: &mut Toolbox<impl Machine>,
+        ops: &mut BufferOps<impl Machine>,
         instance: Instance,
     ) -> Result<()> {
-        let Some((slot, found)) = self.inspect(tools)? else {
+        let Some((slot, found)) = self.inspect(ops)? else {
             return Ok(());
         };
         let element = slot.data.element();
-        if tools.element(slot.data, found.first)?
+        if ops.element(slot.data, found.first)?
             == !poison(element) & u64::MAX >> (64 - 8 * element.size())
         {
-            return Err(unwritten(slot, found, instance).into());
+            return Err(unwritten(slot, found, instance));
         }
-        let difference = describe(tools, slot, found)?;
-        let (message, help) = match slot
-            .answer
-            .as_ref()
-            .is_some_and(|(_, output)| output.expected.is_some())
-        {
+        let difference = describe(ops, slot, found)?;
+        let output = slot.answer.as_ref().map(|(_, output)| output);
+        let (message, help) = match output.is_some_and(|output| output.expected.is_some()) {
             true => (
                 "the reference does not give the `expected` answer",
                 "check the file, the inputs' `fill`, `rtol` and `atol`",
             ),
             false => (
                 "the reference gives another answer when run again",
-                "mend the race, or widen `rtol` and `atol`",
+                "fix the race, or widen `rtol` and `atol`",
             ),
         };
-        Err(SpecError::new(
-            Place::Arg(slot.arg),
-            format!("{message}{}: {difference}", instance.context(&[])),
-            help,
-        )
-        .into())
+        let message = format!("{message}{}: {difference}", instance.context(&[]));
+        Err(slot.error(message, help))
     }
 
     /// Checks the guards, the inputs and, once they are known, the outputs.
-    pub fn verify(&self, tools: &mut Toolbox<impl Machine>) -> Result<()> {
-        let Some((slot, found)) = self.inspect(tools)? else {
+    pub fn verify(&self, ops: &mut BufferOps<impl Machine>) -> Result<()> {
+        let Some((slot, found)) = self.inspect(ops)? else {
             return Ok(());
         };
-        if self.copies.as_ref() != Some(&tools.ask(&self.copy_questions())?) {
+        if self.copies.as_ref() != Some(&ops.ask(&self.copy_queries())?) {
             return Err(Error::crashed(
                 "a wild write reached the tuner's own buffers",
             ));
         }
-        Err(Error::candidate(
-            Outcome::Wrong,
-            describe(tools, slot, found)?,
-        ))
+        let difference = describe(ops, slot, found)?;
+        Err(Error::candidate(Outcome::Wrong, difference))
     }
 
-    /// Fails if something sealed has changed; else finds the first output that differs.
-    fn inspect(&self, tools: &mut Toolbox<impl Machine>) -> Result<Option<(&Slot, Tally)>> {
+    /// Fails if a guard or an input has changed. Otherwise finds the first output that differs.
+    fn inspect(&self, ops: &mut BufferOps<impl Machine>) -> Result<Option<(&Slot, Reduction)>> {
         let outputs = || {
             let known = self.slots.iter().filter(|_| self.copies.is_some());
             known.filter_map(|slot| Some((slot, slot.answer.as_ref()?)))
         };
-        let mut questions = self.seal_questions();
-        questions.extend(
+        let mut queries = self.checksum_queries();
+        queries.extend(
             outputs()
-                .map(|(slot, (answer, output))| Question::Differences(slot.data, *answer, output)),
+                .map(|(slot, (answer, output))| Query::Differences(slot.data, *answer, output)),
         );
-        let tallies = tools.ask(&questions)?;
-        let (seals, differences) = tallies.split_at(self.seals.len());
-        let sealed = self.slots.iter().flat_map(|slot| {
-            slot.sealed()
-                .map(move |(_, outcome, deed)| (outcome, deed, slot))
+        let results = ops.ask(&queries)?;
+        let (checksums, differences) = results.split_at(self.checksums.len());
+        let read_only = self.slots.iter().flat_map(|slot| {
+            slot.read_only()
+                .map(move |(_, outcome, damage)| (outcome, damage, slot))
         });
-        let broken = sealed
-            .zip(seals.iter().zip(&self.seals))
+        let broken = read_only
+            .zip(checksums.iter().zip(&self.checksums))
             .filter(|(_, (now, before))| now != before);
-        if let Some(((outcome, deed, slot), _)) =
+        if let Some(((outcome, damage, slot), _)) =
             broken.max_by_key(|((outcome, ..), _)| *outcome == Outcome::OutOfBounds)
         {
-            return Err(Error::Corrupted(Failure::new(
-                outcome,
-                format!("it {deed} `{}`", slot.name),
-            )));
+            let detail = format!("it {damage} `{}`", slot.name);
+            return Err(Error::Corrupted(Failure::new(outcome, detail)));
         }
         Ok(outputs()
             .zip(differences)
@@ -321,24 +296,21 @@ impl Buffers {
             .map(|((slot, _), found)| (slot, *found)))
     }
 
-    fn seal_questions(&self) -> Vec<Question<'_>> {
-        self.slots
-            .iter()
-            .flat_map(Slot::sealed)
-            .map(|(span, ..)| Question::Checksum(span))
-            .collect()
+    fn checksum_queries(&self) -> Vec<Query<'_>> {
+        let spans = self.slots.iter().flat_map(Slot::read_only);
+        spans.map(|(span, ..)| Query::Checksum(span)).collect()
     }
 
-    fn copy_questions(&self) -> Vec<Question<'_>> {
+    fn copy_queries(&self) -> Vec<Query<'_>> {
         let copies = self
             .slots
             .iter()
             .flat_map(|slot| [slot.pristine, slot.answer.as_ref().map(|(span, _)| *span)]);
-        copies.flatten().map(Question::Checksum).collect()
+        copies.flatten().map(Query::Checksum).collect()
     }
 }
 
-fn unwritten(slot: &Slot, Tally { sum, first }: Tally, instance: Instance) -> SpecError {
+fn unwritten(slot: &Slot, Reduction { sum, first }: Reduction, instance: Instance) -> Error {
     let message = format!(
         "the reference leaves {sum} of the {} elements of `{}` unwritten, first at {first}{}",
         slot.data.count(),
@@ -346,17 +318,17 @@ fn unwritten(slot: &Slot, Tally { sum, first }: Tally, instance: Instance) -> Sp
         instance.context(&[])
     );
     let help = "check `len` and the launch's size, give a buffer that is updated in place a `fill`, or set `partial = true`";
-    SpecError::new(Place::Arg(slot.arg), message, help)
+    slot.error(message, help)
 }
 
 fn describe(
-    tools: &mut Toolbox<impl Machine>,
+    ops: &mut BufferOps<impl Machine>,
     slot: &Slot,
-    Tally { sum, first }: Tally,
+    Reduction { sum, first }: Reduction,
 ) -> Result<String> {
     let element = slot.data.element();
     let mut value = |span| {
-        let bits = tools.element(span, first)?;
+        let bits = ops.element(span, first)?;
         Ok::<_, Error>(if bits == poison(element) {
             "unwritten".into()
         } else {
@@ -364,11 +336,8 @@ fn describe(
         })
     };
     let got = value(slot.data)?;
-    let want = value(
-        slot.answer
-            .as_ref()
-            .map_or(slot.data, |(answer, _)| *answer),
-    )?;
+    let answer = slot.answer.as_ref();
+    let want = value(answer.map_or(slot.data, |(answer, _)| *answer))?;
     let (name, count) = (&slot.name, slot.data.count());
     Ok(format!(
         "`{name}[{first}]` is {got} and should be {want}; {sum} of {count} elements differ"
@@ -376,7 +345,7 @@ fn describe(
 }
 
 fn fill_slot(
-    tools: &mut Toolbox<impl Machine>,
+    ops: &mut BufferOps<impl Machine>,
     instance: Instance,
     slot: &Slot,
     fill: &Fill,
@@ -385,12 +354,8 @@ fn fill_slot(
     let place = Place::Arg(slot.arg);
     let element = slot.data.element();
     let bad_fill = |problem: String, help| {
-        let message = format!(
-            "the `fill` of `{}` {problem}{}",
-            slot.name,
-            instance.context(&[])
-        );
-        Err(SpecError::new(place, message, help).into())
+        let (name, context) = (&slot.name, instance.context(&[]));
+        Err(slot.error(format!("the `fill` of `{name}` {problem}{context}"), help))
     };
     match fill {
         Fill::Constant(bytes) => {
@@ -398,16 +363,12 @@ fn fill_slot(
                 .iter()
                 .rev()
                 .fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-            tools.fill(slot.data, Pattern::Constant(bits))
+            ops.fill(slot.data, Pattern::Constant(bits))
         }
-        &Fill::UniformFloat(low, high) => {
-            tools.fill(slot.data, Pattern::Floats { low, high, seed })
-        }
+        &Fill::UniformFloat(low, high) => ops.fill(slot.data, Pattern::Floats { low, high, seed }),
         Fill::UniformInt(low, high) => {
-            let (low, high) = (
-                instance.eval(low, &[], place)?,
-                instance.eval(high, &[], place)?,
-            );
+            let low = instance.eval(low, &[], place)?;
+            let high = instance.eval(high, &[], place)?;
             let fits = |value| Element::encode(element, value).is_some();
             if low >= high || !fits(low) || !fits(high - 1) {
                 return bad_fill(
@@ -415,50 +376,36 @@ fn fill_slot(
                     "it must hold a value, and only values of the buffer's type",
                 );
             }
-            tools.fill(
-                slot.data,
-                Pattern::Integers {
-                    low,
-                    count: high.abs_diff(low),
-                    seed,
-                },
-            )
+            let count = high.abs_diff(low);
+            ops.fill(slot.data, Pattern::Integers { low, count, seed })
         }
-        Fill::Expr(expr) => match tools.evaluate(slot.data, expr, &instance.scope(&[]))? {
+        Fill::Expr(expr) => match ops.evaluate(slot.data, expr, &instance.scope(&[]))? {
             None => bad_fill(
                 "is too large an expression".into(),
                 "simplify it, or use a file",
             ),
-            Some(Tally { sum: 0, .. }) => Ok(()),
-            Some(Tally { first, .. }) => bad_fill(
+            Some(Reduction { sum: 0, .. }) => Ok(()),
+            Some(Reduction { first, .. }) => bad_fill(
                 format!("has no value of type `{}` at i = {first}", element.name()),
                 "it must not overflow, divide by zero or leave the type's range",
             ),
         },
-        Fill::Literal(bytes) => upload(tools, slot, slot.data, bytes),
-        Fill::File(file) => upload(tools, slot, slot.data, &read(file, slot)?),
+        Fill::Literal(bytes) => upload(ops, slot, slot.data, bytes),
+        Fill::File(file) => upload(ops, slot, slot.data, &read(file, slot)?),
     }
 }
 
-fn upload(tools: &mut Toolbox<impl Machine>, slot: &Slot, span: Span, bytes: &[u8]) -> Result<()> {
+fn upload(ops: &mut BufferOps<impl Machine>, slot: &Slot, span: Span, bytes: &[u8]) -> Result<()> {
     if bytes.len() as u64 != span.bytes() {
         let given = bytes.len() / span.element().size();
-        let message = format!(
-            "`{}` has {} elements, and its data has {given}",
-            slot.name,
-            span.count()
-        );
-        return Err(SpecError::new(
-            Place::Arg(slot.arg),
-            message,
-            "given data fits one length only",
-        )
-        .into());
+        let (name, count) = (&slot.name, span.count());
+        let message = format!("`{name}` has {count} elements, and its data has {given}");
+        return Err(slot.error(message, "given data fits one length only"));
     }
-    tools.upload(span, bytes)
+    ops.upload(span, bytes)
 }
 
-fn read(file: &DataFile, slot: &Slot) -> tuner_core::error::Result<Vec<u8>> {
+fn read(file: &DataFile, slot: &Slot) -> Result<Vec<u8>> {
     let read = || {
         let mut source = std::fs::File::open(&file.path)?;
         let mut bytes = Vec::new();
@@ -472,10 +419,7 @@ fn read(file: &DataFile, slot: &Slot) -> tuner_core::error::Result<Vec<u8>> {
     };
     read().map_err(|error| {
         let message = format!("cannot use {}: {error}", file.path.display());
-        SpecError::new(
-            Place::Arg(slot.arg),
-            message,
-            "tuning needs the file as it was when the spec was read",
-        )
+        let help = "tuning needs the file as it was when the spec was read";
+        slot.error(message, help)
     })
 }

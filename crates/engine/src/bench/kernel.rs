@@ -10,8 +10,8 @@ use tuner_core::score::Score;
 use super::buffers::Buffers;
 use super::machine::{Call, Machine, Timing};
 use super::peers::common_time;
-use super::routines::Toolbox;
-use super::{Bench, Candidate, Setup, Watch};
+use super::routines::BufferOps;
+use super::{Bench, Candidate, Parent, Setup, Work};
 use crate::error::{Error, Result};
 
 /// Enough for the finalists and the default to stay loaded while they take turns.
@@ -19,7 +19,7 @@ const LOADED_AT_ONCE: usize = 12;
 
 /// Runs kernels on `M`.
 pub struct KernelBench<M: Machine> {
-    tools: Toolbox<M>,
+    ops: BufferOps<M>,
     prepared: Option<(Shape, Device, Buffers)>,
     loaded: VecDeque<Loaded<M::Function>>,
 }
@@ -35,7 +35,7 @@ impl<M: Machine> KernelBench<M> {
     /// A bench with no buffers yet.
     pub fn new(machine: M) -> Self {
         Self {
-            tools: Toolbox::new(machine),
+            ops: BufferOps::new(machine),
             prepared: None,
             loaded: VecDeque::new(),
         }
@@ -51,7 +51,7 @@ impl<M: Machine> KernelBench<M> {
             Some(loaded) => loaded,
             None => Loaded {
                 candidate: candidate.clone(),
-                function: self.tools.machine.load(&candidate.built, image)?,
+                function: self.ops.machine.load(&candidate.built, image)?,
                 rough_us: None,
             },
         };
@@ -64,59 +64,42 @@ impl<M: Machine> KernelBench<M> {
     fn call<T>(
         &mut self,
         plan: &Plan,
-        work: impl FnOnce(&mut Toolbox<M>, &Buffers, &mut Call<M::Function>) -> Result<T>,
+        work: impl FnOnce(&mut BufferOps<M>, &Buffers, &mut Call<M::Function>) -> Result<T>,
     ) -> Result<T> {
         let (shape, device, buffers) = self
             .prepared
             .as_ref()
             .ok_or_else(|| Error::Unavailable("no shape is prepared".into()))?;
-        let Loaded {
-            candidate,
-            function,
-            ..
-        } = &self.loaded[0];
+        let (config, function) = (&self.loaded[0].candidate.config, &self.loaded[0].function);
         let instance = plan.at(device, shape);
-        let dims = instance.dims(&candidate.config)?;
+        let dims = instance.dims(config)?;
         // Whole words, so that every value is aligned.
         let words = |(index, bytes): (usize, Option<Vec<u8>>)| match bytes {
             None => vec![buffers.address(index)],
             Some(mut bytes) => {
                 bytes.resize(bytes.len().next_multiple_of(8), 0);
-                bytes
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .map(|word| u64::from_ne_bytes(*word))
-                    .collect()
+                let (words, _) = bytes.as_chunks();
+                words.iter().copied().map(u64::from_ne_bytes).collect()
             }
         };
-        let mut values: Vec<Vec<u64>> = instance
-            .scalars(&candidate.config)?
-            .into_iter()
-            .enumerate()
-            .map(words)
-            .collect();
-        let mut arguments: Vec<*mut c_void> = values
-            .iter_mut()
-            .map(|value| value.as_mut_ptr().cast())
-            .collect();
-        work(
-            &mut self.tools,
-            buffers,
-            &mut Call {
-                function,
-                dims,
-                arguments: &mut arguments,
-            },
-        )
+        let scalars = instance.scalars(config)?.into_iter();
+        let mut values: Vec<Vec<u64>> = scalars.enumerate().map(words).collect();
+        let pointers = values.iter_mut().map(|value| value.as_mut_ptr().cast());
+        let arguments = &mut pointers.collect::<Vec<*mut c_void>>();
+        let mut call = Call {
+            function,
+            dims,
+            arguments,
+        };
+        work(&mut self.ops, buffers, &mut call)
     }
 
     /// Runs the candidate at the front once, on fresh outputs.
-    fn run(&mut self, plan: &Plan, watch: Watch) -> Result<f64> {
-        let rough_us = self.call(plan, |tools, buffers, call| {
-            buffers.reset(tools)?;
+    fn run(&mut self, plan: &Plan, parent: Parent) -> Result<f64> {
+        let rough_us = self.call(plan, |ops, buffers, call| {
+            buffers.reset(ops)?;
             // SAFETY: a bench lives in a worker.
-            in_step(plan, tools, buffers, watch, 1, |machine| unsafe {
+            in_step(plan, ops, buffers, parent, 1, |machine| unsafe {
                 machine.run(call)
             })
         })?;
@@ -128,9 +111,9 @@ impl<M: Machine> KernelBench<M> {
         let Some((.., buffers)) = &self.prepared else {
             return Ok(());
         };
-        buffers.verify(&mut self.tools).inspect_err(|_| {
-            // Timing resets no output, so what a wrong candidate left in scratch, or where the right
-            // ones write nothing, would be laid to the next. Having no time, that is checked first.
+        buffers.verify(&mut self.ops).inspect_err(|_| {
+            // Timing resets no buffer, so the next candidate would be blamed for what a wrong one
+            // left behind. A candidate with no time is checked first, which resets the buffers.
             for loaded in &mut self.loaded {
                 loaded.rough_us = None;
             }
@@ -142,96 +125,87 @@ impl<M: Machine> KernelBench<M> {
 /// their buffers, and none looks at its own before all have finished.
 fn in_step<M: Machine, T>(
     plan: &Plan,
-    tools: &mut Toolbox<M>,
+    ops: &mut BufferOps<M>,
     buffers: &Buffers,
-    watch: Watch,
+    parent: Parent,
     runs: usize,
     launch: impl FnOnce(&mut M) -> Result<T>,
 ) -> Result<T> {
     if plan.is_group() {
-        buffers.peers.settle(tools, watch)?;
+        buffers.peers.settle(ops, parent)?;
     }
-    let result = watch.over(runs, || launch(&mut tools.machine))?;
+    let result = parent.watch(runs, || launch(&mut ops.machine))?;
     if plan.is_group() {
-        watch.meet(Vec::new());
+        parent.meet(Vec::new());
     }
     Ok(result)
 }
 
 impl<M: Machine> Bench for KernelBench<M> {
     fn load_support(&mut self, image: &[u8]) -> Result<()> {
-        self.tools.machine.load_support(image)
+        self.ops.machine.load_support(image)
     }
 
-    fn prepare(&mut self, plan: &Plan, setup: &Setup, image: &[u8], watch: Watch) -> Result<Score> {
+    fn prepare(&mut self, work: Work, setup: &Setup) -> Result<Score> {
+        let Work {
+            plan,
+            image,
+            parent,
+        } = work;
         if let Some((.., buffers)) = self.prepared.as_mut().filter(|_| plan.is_group()) {
             buffers.peers.disconnect();
-            watch.meet(Vec::new());
+            parent.meet(Vec::new());
         }
         self.prepared = None;
         self.loaded.clear();
         // SAFETY: the only spans were in `prepared`.
-        unsafe { self.tools.release_all() };
-        let mut device = self.tools.machine.device().clone();
+        unsafe { self.ops.release_all() };
+        let mut device = self.ops.machine.device().clone();
         (device.ranks.own, device.ranks.world) = setup.rank;
         let instance = plan.at(&device, &setup.shape);
-        self.prepared = Some((
-            setup.shape.clone(),
-            device.clone(),
-            Buffers::new(&mut self.tools, instance, watch)?,
-        ));
+        let buffers = Buffers::new(&mut self.ops, instance, parent)?;
+        self.prepared = Some((setup.shape.clone(), device.clone(), buffers));
         self.load(&setup.reference, image)?;
-        self.run(plan, watch)?;
+        self.run(plan, parent)?;
         self.verify()?;
         if let Some((.., buffers)) = &mut self.prepared {
-            buffers.adopt_answers(&mut self.tools, instance)?;
+            buffers.adopt_answers(&mut self.ops, instance)?;
         }
-        let rough_us = self.run(plan, watch)?;
-        self.call(plan, |tools, buffers, _| {
-            buffers.confirm_answers(tools, instance)
+        let rough_us = self.run(plan, parent)?;
+        self.call(plan, |ops, buffers, _| {
+            buffers.confirm_answers(ops, instance)
         })?;
         Ok(Score::microseconds(rough_us))
     }
 
-    fn check(
-        &mut self,
-        plan: &Plan,
-        candidate: &Candidate,
-        image: &[u8],
-        watch: Watch,
-    ) -> Result<Score> {
-        self.load(candidate, image)?;
-        let rough_us = self.run(plan, watch)?;
+    fn check(&mut self, work: Work, candidate: &Candidate) -> Result<Score> {
+        self.load(candidate, work.image)?;
+        let rough_us = self.run(work.plan, work.parent)?;
         self.verify().map(|()| Score::microseconds(rough_us))
     }
 
-    fn time(
-        &mut self,
-        plan: &Plan,
-        candidate: &Candidate,
-        image: &[u8],
-        count: usize,
-        watch: Watch,
-    ) -> Result<Vec<Score>> {
+    fn time(&mut self, work: Work, candidate: &Candidate, count: usize) -> Result<Vec<Score>> {
+        let Work {
+            plan,
+            image,
+            parent,
+        } = work;
         self.load(candidate, image)?;
-        let agreed = |rough_us| {
-            if plan.is_group() {
-                common_time(rough_us, watch)
-            } else {
-                rough_us
-            }
+        let agreed = |rough_us| match plan.is_group() {
+            true => common_time(rough_us, parent),
+            false => rough_us,
         };
         let rough_us = match agreed(self.loaded[0].rough_us) {
             Some(rough_us) => rough_us,
             None => {
-                let own = self.check(plan, candidate, image, watch)?.value;
+                let own = self.check(work, candidate)?.value;
                 agreed(Some(own)).unwrap_or(own)
             }
         };
         // In a group, the first sample mostly times the wait for the rank that starts last.
         let discarded = usize::from(plan.is_group());
         let count = count + discarded;
-        let mut times = self.call(plan, |tools, buffers, call| {
+        let mut times = self.call(plan, |ops, buffers, call| {
             let timing = Timing {
                 count,
                 rough_us,
@@ -241,18 +215,18 @@ impl<M: Machine> Bench for KernelBench<M> {
             };
             // A machine may take its samples twice, if it was throttled.
             // SAFETY: a bench lives in a worker, and the restores are between its own buffers.
-            in_step(plan, tools, buffers, watch, 2 * count, |machine| unsafe {
+            in_step(plan, ops, buffers, parent, 2 * count, |machine| unsafe {
                 machine.time(call, &timing)
             })
         })?;
         times.drain(..discarded);
         self.loaded[0].rough_us = times.iter().copied().reduce(f64::min);
-        // Every run is a chance to catch a race, and damage must not be laid to the next candidate.
+        // Every run is a chance to catch a race, and the next candidate must not get the blame.
         self.verify()?;
         Ok(times.into_iter().map(Score::microseconds).collect())
     }
 
     fn contention(&mut self) -> Result<f64> {
-        self.tools.machine.contention()
+        self.ops.machine.contention()
     }
 }

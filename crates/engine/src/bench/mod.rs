@@ -21,7 +21,18 @@ pub const TOLERATED_CONTENTION: f64 = 0.2;
 /// Set for a worker that runs under a sanitizer.
 pub const SANITIZED_VARIABLE: &str = "__TUNER_SANITIZED";
 
-/// An open device, in a worker. `image` is the candidate's binary.
+/// What comes with every request to a [`Bench`].
+#[derive(Clone, Copy)]
+pub struct Work<'a> {
+    /// The plan that is being tuned.
+    pub plan: &'a Plan,
+    /// The binary of the candidate, or of the reference.
+    pub image: &'a [u8],
+    /// The process that made the request.
+    pub parent: Parent<'a>,
+}
+
+/// An open device, in a worker.
 pub trait Bench {
     /// Loads the routines that fill and compare buffers.
     fn load_support(&mut self, _image: &[u8]) -> Result<()> {
@@ -29,26 +40,13 @@ pub trait Bench {
     }
 
     /// Gets ready for a shape, and learns the right answer. Returns the reference's wall time.
-    fn prepare(&mut self, plan: &Plan, setup: &Setup, image: &[u8], watch: Watch) -> Result<Score>;
+    fn prepare(&mut self, work: Work, setup: &Setup) -> Result<Score>;
 
     /// Runs a candidate once and checks all that it did. Returns its rough score.
-    fn check(
-        &mut self,
-        plan: &Plan,
-        candidate: &Candidate,
-        image: &[u8],
-        watch: Watch,
-    ) -> Result<Score>;
+    fn check(&mut self, work: Work, candidate: &Candidate) -> Result<Score>;
 
     /// Times a candidate that has passed its check, at least `count` times.
-    fn time(
-        &mut self,
-        plan: &Plan,
-        candidate: &Candidate,
-        image: &[u8],
-        count: usize,
-        watch: Watch,
-    ) -> Result<Vec<Score>>;
+    fn time(&mut self, work: Work, candidate: &Candidate, count: usize) -> Result<Vec<Score>>;
 
     /// The share of the device's time that other processes take now, or zero if it cannot be told.
     fn contention(&mut self) -> Result<f64> {
@@ -76,18 +74,18 @@ pub struct Setup {
     pub reference: Candidate,
 }
 
-/// A worker's line to its parent, while it works on a request.
+/// A worker's connection to its parent process, while it works on a request.
 #[derive(Clone, Copy)]
-pub struct Watch<'a> {
+pub struct Parent<'a> {
     /// Tells the watchdog how many runs start, so that a timeout covers nothing else.
     pub running: &'a dyn Fn(usize),
     /// See [`Self::meet`].
     pub meeting: &'a dyn Fn(Vec<u8>) -> Vec<Vec<u8>>,
 }
 
-impl Watch<'_> {
+impl Parent<'_> {
     /// Calls `work`, which runs the candidate `runs` times.
-    pub fn over<T>(self, runs: usize, work: impl FnOnce() -> T) -> T {
+    pub fn watch<T>(self, runs: usize, work: impl FnOnce() -> T) -> T {
         (self.running)(runs);
         let result = work();
         (self.running)(0);

@@ -2,9 +2,9 @@
 
 use tuner_core::plan::Element;
 
-use super::Watch;
+use super::Parent;
 use super::machine::{Address, Machine};
-use super::routines::{Span, Toolbox};
+use super::routines::{BufferOps, Span};
 use crate::error::Result;
 
 /// Memory that processes of one machine share. Dropping it frees and unmaps all of it.
@@ -37,14 +37,14 @@ impl Peers {
     /// Allocates the memory of argument `arg`.
     pub fn allocate(
         &mut self,
-        tools: &mut Toolbox<impl Machine>,
+        ops: &mut BufferOps<impl Machine>,
         arg: usize,
         element: Element,
         count: u64,
     ) -> Result<Span> {
         let memory = match &mut self.memory {
             Some(memory) => memory,
-            none => none.insert(tools.machine.peer_memory()?),
+            none => none.insert(ops.machine.peer_memory()?),
         };
         let (start, handle) = memory.allocate(count * element.size() as u64)?;
         self.shared.push(Shared {
@@ -60,16 +60,16 @@ impl Peers {
     /// Maps the other ranks' buffers. The kernel's data starts `offset` bytes into each.
     pub fn connect(
         &mut self,
-        tools: &mut Toolbox<impl Machine>,
+        ops: &mut BufferOps<impl Machine>,
         rank: usize,
         offset: u64,
-        watch: Watch,
+        parent: Parent,
     ) -> Result<()> {
         let Some(memory) = &mut self.memory else {
             return Ok(());
         };
         for shared in &mut self.shared {
-            let handles = watch.meet(shared.handle.clone());
+            let handles = parent.meet(shared.handle.clone());
             let mut pointers = Vec::new();
             for (owner, handle) in handles.iter().enumerate() {
                 let start = if owner == rank {
@@ -79,14 +79,14 @@ impl Peers {
                 };
                 pointers.extend((start + offset).to_ne_bytes());
             }
-            let table = tools.allocate(Element::U64, handles.len() as u64)?;
-            tools.upload(table, &pointers)?;
+            let table = ops.allocate(Element::U64, handles.len() as u64)?;
+            ops.upload(table, &pointers)?;
             shared.table = Some(table);
         }
         Ok(())
     }
 
-    /// Unmaps the other ranks' buffers, which must precede their freeing them.
+    /// Unmaps the other ranks' buffers. This must happen before those ranks free them.
     pub fn disconnect(&mut self) {
         if let Some(memory) = &mut self.memory {
             memory.unmap_all();
@@ -99,21 +99,21 @@ impl Peers {
     }
 
     /// Waits until every rank's device has done all that it was given.
-    pub fn settle(&self, tools: &mut Toolbox<impl Machine>, watch: Watch) -> Result<()> {
+    pub fn settle(&self, ops: &mut BufferOps<impl Machine>, parent: Parent) -> Result<()> {
         // A download waits for the work before it.
         if let Some(table) = self.shared.first().and_then(|shared| shared.table) {
-            tools.element(table, 0)?;
+            ops.element(table, 0)?;
         }
-        watch.meet(Vec::new());
+        parent.meet(Vec::new());
         Ok(())
     }
 }
 
 /// The longest of the ranks' rough times, unless one has none. From equal times they work out
 /// equal numbers of launches, without which some would wait in a barrier for ever.
-pub fn common_time(rough_us: Option<f64>, watch: Watch) -> Option<f64> {
+pub fn common_time(rough_us: Option<f64>, parent: Parent) -> Option<f64> {
     let own = rough_us.map_or(Vec::new(), |time| time.to_le_bytes().into());
-    watch
+    parent
         .meet(own)
         .into_iter()
         .try_fold(0.0, |longest: f64, bytes| {

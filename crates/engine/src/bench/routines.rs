@@ -6,7 +6,7 @@ use tuner_core::plan::{Element, Output};
 use super::machine::{Address, Machine, Routine, Task, Transfer};
 use crate::error::Result;
 
-/// The most tallies that one [`Toolbox::ask`] gets.
+/// The most results that one download brings back from the device.
 const RESULT_SLOTS: usize = 256;
 
 /// The depth of `tuner_evaluate`'s stack, and a bound on its program.
@@ -52,11 +52,12 @@ impl Span {
     pub fn split(self, count: u64) -> (Self, Self) {
         assert!(count <= self.count);
         let head = Self { count, ..self };
+        let (address, count) = (self.address + head.bytes(), self.count - count);
         (
             head,
             Self {
-                address: self.address + head.bytes(),
-                count: self.count - count,
+                address,
+                count,
                 ..self
             },
         )
@@ -122,7 +123,7 @@ pub enum Pattern {
 
 /// What to find out about a span.
 #[derive(Clone, Copy)]
-pub enum Question<'a> {
+pub enum Query<'a> {
     Checksum(Span),
     /// Elements that are not close to the second span's.
     Differences(Span, Span, &'a Output),
@@ -132,18 +133,18 @@ pub enum Question<'a> {
 
 /// A count or checksum, and the first index that was counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Tally {
+pub struct Reduction {
     pub sum: u64,
     pub first: u64,
 }
 
-/// A machine with its support routines loaded.
-pub struct Toolbox<M> {
+/// Fills, copies and compares buffers, through the support routines of a machine.
+pub struct BufferOps<M> {
     pub machine: M,
     results: Option<Span>,
 }
 
-impl<M: Machine> Toolbox<M> {
+impl<M: Machine> BufferOps<M> {
     pub fn new(machine: M) -> Self {
         Self {
             machine,
@@ -228,16 +229,18 @@ impl<M: Machine> Toolbox<M> {
 
     /// Fills `span` from an expression. Finds the elements that have no value or do not fit; `None`
     /// if the expression is too large.
-    pub fn evaluate(&mut self, span: Span, expr: &Expr, scope: &Scope) -> Result<Option<Tally>> {
+    pub fn evaluate(
+        &mut self,
+        span: Span,
+        expr: &Expr,
+        scope: &Scope,
+    ) -> Result<Option<Reduction>> {
         let mut program = Vec::new();
         if !assemble(expr, scope, &mut program) {
             return Ok(None);
         }
-        let bytes: Vec<u8> = program
-            .as_flattened()
-            .iter()
-            .flat_map(|word| word.to_le_bytes())
-            .collect();
+        let words = program.as_flattened().iter();
+        let bytes: Vec<u8> = words.flat_map(|word| word.to_le_bytes()).collect();
         let code = self.allocate(Element::U8, bytes.len() as u64)?;
         self.upload(code, &bytes)?;
         let task = Task {
@@ -248,15 +251,15 @@ impl<M: Machine> Toolbox<M> {
         Ok(self.gather(&[(Routine::Evaluate, task)])?.pop())
     }
 
-    /// Answers all `questions` with one wait for the device.
-    pub fn ask(&mut self, questions: &[Question]) -> Result<Vec<Tally>> {
+    /// Answers all `queries` with one wait for the device.
+    pub fn ask(&mut self, queries: &[Query]) -> Result<Vec<Reduction>> {
         let compare = |span: Span, mode| Task {
             mode,
             a: poison(span.element),
             ..span.task()
         };
-        let task = |question: &Question| match *question {
-            Question::Checksum(span) if span.address % 8 == 0 && span.bytes() % 8 == 0 => (
+        let task = |query: &Query| match *query {
+            Query::Checksum(span) if span.address % 8 == 0 && span.bytes() % 8 == 0 => (
                 Routine::Checksum,
                 Task {
                     count: span.bytes() / 8,
@@ -264,8 +267,8 @@ impl<M: Machine> Toolbox<M> {
                     ..span.task()
                 },
             ),
-            Question::Checksum(span) => (Routine::Checksum, span.task()),
-            Question::Differences(span, answer, output) => {
+            Query::Checksum(span) => (Routine::Checksum, span.task()),
+            Query::Differences(span, answer, output) => {
                 assert_eq!(span.bytes(), answer.bytes());
                 (
                     Routine::Compare,
@@ -277,17 +280,17 @@ impl<M: Machine> Toolbox<M> {
                     },
                 )
             }
-            Question::Poisoned(span) => (Routine::Compare, compare(span, 1)),
-            Question::Nonfinite(span) => (Routine::Compare, compare(span, 2)),
+            Query::Poisoned(span) => (Routine::Compare, compare(span, 1)),
+            Query::Nonfinite(span) => (Routine::Compare, compare(span, 2)),
         };
-        let mut tallies = Vec::new();
-        for batch in questions.chunks(RESULT_SLOTS) {
-            tallies.extend(self.gather(&batch.iter().map(task).collect::<Vec<_>>())?);
+        let mut results = Vec::new();
+        for batch in queries.chunks(RESULT_SLOTS) {
+            results.extend(self.gather(&batch.iter().map(task).collect::<Vec<_>>())?);
         }
-        Ok(tallies)
+        Ok(results)
     }
 
-    fn gather(&mut self, tasks: &[(Routine, Task)]) -> Result<Vec<Tally>> {
+    fn gather(&mut self, tasks: &[(Routine, Task)]) -> Result<Vec<Reduction>> {
         let results = match self.results {
             Some(results) => results,
             None => self.allocate(Element::U64, 2 * RESULT_SLOTS as u64)?,
@@ -299,22 +302,17 @@ impl<M: Machine> Toolbox<M> {
         // SAFETY: the tasks name spans, and each has a slot of its own in `results`.
         unsafe {
             for (slot, &(routine, task)) in tasks.iter().enumerate() {
-                self.machine.support(
-                    routine,
-                    Task {
-                        result: results.address + 16 * slot as u64,
-                        ..task
-                    },
-                )?;
+                let result = results.address + 16 * slot as u64;
+                self.machine.support(routine, Task { result, ..task })?;
             }
             self.machine
                 .download(results.address, words.as_flattened_mut().as_flattened_mut())?;
         }
-        let tally = |[sum, first]: [[u8; 8]; 2]| Tally {
+        let reduction = |[sum, first]: [[u8; 8]; 2]| Reduction {
             sum: u64::from_le_bytes(sum),
             first: !u64::from_le_bytes(first),
         };
-        Ok(words.into_iter().map(tally).collect())
+        Ok(words.into_iter().map(reduction).collect())
     }
 }
 
@@ -332,15 +330,10 @@ fn assemble(expr: &Expr, scope: &Scope, program: &mut Vec<[i64; 2]>) -> bool {
             }
             Op::Var(Var::Let(_)) => return false,
             Op::Var(Var::Index) => [INDEX, 0],
-            Op::Var(_) | Op::Const(_) => [
-                LITERAL,
-                Expr {
-                    text: String::new(),
-                    ops: vec![op],
-                }
-                .eval(scope)
-                .unwrap_or_default(),
-            ],
+            Op::Var(_) | Op::Const(_) => {
+                let (text, ops) = (String::new(), vec![op]);
+                [LITERAL, Expr { text, ops }.eval(scope).unwrap_or_default()]
+            }
             Op::Select => [SELECT, 0],
             Op::Unary(unary) => [FIRST_UNARY + unary as i64, 0],
             Op::Binary(binary) => [FIRST_BINARY + binary as i64, 0],

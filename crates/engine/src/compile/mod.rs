@@ -28,34 +28,28 @@ pub struct Source {
     pub plan: Arc<Plan>,
     /// The compiler.
     pub toolchain: Arc<Toolchain>,
-    /// Stands for all of both that a compile depends on.
+    /// A digest of everything in the plan and the toolchain that affects a binary.
     digest: String,
-    /// The same of the compiler alone.
+    /// The same digest for the compiler alone.
     compiler_digest: String,
 }
 
 impl Source {
     /// `plan`, whose key is `key`, with `toolchain`.
     pub fn new(plan: Arc<Plan>, key: &PortableKey, toolchain: Toolchain) -> Self {
-        let shapes_binary = |name: &str| {
+        let affects_binary = |name: &str| {
             name.starts_with("file ") || ["source", "include", "flags", "args"].contains(&name)
         };
-        let parts: Vec<_> = key
-            .0
-            .iter()
-            .filter(|(name, _)| shapes_binary(name))
-            .collect();
+        let parts = key.0.iter().filter(|(name, _)| affects_binary(name));
+        let parts: Vec<_> = parts.collect();
         // With `-march=native`, machines that share a cache must not share binaries.
         let is_native = |flag: &String| flag.contains("=native");
         let machine = (plan.kernel().code.flags.iter().any(is_native)
             || is_native(&toolchain.identity))
         .then(|| backends::for_kernel(&plan).typical_device(&plan));
         let compiler_digest = digest_of(&(&toolchain.identity, &toolchain.system_headers, machine));
-        let digest = digest_of(&(
-            parts,
-            &plan.kernel().code.external_headers,
-            &compiler_digest,
-        ));
+        let headers = &plan.kernel().code.external_headers;
+        let digest = digest_of(&(parts, headers, &compiler_digest));
         Self {
             plan,
             toolchain: Arc::new(toolchain),
@@ -358,7 +352,7 @@ impl Pool {
             }
             other => other,
         });
-        let took = start.elapsed();
+        let mut took = start.elapsed();
         if let Ok(Compiled { binary, mismatch }) = &result {
             self.store.keep_binary(&binary.built.digest, &binary.bytes);
             self.store.remember(&job.key, &(&binary.built, mismatch));
@@ -374,15 +368,9 @@ impl Pool {
         state.running -= 1;
         self.dispatch(&mut state);
         drop(state);
-        for (index, deliver) in entry
-            .into_iter()
-            .flat_map(|entry| entry.receivers)
-            .enumerate()
-        {
-            deliver((
-                result.clone(),
-                if index == 0 { took } else { Duration::ZERO },
-            ));
+        // Only the first receiver is charged the time.
+        for deliver in entry.into_iter().flat_map(|entry| entry.receivers) {
+            deliver((result.clone(), std::mem::take(&mut took)));
         }
     }
 
@@ -391,10 +379,8 @@ impl Pool {
         let mut worker = slot.take().map_or_else(|| Worker::spawn(&self.site), Ok)?;
         worker.use_plan(&job.source.plan, &self.site);
         let toolchain = Toolchain::clone(&job.source.toolchain);
-        worker.post(
-            &Request::Compile(toolchain, job.unit.clone(), job.target.clone()),
-            &[],
-        );
+        let request = Request::Compile(toolchain, job.unit.clone(), job.target.clone());
+        worker.post(&request, &[]);
         let reply = worker.wait(Duration::MAX, &|| job.abandoned.load(Ordering::Relaxed));
         if !matches!(reply, Err(Error::WorkerLost(_) | Error::Abandoned)) {
             *slot = Some(worker);
@@ -414,8 +400,8 @@ impl Pool {
     }
 }
 
-/// Whether a compiler's words tell of a machine that ran short, which must not be remembered.
-fn blames_the_machine(words: &str) -> bool {
+/// Whether a compiler's log shows that the machine ran out of a resource. That is not cached.
+fn blames_the_machine(log: &str) -> bool {
     [
         "No space left on device",
         "Disk quota exceeded",
@@ -426,5 +412,5 @@ fn blames_the_machine(words: &str) -> bool {
         "(SIGKILL)",
     ]
     .iter()
-    .any(|sign| words.contains(sign))
+    .any(|sign| log.contains(sign))
 }

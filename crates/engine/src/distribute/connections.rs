@@ -53,15 +53,8 @@ impl<'a> Connections<'a> {
                 reports: sender.clone(),
                 commands,
             };
-            scope.spawn(move || {
-                serve(
-                    Server {
-                        sharers,
-                        is_spare: index > 0,
-                    },
-                    &endpoint,
-                )
-            });
+            let is_spare = index > 0;
+            scope.spawn(move || serve(Server { sharers, is_spare }, &endpoint));
             thread
         };
         Self {

@@ -40,7 +40,7 @@ pub enum Command {
 /// What a measurer says.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
-    /// It has done as told, and wants to hold so many candidates at once.
+    /// The command is done. The number is how many candidates it wants to hold at once.
     Ready(usize),
     /// A candidate starts to run.
     Started(Config),
@@ -58,7 +58,8 @@ pub enum Report {
     Halted(Error),
 }
 
-/// The scheduler's connections to its measurers, which are numbered from zero. Each keeps its order.
+/// The scheduler's connections to its measurers, which are numbered from zero. Messages on
+/// one connection arrive in order.
 pub trait Transport {
     /// Tells a measurer something, without waiting for it.
     fn send(&mut self, measurer: usize, command: Command);

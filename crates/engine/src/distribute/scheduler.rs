@@ -13,7 +13,7 @@ use crate::measure::{Cutoff, Measurer};
 use crate::observer::{Event, Observer};
 
 /// How many of the best candidates the first measurer compiles ahead of the final race.
-const FORESEEN: usize = 6;
+const PREFETCHED: usize = 6;
 
 /// Spreads a search over measurers of one device model. The first of them takes all times that decide:
 /// the default's and the finalists'.
@@ -26,7 +26,7 @@ pub struct Scheduler<'a> {
     cutoff: Cutoff,
     unassigned: VecDeque<Config>,
     /// Reports on candidates that the search has not heard yet.
-    news: VecDeque<Report>,
+    unread: VecDeque<Report>,
     /// The fastest candidates so far.
     best: Vec<(f64, Config)>,
     /// Why the first measurer gave up, which ends the search.
@@ -42,8 +42,8 @@ struct Remote {
 }
 
 impl<'a> Scheduler<'a> {
-    /// A scheduler of the measurers with these `names`. `foresee` starts to compile a config, given
-    /// after its shape, for the first measurer.
+    /// A scheduler of the measurers with these `names`. `prefetch(shape, config)` starts to compile
+    /// a config for the first measurer.
     pub fn new(
         transport: &'a mut dyn Transport,
         names: Vec<String>,
@@ -64,7 +64,7 @@ impl<'a> Scheduler<'a> {
             shape: Shape::new(),
             cutoff: Cutoff::default(),
             unassigned: VecDeque::new(),
-            news: VecDeque::new(),
+            unread: VecDeque::new(),
             best: Vec::new(),
             error: None,
         }
@@ -114,7 +114,7 @@ impl<'a> Scheduler<'a> {
                 self.best
                     .extend(measurement.value.map(|time| (time, config.clone())));
                 self.best.sort_by(|a, b| a.0.total_cmp(&b.0));
-                self.best.truncate(FORESEEN);
+                self.best.truncate(PREFETCHED);
             }
             Report::Halted(error) => {
                 measurer.has_halted = true;
@@ -126,10 +126,8 @@ impl<'a> Scheduler<'a> {
                         Error::Spec(mistake) => mistake.message.clone(),
                         other => other.to_string(),
                     };
-                    (self.observer)(Event::Warning(&format!(
-                        "{} leaves the search: {why}",
-                        measurer.name
-                    )));
+                    let text = format!("{} leaves the search: {why}", measurer.name);
+                    (self.observer)(Event::Warning(&text));
                 }
                 return Some(report);
             }
@@ -139,7 +137,7 @@ impl<'a> Scheduler<'a> {
             }
             _ => return Some(report),
         }
-        self.news.push_back(report);
+        self.unread.push_back(report);
         None
     }
 
@@ -169,7 +167,7 @@ impl<'a> Scheduler<'a> {
                 return Ok(answer);
             }
         }
-        Err(Error::Unavailable("the labs have gone".into()))
+        Err(Error::Unavailable("the measurers have gone".into()))
     }
 }
 
@@ -200,7 +198,7 @@ impl Measurer for Scheduler<'_> {
         loop {
             self.check()?;
             self.assign();
-            match self.news.pop_front() {
+            match self.unread.pop_front() {
                 Some(Report::Started(config)) => started(&config),
                 Some(Report::Tried(config, measurement)) => return Ok(Some((config, measurement))),
                 Some(_) => return Ok(None),
@@ -213,14 +211,14 @@ impl Measurer for Scheduler<'_> {
     }
 
     fn abandon(&mut self) {
-        // Labs may share compilers, so none may drop a compile while another waits for it.
+        // Measurers may share compilers, so none may drop a compile while another waits for it.
         self.tell_all(|| Command::Rest);
         self.tell_all(|| Command::Abandon);
         self.measurers
             .iter_mut()
             .for_each(|measurer| measurer.holds.clear());
         self.unassigned.clear();
-        self.news.clear();
+        self.unread.clear();
         for (_, config) in self.best.drain(..) {
             (self.prefetch)(&self.shape, &config);
         }
@@ -234,13 +232,11 @@ impl Measurer for Scheduler<'_> {
     }
 
     fn probe(&mut self, shape: &[i64], config: &[i64]) -> Result<Option<bool>> {
-        self.ask(
-            Command::Probe(shape.to_vec(), config.to_vec()),
-            |report| match report {
-                Report::Probed(result) => Some(result),
-                _ => None,
-            },
-        )
+        let command = Command::Probe(shape.to_vec(), config.to_vec());
+        self.ask(command, |report| match report {
+            Report::Probed(result) => Some(result),
+            _ => None,
+        })
     }
 
     fn is_contended(&mut self) -> Result<bool> {

@@ -40,7 +40,7 @@ impl Server {
         let width = measurer.width().div_ceil(self.sharers).max(2);
         let mut cutoff = Cutoff::default();
         let mut held = 0;
-        let mut has_looked_around = !self.is_spare;
+        let mut must_check_contention = self.is_spare;
         loop {
             let command = if held > 0 {
                 endpoint.poll()
@@ -49,9 +49,7 @@ impl Server {
             };
             let report = match command {
                 None => {
-                    if !std::mem::replace(&mut has_looked_around, true)
-                        && measurer.is_contended()?
-                    {
+                    if std::mem::take(&mut must_check_contention) && measurer.is_contended()? {
                         return Err(Error::Unavailable(
                             "something else keeps its device busy".into(),
                         ));

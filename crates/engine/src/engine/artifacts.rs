@@ -118,38 +118,33 @@ impl Engine {
         let plan = &*resolved.plan;
         let typical = backends::for_kernel(plan).typical_device(plan);
         let devices = || targets.iter().map(|(device, _)| device).chain([&typical]);
-        let listed = devices().flat_map(|device| {
-            plan.space
-                .shapes
-                .iter()
-                .map(move |shape| plan.at(device, shape).default_values())
-        });
+        let shapes = || plan.space.shapes.iter();
+        let listed = devices()
+            .flat_map(|device| shapes().map(move |shape| plan.at(device, shape).default_values()));
         let configs: Vec<Config> = listed.flatten().chain(possible_defaults(plan)).collect();
         for config in configs {
             if let Ok(unit) = plan.at(&typical, &plan.space.shapes[0]).unit(&config) {
                 artifacts.program(&config, unit);
             }
         }
-        let Ok(Some(pick)) = &resolved.compiler else {
+        let Ok(Some(chosen)) = &resolved.compiler else {
             for program in &mut artifacts.programs {
-                carried
-                    .iter()
-                    .flat_map(|carried| carried.defaults(&program.unit))
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .for_each(|binary| _ = program.add(binary));
+                let binaries = carried.map(|carried| carried.defaults(&program.unit));
+                for binary in binaries.unwrap_or_default() {
+                    program.add(binary);
+                }
             }
             return Ok(());
         };
         let names: BTreeSet<&String> = targets
             .iter()
             .map(|(_, target)| target)
-            .chain([&pick.portable_target])
+            .chain([&chosen.portable_target])
             .collect();
         for program in &artifacts.programs {
             names.iter().for_each(|target| {
                 self.compiler
-                    .prefetch(&pick.source, Some(&program.unit), target)
+                    .prefetch(&chosen.source, Some(&program.unit), target)
             });
         }
         for program in &mut artifacts.programs {
@@ -157,7 +152,7 @@ impl Engine {
                 // One that fails matters only if a listed shape needs it, which is checked below.
                 if let Ok(compiled) =
                     self.compiler
-                        .compile(&pick.source, Some(&program.unit), target)
+                        .compile(&chosen.source, Some(&program.unit), target)
                 {
                     program.add(compiled.binary);
                 }
@@ -167,12 +162,9 @@ impl Engine {
             let device = plan.in_some_group(device);
             for shape in &plan.space.shapes {
                 let instance = plan.at(&device, shape);
-                if let Err(Error::Candidate(failure)) = self.compile_and_check(
-                    &pick.source,
-                    instance,
-                    &instance.default_config()?,
-                    &target,
-                ) {
+                let config = instance.default_config()?;
+                let checked = self.compile_and_check(&chosen.source, instance, &config, &target);
+                if let Err(Error::Candidate(failure)) = checked {
                     let detail = format!("on {target}: {}", failure.detail);
                     return Err(instance
                         .default_fails(&Failure { detail, ..failure })
@@ -263,13 +255,11 @@ fn possible_defaults(plan: &Plan) -> Vec<Config> {
                     _ => None,
                 });
         let mut values = param.codes();
-        values.retain(|value| {
-            !is_compiled
-                || results
-                    .as_ref()
-                    .is_none_or(|results| results.contains(value))
-        });
-        values.truncate(if is_compiled { usize::MAX } else { 1 });
+        match results {
+            _ if !is_compiled => values.truncate(1),
+            Some(results) => values.retain(|value| results.contains(value)),
+            None => {}
+        }
         let extended = configs.iter().flat_map(|config| {
             values
                 .iter()

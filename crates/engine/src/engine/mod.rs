@@ -1,8 +1,10 @@
 //! The engine's entry point: the cache, the compile pool and the devices, shared by all plans.
 
 pub mod artifacts;
+mod devices;
 mod distribute;
 pub mod group;
+mod locks;
 mod resolved;
 pub mod sanitize;
 
@@ -18,23 +20,19 @@ use tuner_core::plan::{Config, Kind, Plan};
 use tuner_core::record::{FORMAT, Header};
 use tuner_core::trial::Outcome;
 use tuner_sys::cache;
-use tuner_sys::lock::Lock;
 
+use self::devices::Devices;
 pub use self::resolved::ResolvedPlan;
 use crate::artifacts::Provenance;
-use crate::backend::{LocalDevice, Site};
+use crate::backend::Site;
 use crate::collective::Collective;
 use crate::compile::{Compiler, choose};
-use crate::error::{Error, Result};
+use crate::error::{Error, OrUnavailable, Result};
 use crate::measure::{Cutoff, DeviceMeasurer, Measurer, Runner, WorkerPool};
 use crate::observer::{Event, Observer};
 use crate::session::{Session, TuneRequest};
 use crate::store::Store;
 use crate::winners::Study;
-use crate::worker::{Reply, Request, Worker};
-
-/// The longest wait for a key or a device that another process holds.
-const LOCK_PATIENCE: Duration = Duration::from_secs(600);
 
 /// Runs a search in a measurer.
 type Searcher<'a> = dyn FnMut(&mut dyn Measurer) -> Result<()> + 'a;
@@ -57,14 +55,6 @@ pub struct EngineOptions {
     pub observer: Observer,
 }
 
-/// The devices of one backend.
-enum Devices {
-    /// A worker is looking for them.
-    Sought(Worker),
-    /// That worker has started the driver, so it is kept to measure in.
-    Found(Result<Vec<LocalDevice>>, Option<Worker>),
-}
-
 /// Tunes and compiles the kernels of one package.
 pub struct Engine {
     devices: HashMap<Kind, Devices>,
@@ -81,7 +71,7 @@ pub struct Engine {
     pub measured: usize,
     /// Time spent waiting for other processes so far.
     pub waited: Duration,
-    /// What was waited for in vain. Its holder may be suspended, so no later kernel waits again.
+    /// The locks that timed out. Their holder may be suspended, so no later kernel waits for them.
     given_up_on: HashSet<String>,
     /// Last, so that it outlives the workers.
     _scratch: tempfile::TempDir,
@@ -89,46 +79,29 @@ pub struct Engine {
 
 impl Engine {
     /// Sets the engine up. It starts no process yet.
-    pub fn new(settings: EngineOptions) -> Result<Self> {
-        let EngineOptions {
-            root,
-            scratch_in,
-            cross_target,
-            archs,
-            jobs,
-            under_cargo,
-            observer,
-        } = settings;
+    pub fn new(options: EngineOptions) -> Result<Self> {
+        let (scratch_in, observer) = (options.scratch_in, options.observer);
         // SAFETY: Cargo keeps the descriptors that it names open for the whole of a build script.
-        let jobserver = under_cargo
+        let jobserver = options
+            .under_cargo
             .then(|| unsafe { jobserver::Client::from_env() })
             .flatten();
         let scratch = tempfile::Builder::new()
             .prefix("tuner-")
             .tempdir_in(&scratch_in);
-        let scratch = scratch.map_err(|error| {
-            Error::Unavailable(format!(
-                "cannot make a folder in {}: {error}",
-                scratch_in.display()
-            ))
-        })?;
+        let scratch =
+            scratch.or_unavailable(&format!("cannot make a folder in {}", scratch_in.display()))?;
         let site = Site {
-            root,
+            root: options.root,
             scratch: scratch.path().into(),
-            cross_target,
-            archs,
+            cross_target: options.cross_target,
+            archs: options.archs,
         };
-        let store = Arc::new(Store::new(
-            cache::folder().unwrap_or_else(|| scratch_in.join("tuner-cache")),
-            observer.clone(),
-        ));
+        let folder = cache::folder().unwrap_or_else(|| scratch_in.join("tuner-cache"));
+        let store = Arc::new(Store::new(folder, observer.clone()));
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let compiler = Compiler::new(
-            site.clone(),
-            store.clone(),
-            jobs.unwrap_or(cores).min(cores),
-            jobserver,
-        );
+        let jobs = options.jobs.unwrap_or(cores).min(cores);
+        let compiler = Compiler::new(site.clone(), store.clone(), jobs, jobserver);
         Ok(Self {
             devices: HashMap::new(),
             pools: HashMap::new(),
@@ -156,17 +129,14 @@ impl Engine {
     }
 
     /// Finds a compiler for each plan and, unless `no_device` gives a reason not to, a device.
-    /// A fault comes with the index of its plan.
+    /// A spec error comes with the index of its plan.
     pub fn resolve(
         &mut self,
         plans: Vec<Plan>,
         no_device: Option<&str>,
     ) -> std::result::Result<Vec<ResolvedPlan>, (usize, SpecError)> {
-        let no_device = no_device.or(self
-            .site
-            .cross_target
-            .as_ref()
-            .map(|_| "this build is for another target"));
+        let is_cross = self.site.cross_target.is_some();
+        let no_device = no_device.or(is_cross.then_some("this build is for another target"));
         if no_device.is_none() {
             // The driver starts while the first compiles run.
             let alone = plans.iter().filter(|plan| !plan.is_group());
@@ -196,100 +166,17 @@ impl Engine {
             resolved.open_journal(&self.store);
             Ok(resolved)
         };
-        keyed
-            .into_iter()
-            .zip(compilers)
-            .enumerate()
-            .map(resolve)
-            .collect()
+        let plans = keyed.into_iter().zip(compilers);
+        plans.enumerate().map(resolve).collect()
     }
 
-    fn seek_devices(&mut self, kind: Kind) {
-        self.devices
-            .entry(kind)
-            .or_insert_with(|| match Worker::spawn(&self.site) {
-                Ok(mut worker) => {
-                    worker.post(&Request::Devices(kind), &[]);
-                    Devices::Sought(worker)
-                }
-                Err(why) => Devices::Found(Err(why), None),
-            });
-    }
-
-    /// This machine's devices of one kind, or why there are none.
-    pub fn local_devices(&mut self, kind: Kind) -> Result<Vec<LocalDevice>> {
-        self.seek_devices(kind);
-        let (local_devices, worker) =
-            match self.devices.remove(&kind).expect("it was just put there") {
-                Devices::Found(local_devices, worker) => (local_devices, worker),
-                Devices::Sought(mut worker) => match worker.wait(Duration::MAX, &|| false) {
-                    Ok((Reply::Devices(local_devices), _)) => (Ok(local_devices), Some(worker)),
-                    Err(why @ Error::Unavailable(_)) => (Err(why), None),
-                    other => (
-                        Err(Error::Unavailable(format!(
-                            "the search for a device ended in {other:?}"
-                        ))),
-                        None,
-                    ),
-                },
-            };
-        self.devices
-            .insert(kind, Devices::Found(local_devices.clone(), worker));
-        local_devices
-    }
-
-    /// The device on which this process tunes `plan`.
-    pub fn device_for(&mut self, plan: &Plan) -> Result<LocalDevice> {
-        let local = self
-            .local_devices(plan.kind())?
-            .into_iter()
-            .filter(|local| {
-                self.only_device
-                    .as_ref()
-                    .is_none_or(|only| *only == local.model)
-            })
-            .cycle()
-            .nth(self.local_rank)
-            .ok_or(Error::unavailable("no device was found"))?;
-        let min_sm = plan.as_kernel().map_or(0, |kernel| kernel.code.min_sm);
-        if local.model.sm < min_sm {
-            return Err(Error::Unavailable(format!(
-                "{} is older than `min_sm = {min_sm}`",
-                local.model.name
-            )));
-        }
-        Ok(local)
-    }
-
-    /// Waits for `lock`, which guards `what`. Where locks do not work, work goes on without.
-    fn hold(&mut self, lock: std::io::Result<Lock>, what: &str) -> Result<std::io::Result<Lock>> {
-        let start = Instant::now();
-        let patience = if self.given_up_on.contains(what) {
-            Duration::ZERO
-        } else {
-            LOCK_PATIENCE
-        };
-        let taken = lock.and_then(|lock| {
-            Ok(lock
-                .take(patience, || (self.observer)(Event::Waiting(what)))?
-                .then_some(lock))
-        });
-        self.waited += start.elapsed();
-        taken.transpose().ok_or_else(|| {
-            self.given_up_on.insert(what.into());
-            Error::Unavailable(format!("another process held {what} for {LOCK_PATIENCE:?}"))
-        })
-    }
-
-    /// Carries out `order`, as far as the journal does not already.
-    pub fn tune(&mut self, resolved: &mut ResolvedPlan, order: &TuneRequest) -> Result<()> {
+    /// Carries out `request`, as far as the journal does not already.
+    pub fn tune(&mut self, resolved: &mut ResolvedPlan, request: &TuneRequest) -> Result<()> {
         let (subject, _) = resolved.measurable()?;
-        self.tune_through(resolved, order, |workers, compiler, search| {
+        self.tune_through(resolved, request, |workers, compiler, search| {
             let alone = Collective::default();
-            search(&mut DeviceMeasurer::new(
-                Runner::new(subject, compiler, workers, &alone)?,
-                None,
-            ))
+            let runner = Runner::new(subject, compiler, workers, &alone)?;
+            search(&mut DeviceMeasurer::new(runner, None))
         })
     }
 
@@ -298,7 +185,7 @@ impl Engine {
     fn tune_through(
         &mut self,
         resolved: &mut ResolvedPlan,
-        order: &TuneRequest,
+        request: &TuneRequest,
         run: impl FnOnce(&mut WorkerPool, &Compiler, &mut Searcher) -> Result<()>,
     ) -> Result<()> {
         let (_, local) = resolved.measurable()?;
@@ -310,19 +197,18 @@ impl Engine {
         let session = Session {
             plan,
             device: &local.model,
-            order,
+            request,
         };
         if !session.has_work(journal) {
             return Ok(());
         }
-        let key_lock = Lock::private(&self.store.lock_path(journal.path()));
-        let key_lock = self.hold(key_lock, &format!("the results of `{}`", plan.id()))?;
+        let key_lock = self.lock_journal(journal.path(), &plan.id())?;
         let _key_lock = self.store.tolerate(key_lock);
         journal.catch_up();
         if !session.has_work(journal) {
             return Ok(());
         }
-        let _device_lock = self.hold(Lock::machine_wide(&local.id), &local.model.name)?.inspect_err(|error| {
+        let _device_lock = self.lock_device(&local)?.inspect_err(|error| {
             let text = format!("cannot lock {}: {error}; other builds may disturb its times. Set TUNER_LOCK_DIR to a folder that all can write", local.model.name);
             (self.observer)(Event::Warning(&text));
         });
@@ -348,46 +234,24 @@ impl Engine {
         deadline: Option<Instant>,
     ) -> Result<Option<Outcome>> {
         let (subject, local) = resolved.measurable()?;
-        let _device_lock = self.hold(Lock::machine_wide(&local.id), &local.model.name)?;
+        let _device_lock = self.lock_device(&local)?;
         let mut workers = WorkerPool::new(resolved.plan.kind(), local, self.site.clone(), None);
         let alone = Collective::default();
-        let mut measurer = DeviceMeasurer::new(
-            Runner::new(subject, &self.compiler, &mut workers, &alone)?,
-            None,
-        );
+        let runner = Runner::new(subject, &self.compiler, &mut workers, &alone)?;
+        let mut measurer = DeviceMeasurer::new(runner, None);
         measurer.enter(shape)?;
         measurer.submit(config);
         // Its score is of no interest, and a clear loser gets the fewest runs.
-        let result = measurer.next(
-            Cutoff {
-                deadline,
-                best: Some(0.0),
-            },
-            &mut |_| {},
-        )?;
+        let best = Some(0.0);
+        let result = measurer.next(Cutoff { deadline, best }, &mut |_| {})?;
         Ok(result.map(|(_, measurement)| measurement.outcome))
-    }
-
-    /// Ends the workers that hold devices. They take a while to go, which other work can hide.
-    pub fn release_devices(&mut self) {
-        self.pools.values_mut().for_each(WorkerPool::stop);
-        for devices in self.devices.values_mut() {
-            if let Devices::Found(_, Some(worker)) = devices {
-                worker.kill();
-            }
-        }
     }
 
     /// Every journal in the cache for this kernel as it is now, on any device.
     pub fn studies(&self, resolved: &ResolvedPlan) -> Vec<Study> {
         let own = resolved.journal.as_ref();
-        let files = self
-            .store
-            .kernel_folder(&resolved.plan, &resolved.key)
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten();
+        let folder = self.store.kernel_folder(&resolved.plan, &resolved.key);
+        let files = folder.read_dir().into_iter().flatten().flatten();
         let mut paths: Vec<_> = files
             .map(|file| file.path())
             .filter(|path| own.is_none_or(|own| own.path() != path))
@@ -395,13 +259,9 @@ impl Engine {
         paths.sort();
         let others = paths.into_iter().filter_map(|path| {
             let history = History::parse(&std::fs::read(path).ok()?);
-            Some((
-                history
-                    .header
-                    .clone()
-                    .filter(|header| header.format <= FORMAT && header.portable == resolved.key)?,
-                history,
-            ))
+            let header = history.header.clone()?;
+            let applies = header.format <= FORMAT && header.portable == resolved.key;
+            applies.then_some((header, history))
         });
         let study = |(header, history): (Header, History)| Study {
             provenance: resolved.provenance(&header, Provenance::Tuned),

@@ -102,7 +102,7 @@ impl ResolvedPlan {
         Session {
             plan: &self.plan,
             device: &local.model,
-            order: request,
+            request,
         }
         .has_work(journal)
     }

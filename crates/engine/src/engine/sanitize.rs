@@ -1,11 +1,10 @@
-//! Runs winners under a backend's sanitizers, which see faults that leave the output right.
+//! Runs winners under a backend's sanitizers, which find bugs that leave the output right.
 
 use std::time::Duration;
 
 use tuner_core::plan::{Config, Shape};
 use tuner_core::record::{Record, Trial};
 use tuner_core::trial::{BinaryInfo, Failure, Measurement, Stages};
-use tuner_sys::lock::Lock;
 
 use super::{Engine, ResolvedPlan};
 use crate::backend::LocalDevice;
@@ -23,9 +22,9 @@ const TIMEOUT: Duration = Duration::from_secs(1800);
 pub struct SanitizerFinding {
     /// The winner.
     pub config: Config,
-    /// The sanitizer's words.
+    /// The sanitizer's report.
     pub failure: Failure,
-    /// False for the default, which has nothing to fall back on.
+    /// Whether it is now recorded as failed. The default never is, since nothing could replace it.
     pub is_out: bool,
 }
 
@@ -38,26 +37,23 @@ impl Engine {
         barred: &[Config],
     ) -> Result<Option<SanitizerFinding>> {
         let (subject, local) = resolved.measurable()?;
-        let (plan, source) = (
-            &subject.plan,
-            subject.source.as_ref().expect("it is a kernel"),
-        );
+        let plan = &subject.plan;
+        let source = subject.source.as_ref().expect("it is a kernel");
         let journal = resolved
             .journal
             .as_mut()
             .expect("a compiler and a device make a journal");
-        let key_lock = Lock::private(&self.store.lock_path(journal.path()));
-        let _key_lock = self.hold(key_lock, &format!("the results of `{}`", plan.id()))?;
+        let _key_lock = self.lock_journal(journal.path(), &plan.id())?;
         journal.catch_up();
 
         let (instance, named) = (plan.at(&local.model, shape), plan.name_shape(shape));
-        let known = journal.history().shapes.get(&named);
+        let known = journal.shape(&named);
         let (verdict, config) = known
             .and_then(|known| progress::winner(instance, known, barred))
             .ok_or_else(|| Error::Unavailable("it has no winner yet".into()))?;
         let spent_ms = verdict.spent_ms;
 
-        let _device_lock = self.hold(Lock::machine_wide(&local.id), &local.model.name)?;
+        let _device_lock = self.lock_device(&local)?;
         let Some((failure, built)) = self.find_flaw(source, &local, shape, &config)? else {
             return Ok(None);
         };
@@ -117,9 +113,9 @@ impl Engine {
             let reply = worker.wait(TIMEOUT, &|| false).map(|(reply, _)| reply);
             worker.finish();
 
-            let words =
+            let text =
                 String::from_utf8_lossy(&std::fs::read(&log).unwrap_or_default()).into_owned();
-            let why = match ((sanitizer.read_log)(&words), reply) {
+            let why = match ((sanitizer.read_log)(&text), reply) {
                 (Ok(Some(failure)), _) => return Ok(Some((failure, binary.built))),
                 (Ok(None), Ok(Reply::Scores(_))) => continue,
                 (Ok(None), Err(mistake @ Error::Spec(_))) => return Err(mistake),

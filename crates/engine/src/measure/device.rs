@@ -1,7 +1,7 @@
 //! Measures on one device, or on a group's: compiles run ahead while a worker measures.
 //!
 //! In a group, rank 0 runs the only search and broadcasts each step of it. The other ranks
-//! [`follow`], so no rank's own budget, clock or cache can set it apart.
+//! [`follow`], so no rank's own budget, clock or cache can put it out of step.
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -14,7 +14,7 @@ use tuner_core::score::Score;
 use tuner_core::trial::{BinaryInfo, Measurement};
 
 use super::{Cutoff, Measurer, Runner};
-use crate::compile::{Delivery, Urgency};
+use crate::compile::Delivery;
 use crate::error::{Error, Result};
 
 /// A call of the [`Runner`] that every rank makes.
@@ -33,7 +33,7 @@ enum Step {
 /// What rank 0 has written to its journal and started to compile since the last step, and the next.
 type Broadcast = (Vec<Record>, Vec<Config>, Step);
 
-/// A finished compile, after its candidate's number.
+/// A finished compile, with its candidate's number.
 type Numbered = (u64, Delivery);
 
 /// The measurer of one device, or of a group's rank 0.
@@ -115,13 +115,7 @@ impl Measurer for DeviceMeasurer<'_> {
         self.submissions += 1;
         let (number, sender) = (self.submissions, self.deliveries.0.clone());
         let deliver = move |delivery| _ = sender.send((number, delivery));
-        let Runner {
-            subject,
-            compiler,
-            shape,
-            ..
-        } = &self.runner;
-        subject.compile_ahead(compiler, shape, &config, Urgency::Speculative, deliver);
+        self.runner.submit(&config, deliver);
         self.unannounced.push(config.clone());
         self.submitted.insert(number, (config, None));
     }
@@ -184,13 +178,7 @@ pub fn follow(mut runner: Runner, mut copy: impl FnMut(Record), measured: &mut u
         let (records, upcoming, step): Broadcast = runner.ranks.broadcast(None)?;
         records.into_iter().for_each(&mut copy);
         for config in upcoming {
-            let Runner {
-                subject,
-                compiler,
-                shape,
-                ..
-            } = &runner;
-            subject.compile_ahead(compiler, shape, &config, Urgency::Speculative, drop);
+            runner.submit(&config, drop);
         }
         // Rank 0 gets the same results, and decides what comes of them.
         match step {

@@ -157,10 +157,10 @@ impl Subject {
 
 /// Checks and times candidates on this process's device, in step with any other ranks.
 pub struct Runner<'a> {
-    pub(super) subject: Subject,
+    subject: Subject,
     pub(super) compiler: &'a Compiler,
     pub(super) ranks: &'a Collective<'a>,
-    pub(super) shape: Shape,
+    shape: Shape,
     workers: &'a mut WorkerPool,
     /// The plan's effort; in a group, rank 0's.
     effort: Effort,
@@ -212,6 +212,13 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
+    /// Starts to compile a candidate at this shape. `deliver` gets the result.
+    pub(super) fn submit(&self, config: &[i64], deliver: impl FnOnce(Delivery) + Send + 'static) {
+        let urgency = Urgency::Speculative;
+        self.subject
+            .compile_ahead(self.compiler, &self.shape, config, urgency, deliver);
+    }
+
     pub(super) fn is_prepared(&self) -> bool {
         self.prepared.is_some()
     }
@@ -221,13 +228,9 @@ impl<'a> Runner<'a> {
         if let Some(prepared) = &self.prepared {
             return Ok(prepared.clone());
         }
-        let Effort {
-            timeout, budget, ..
-        } = self.effort;
-        let baseline = self.baseline(
-            &self.shape,
-            timeout.unwrap_or(REFERENCE_TIMEOUT.max(budget)),
-        )?;
+        let timeout = self.effort.timeout;
+        let for_reference = timeout.unwrap_or(REFERENCE_TIMEOUT.max(self.effort.budget));
+        let baseline = self.baseline(&self.shape, for_reference)?;
         let took = self.workers.prepare(self.ranks, &baseline)?;
         // In a group, a run also waits for the slowest rank to start.
         let margin = Duration::from_secs(1 + u64::from(self.ranks.group().is_some()));
@@ -260,16 +263,13 @@ impl<'a> Runner<'a> {
     ) -> Result<Vec<Score>> {
         let (baseline, timeout) = self.prepare()?;
         let abandon = &|| deadline.is_some_and(|deadline| Instant::now() > deadline);
-        self.workers.ask(
-            self.ranks,
-            &baseline,
-            &Call {
-                request,
-                image,
-                timeout,
-                abandon,
-            },
-        )
+        let call = Call {
+            request,
+            image,
+            timeout,
+            abandon,
+        };
+        self.workers.ask(self.ranks, &baseline, &call)
     }
 
     /// Tries one candidate. `started` is called if it comes to run.
@@ -313,11 +313,8 @@ impl<'a> Runner<'a> {
             let start = Instant::now();
             let scores = self.ask(request, image, cutoff.deadline);
             *spent_ms += start.elapsed().as_secs_f32() * 1e3;
-            scores.map(|scores| {
-                scores
-                    .iter()
-                    .fold(scores[0], |best, &score| best.min(score))
-            })
+            let best = scores?.into_iter().reduce(Score::min);
+            Ok::<_, Error>(best.expect("a reply has a score"))
         };
         let best = cutoff.best.unwrap_or(f64::INFINITY);
         let rough = best_of(Request::Check(candidate.clone()), &mut stages.check)?;
@@ -337,13 +334,8 @@ impl<'a> Runner<'a> {
         let (candidate, binary) = self.candidate(&self.shape, config)?;
         let scores = self.ask(Request::Time(candidate, 1), &binary.bytes, None)?;
         let values: Vec<_> = scores.iter().map(|score| score.value).collect();
-        Ok((
-            Score {
-                value: trimmed_mean(&values),
-                ..scores[0]
-            },
-            binary.built,
-        ))
+        let value = trimmed_mean(&values);
+        Ok((Score { value, ..scores[0] }, binary.built))
     }
 
     pub(super) fn probe(&mut self, shape: &[i64], config: &[i64]) -> Result<Option<bool>> {
@@ -371,18 +363,14 @@ impl<'a> Runner<'a> {
         Ok(split_failure(lost)?.is_ok_and(|lost| lost[0].value > TOLERATED_CONTENTION))
     }
 
-    /// Turns a failure of the reference into the mistake that the user must mend.
+    /// Turns a failure of the reference into the spec error that the user must fix.
     pub(super) fn explain(&self, error: Error) -> Error {
         let Error::Reference(failure) = error else {
             return error;
         };
         let mut mistake = self.instance().default_fails(&failure);
-        if self
-            .subject
-            .plan
-            .as_kernel()
-            .is_some_and(|kernel| kernel.reference.is_some())
-        {
+        let kernel = self.subject.plan.as_kernel();
+        if kernel.is_some_and(|kernel| kernel.reference.is_some()) {
             mistake.place = tuner_core::error::Place::Reference;
             mistake.message = mistake.message.replacen("default config", "reference", 1);
         }

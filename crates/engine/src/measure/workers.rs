@@ -78,7 +78,7 @@ pub struct WorkerPool {
     active: Option<Active>,
     /// Workers that are opening the device, or have.
     spares: VecDeque<Worker>,
-    /// Workers that are done with. Nothing waits for them, since a context is slow to go too.
+    /// Workers that are no longer needed. Nothing waits for them: destroying a context is slow.
     dying: Vec<Worker>,
     has_seen_crash: bool,
 }
@@ -100,7 +100,7 @@ impl WorkerPool {
         pool
     }
 
-    /// What names its device among those of all machines.
+    /// Identifies its device among those of all machines.
     pub(super) fn place(&self) -> String {
         tuner_sys::group::machine() + &self.local.id
     }
@@ -162,8 +162,8 @@ impl WorkerPool {
         }
     }
 
-    /// Succeeds if the request deserves another try. One lost worker may be a neighbour's doing or
-    /// an outside kill, and a device may be unavailable only briefly.
+    /// Succeeds if the request deserves another try. One lost worker may be due to another process
+    /// or an outside kill, and a device may be unavailable only briefly.
     fn recover(&mut self, error: Error, retries: &mut Retries) -> Result {
         match error {
             Error::WorkerLost(_) if !retries.after_loss => retries.after_loss = true,

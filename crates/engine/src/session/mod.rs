@@ -11,7 +11,8 @@ use tuner_core::device::Device;
 use tuner_core::plan::{Config, Instance, Plan, Shape};
 use tuner_core::record::{Record, SpaceSummary, Stop, Verdict};
 
-use self::progress::Standing;
+use self::progress::Progress;
+use self::shape::ShapeSearch;
 use crate::error::Result;
 use crate::measure::Measurer;
 use crate::observer::Observer;
@@ -32,16 +33,15 @@ pub struct TuneRequest {
     pub barred: Vec<Config>,
 }
 
-/// One kernel on one device, and an order for it.
+/// One kernel on one device, and a request for it.
 #[derive(Clone, Copy)]
 pub struct Session<'a> {
     /// The kernel.
     pub plan: &'a Plan,
     /// The device.
     pub device: &'a Device,
-
     /// What to do.
-    pub order: &'a TuneRequest,
+    pub request: &'a TuneRequest,
 }
 
 impl<'a> Session<'a> {
@@ -49,35 +49,36 @@ impl<'a> Session<'a> {
         self.plan.at(self.device, shape)
     }
 
-    fn standings(&self, journal: &Journal) -> Vec<(&'a Shape, Standing)> {
-        let standing = |shape: &'a Shape| {
-            let known = journal.history().shapes.get(&self.plan.name_shape(shape));
-            (shape, Standing::of(self.instance(shape), known, self.order))
+    fn progress(&self, journal: &Journal) -> Vec<(&'a Shape, Progress)> {
+        let state = |shape: &'a Shape| {
+            let known = journal.shape(&self.plan.name_shape(shape));
+            let instance = self.instance(shape);
+            (shape, Progress::of(instance, known, self.request))
         };
-        self.order.shapes.iter().map(standing).collect()
+        self.request.shapes.iter().map(state).collect()
     }
 
     /// Whether there is anything to measure.
     pub fn has_work(&self, journal: &Journal) -> bool {
-        self.standings(journal)
+        self.progress(journal)
             .iter()
-            .any(|(_, standing)| standing.is_open)
-            || !self.unproved(journal).is_empty()
+            .any(|(_, state)| state.is_open)
+            || !self.due_for_probes(journal).is_empty()
     }
 
     /// The shapes whose winner may have become reusable, each with its verdict and that winner.
-    fn unproved(&self, journal: &Journal) -> Vec<(&'a Shape, Verdict, Config)> {
-        let unproved = |shape: &'a Shape| {
-            let known = journal.history().shapes.get(&self.plan.name_shape(shape))?;
+    fn due_for_probes(&self, journal: &Journal) -> Vec<(&'a Shape, Verdict, Config)> {
+        let due = |shape: &'a Shape| {
+            let known = journal.shape(&self.plan.name_shape(shape))?;
             let (verdict, winner) =
-                progress::deserves_probes(self.instance(shape), known, self.order)?;
+                progress::deserves_probes(self.instance(shape), known, self.request)?;
             Some((shape, verdict.clone(), winner))
         };
-        self.order.shapes.iter().filter_map(unproved).collect()
+        self.request.shapes.iter().filter_map(due).collect()
     }
 
     fn probe_again(&self, journal: &mut Journal, measurer: &mut dyn Measurer) -> Result<()> {
-        for (shape, mut verdict, winner) in self.unproved(journal) {
+        for (shape, mut verdict, winner) in self.due_for_probes(journal) {
             measurer.enter(shape)?;
             verdict.winner.reusable = reuse::is_reusable(measurer, self.instance(shape), &winner)?;
             verdict.space.constraints = SpaceSummary::of(self.plan).constraints;
@@ -96,61 +97,50 @@ impl<'a> Session<'a> {
     ) -> Result<()> {
         self.probe_again(journal, measurer)?;
         let start = Instant::now();
-        let standings = self.standings(journal);
+        let progress = self.progress(journal);
         let budget = self.plan.effort.budget;
-        let share = budget / standings.len().max(1) as u32;
-        let unspent =
-            budget.saturating_sub(standings.iter().map(|(_, standing)| standing.spent).sum());
-        let open: Vec<_> = standings
+        let share = budget / progress.len().max(1) as u32;
+        let unspent = budget.saturating_sub(progress.iter().map(|(_, state)| state.spent).sum());
+        let open: Vec<_> = progress
             .into_iter()
-            .filter(|(_, standing)| standing.is_open)
+            .filter(|(_, state)| state.is_open)
             .collect();
         // Gives a shape its even part of what is left for `waiting` shapes, and at least `owed`.
         let mut search = |journal: &mut Journal, shape, waiting: usize, owed| {
             let even_part =
                 |total: Duration| total.saturating_sub(start.elapsed()) / waiting as u32;
             let allowance = even_part(unspent).max(owed);
-            let limit = self
-                .order
-                .time_limit
-                .map(even_part)
-                .filter(|&limit| limit < allowance);
-            let search = shape::ShapeSearch::new(
-                self.instance(shape),
-                self.order,
-                journal,
-                measurer,
-                observer,
-            )?;
+            let limit = self.request.time_limit.map(even_part);
+            let limit = limit.filter(|&limit| limit < allowance);
+            let instance = self.instance(shape);
+            let search = ShapeSearch::new(instance, self.request, journal, measurer, observer)?;
             search.run(limit.unwrap_or(allowance), limit.is_some(), measured)
         };
-        let mut hungry = Vec::new();
-        for (done, &(shape, standing)) in open.iter().enumerate() {
+        let mut unfinished = Vec::new();
+        for (done, &(shape, state)) in open.iter().enumerate() {
             let named = self.plan.name_shape(shape);
-            match journal.history().shapes.get(&named) {
-                Some(_) if self.order.fresh => journal.append(Record::Forget(named)),
+            match journal.shape(&named) {
+                Some(_) if self.request.fresh => journal.append(Record::Forget(named)),
                 Some(known) if known.disturbed => journal.append(Record::Retime(named)),
                 _ => {}
             }
             // A shape that is new to a spent budget still gets its share.
             let owed = if unspent < share {
-                share.saturating_sub(standing.spent)
+                share.saturating_sub(state.spent)
             } else {
                 Duration::ZERO
             };
-            if matches!(
-                search(journal, shape, open.len() - done, owed)?,
-                Stop::Budget | Stop::Interrupted
-            ) {
-                hungry.push(shape);
+            let stop = search(journal, shape, open.len() - done, owed)?;
+            if matches!(stop, Stop::Budget | Stop::Interrupted) {
+                unfinished.push(shape);
             }
         }
-        // The first shapes pay for the worker and for compiles that all share, so what the later
-        // ones leave goes back to them.
-        let total = unspent.min(self.order.time_limit.unwrap_or(unspent));
-        for (done, shape) in hungry.iter().enumerate() {
+        // The first shapes pay for starting the worker and for compiles that all shapes share. So
+        // time that the later shapes did not use goes to those that ran out.
+        let total = unspent.min(self.request.time_limit.unwrap_or(unspent));
+        for (done, shape) in unfinished.iter().enumerate() {
             if total.saturating_sub(start.elapsed()) > total / 5 {
-                search(journal, shape, hungry.len() - done, Duration::ZERO)?;
+                search(journal, shape, unfinished.len() - done, Duration::ZERO)?;
             }
         }
         Ok(())

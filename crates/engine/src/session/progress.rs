@@ -10,23 +10,23 @@ use tuner_search::propose::SearchSpace;
 
 use super::TuneRequest;
 
-/// Where one shape's search stands.
+/// How far one shape's search has come.
 #[derive(Clone, Copy, Debug)]
-pub struct Standing {
+pub struct Progress {
     /// Whether it should go on.
     pub is_open: bool,
     /// What it has used of the present budget.
     pub spent: Duration,
 }
 
-impl Standing {
-    /// The standing of the shape of `instance`, of which `known` is known.
-    pub fn of(instance: Instance, known: Option<&ShapeHistory>, order: &TuneRequest) -> Self {
+impl Progress {
+    /// The progress at the shape of `instance`. `known` is the journal's history of that shape.
+    pub fn of(instance: Instance, known: Option<&ShapeHistory>, request: &TuneRequest) -> Self {
         let anew = Self {
             is_open: true,
             spent: Duration::ZERO,
         };
-        let Some(known) = known.filter(|known| !order.fresh && !known.disturbed) else {
+        let Some(known) = known.filter(|known| !request.fresh && !known.disturbed) else {
             return anew;
         };
         let spent = Duration::from_millis(known.spent_ms);
@@ -38,11 +38,8 @@ impl Standing {
         };
         let (plan, effort) = (instance.plan, &instance.plan.effort);
         if SpaceSummary::of(plan).exceeds(&verdict.space)
-            || winner(instance, known, &order.barred).is_none()
-            || known
-                .trials()
-                .iter()
-                .any(|trial| deserves_retry(plan, trial))
+            || winner(instance, known, &request.barred).is_none()
+            || known.trials().iter().any(|it| deserves_retry(plan, it))
         {
             return anew;
         }
@@ -54,11 +51,11 @@ impl Standing {
             Stop::Trials => effort
                 .trials
                 .is_none_or(|trials| Some(trials) > verdict.trials),
-            Stop::Budget => order.renew || effort.budget.as_millis() > verdict.budget_ms.into(),
+            Stop::Budget => request.renew || effort.budget.as_millis() > verdict.budget_ms.into(),
         };
         Self {
             is_open,
-            spent: if order.renew { Duration::ZERO } else { spent },
+            spent: if request.renew { Duration::ZERO } else { spent },
         }
     }
 }
@@ -79,14 +76,14 @@ pub fn winner<'a>(
     (may_run && !known.has_failed(&verdict.winner.config)).then_some((verdict, config))
 }
 
-/// The last verdict and its config, if constraints were added since it failed its probes. One of
-/// them may be what it lacked.
+/// The last verdict and its config, if constraints were added since it failed its probes. A new
+/// constraint may exclude the shapes at which it failed.
 pub fn deserves_probes<'a>(
     instance: Instance,
     known: &'a ShapeHistory,
-    order: &TuneRequest,
+    request: &TuneRequest,
 ) -> Option<(&'a Verdict, Config)> {
-    let (verdict, config) = winner(instance, known, &order.barred)?;
+    let (verdict, config) = winner(instance, known, &request.barred)?;
     // A group's ranks must all probe or none, and they compare only their trials and winners.
     let is_withheld =
         instance.plan.borrows() && !instance.plan.is_group() && !verdict.winner.reusable;
@@ -94,7 +91,7 @@ pub fn deserves_probes<'a>(
         let now = SpaceSummary::of(instance.plan);
         !now.exceeds(&verdict.space) && now.constraints != verdict.space.constraints
     };
-    let will_stand = !(order.fresh || known.disturbed || known.moved_on);
+    let will_stand = !(request.fresh || known.disturbed || known.moved_on);
     (is_withheld && will_stand && is_narrower()).then_some((verdict, config))
 }
 

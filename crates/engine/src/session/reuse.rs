@@ -1,7 +1,8 @@
-//! Whether a winner may serve shapes that it was not tuned for.
+//! Whether a winner may be reused for shapes that it was not tuned for.
 //!
-//! A forgotten divisibility constraint shows at shapes that are as ragged as the default can bear,
-//! so shapes are tried from the finest grain up, until the default passes.
+//! A winner may need a size to be a multiple of its tile, without a constraint that says so. To find
+//! that out, it is probed at shapes whose sizes are as unaligned as the default can handle. The
+//! smallest alignment is tried first, and then larger ones until the default passes.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -18,36 +19,30 @@ const SIZES: [i64; 3] = [3, 190, 4200];
 const ATTEMPTS: usize = 12;
 
 /// The most time to lose on shapes at which the default crashes or hangs.
-const PATIENCE: Duration = Duration::from_secs(8);
+const LOST_TIME_LIMIT: Duration = Duration::from_secs(8);
 
-/// Whether `winner` passes at small, ragged shapes wherever the default does, and there is one.
+/// Whether `winner` passes every probe that the default passes, and there is at least one.
 pub fn is_reusable(
     measurer: &mut dyn Measurer,
     instance: Instance,
     winner: &[i64],
 ) -> Result<bool> {
     let default = instance.default_config()?;
-    let is_always_default = instance
-        .plan
-        .space
-        .params
-        .iter()
-        .all(|param| param.default.as_constant().is_some())
-        && winner == default;
-    if is_always_default {
+    let mut params = instance.plan.space.params.iter();
+    if winner == default && params.all(|param| param.default.as_constant().is_some()) {
         return Ok(true);
     }
-    let grains = grains(default.iter().chain(winner).copied());
+    let alignments = alignments(default.iter().chain(winner).copied());
     let mut tried = BTreeSet::from([instance.shape.to_vec()]);
     let mut passed = false;
-    let mut finest = 0;
+    let mut smallest = 0;
     let mut lost = Duration::ZERO;
     for size in SIZES {
-        let shapes = (finest..grains.len())
-            .filter_map(|at| Some((at, ragged(instance, winner, size, &grains[at..])?)));
+        let shape_at = |at: usize| unaligned_shape(instance, winner, size, &alignments[at..]);
+        let shapes = (smallest..alignments.len()).filter_map(|at| Some((at, shape_at(at)?)));
         let mut failures = 0;
         for (at, shape) in shapes {
-            // What is known of this shape holds: the default's failures are at finer grains.
+            // Different sizes and alignments can give the same shape, which needs only one probe.
             if !tried.insert(shape.clone()) {
                 continue;
             }
@@ -56,8 +51,9 @@ pub fn is_reusable(
                 Some(false) => return Ok(false),
                 Some(true) => {
                     passed = true;
-                    // A tiny shape can fail for being tiny, so it rules out no grain.
-                    finest = if size == SIZES[0] { 0 } else { at };
+                    // The next size skips the alignments at which the default failed. A tiny shape
+                    // may fail just for being tiny, so the first size rules out none.
+                    smallest = if size == SIZES[0] { 0 } else { at };
                     break;
                 }
                 None => {
@@ -65,7 +61,7 @@ pub fn is_reusable(
                     lost += start.elapsed();
                 }
             }
-            if lost > PATIENCE {
+            if lost > LOST_TIME_LIMIT {
                 return Ok(false);
             }
             if failures == if size == SIZES[0] { 1 } else { ATTEMPTS } {
@@ -76,21 +72,27 @@ pub fn is_reusable(
     Ok(passed)
 }
 
-/// What a field may have to be a multiple of, finest first: powers of two, and these tile sizes.
-fn grains(values: impl Iterator<Item = i64>) -> Vec<i64> {
+/// What a field may have to be a multiple of, smallest first: the powers of two, and each of the
+/// parameter `values` times a power of two, since any of them may be a tile size.
+fn alignments(values: impl Iterator<Item = i64>) -> Vec<i64> {
     let tiles = values
         .filter(|value| (2..1 << 16).contains(value))
         .chain([1]);
-    let grains: BTreeSet<i64> = tiles
+    let alignments: BTreeSet<i64> = tiles
         .flat_map(|tile| (0..16).map(move |shift| tile << shift))
-        .filter(|&grain| grain <= 1 << 20)
+        .filter(|&align| align <= 1 << 20)
         .collect();
-    grains.into_iter().collect()
+    alignments.into_iter().collect()
 }
 
-/// A shape whose fields are odd multiples, near `size`, of the finest grains that the constraints
-/// allow. A field that none suits keeps its tuned value.
-fn ragged(instance: Instance, winner: &[i64], size: i64, grains: &[i64]) -> Option<Shape> {
+/// A shape whose fields are odd multiples, near `size`, of the smallest alignments that the
+/// constraints allow. A field keeps its tuned value if no alignment is allowed.
+fn unaligned_shape(
+    instance: Instance,
+    winner: &[i64],
+    size: i64,
+    alignments: &[i64],
+) -> Option<Shape> {
     let is_valid = |shape: &[i64]| {
         let instance = Instance { shape, ..instance };
         let launches =
@@ -102,26 +104,17 @@ fn ragged(instance: Instance, winner: &[i64], size: i64, grains: &[i64]) -> Opti
                 .is_ok_and(|default| launches(&default))
     };
     // No more than the tuned value, so that a probe never needs much more memory or time.
-    let multiple = |field: usize, grain: i64, spread: i64| {
-        let most = instance.shape[field] / grain;
-        let odd = ((size / grain).max(1) | 1) + 2 * spread;
-        (most >= 1).then(|| grain * odd.min((most - 1) | 1))
+    let multiple = |field: usize, align: i64, spread: i64| {
+        let most = instance.shape[field] / align;
+        let odd = ((size / align).max(1) | 1) + 2 * spread;
+        (most >= 1).then(|| align * odd.min((most - 1) | 1))
     };
     let fields = 0..instance.shape.len();
     let mut shape = instance.shape.to_vec();
     for field in fields.clone() {
         let spread = if size > SIZES[0] { field as i64 % 3 } else { 0 };
-        let with = |grain: &i64| {
-            Some(
-                [
-                    &shape[..field],
-                    &[multiple(field, *grain, spread)?],
-                    &shape[field + 1..],
-                ]
-                .concat(),
-            )
-        };
-        shape = grains
+        let with = |&align: &i64| Some(with_field(&shape, field, multiple(field, align, spread)?));
+        shape = alignments
             .iter()
             .filter_map(with)
             .find(|shape| is_valid(shape))
@@ -130,24 +123,21 @@ fn ragged(instance: Instance, winner: &[i64], size: i64, grains: &[i64]) -> Opti
     if shape != instance.shape {
         return Some(shape);
     }
-    // Constraints may tie the fields together, or allow nothing smaller.
-    let together = |&grain: &i64| {
-        fields
-            .clone()
-            .map(|field| multiple(field, grain, 0))
-            .collect::<Option<Shape>>()
+    // Constraints may tie the fields together, so change all at once. They may also allow nothing
+    // smaller, so as a last resort make one field three times as large.
+    let together = |&align: &i64| -> Option<Shape> {
+        fields.clone().map(|at| multiple(at, align, 0)).collect()
     };
-    let tripled = fields.clone().map(|field| {
-        [
-            &shape[..field],
-            &[shape[field].saturating_mul(3)],
-            &shape[field + 1..],
-        ]
-        .concat()
-    });
-    grains
+    let triple = |field: usize| with_field(&shape, field, shape[field].saturating_mul(3));
+    let tripled = fields.clone().map(triple);
+    alignments
         .iter()
         .filter_map(together)
         .chain(tripled)
         .find(|other| *other != shape && is_valid(other))
+}
+
+/// `shape`, with another `value` in one field.
+fn with_field(shape: &[i64], field: usize, value: i64) -> Shape {
+    [&shape[..field], &[value], &shape[field + 1..]].concat()
 }

@@ -26,14 +26,14 @@ struct Passed {
     score: f64,
     /// How long one run takes, in microseconds. For a command, that need not be its score.
     run_us: f64,
-    /// What tells its function from others.
+    /// Identifies its compiled function.
     function: String,
 }
 
 /// One shape's search.
 pub struct ShapeSearch<'a> {
     instance: Instance<'a>,
-    order: &'a TuneRequest,
+    request: &'a TuneRequest,
     journal: &'a mut Journal,
     measurer: &'a mut dyn Measurer,
     observer: &'a Observer,
@@ -51,22 +51,17 @@ pub struct ShapeSearch<'a> {
 impl<'a> ShapeSearch<'a> {
     pub fn new(
         instance: Instance<'a>,
-        order: &'a TuneRequest,
+        request: &'a TuneRequest,
         journal: &'a mut Journal,
         measurer: &'a mut dyn Measurer,
         observer: &'a Observer,
     ) -> Result<Self> {
         let plan = instance.plan;
         let shape = plan.name_shape(instance.shape);
-        let known = journal
-            .history()
-            .shapes
-            .get(&shape)
-            .cloned()
-            .unwrap_or_default();
+        let known = journal.shape(&shape).cloned().unwrap_or_default();
         let mut this = Self {
             instance,
-            order,
+            request,
             journal,
             measurer,
             observer,
@@ -81,7 +76,7 @@ impl<'a> ShapeSearch<'a> {
         if plan.effort.exhaustive && plan.effort.trials.is_none() {
             this.search.expect_exhaustion();
         }
-        order
+        request
             .barred
             .iter()
             .for_each(|config| this.search.claim(config));
@@ -133,12 +128,10 @@ impl<'a> ShapeSearch<'a> {
         self.measurer.abandon();
         let known = self
             .journal
-            .history()
-            .shapes
-            .get(&self.shape)
+            .shape(&self.shape)
             .filter(|known| !known.moved_on);
         let unchallenged =
-            known.and_then(|known| progress::winner(self.instance, known, &self.order.barred));
+            known.and_then(|known| progress::winner(self.instance, known, &self.request.barred));
         // A wider space can readmit a faster config that the journal already holds.
         let choice = match unchallenged
             .filter(|(verdict, _)| !SpaceSummary::of(plan).exceeds(&verdict.space))
@@ -146,14 +139,9 @@ impl<'a> ShapeSearch<'a> {
             Some((verdict, _)) => verdict.winner.clone(),
             None => self.decide(allowance)?,
         };
-        let is_disturbed = self
-            .journal
-            .history()
-            .shapes
-            .get(&self.shape)
-            .is_some_and(|known| known.disturbed);
+
         let verdict = Verdict {
-            stop: if is_disturbed {
+            stop: if self.is_disturbed() {
                 Stop::Interrupted
             } else {
                 stop
@@ -170,6 +158,13 @@ impl<'a> ShapeSearch<'a> {
         Ok(stop)
     }
 
+    /// Whether something else used the device while this shape was timed.
+    fn is_disturbed(&self) -> bool {
+        self.journal
+            .shape(&self.shape)
+            .is_some_and(|it| it.disturbed)
+    }
+
     fn spent_ms(&self) -> u64 {
         self.spent_before_ms + self.start.elapsed().as_millis() as u64
     }
@@ -182,7 +177,7 @@ impl<'a> ShapeSearch<'a> {
         self.tried += 1;
         self.search.observe(&config, result.value);
         if let (Some(score), Some(built)) = (result.value, &result.built)
-            && (config == self.default || !self.order.barred.contains(&config))
+            && (config == self.default || !self.request.barred.contains(&config))
         {
             let run_us = match self.instance.plan.as_command() {
                 Some(_) => f64::from(result.stages_ms.check) * 1e3,
@@ -197,19 +192,14 @@ impl<'a> ShapeSearch<'a> {
         }
     }
 
-    /// Journals a result. The default's failure is not one to remember, but to mend.
+    /// Writes a result to the journal. If the default failed, that is a spec error instead.
     fn record(&mut self, config: &Config, result: &Measurement) -> Result<()> {
         let plan = self.instance.plan;
         if *config == self.default && result.value.is_none() {
-            return Err(self
-                .instance
-                .default_fails(&Failure::new(result.outcome, &result.detail))
-                .into());
+            let failure = Failure::new(result.outcome, &result.detail);
+            return Err(self.instance.default_fails(&failure).into());
         }
-        let timeout_ms = plan
-            .effort
-            .timeout
-            .map(|timeout| timeout.as_millis() as u64);
+        let timeout_ms = plan.effort.timeout.map(|it| it.as_millis() as u64);
         let trial = Trial {
             config: plan.name_config(config),
             result: result.clone(),
@@ -230,15 +220,12 @@ impl<'a> ShapeSearch<'a> {
             self.measurer.submit(self.default.clone());
             in_flight += 1;
         }
-        let mut has_looked_around = false;
+        let mut checked_contention = false;
         loop {
             let mut stop = None;
             while stop.is_none() && in_flight < self.measurer.width() {
-                if plan
-                    .effort
-                    .trials
-                    .is_some_and(|trials| self.tried + in_flight >= trials)
-                {
+                let trials = plan.effort.trials;
+                if trials.is_some_and(|trials| self.tried + in_flight >= trials) {
                     stop = Some(Stop::Trials);
                 } else if !plan.effort.exhaustive && self.search.has_converged() {
                     stop = Some(Stop::Converged);
@@ -254,14 +241,14 @@ impl<'a> ShapeSearch<'a> {
             if let Some(stop) = stop.filter(|_| in_flight == 0) {
                 return Ok(stop);
             }
-            if !std::mem::replace(&mut has_looked_around, true) {
+            if !std::mem::replace(&mut checked_contention, true) {
                 self.note_contention()?;
             }
             let best = self
                 .passed
                 .iter()
                 .min_by(|a, b| a.score.total_cmp(&b.score));
-            // No deadline spares the default: without its time there is no result.
+            // There is no deadline until the default has passed: a result needs its score.
             let reserve = self
                 .passed_default()
                 .zip(best)
@@ -275,12 +262,7 @@ impl<'a> ShapeSearch<'a> {
                 }
                 continue;
             }
-            let Self {
-                measurer,
-                journal,
-                shape,
-                ..
-            } = self;
+            let (measurer, journal, shape) = (&mut *self.measurer, &mut *self.journal, &self.shape);
             let mut started = |config: &Config| {
                 journal.append(Record::Started(shape.clone(), plan.name_config(config)))
             };
@@ -301,13 +283,7 @@ impl<'a> ShapeSearch<'a> {
     }
 
     fn note_contention(&mut self) -> Result<()> {
-        let is_known = self
-            .journal
-            .history()
-            .shapes
-            .get(&self.shape)
-            .is_some_and(|known| known.disturbed);
-        if !is_known && self.measurer.is_contended()? {
+        if !self.is_disturbed() && self.measurer.is_contended()? {
             self.journal.append(Record::Disturbed(self.shape.clone()));
             let text = format!(
                 "something else keeps {} busy, so its times are not final and will be taken again",
@@ -358,10 +334,8 @@ impl<'a> ShapeSearch<'a> {
             match race::run(sample, &default, &challengers, overdue) {
                 Ok(finish) => break finish,
                 Err((config, Error::Candidate(failure))) => {
-                    self.record(
-                        &config,
-                        &Measurement::new(Err(failure), None, Stages::default()),
-                    )?;
+                    let result = Measurement::new(Err(failure), None, Stages::default());
+                    self.record(&config, &result)?;
                     self.passed.retain(|passed| passed.config != config);
                 }
                 Err((_, error)) => return Err(error),

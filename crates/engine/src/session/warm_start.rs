@@ -21,11 +21,11 @@ pub fn gather(
     let others = journal.relatives().iter().flat_map(|other| &other.shapes);
     let mut searches: Vec<_> = own.filter(|(at, _)| *at != shape).chain(others).collect();
     searches.sort_by(|a, b| distance(shape, a.0).total_cmp(&distance(shape, b.0)));
-    let experiences = searches
+    let priors = searches
         .iter()
         .map(|(_, known)| adopt(plan, known, default));
-    let telling = experiences.filter(|experience| experience.len() > 1);
-    telling.take(MOST).collect()
+    let useful = priors.filter(|trials| trials.len() > 1);
+    useful.take(MOST).collect()
 }
 
 /// By how many factors of e the fields of `other` differ from those of `shape`.
@@ -35,26 +35,17 @@ fn distance(shape: &NamedShape, other: &NamedShape) -> f64 {
     shape.iter().map(apart).sum()
 }
 
-/// The trials of `known`, by the parameters' names. One that is new is taken to have had its default.
+/// The trials of `known`, by the parameters' names. A parameter that they lack gets its default.
 fn adopt(plan: &Plan, known: &ShapeHistory, default: &[i64]) -> PriorTrials {
+    let params = || plan.space.params.iter();
     let config = |named: &NamedConfig| {
         let code = |(param, &default): (&Param, &i64)| match named.get(&param.name) {
             Some(value) => param.code(value),
             None => Some(default),
         };
-        plan.space
-            .params
-            .iter()
-            .zip(default)
-            .map(code)
-            .collect::<Option<_>>()
+        params().zip(default).map(code).collect::<Option<_>>()
     };
-    let shares_a_name = |named: &NamedConfig| {
-        plan.space
-            .params
-            .iter()
-            .any(|param| named.contains_key(&param.name))
-    };
+    let shares_a_name = |named: &NamedConfig| params().any(|it| named.contains_key(&it.name));
     let trials = known
         .trials()
         .iter()

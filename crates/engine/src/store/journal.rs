@@ -1,12 +1,12 @@
-//! One key's journal: a file that only grows, and what it adds up to.
+//! One key's journal: an append-only file of records, and the history that they give.
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, mpsc};
 
-use tuner_core::history::History;
-use tuner_core::record::{Header, Record, encode};
+use tuner_core::history::{History, ShapeHistory};
+use tuner_core::record::{Header, NamedShape, Record, encode};
 use tuner_sys::fs;
 
 use super::Store;
@@ -62,9 +62,14 @@ impl Journal {
         &self.header
     }
 
-    /// What it adds up to, with records that could not be written.
+    /// The history so far. It includes records that could not be written to the file.
     pub fn history(&self) -> &History {
         &self.history
+    }
+
+    /// What it holds for one shape.
+    pub fn shape(&self, shape: &NamedShape) -> Option<&ShapeHistory> {
+        self.history.shapes.get(shape)
     }
 
     /// What the kernel's newest other journals hold. It may guide a search, and proves nothing.

@@ -1,4 +1,4 @@
-//! The deciding process's end of a worker. It is the watchdog.
+//! The parent's handle to a worker process. It sends requests and enforces timeouts.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -14,10 +14,10 @@ use tuner_sys::{env, fs};
 use super::{Reply, Request};
 use crate::backend::Site;
 use crate::channel;
-use crate::error::{Error, Result};
+use crate::error::{Error, OrUnavailable, Result};
 
 /// For anything but a candidate's own run: compiling, allocating, filling.
-const PATIENCE: Duration = Duration::from_secs(300);
+const SETUP_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// How often a wait looks whether it is still wanted.
 const POLL: Duration = Duration::from_millis(25);
@@ -46,7 +46,7 @@ impl Worker {
                 "workers cannot start: `init()` must be the first line of `main`",
             ));
         }
-        let spawn = || {
+        let spawn = || -> io::Result<_> {
             let stderr = tempfile::tempfile_in(&site.scratch)?;
             // It holds none of Cargo's pipes, and its own process group keeps Ctrl-C from looking
             // like a candidate's crash.
@@ -62,7 +62,7 @@ impl Worker {
                 .stdout(Stdio::null())
                 .stderr(stderr.try_clone()?);
             let (child, stream) = child::spawn_connected(command)?;
-            stream.set_write_timeout(Some(PATIENCE))?;
+            stream.set_write_timeout(Some(SETUP_TIMEOUT))?;
             Ok(Self {
                 child,
                 stream,
@@ -72,9 +72,7 @@ impl Worker {
                 killed: false,
             })
         };
-        spawn().map_err(|error: io::Error| {
-            Error::Unavailable(format!("cannot start a worker process: {error}"))
-        })
+        spawn().or_unavailable("cannot start a worker process")
     }
 
     /// Sends a request and does not wait. If it fails, so does the next [`Self::wait`].
@@ -108,19 +106,17 @@ impl Worker {
         abandon: &dyn Fn() -> bool,
     ) -> Result<(Reply, Vec<u8>)> {
         let timed_out = || {
-            Error::WorkerLost(Failure::new(
-                Outcome::TimedOut,
-                format!("it ran for more than {timeout:.1?}"),
-            ))
+            let detail = format!("it ran for more than {timeout:.1?}");
+            Error::WorkerLost(Failure::new(Outcome::TimedOut, detail))
         };
         let mut failure = None;
-        let mut allowed = PATIENCE;
+        let mut allowed = SETUP_TIMEOUT;
         loop {
             match self.receive(allowed, abandon)?.ok_or_else(timed_out)? {
-                (Reply::Running(0), _) => allowed = PATIENCE,
+                (Reply::Running(0), _) => allowed = SETUP_TIMEOUT,
                 (Reply::Running(runs), _) => allowed = timeout.saturating_mul(runs as u32),
                 reply => {
-                    allowed = PATIENCE;
+                    allowed = SETUP_TIMEOUT;
                     self.unanswered -= 1;
                     if let Reply::Failed(error) = &reply.0 {
                         failure.get_or_insert(error.clone());
@@ -159,7 +155,7 @@ impl Worker {
                 return Ok(None);
             }
         }
-        _ = self.stream.set_read_timeout(Some(PATIENCE));
+        _ = self.stream.set_read_timeout(Some(SETUP_TIMEOUT));
         channel::receive(first.chain(&self.stream))
             .map(Some)
             .map_err(|_| self.cause_of_death())
@@ -172,14 +168,9 @@ impl Worker {
             .child
             .wait()
             .map_or_else(|error| error.to_string(), |status| status.to_string());
-        let words = fs::tail(&self.stderr, LAST_BYTES).unwrap_or_default();
-        Error::crashed(
-            format!(
-                "the worker ended with {status}\n{}",
-                String::from_utf8_lossy(&words)
-            )
-            .trim(),
-        )
+        let stderr = fs::tail(&self.stderr, LAST_BYTES).unwrap_or_default();
+        let stderr = String::from_utf8_lossy(&stderr);
+        Error::crashed(format!("the worker ended with {status}\n{stderr}").trim())
     }
 
     /// Kills it and its children, without waiting for them to go.
@@ -194,7 +185,7 @@ impl Worker {
     pub fn finish(mut self) {
         _ = self.stream.shutdown(std::net::Shutdown::Write);
         let start = Instant::now();
-        while !self.killed && start.elapsed() < PATIENCE {
+        while !self.killed && start.elapsed() < SETUP_TIMEOUT {
             std::thread::sleep(POLL);
             // Once it is reaped, its number may be another's.
             self.killed = !matches!(self.child.try_wait(), Ok(None));
@@ -207,7 +198,7 @@ impl Worker {
     }
 }
 
-/// Keeps a rank's identity from `command`: a child that starts MPI would pass itself off as that rank.
+/// Removes the MPI rank's variables from `command`, or a child that starts MPI would claim that rank.
 fn forget_rank(command: &mut Command) {
     let names = || std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     let is_identity = |name: &String| {

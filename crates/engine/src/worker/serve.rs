@@ -1,4 +1,4 @@
-//! A worker's own end: it answers requests until its parent goes.
+//! The main loop of a worker process. It answers requests until its parent exits.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -12,7 +12,7 @@ use tuner_sys::{child, env, memory};
 use super::{Reply, Request};
 use crate::backend::{Compilation, Site};
 use crate::backends::command::reaper;
-use crate::bench::{Bench, Watch};
+use crate::bench::{Bench, Parent, Work};
 use crate::error::{Error, Result};
 use crate::{backends, channel};
 
@@ -54,7 +54,7 @@ fn serve() -> std::io::Result<()> {
         child::kill_group(std::process::id());
     });
     let mut state = State::default();
-    let watch = Watch {
+    let parent = Parent {
         running: &|runs| _ = channel::send(&*stream, &Reply::Running(runs), &[]),
         meeting: &|message| {
             _ = channel::send(&*stream, &Reply::Meeting(message), &[]);
@@ -66,7 +66,7 @@ fn serve() -> std::io::Result<()> {
     };
     for (request, bytes) in &requests {
         let (reply, bytes) = state
-            .answer(request, &bytes, watch)
+            .answer(request, &bytes, parent)
             .unwrap_or_else(|error| (Reply::Failed(error), Vec::new()));
         _ = channel::send(&*stream, &reply, &bytes);
     }
@@ -80,10 +80,20 @@ struct State {
 }
 
 impl State {
-    fn answer(&mut self, request: Request, bytes: &[u8], watch: Watch) -> Result<(Reply, Vec<u8>)> {
+    fn answer(
+        &mut self,
+        request: Request,
+        bytes: &[u8],
+        parent: Parent,
+    ) -> Result<(Reply, Vec<u8>)> {
         let out_of_order = || Error::Unavailable("the worker is not set up".into());
         let subject = self.subject.as_ref().ok_or_else(out_of_order);
         let bench = self.bench.as_mut().ok_or_else(out_of_order);
+        let work = subject.clone().map(|(plan, _)| Work {
+            plan,
+            image: bytes,
+            parent,
+        });
         let reply = match request {
             Request::Devices(kind) => Reply::Devices(backends::of(kind).local_devices()?),
             Request::Open(kind, local) => {
@@ -114,14 +124,10 @@ impl State {
                 return Ok((Reply::Compiled(built, product.mismatch), product.bytes));
             }
             Request::Support => bench?.load_support(bytes).map(|()| Reply::Done)?,
-            Request::Prepare(setup) => {
-                Reply::Scores(vec![bench?.prepare(&subject?.0, &setup, bytes, watch)?])
-            }
-            Request::Check(candidate) => {
-                Reply::Scores(vec![bench?.check(&subject?.0, &candidate, bytes, watch)?])
-            }
+            Request::Prepare(setup) => Reply::Scores(vec![bench?.prepare(work?, &setup)?]),
+            Request::Check(candidate) => Reply::Scores(vec![bench?.check(work?, &candidate)?]),
             Request::Time(candidate, count) => {
-                Reply::Scores(bench?.time(&subject?.0, &candidate, bytes, count, watch)?)
+                Reply::Scores(bench?.time(work?, &candidate, count)?)
             }
             Request::Met(_) => return Err(out_of_order()),
             Request::Contention(false) => Reply::Scores(vec![Score::unitless(0.0)]),

@@ -2,7 +2,7 @@
 
 use tuner_core::device::Device;
 use tuner_core::error::{Place, SpecError};
-use tuner_core::plan::{Config, Plan, Shape};
+use tuner_core::plan::{Config, Shape};
 use tuner_core::score::Score;
 use tuner_core::trial::Outcome;
 use tuner_sys::{env, fs};
@@ -10,7 +10,7 @@ use tuner_sys::{env, fs};
 use super::metric::Metric;
 use super::mpirun;
 use super::reaper::Reaper;
-use crate::bench::{Bench, Candidate, Setup, Watch};
+use crate::bench::{Bench, Candidate, Setup, Work};
 use crate::error::{Error, Result};
 
 /// How much of the end of the output is searched for the metric.
@@ -42,7 +42,7 @@ impl CommandBench {
         }
     }
 
-    fn run(&self, plan: &Plan, config: &[i64], watch: Watch) -> Result<Run> {
+    fn run(&self, Work { plan, parent, .. }: Work, config: &[i64]) -> Result<Run> {
         let invocation = plan.as_command().expect("it is a command");
         let instance = plan.at(&self.device, &self.shape);
         let reject = |outcome, detail: String, help: &str| {
@@ -64,7 +64,7 @@ impl CommandBench {
         let unavailable = |error| Error::Unavailable(format!("cannot run commands: {error}"));
         let log = tempfile::tempfile().map_err(unavailable)?;
         let reaper = Reaper::start(&log).map_err(unavailable)?;
-        let ending = watch.over(1, || reaper.run(&command));
+        let ending = parent.watch(1, || reaper.run(&command));
         let text = |end: Vec<u8>| String::from_utf8_lossy(&end).into_owned();
         let tail = |bytes| fs::tail(&log, bytes).map(text).map_err(unavailable);
         let wall = match ending {
@@ -94,31 +94,17 @@ impl CommandBench {
 
 impl Bench for CommandBench {
     /// This run warms the machine's caches, and its wall time scales the timeout.
-    fn prepare(&mut self, plan: &Plan, setup: &Setup, _: &[u8], watch: Watch) -> Result<Score> {
+    fn prepare(&mut self, work: Work, setup: &Setup) -> Result<Score> {
         self.shape.clone_from(&setup.shape);
         self.default.clone_from(&setup.reference.config);
-        Ok(self.run(plan, &self.default, watch)?.wall)
+        Ok(self.run(work, &self.default)?.wall)
     }
 
-    fn check(
-        &mut self,
-        plan: &Plan,
-        candidate: &Candidate,
-        _: &[u8],
-        watch: Watch,
-    ) -> Result<Score> {
-        Ok(self.run(plan, &candidate.config, watch)?.result)
+    fn check(&mut self, work: Work, candidate: &Candidate) -> Result<Score> {
+        Ok(self.run(work, &candidate.config)?.result)
     }
 
-    fn time(
-        &mut self,
-        plan: &Plan,
-        candidate: &Candidate,
-        image: &[u8],
-        count: usize,
-        watch: Watch,
-    ) -> Result<Vec<Score>> {
-        let sample = |_| self.check(plan, candidate, image, watch);
-        (0..count).map(sample).collect()
+    fn time(&mut self, work: Work, candidate: &Candidate, count: usize) -> Result<Vec<Score>> {
+        (0..count).map(|_| self.check(work, candidate)).collect()
     }
 }

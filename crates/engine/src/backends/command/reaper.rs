@@ -22,8 +22,8 @@ use crate::error::{Error, Result};
 /// The value of [`env::WORKER`] in a reaper.
 pub(crate) const ROLE: &str = "reaper";
 
-/// The longest wait for the processes of the run before to go, and free what they hold.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// The longest wait for the previous run's processes to end and free their resources.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 struct Task {
@@ -81,13 +81,13 @@ impl Drop for Reaper {
     }
 }
 
-/// The reaper's own end.
+/// The main function of a reaper process.
 pub(crate) fn serve() -> io::Result<()> {
     let stream = child::take_socket()?;
     child::adopt_orphans();
     // Workers of one tuner have a temporary folder to themselves.
     let turn = Lock::private(&std::env::temp_dir().join("reaper.lock"));
-    _ = turn.as_ref().map(|turn| turn.take(PATIENCE, || {}));
+    _ = turn.as_ref().map(|turn| turn.take(LOCK_TIMEOUT, || {}));
     channel::send(&stream, &(), &[])?;
     let (task, _) = channel::receive::<Task>(&stream)?;
 

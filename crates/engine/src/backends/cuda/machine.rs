@@ -7,20 +7,20 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use tuner_core::device::Device;
-use tuner_core::dims::linear;
+use tuner_core::dims::{LaunchDims, linear};
 use tuner_core::limits;
 use tuner_core::trial::{BinaryInfo, Outcome};
 use tuner_cuda::context::Context;
 use tuner_cuda::driver::{DevicePtr, Driver, Function, Handle, output};
 use tuner_cuda::{Error as CudaError, driver_functions};
 
-use super::pulse::{Pulse, Throttle};
+use super::clock::{ClockReading, Throttle};
 use crate::backend::LocalDevice;
 use crate::bench::machine::{Address, Call, Machine, Routine, Task, Timing, Transfer};
 use crate::bench::{PeerMemory, TOLERATED_CONTENTION};
-use crate::error::{Error, Result};
+use crate::error::{Error, OrUnavailable, Result};
 
-/// The kernels that gate, evict and dirty.
+/// The kernels that hold the stream, evict the L2 cache, dirty shared memory and read the clock.
 pub const DEVICE_SOURCE: &str = include_str!("machine.cu");
 
 /// The most samples behind one gate; the driver's queue must hold them all.
@@ -53,7 +53,7 @@ pub struct Gpu {
     /// In pinned memory, which the GPU reads at the same address.
     gate: &'static AtomicU32,
     /// Beside the gate, for the GPU to write.
-    pulse: *mut Pulse,
+    clock: *mut ClockReading,
     throttle: Throttle,
     /// Twice the size of the L2 cache: its address and bytes.
     eviction: (DevicePtr, u64),
@@ -66,7 +66,7 @@ struct Support {
     routines: [Handle; 4],
     gate: Handle,
     evict: Handle,
-    pulse: Handle,
+    clock: Handle,
     dirty_shared: Handle,
 }
 
@@ -80,12 +80,15 @@ impl Drop for Loaded {
     }
 }
 
+/// A pointer to each argument of a kernel.
+type Args<'a> = &'a mut [*mut c_void];
+
 fn pointer<T>(value: &T) -> *mut c_void {
     std::ptr::from_ref(value).cast_mut().cast()
 }
 
 impl Gpu {
-    /// Makes `card`'s primary context current.
+    /// Makes the device's primary context current.
     pub fn open(local: &LocalDevice) -> Result<Self> {
         const DEVICE_MAP: c_uint = 2;
         const L2_CACHE_SIZE: c_int = 38;
@@ -101,32 +104,27 @@ impl Gpu {
             let pinned = output(|memory| tuning.cuMemHostAlloc(memory, 64, DEVICE_MAP))?;
             let gate = AtomicU32::from_ptr(pinned.cast());
             let bytes = 2 * u64::from(driver.attribute(device, L2_CACHE_SIZE)?).max(1 << 20);
-            let eviction = (
-                output(|address| tuning.cuMemAlloc_v2(address, bytes as usize))?,
-                bytes,
-            );
+            let eviction = output(|address| tuning.cuMemAlloc_v2(address, bytes as usize))?;
 
-            let device = local.model.clone();
             Ok(Self {
                 driver,
                 tuning,
-                device,
+                device: local.model.clone(),
                 stream,
                 events,
                 gate,
-                pulse: pinned.byte_add(8).cast(),
+                clock: pinned.byte_add(8).cast(),
                 throttle: Throttle::default(),
-                eviction,
+                eviction: (eviction, bytes),
                 allocations: Vec::new(),
                 support: None,
             })
         };
-        open().map_err(|error: CudaError| {
-            Error::Unavailable(format!("cannot open {}: {error}", local.model.name))
-        })
+        let opened: tuner_cuda::Result<_> = open();
+        opened.or_unavailable(&format!("cannot open {}", local.model.name))
     }
 
-    /// Sorts an error. A synchronise tells better than any list whether the context survived it.
+    /// Decides who is to blame for an error. A synchronise shows whether the context survived it.
     fn classify(&self, error: CudaError, otherwise: impl FnOnce(String) -> Error) -> Error {
         // SAFETY: it has no arguments.
         match unsafe { self.driver.cuCtxSynchronize() } {
@@ -136,21 +134,30 @@ impl Gpu {
         }
     }
 
-    /// For the bench's own work.
-    fn own<T>(&self, result: tuner_cuda::Result<T>) -> Result<T> {
+    /// Classifies the result of the tuner's own work.
+    fn blame_tuner<T>(&self, result: tuner_cuda::Result<T>) -> Result<T> {
         result.map_err(|error| self.classify(error, Error::Unavailable))
     }
 
-    /// For a candidate's load or launch.
-    fn theirs<T>(&self, result: tuner_cuda::Result<T>) -> Result<T> {
+    /// Classifies the result of a candidate's load or launch.
+    fn blame_kernel<T>(&self, result: tuner_cuda::Result<T>) -> Result<T> {
         result.map_err(|error| {
-            self.classify(error, |words| Error::candidate(Outcome::OverLimit, words))
+            self.classify(error, |text| Error::candidate(Outcome::OverLimit, text))
         })
     }
 
     fn loaded_support(&self) -> Result<Support> {
         self.support
             .ok_or_else(|| Error::Unavailable("no support routines".into()))
+    }
+
+    /// Queues a kernel on the stream.
+    ///
+    /// # Safety
+    /// `args` must be what `kernel` takes.
+    unsafe fn launch(&self, kernel: Handle, dims: LaunchDims, args: Args) -> tuner_cuda::Result {
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.launch(kernel, &dims, self.stream, args) }
     }
 
     /// Queues `repeats` launches between the events of `sample`.
@@ -168,18 +175,13 @@ impl Gpu {
         unsafe {
             self.driver.cuEventRecord(start, self.stream)?;
             for _ in 0..repeats {
-                self.driver.launch(
-                    call.function.1.handle,
-                    &call.dims,
-                    self.stream,
-                    call.arguments,
-                )?;
+                self.launch(call.function.1.handle, call.dims, call.arguments)?;
             }
             self.driver.cuEventRecord(end, self.stream)
         }
     }
 
-    /// One batch of samples behind the gate, and the GPU's pulse right after them.
+    /// One batch of samples behind the gate, and a reading of the GPU's clock right after them.
     ///
     /// # Safety
     /// As for [`Machine::time`].
@@ -187,7 +189,7 @@ impl Gpu {
         &self,
         call: &mut Call<Loaded>,
         timing: &Timing,
-    ) -> Result<(Vec<f64>, Pulse)> {
+    ) -> Result<(Vec<f64>, ClockReading)> {
         let support = self.loaded_support()?;
         let many = (SAMPLE_US / timing.rough_us).clamp(1.0, 16.0) as usize;
         let back_to_back = timing.warm_cache && timing.restores.is_empty();
@@ -203,56 +205,40 @@ impl Gpu {
         self.gate.store(0, Ordering::SeqCst);
         // SAFETY: the caller's promise; the support kernels get the arguments that they declare.
         let mut queue = || unsafe {
-            self.driver.launch(
-                support.gate,
-                &linear(1, 1, 0),
-                self.stream,
-                &mut [pointer(&gate)],
-            )?;
+            self.launch(support.gate, linear(1, 1, 0), &mut [pointer(&gate)])?;
             for sample in 0..count {
-                for restore in timing.restores {
-                    self.tuning.cuMemcpyDtoDAsync_v2(
-                        restore.to,
-                        restore.from,
-                        restore.bytes as usize,
-                        self.stream,
-                    )?;
+                for &Transfer { to, from, bytes } in timing.restores {
+                    self.tuning
+                        .cuMemcpyDtoDAsync_v2(to, from, bytes as usize, self.stream)?;
                 }
                 if !timing.warm_cache {
-                    self.driver.launch(
-                        support.evict,
-                        &wide,
-                        self.stream,
-                        &mut [pointer(&eviction), pointer(&vectors)],
-                    )?;
+                    let arguments = &mut [pointer(&eviction), pointer(&vectors)];
+                    self.launch(support.evict, wide, arguments)?;
                 }
                 self.queue_timed(call, sample, repeats)?;
             }
-            self.queue_pulse(support, Duration::from_micros(5))
+            self.queue_clock(support, Duration::from_micros(5))
         };
         let queued = queue();
         self.gate.store(1, Ordering::SeqCst);
-        let samples = self.theirs(queued.and_then(|()| self.read_samples(count, repeats)))?;
-        Ok((samples, self.own(self.read_pulse())?))
+        let samples = self.blame_kernel(queued.and_then(|()| self.read_samples(count, repeats)))?;
+        Ok((samples, self.blame_tuner(self.read_clock())?))
     }
 
-    fn queue_pulse(&self, support: Support, duration: Duration) -> tuner_cuda::Result<()> {
+    fn queue_clock(&self, support: Support, duration: Duration) -> tuner_cuda::Result<()> {
         let nanoseconds = duration.as_nanos() as u64;
-        let arguments = &mut [pointer(&self.pulse), pointer(&nanoseconds)];
-        // SAFETY: these are its arguments, and it writes one `Pulse`.
-        unsafe {
-            self.driver
-                .launch(support.pulse, &linear(1, 1, 0), self.stream, arguments)
-        }
+        let arguments = &mut [pointer(&self.clock), pointer(&nanoseconds)];
+        // SAFETY: these are its arguments, and it writes one `ClockReading`.
+        unsafe { self.launch(support.clock, linear(1, 1, 0), arguments) }
     }
 
-    /// Waits for the stream, and reads the pulse that was queued on it.
-    fn read_pulse(&self) -> tuner_cuda::Result<Pulse> {
-        // SAFETY: the stream is this context's; once it is idle, nothing writes the pulse.
+    /// Waits for the stream, and returns the clock reading that was queued on it.
+    fn read_clock(&self) -> tuner_cuda::Result<ClockReading> {
+        // SAFETY: the stream is this context's; once it is idle, nothing writes the reading.
         unsafe {
             self.tuning
                 .cuStreamSynchronize(self.stream)
-                .map(|()| self.pulse.read_volatile())
+                .map(|()| self.clock.read_volatile())
         }
     }
 
@@ -281,7 +267,7 @@ impl Machine for Gpu {
 
     fn allocate(&mut self, bytes: u64) -> Result<Address> {
         // SAFETY: it gets a place for its result.
-        let address = self.own(output(|address| unsafe {
+        let address = self.blame_tuner(output(|address| unsafe {
             self.tuning.cuMemAlloc_v2(address, bytes as usize)
         }))?;
         self.allocations.push(address);
@@ -307,30 +293,25 @@ impl Machine for Gpu {
                     .load_function(&self.device, image, "tuner_dirty_shared")?;
             let find = |symbol: &str| {
                 let symbol = format!("{symbol}\0");
-                output(|handle| {
-                    self.driver.cuModuleGetFunction(
-                        handle,
-                        dirty_shared.module,
-                        symbol.as_ptr().cast(),
-                    )
-                })
+                let (module, name) = (dirty_shared.module, symbol.as_ptr().cast());
+                output(|handle| self.driver.cuModuleGetFunction(handle, module, name))
             };
             let [a, b, c, d] = Routine::SYMBOLS.map(find);
             Ok(Support {
                 routines: [a?, b?, c?, d?],
                 gate: find("tuner_gate")?,
                 evict: find("tuner_evict")?,
-                pulse: find("tuner_pulse")?,
+                clock: find("tuner_pulse")?,
                 dirty_shared: dirty_shared.handle,
             })
         };
-        self.support = Some(self.own(load())?);
+        self.support = Some(self.blame_tuner(load())?);
         Ok(())
     }
 
     fn load(&mut self, built: &BinaryInfo, image: &[u8]) -> Result<Loaded> {
         // SAFETY: the image is the compiler's, by its digest.
-        let function = self.theirs(unsafe {
+        let function = self.blame_kernel(unsafe {
             self.driver
                 .load_function(&self.device, image, &built.symbol)
         })?;
@@ -339,33 +320,25 @@ impl Machine for Gpu {
 
     unsafe fn upload(&mut self, to: Address, bytes: &[u8]) -> Result<()> {
         // SAFETY: the caller's promise; `bytes` outlives the wait.
-        self.own(unsafe {
-            let queued = self.tuning.cuMemcpyHtoDAsync_v2(
-                to,
-                bytes.as_ptr().cast(),
-                bytes.len(),
-                self.stream,
-            );
+        self.blame_tuner(unsafe {
+            let (from, len) = (bytes.as_ptr().cast(), bytes.len());
+            let queued = self.tuning.cuMemcpyHtoDAsync_v2(to, from, len, self.stream);
             queued.and_then(|()| self.tuning.cuStreamSynchronize(self.stream))
         })
     }
 
     unsafe fn download(&mut self, from: Address, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: the caller's promise; `bytes` outlives the wait.
-        self.own(unsafe {
-            let queued = self.tuning.cuMemcpyDtoHAsync_v2(
-                bytes.as_mut_ptr().cast(),
-                from,
-                bytes.len(),
-                self.stream,
-            );
+        self.blame_tuner(unsafe {
+            let (to, len) = (bytes.as_mut_ptr().cast(), bytes.len());
+            let queued = self.tuning.cuMemcpyDtoHAsync_v2(to, from, len, self.stream);
             queued.and_then(|()| self.tuning.cuStreamSynchronize(self.stream))
         })
     }
 
     unsafe fn copy(&mut self, Transfer { to, from, bytes }: Transfer) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.own(unsafe {
+        self.blame_tuner(unsafe {
             self.tuning
                 .cuMemcpyDtoDAsync_v2(to, from, bytes as usize, self.stream)
         })
@@ -373,18 +346,11 @@ impl Machine for Gpu {
 
     unsafe fn support(&mut self, routine: Routine, task: Task) -> Result<()> {
         let function = self.loaded_support()?.routines[routine as usize];
-        let blocks = task
-            .count
-            .div_ceil(256)
-            .clamp(1, u64::from(self.device.sm_count) * 8) as u32;
+        let most_blocks = u64::from(self.device.sm_count) * 8;
+        let blocks = task.count.div_ceil(256).clamp(1, most_blocks) as u32;
         // SAFETY: the caller's promise; each routine takes one `Task`.
-        self.own(unsafe {
-            self.driver.launch(
-                function,
-                &linear(blocks, 256, 0),
-                self.stream,
-                &mut [pointer(&task)],
-            )
+        self.blame_tuner(unsafe {
+            self.launch(function, linear(blocks, 256, 0), &mut [pointer(&task)])
         })
     }
 
@@ -395,21 +361,17 @@ impl Machine for Gpu {
         let words = self.device.max_shared / 4;
         // SAFETY: the caller's promise; `tuner_dirty_shared` takes the words that it is launched with.
         unsafe {
-            self.own(self.driver.launch(
-                self.loaded_support()?.dirty_shared,
-                &everywhere,
-                self.stream,
-                &mut [pointer(&words)],
-            ))?;
-            self.theirs(self.queue_timed(call, 0, 1))?;
+            let dirty_shared = self.loaded_support()?.dirty_shared;
+            self.blame_tuner(self.launch(dirty_shared, everywhere, &mut [pointer(&words)]))?;
+            self.blame_kernel(self.queue_timed(call, 0, 1))?;
         }
-        Ok(self.theirs(self.read_samples(1, 1))?[0])
+        Ok(self.blame_kernel(self.read_samples(1, 1))?[0])
     }
 
     unsafe fn time(&mut self, call: &mut Call<Loaded>, timing: &Timing) -> Result<Vec<f64>> {
         // SAFETY: the caller's promise.
-        let (samples, pulse) = unsafe { self.time_once(call, timing)? };
-        if timing.in_step || self.throttle.accepts(pulse) {
+        let (samples, clock) = unsafe { self.time_once(call, timing)? };
+        if timing.in_step || self.throttle.accepts(clock) {
             return Ok(samples);
         }
         // SAFETY: the caller's promise.
@@ -419,13 +381,12 @@ impl Machine for Gpu {
     fn contention(&mut self) -> Result<f64> {
         let support = self.loaded_support()?;
         let mut least = f64::INFINITY;
-        // A few time slices show an idle GPU. A busy one must stay so, for longer than it takes our own workers to come or go.
+        // A few time slices show an idle GPU. It counts as busy only if it stays so for longer than
+        // our own workers take to start or end.
         for milliseconds in [5, 50, 100, 200, 400] {
-            let queued = self.queue_pulse(support, Duration::from_millis(milliseconds));
-            least = least.min(
-                self.own(queued.and_then(|()| self.read_pulse()))?
-                    .lost_share(),
-            );
+            let queued = self.queue_clock(support, Duration::from_millis(milliseconds));
+            let clock = self.blame_tuner(queued.and_then(|()| self.read_clock()))?;
+            least = least.min(clock.lost_share());
             if least < TOLERATED_CONTENTION {
                 break;
             }

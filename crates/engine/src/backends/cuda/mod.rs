@@ -1,10 +1,10 @@
 //! The CUDA backend: its devices, compilers and targets.
 
+mod clock;
 mod machine;
 mod module;
 mod nvcc;
 mod ptx;
-mod pulse;
 mod sanitizer;
 
 use std::path::Path;
@@ -23,7 +23,7 @@ use crate::backend::{
 };
 use crate::bench::machine::SUPPORT_SOURCE;
 use crate::bench::{Bench, KernelBench};
-use crate::error::{Error, Result};
+use crate::error::{Error, OrUnavailable, Result};
 
 const NVRTC_ADVICE: &str = "NVRTC was not found: install it, set CUDA_HOME to a toolkit that has it, or remove `compiler = \"nvrtc\"`";
 
@@ -88,7 +88,7 @@ impl KernelBackend for Cuda {
         };
         // Such PTX would load on every later GPU too, and do nothing there.
         if job.target.starts_with("compute_")
-            && module::is_hollow(&compiled.ptx, &compiled.symbol)
+            && module::ignores_arguments(&compiled.ptx, &compiled.symbol)
             && mentions(code, "__CUDA_ARCH__")
         {
             return Err(Error::compile(format!(
@@ -107,10 +107,8 @@ impl KernelBackend for Cuda {
     }
 
     fn target(&self, plan: &Plan, device: &Device) -> String {
-        target::for_source(
-            device.sm,
-            plan.kernel().code.files.values().map(String::as_str),
-        )
+        let files = plan.kernel().code.files.values();
+        target::for_source(device.sm, files.map(String::as_str))
     }
 
     fn portable_targets(&self, plan: &Plan, _: &Site) -> Vec<String> {
@@ -130,12 +128,8 @@ impl KernelBackend for Cuda {
     fn requested_targets(&self, plan: &Plan, site: &Site) -> Vec<(Device, String)> {
         let target = |arch: &String| {
             let number = arch.trim_end_matches(char::is_alphabetic);
-            let device = limits::typical_device(
-                number
-                    .parse()
-                    .ok()
-                    .filter(|&sm| sm >= plan.kernel().code.min_sm)?,
-            );
+            let min_sm = plan.kernel().code.min_sm;
+            let device = limits::typical_device(number.parse().ok().filter(|&sm| sm >= min_sm)?);
             let target = if number == arch {
                 self.target(plan, &device)
             } else {
@@ -156,11 +150,10 @@ impl KernelBackend for Cuda {
 
     fn install(&self, _: &Plan, image: &Image, _: &Site, out_dir: &Path) -> Result<Vec<String>> {
         let folder = out_dir.join("binaries");
-        let written = std::fs::create_dir_all(&folder)
-            .and_then(|()| std::fs::write(folder.join(&image.digest), &image.bytes));
-        written.map(|()| Vec::new()).map_err(|error| {
-            Error::Unavailable(format!("cannot write to {}: {error}", folder.display()))
-        })
+        std::fs::create_dir_all(&folder)
+            .and_then(|()| std::fs::write(folder.join(&image.digest), &image.bytes))
+            .or_unavailable(&format!("cannot write to {}", folder.display()))?;
+        Ok(Vec::new())
     }
 }
 
@@ -224,19 +217,19 @@ fn compile_with_nvrtc(job: &Compilation, code: &Code, unit: &Unit) -> tuner_cuda
     compile(None)
 }
 
-/// NVRTC's words, and a pointer to nvcc where they tell of something that only nvcc takes.
-fn with_advice(words: String, job: &Compilation) -> String {
+/// NVRTC's log, with advice to use nvcc if it mentions something that only nvcc compiles.
+fn with_advice(log: String, job: &Compilation) -> String {
     let signs = ["open source file", "JIT mode", "unrecognized option"];
-    if !signs.iter().any(|sign| words.contains(sign)) {
-        return words;
+    if !signs.iter().any(|sign| log.contains(sign)) {
+        return log;
     }
     let advice = match job.plan.kernel().code.compiler {
         Some(_) => Some("remove `compiler = \"nvrtc\"`".to_owned()),
         None => nvcc::find(job.site).err().map(|error| error.to_string()),
     };
     match advice {
-        Some(advice) => format!("host code and system headers need nvcc; {advice}\n{words}"),
-        None => words,
+        Some(advice) => format!("host code and system headers need nvcc; {advice}\n{log}"),
+        None => log,
     }
 }
 
@@ -244,10 +237,8 @@ fn headers_version() -> String {
     let header = toolkit::include_folder()
         .and_then(|folder| std::fs::read_to_string(folder.join("cuda_runtime_api.h")).ok());
     let version = header.as_ref().and_then(|text| {
-        text.split_once("#define CUDART_VERSION")?
-            .1
-            .split_whitespace()
-            .next()
+        let (_, rest) = text.split_once("#define CUDART_VERSION")?;
+        rest.split_whitespace().next()
     });
     version.unwrap_or_default().to_owned()
 }
@@ -255,15 +246,11 @@ fn headers_version() -> String {
 fn support_code() -> (Code, Unit) {
     let main = "support.cu".to_owned();
     let files = [(main.clone(), Cuda.support_source())].into();
-    (
-        Code {
-            files,
-            main,
-            ..Code::default()
-        },
-        Unit {
-            macros: String::new(),
-            entry: "tuner_fill".into(),
-        },
-    )
+    let code = Code {
+        files,
+        main,
+        ..Code::default()
+    };
+    let (macros, entry) = (String::new(), "tuner_fill".into());
+    (code, Unit { macros, entry })
 }

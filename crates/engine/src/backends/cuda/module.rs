@@ -82,8 +82,8 @@ pub fn without_path_hash(ptx: &str) -> String {
     }
 }
 
-/// Whether `symbol` never looks at its first parameter or any other, and so writes no output.
-pub fn is_hollow(ptx: &str, symbol: &str) -> bool {
+/// Whether `symbol` reads none of its parameters, and so writes no output.
+pub fn ignores_arguments(ptx: &str, symbol: &str) -> bool {
     let body = ptx
         .split_once(&format!(".entry {symbol}("))
         .and_then(|(_, rest)| rest.split_once('{'));
@@ -107,7 +107,7 @@ mod tests {
         assert_eq!(symbol_named(PTX, "f"), None);
         assert_eq!(symbol_named(&format!("{PTX}.entry _Z1aPd("), "a"), None);
         assert_eq!(pointed_at(PTX).as_deref(), Some("_Z1aPf"));
-        assert!(is_hollow(PTX, "b") && !is_hollow(PTX, "_Z1aPf"));
+        assert!(ignores_arguments(PTX, "b") && !ignores_arguments(PTX, "_Z1aPf"));
     }
 
     #[test]

@@ -16,10 +16,10 @@ use tuner_sys::lock::Lock;
 use super::module;
 use crate::backend::{Compilation, Site, Toolchain, run_tool};
 use crate::backends::host::toolchain::cc_build;
-use crate::error::{Error, Result};
+use crate::error::{Error, OrUnavailable, Result};
 
 /// The longest wait for another worker that compiles the same file.
-const PATIENCE: Duration = Duration::from_secs(240);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(240);
 
 /// nvcc with its host compiler, or what to install.
 pub fn find(site: &Site) -> Result<Toolchain> {
@@ -36,7 +36,7 @@ fn identify(site: &Site) -> Result<Toolchain> {
     let tool = cc_build(&native)
         .cuda(true)
         .try_get_compiler()
-        .map_err(|error| Error::Unavailable(format!("nvcc needs a C++ compiler: {error}")))?;
+        .or_unavailable("nvcc needs a C++ compiler")?;
     let nvcc = match tool.path().to_str() {
         Some("nvcc" | "") => toolkit::nvcc().ok_or(Error::unavailable(
             "nvcc was not found: install the CUDA toolkit, or set CUDA_HOME or NVCC",
@@ -121,7 +121,7 @@ impl Nvcc<'_> {
         self.job.target.replace("sm_", "compute_")
     }
 
-    /// Writes `input`, runs nvcc on it, and returns `output` and the compiler's words.
+    /// Writes `input`, runs nvcc on it, and returns `output` and the compiler's log.
     fn run(
         &self,
         options: &[&str],
@@ -129,10 +129,10 @@ impl Nvcc<'_> {
         output: &str,
     ) -> Result<(Vec<u8>, String)> {
         std::fs::write(self.folder.join(input), text)
-            .map_err(|error| Error::Unavailable(format!("cannot write {input}: {error}")))?;
+            .or_unavailable(&format!("cannot write {input}"))?;
         let command = &self.job.toolchain.command;
         let include = self.code.include.iter();
-        let words = run_tool(
+        let log = run_tool(
             Command::new(&command[0])
                 .args(&command[1..])
                 .current_dir(&self.folder)
@@ -142,8 +142,8 @@ impl Nvcc<'_> {
                 .args(["-Wno-deprecated-gpu-targets", input, "-o", output]),
         )?;
         let bytes = std::fs::read(self.folder.join(output))
-            .map_err(|error| Error::Unavailable(format!("cannot read {output}: {error}")))?;
-        Ok((bytes, words))
+            .or_unavailable(&format!("cannot read {output}"))?;
+        Ok((bytes, log))
     }
 
     /// The PTX of the whole file, in which [`module::POINTER`] has the value `pointer`.
@@ -170,7 +170,7 @@ impl Nvcc<'_> {
         let key = digest_of(&(inputs, macros, self.architecture()));
         let path = self.job.site.scratch.join(format!("{key}.ptx"));
         let lock = Lock::private(&path.with_extension("lock"));
-        _ = lock.as_ref().map(|lock| lock.take(PATIENCE, || ()));
+        _ = lock.as_ref().map(|lock| lock.take(LOCK_TIMEOUT, || ()));
         std::fs::read_to_string(&path).or_else(|_| {
             let ptx = self.translate(macros, "0")?;
             _ = fs::write_atomically(&path, ptx.as_bytes(), Readers::Owner);

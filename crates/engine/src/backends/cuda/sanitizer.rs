@@ -62,7 +62,7 @@ fn read_log(log: &str) -> Result<Option<Failure>> {
             format!("compute-sanitizer: {text}"),
         )));
     }
-    // It also counts its own troubles as errors, such as a GPU that it does not support.
+    // It also counts its own failures as errors, such as a GPU that it does not support.
     if text.contains("SUMMARY: 0 ") {
         Ok(None)
     } else {

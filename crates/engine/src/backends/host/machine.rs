@@ -14,7 +14,7 @@ use tuner_sys::memory::Mapping;
 use super::image;
 use crate::bench::PeerMemory;
 use crate::bench::machine::{Address, Call, Machine, Routine, Task, Timing, Transfer};
-use crate::error::{Error, Result};
+use crate::error::{Error, OrUnavailable, Result};
 
 /// A sample repeats a shorter call up to about this time, to dwarf the clock's own cost.
 const SAMPLE_US: f64 = 100.0;
@@ -45,9 +45,8 @@ impl Machine for Cpu {
     }
 
     fn allocate(&mut self, bytes: u64) -> Result<Address> {
-        let mapping = Mapping::private(bytes as usize).map_err(|error| {
-            Error::Unavailable(format!("cannot allocate {bytes} bytes: {error}"))
-        })?;
+        let mapping = Mapping::private(bytes as usize)
+            .or_unavailable(&format!("cannot allocate {bytes} bytes"))?;
         let address = mapping.address();
         self.mappings.push(mapping);
         Ok(address)
@@ -84,24 +83,14 @@ impl Machine for Cpu {
 
     unsafe fn upload(&mut self, to: Address, bytes: &[u8]) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe {
-            self.copy(Transfer {
-                to,
-                from: bytes.as_ptr() as Address,
-                bytes: bytes.len() as u64,
-            })
-        }
+        unsafe { copy_nonoverlapping(bytes.as_ptr(), to as *mut u8, bytes.len()) };
+        Ok(())
     }
 
     unsafe fn download(&mut self, from: Address, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe {
-            self.copy(Transfer {
-                to: bytes.as_mut_ptr() as Address,
-                from,
-                bytes: bytes.len() as u64,
-            })
-        }
+        unsafe { copy_nonoverlapping(from as *const u8, bytes.as_mut_ptr(), bytes.len()) };
+        Ok(())
     }
 
     unsafe fn copy(&mut self, Transfer { to, from, bytes }: Transfer) -> Result<()> {

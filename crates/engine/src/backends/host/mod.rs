@@ -22,7 +22,7 @@ use crate::backend::{
 };
 use crate::bench::machine::SUPPORT_SOURCE;
 use crate::bench::{Bench, KernelBench};
-use crate::error::{Error, Result};
+use crate::error::{Error, OrUnavailable, Result};
 
 /// C and C++ kernels.
 pub struct Host;
@@ -96,10 +96,7 @@ impl KernelBackend for Host {
         // Fixed, relative names keep the machine's paths out of binaries and messages.
         let folder = job.site.lay_out(code)?;
         let file = |name: &str| folder.path().join(name);
-        let read = |name| {
-            std::fs::read(file(name))
-                .map_err(|error| Error::Unavailable(format!("cannot read {name}: {error}")))
-        };
+        let read = |name| std::fs::read(file(name)).or_unavailable(&format!("cannot read {name}"));
         let compiler = || {
             let mut command = Command::new(&job.toolchain.command[0]);
             command
@@ -113,7 +110,7 @@ impl KernelBackend for Host {
             "tuner_unit.c"
         };
         std::fs::write(file(unit_file), text)
-            .map_err(|error| Error::Unavailable(format!("cannot write {unit_file}: {error}")))?;
+            .or_unavailable(&format!("cannot write {unit_file}"))?;
         let include = code
             .include
             .iter()
@@ -134,14 +131,8 @@ impl KernelBackend for Host {
         if job.unit.is_some() {
             if cpp {
                 // Dissolves the groups by which a linker would merge inline functions across configs.
-                run_tool(compiler().args([
-                    "-r",
-                    "-nostdlib",
-                    "-Wl,--force-group-allocation",
-                    object,
-                    "-o",
-                    "whole.o",
-                ]))?;
+                let options = ["-r", "-nostdlib", "-Wl,--force-group-allocation"];
+                run_tool(compiler().args(options).args([object, "-o", "whole.o"]))?;
                 object = "whole.o";
             }
             let objcopy = match &job.site.cross_target {
@@ -160,14 +151,8 @@ impl KernelBackend for Host {
         let folders = libraries::folders(&code.flags, &job.site.root);
         run_tool(
             compiler()
-                .args([
-                    "-shared",
-                    "-s",
-                    "-Wl,--no-undefined",
-                    object,
-                    "-o",
-                    "unit.so",
-                ])
+                .args(["-shared", "-s", "-Wl,--no-undefined"])
+                .args([object, "-o", "unit.so"])
                 .args(folders.flat_map(|folder| ["-L".into(), folder]))
                 .args(&code.flags)
                 .arg("-lm"),
@@ -208,12 +193,8 @@ impl KernelBackend for Host {
         let mut archiver = toolchain::cc_build(site)
             .try_get_archiver()
             .map_err(Error::unavailable)?;
-        run_tool(
-            archiver
-                .arg("crsD")
-                .arg(out_dir.join(format!("lib{}.a", image.symbol)))
-                .arg(object),
-        )?;
+        let archive = out_dir.join(format!("lib{}.a", image.symbol));
+        run_tool(archiver.arg("crsD").arg(archive).arg(object))?;
 
         let folders =
             libraries::folders(&plan.kernel().code.flags, &site.root).chain([out_dir.to_owned()]);

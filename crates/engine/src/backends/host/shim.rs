@@ -8,12 +8,8 @@ pub const ENTRY: &str = "tuner_entry";
 
 /// The unit's text.
 pub fn source(plan: &Plan, unit: &Unit, cpp: bool) -> String {
-    let types: Vec<Option<ValueType>> = plan
-        .kernel()
-        .args
-        .iter()
-        .map(|arg| value_type(&arg.kind))
-        .collect();
+    let args = plan.kernel().args.iter();
+    let types: Vec<_> = args.map(|arg| value_type(&arg.kind)).collect();
     let call = if cpp {
         cpp_call(plan, &types, &unit.entry)
     } else {
@@ -75,14 +71,9 @@ fn declare(ty: &ValueType, name: &str) -> String {
         ValueType::Scalar(element) => format!("{} {name}", c_type(*element)),
         ValueType::Array(item, count) => declare(item, &format!("{name}[{count}]")),
         ValueType::Struct(_, fields) => {
-            let field =
-                |(index, (_, ty))| format!("{}; ", declare(ty, &format!("tuner_field_{index}")));
-            let fields: String = fields
-                .iter()
-                .map(|(name, ty)| (name, ty))
-                .enumerate()
-                .map(field)
-                .collect();
+            let field = |(index, ty)| format!("{}; ", declare(ty, &format!("tuner_field_{index}")));
+            let types = fields.iter().map(|(_, ty)| ty);
+            let fields: String = types.enumerate().map(field).collect();
             format!("struct {{ {fields}}} {name}")
         }
     }

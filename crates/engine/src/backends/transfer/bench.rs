@@ -3,7 +3,6 @@
 use std::ptr::copy_nonoverlapping;
 use std::time::Instant;
 
-use tuner_core::plan::Plan;
 use tuner_core::score::Score;
 use tuner_core::transfer::{Direction, Domain, MAX_PIPELINE_BYTES, Pipeline, Protocol};
 use tuner_core::trial::Outcome;
@@ -16,8 +15,8 @@ use tuner_search::statistics::median;
 
 use super::space::{MOST_THREADS, copy_of, protocol_of};
 use crate::backend::LocalDevice;
-use crate::bench::{Bench, Candidate, Setup, Watch};
-use crate::error::{Error, Result};
+use crate::bench::{Bench, Candidate, Setup, Work};
+use crate::error::{Error, OrUnavailable, Result};
 
 driver_functions! {
     /// The driver functions that only tuning needs.
@@ -77,11 +76,10 @@ impl Buffers {
 }
 
 impl CopyBench {
-    /// Makes `card`'s primary context current.
+    /// Makes the device's primary context current.
     pub fn open(local: &LocalDevice) -> Result<Self> {
-        let (context, stream) = Context::open(local.ordinal).map_err(|error| {
-            Error::Unavailable(format!("cannot open {}: {error}", local.model.name))
-        })?;
+        let (context, stream) = Context::open(local.ordinal)
+            .or_unavailable(&format!("cannot open {}", local.model.name))?;
         Ok(Self {
             local: local.clone(),
             copies: Copies::new(context)?,
@@ -223,7 +221,7 @@ fn time_of(protocol: Protocol, (taken, time_us): (Protocol, f64)) -> Result<f64>
 }
 
 impl Bench for CopyBench {
-    fn prepare(&mut self, plan: &Plan, setup: &Setup, image: &[u8], watch: Watch) -> Result<Score> {
+    fn prepare(&mut self, work: Work, setup: &Setup) -> Result<Score> {
         self.copier.get_or_insert_with(|| {
             let largest = Pipeline::new(MAX_PIPELINE_BYTES / MOST_THREADS, 1, MOST_THREADS, false);
             let all = [Protocol::Pipeline(largest), Protocol::ZeroCopy].into_iter();
@@ -246,12 +244,12 @@ impl Bench for CopyBench {
                 self.run(Protocol::Plain, &fill).map_err(classify)?;
             }
         }
-        Ok(self.time(plan, &setup.reference, image, 1, watch)?[0])
+        Ok(self.time(work, &setup.reference, 1)?[0])
     }
 
-    fn check(&mut self, _: &Plan, candidate: &Candidate, _: &[u8], watch: Watch) -> Result<Score> {
+    fn check(&mut self, work: Work, candidate: &Candidate) -> Result<Score> {
         let protocol = protocol_of(&candidate.config);
-        watch.over(RAGGED.len() + 1, || {
+        work.parent.watch(RAGGED.len() + 1, || {
             for bytes in RAGGED {
                 self.verify(protocol, bytes)?;
             }
@@ -260,27 +258,18 @@ impl Bench for CopyBench {
         })
     }
 
-    fn time(
-        &mut self,
-        _: &Plan,
-        candidate: &Candidate,
-        _: &[u8],
-        count: usize,
-        watch: Watch,
-    ) -> Result<Vec<Score>> {
+    fn time(&mut self, work: Work, candidate: &Candidate, count: usize) -> Result<Vec<Score>> {
         let (protocol, bytes) = (protocol_of(&candidate.config), self.subject.2);
         let job = self.job(0, 0, bytes);
         // While a copy fits in the cache, the first of a sample pays for what ran before it.
         let least = if bytes <= 2 * SAMPLE_BYTES { 3 } else { 1 };
         let repeats = (SAMPLE_BYTES / bytes).clamp(least, MAX_REPEATS);
-        let mut sample = || {
+        let sample = |_| {
             let copy = |_| time_of(protocol, self.run(protocol, &job).map_err(classify)?);
-            Ok(median(&(0..repeats).map(copy).collect::<Result<Vec<_>>>()?))
+            let times = (0..repeats).map(copy).collect::<Result<Vec<_>>>()?;
+            Ok(Score::microseconds(median(&times)))
         };
-        watch.over(count, || {
-            (0..count)
-                .map(|_| sample().map(Score::microseconds))
-                .collect()
-        })
+        work.parent
+            .watch(count, || (0..count).map(sample).collect())
     }
 }

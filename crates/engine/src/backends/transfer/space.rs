@@ -8,7 +8,7 @@ use tuner_core::transfer::{
 /// The most threads that are tried.
 pub(super) const MOST_THREADS: usize = 16;
 
-/// The space in the words of tuner.toml, for copies of `sizes`, smallest first.
+/// The space as the text of a tuner.toml table, for copies of `sizes`, smallest first.
 ///
 /// Large pageable copies have the most candidates, so they come last and get what others leave.
 pub fn as_toml(sizes: &[usize]) -> String {

@@ -3,8 +3,8 @@
 mod ranks;
 
 use tuner_sys::group::PointToPoint;
-use tuner_sys::lock::Lock;
 
+use super::locks::try_hold;
 use super::{Engine, ResolvedPlan};
 use crate::backend::{LocalDevice, Sharing};
 use crate::backends;
@@ -14,20 +14,9 @@ use crate::distribute::connections::{self, Connections};
 use crate::distribute::server::{self, Endpoint, Server};
 use crate::distribute::{Command, Scheduler};
 use crate::engine::Compiler;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::measure::{DeviceMeasurer, Runner, Subject, WorkerPool};
 use crate::session::TuneRequest;
-
-/// `card`'s lock, unless another process holds it. Where locks do not work, work goes on without.
-fn try_hold(local: &LocalDevice) -> Result<Option<Lock>> {
-    let lock = Lock::machine_wide(&local.id).ok();
-    match lock.as_ref().map(Lock::try_take) {
-        Some(Ok(false)) => Err(Error::Unavailable(
-            "another process holds its device".into(),
-        )),
-        _ => Ok(lock),
-    }
-}
 
 /// Measures on the device of `workers` what the scheduler at `endpoint` asks for.
 fn serve(
@@ -45,11 +34,11 @@ fn serve(
 }
 
 impl Engine {
-    /// As [`Self::tune`], but on all of this machine's free devices of the survey's model.
+    /// As [`Self::tune`], but on all of this machine's free devices of the plan's model.
     pub fn tune_on_all_devices(
         &mut self,
         resolved: &mut ResolvedPlan,
-        order: &TuneRequest,
+        request: &TuneRequest,
     ) -> Result<()> {
         let kind = resolved.plan.kind();
         let mut others = Vec::new();
@@ -60,16 +49,16 @@ impl Engine {
             others.retain(|local| local.model == own.model && local.id != own.id);
         }
         if others.is_empty() {
-            return self.tune(resolved, order);
+            return self.tune(resolved, request);
         }
-        self.tune_spread(resolved, order, &others, None)
+        self.tune_spread(resolved, request, &others, None)
     }
 
     /// Tunes with the help of this machine's `others` and of `ranks`, which are told when to stop.
     fn tune_spread(
         &mut self,
         resolved: &mut ResolvedPlan,
-        order: &TuneRequest,
+        request: &TuneRequest,
         others: &[LocalDevice],
         ranks: Option<(&dyn PointToPoint, &[usize])>,
     ) -> Result<()> {
@@ -77,7 +66,7 @@ impl Engine {
         let (site, observer) = (self.site.clone(), self.observer.clone());
         let helpers = ranks.map_or(&[][..], |(_, ranks)| ranks);
         let mut has_searched = false;
-        let result = self.tune_through(resolved, order, |first, compiler, search| {
+        let result = self.tune_through(resolved, request, |first, compiler, search| {
             has_searched = true;
             let (free, _locks): (Vec<&LocalDevice>, Vec<_>) = others
                 .iter()
@@ -103,12 +92,9 @@ impl Engine {
             };
             std::thread::scope(|scope| {
                 let mut connections = Connections::new(scope, measurers.collect(), ranks);
-                search(&mut Scheduler::new(
-                    &mut connections,
-                    names.collect(),
-                    &observer,
-                    &prefetch,
-                ))
+                let names = names.collect();
+                let mut scheduler = Scheduler::new(&mut connections, names, &observer, &prefetch);
+                search(&mut scheduler)
             })
         });
         if let Some((post, ranks)) = ranks.filter(|_| !has_searched) {

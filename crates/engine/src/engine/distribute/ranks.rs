@@ -1,19 +1,18 @@
 //! A search that the ranks of a job share. They need no common file system.
 
-use tuner_core::history::History;
 use tuner_core::key::Environment;
 use tuner_core::record::{Header, NamedShape, Record};
 use tuner_sys::group::{self, PointToPoint};
-use tuner_sys::lock::Lock;
 
-use super::try_hold;
 use crate::backend::Sharing;
 use crate::backends;
 use crate::collective::Collective;
 use crate::distribute::connections::RankEndpoint;
 use crate::distribute::server::{Endpoint, Server, decline};
 use crate::distribute::{Command, Report};
-use crate::engine::group::{compare, mirror};
+use crate::engine::group::compare;
+use crate::engine::group::journals::to_records;
+use crate::engine::locks::try_hold;
 use crate::engine::{Engine, ResolvedPlan};
 use crate::error::Result;
 use crate::measure::WorkerPool;
@@ -28,45 +27,45 @@ type Offer = Result<(Environment, String)>;
 type Results = (Header, Vec<(NamedShape, Vec<Record>)>, usize);
 
 impl Engine {
-    /// Carries out `order` with all ranks, each on its survey's card. Ranks with one device model
+    /// Carries out `request` with all ranks, each on its own device. Ranks with the same device model
     /// and compiler share a search, which the lowest of them leads. Rank 0's cache gets all results.
     pub fn tune_on_all_ranks(
         &mut self,
         collective: &Collective,
         post: &dyn PointToPoint,
         resolved: &mut ResolvedPlan,
-        order: &TuneRequest,
+        request: &TuneRequest,
     ) -> Result<()> {
-        compare::compare(collective, resolved, &order.shapes, None)?;
+        compare::compare(collective, resolved, &request.shapes, None)?;
         let own: Offer = resolved.measurable().map(|(_, local)| {
             let environment = resolved.environment(&local.model);
-            (
-                environment.expect("it has a compiler"),
-                group::machine() + &local.id,
-            )
+            let place = group::machine() + &local.id;
+            (environment.expect("it has a compiler"), place)
         });
         let offers = collective.gather(&own)?;
         if offers.iter().all(Result::is_err) {
             return collective.agree(own).map(drop);
         }
         if let Err(why) = &own {
-            (self.observer)(Event::Warning(&format!(
-                "rank {} cannot tune `{}`: {why}",
-                collective.rank(),
-                resolved.plan.id()
-            )));
+            let (rank, kernel) = (collective.rank(), resolved.plan.id());
+            let text = format!("rank {rank} cannot tune `{kernel}`: {why}");
+            (self.observer)(Event::Warning(&text));
         }
         let place = |rank: usize| offers[rank].as_ref().ok().map(|(_, place)| place);
-        let alike = |&rank: &usize| matches!((&offers[rank], &own), (Ok((theirs, _)), Ok((ours, _))) if theirs == ours);
+        let environment = |rank: usize| offers[rank].as_ref().ok().map(|(it, _)| it);
+        let alike = |&rank: &usize| {
+            own.as_ref()
+                .is_ok_and(|(own, _)| environment(rank) == Some(own))
+        };
         let mut team: Vec<usize> = (0..offers.len()).filter(alike).collect();
-        let first_on_card: Vec<usize> = team
+        let first_on_device: Vec<usize> = team
             .iter()
             .copied()
             .filter(|&rank| team.iter().find(|&&other| place(other) == place(rank)) == Some(&rank))
             .collect();
         match backends::of(resolved.plan.kind()).sharing() {
             Sharing::Never => team.truncate(1),
-            Sharing::OnePerDevice => team.clone_from(&first_on_card),
+            Sharing::OnePerDevice => team.clone_from(&first_on_device),
             Sharing::SideBySide => {}
         }
 
@@ -74,17 +73,15 @@ impl Engine {
         let mut outcome: Option<Result<Results>> = None;
         match team.split_first() {
             Some((&leader, helpers)) if leader == collective.rank() => {
-                let result = self.tune_spread(resolved, order, &[], Some((post, helpers)));
+                let result = self.tune_spread(resolved, request, &[], Some((post, helpers)));
                 outcome = Some(
-                    result.map(|()| results(resolved, order, self.measured - before, leader != 0)),
+                    result
+                        .map(|()| results(resolved, request, self.measured - before, leader != 0)),
                 );
             }
             Some((&leader, helpers)) if helpers.contains(&collective.rank()) => {
-                self.help(
-                    resolved,
-                    &RankEndpoint { post, leader },
-                    first_on_card.contains(&collective.rank()),
-                );
+                let takes_lock = first_on_device.contains(&collective.rank());
+                self.help(resolved, &RankEndpoint { post, leader }, takes_lock);
             }
             _ => {}
         }
@@ -127,11 +124,10 @@ impl Engine {
         let path = self
             .store
             .journal_path(&resolved.plan, &resolved.key, &header.environment);
-        let lock = Lock::private(&self.store.lock_path(&path));
-        let _lock = self.hold(lock, &format!("the results of `{}`", header.kernel));
+        let _lock = self.lock_journal(&path, &header.kernel);
         let mut journal = Journal::open(self.store.clone(), path, header);
         for (shape, records) in shapes {
-            if retell(journal.history(), &shape) != records {
+            if to_records(&journal, &shape) != records {
                 records
                     .into_iter()
                     .for_each(|record| journal.append(record));
@@ -140,25 +136,15 @@ impl Engine {
     }
 }
 
-fn retell(history: &History, shape: &NamedShape) -> Vec<Record> {
-    mirror::retell(
-        shape,
-        &history.shapes.get(shape).cloned().unwrap_or_default(),
-    )
-}
-
 fn results(
     resolved: &ResolvedPlan,
-    order: &TuneRequest,
+    request: &TuneRequest,
     measured: usize,
     with_records: bool,
 ) -> Results {
     let journal = resolved.journal.as_ref().expect("it has been tuned");
-    let shapes = order
-        .shapes
-        .iter()
-        .filter(|_| with_records)
-        .map(|shape| resolved.plan.name_shape(shape));
-    let records = shapes.map(|shape| (shape.clone(), retell(journal.history(), &shape)));
+    let shapes = request.shapes.iter().filter(|_| with_records);
+    let shapes = shapes.map(|shape| resolved.plan.name_shape(shape));
+    let records = shapes.map(|shape| (shape.clone(), to_records(journal, &shape)));
     (journal.header().clone(), records.collect(), measured)
 }

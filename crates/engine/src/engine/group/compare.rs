@@ -20,41 +20,23 @@ pub fn compare(
     let plan = &*resolved.plan;
     // Configs and shapes travel as bare numbers, so the order of their parts matters too.
     let values = |param: &Param| {
-        let values: Vec<_> = param
-            .codes()
-            .into_iter()
-            .map(|code| param.value(code).to_string())
-            .collect();
+        let text = |code| param.value(code).to_string();
+        let values: Vec<_> = param.codes().into_iter().map(text).collect();
         format!("{} in [{}]", param.name, values.join(", "))
     };
     let default =
         |shape: &Shape| Some(plan.describe_config(&plan.at(device?, shape).default_values().ok()?));
+    let constraints = plan.space.constraints.iter().map(|it| canonical(plan, it));
+    let shape_names = shapes.iter().map(|shape| plan.describe_shape(shape));
+    let defaults = shapes.iter().filter_map(default);
+    let version = env!("CARGO_PKG_VERSION");
     let parts: [(&str, Vec<String>); 6] = [
-        (
-            "the tuner's version",
-            vec![env!("CARGO_PKG_VERSION").into()],
-        ),
+        ("the tuner's version", vec![version.into()]),
         ("the kernel", vec![plan.id()]),
         ("params", plan.space.params.iter().map(values).collect()),
-        (
-            "constraints",
-            plan.space
-                .constraints
-                .iter()
-                .map(|expr| canonical(plan, expr))
-                .collect(),
-        ),
-        (
-            "shapes",
-            shapes
-                .iter()
-                .map(|shape| plan.describe_shape(shape))
-                .collect(),
-        ),
-        (
-            "the default on the device",
-            shapes.iter().filter_map(default).collect(),
-        ),
+        ("constraints", constraints.collect()),
+        ("shapes", shape_names.collect()),
+        ("the default on the device", defaults.collect()),
     ];
     let mut terms = resolved.key.clone();
     terms

@@ -8,17 +8,16 @@ use tuner_sys::fs;
 use tuner_sys::lock::Lock;
 
 use crate::collective::Collective;
-use crate::engine::{Engine, LOCK_PATIENCE};
+use crate::engine::Engine;
+use crate::engine::locks::LOCK_TIMEOUT;
 use crate::error::{Error, Result};
 use crate::observer::Event;
 
 /// Whether this is the lowest of the ranks for which `path` is one and the same file. Paths cannot
 /// tell, with network file systems and containers, so each rank leaves a mark beside it.
 pub fn is_first_at(collective: &Collective, path: &Path) -> Result<bool> {
-    let (folder, name) = (
-        path.parent().unwrap_or(path),
-        path.file_name().unwrap_or_default(),
-    );
+    let folder = path.parent().unwrap_or(path);
+    let name = path.file_name().unwrap_or_default();
     let mark = fs::create_private(folder).and_then(|()| {
         tempfile::Builder::new()
             .prefix(name)
@@ -52,30 +51,27 @@ impl Engine {
             let attempt =
                 open().map(|lock| lock.and_then(|lock| Ok(lock.try_take()?.then_some(lock))));
             let is_busy = matches!(attempt, Some(Ok(None)));
-            let all = collective.gather(&(is_busy, start.elapsed() > LOCK_PATIENCE))?;
+            let all = collective.gather(&(is_busy, start.elapsed() > LOCK_TIMEOUT))?;
             if !all.iter().any(|&(is_busy, _)| is_busy) {
                 self.waited += start.elapsed();
-                return Ok(attempt
-                    .transpose()
-                    .unwrap_or_else(|error| {
-                        let text = format!(
-                            "cannot lock {what}: {error}; other processes may disturb this tune"
-                        );
-                        (self.observer)(Event::Warning(&text));
-                        None
-                    })
-                    .flatten());
+                if let Some(Err(error)) = &attempt {
+                    let text = format!(
+                        "cannot lock {what}: {error}; other processes may disturb this tune"
+                    );
+                    (self.observer)(Event::Warning(&text));
+                }
+                return Ok(attempt.and_then(|lock| lock.ok()?));
             }
             drop(attempt);
             if all.iter().any(|&(_, is_late)| is_late) {
                 return Err(Error::Unavailable(format!(
-                    "another process held {what} for {LOCK_PATIENCE:?}"
+                    "another process held {what} for {LOCK_TIMEOUT:?}"
                 )));
             }
             if !std::mem::replace(&mut has_told, true) {
                 (self.observer)(Event::Waiting(what));
             }
-            // Uneven, or two groups could keep taking half of the locks each.
+            // The pause varies, or two groups could keep taking half of the locks each.
             let pause_ms = 20 + start.elapsed().subsec_nanos() % 41;
             std::thread::sleep(Duration::from_millis(pause_ms.into()));
         }

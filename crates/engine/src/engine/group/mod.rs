@@ -1,14 +1,14 @@
 //! Tunes a kernel that the ranks of a group run together.
 
 pub(super) mod compare;
+pub(super) mod journals;
 mod locks;
-pub(super) mod mirror;
 
 use tuner_core::plan::ArgKind;
 use tuner_sys::group;
 use tuner_sys::lock::Lock;
 
-use self::mirror::Mirror;
+use self::journals::RankJournal;
 use super::{Engine, ResolvedPlan};
 use crate::backend::LocalDevice;
 use crate::collective::Collective;
@@ -21,7 +21,7 @@ pub const NEEDS_A_GROUP: &str =
     "only its group can tune it: from the program, or by `mpirun cargo-tuner retune --mpi`";
 
 impl Engine {
-    /// Makes `survey` that of the group, in which this rank works on `card`.
+    /// Points `resolved` at the journal of the group, in which this rank works on `local`.
     pub fn join(
         &self,
         collective: &Collective,
@@ -42,26 +42,23 @@ impl Engine {
         Ok(())
     }
 
-    /// Carries out rank 0's `order` with all ranks, each on its `card`. They end with the same
+    /// Carries out rank 0's `request` with all ranks, each on its own device. They end with the same
     /// results in their journals, or with the same error.
     pub fn tune_in_group(
         &mut self,
         collective: &Collective,
         resolved: &mut ResolvedPlan,
         local: Result<LocalDevice>,
-        order: &TuneRequest,
+        request: &TuneRequest,
     ) -> Result<()> {
         let local = collective.agree(local)?;
         self.join(collective, resolved, &local)?;
         let (subject, _) = resolved.measurable()?;
         let (plan, device) = (&subject.plan, &subject.device);
-        compare::compare(collective, resolved, &order.shapes, Some(device))?;
+        compare::compare(collective, resolved, &request.shapes, Some(device))?;
         let machines = collective.gather(&group::machine())?;
-        let has_peers = plan
-            .kernel()
-            .args
-            .iter()
-            .any(|arg| matches!(&arg.kind, ArgKind::Buffer(buffer) if buffer.peers));
+        let mut args = plan.kernel().args.iter();
+        let has_peers = args.any(|arg| matches!(&arg.kind, ArgKind::Buffer(it) if it.peers));
         if has_peers && machines.iter().any(|machine| *machine != machines[0]) {
             return Err(Error::Unavailable(
                 "its ranks share memory, so they must be on one machine".into(),
@@ -76,27 +73,27 @@ impl Engine {
             is_writer.then(|| Lock::private(&lock_path))
         })?;
         journal.catch_up();
-        let mut mirror = Mirror {
+        let mut own = RankJournal {
             journal,
             is_writer,
             subject: &subject,
         };
-        for shape in &order.shapes {
-            mirror.reconcile(collective, &self.compiler, &plan.name_shape(shape))?;
+        for shape in &request.shapes {
+            own.reconcile(collective, &self.compiler, &plan.name_shape(shape))?;
         }
-        mirror.settle(collective)?;
+        own.settle(collective)?;
 
-        let order = TuneRequest {
-            barred: collective.gather(&order.barred)?.concat(),
-            ..order.clone()
+        let request = TuneRequest {
+            barred: collective.gather(&request.barred)?.concat(),
+            ..request.clone()
         };
 
         let session = Session {
             plan,
             device,
-            order: &order,
+            request: &request,
         };
-        if !collective.broadcast(Some(session.has_work(mirror.journal)))? {
+        if !collective.broadcast(Some(session.has_work(own.journal)))? {
             return Ok(());
         }
         let holds_device = collective.is_first_with(&(group::machine() + &local.id))?;
@@ -106,18 +103,14 @@ impl Engine {
         let mut workers = WorkerPool::new(plan.kind(), local, self.site.clone(), None);
         let runner = Runner::new(subject.clone(), &self.compiler, &mut workers, collective)?;
         let result = if collective.rank() == 0 {
-            let mut measurer = DeviceMeasurer::new(runner, Some(mirror.journal.tap()));
-            let result = session.run(
-                mirror.journal,
-                &mut measurer,
-                &self.observer,
-                &mut self.measured,
-            );
+            let mut measurer = DeviceMeasurer::new(runner, Some(own.journal.tap()));
+            let measured = &mut self.measured;
+            let result = session.run(own.journal, &mut measurer, &self.observer, measured);
             measurer.end(result)
         } else {
-            let copy = |record| mirror.copy(record, &self.compiler);
+            let copy = |record| own.copy(record, &self.compiler);
             measure::follow(runner, copy, &mut self.measured)
         };
-        result.and(mirror.settle(collective))
+        result.and(own.settle(collective))
     }
 }

@@ -5,13 +5,13 @@
 /// What `tuner_pulse` writes.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
-pub struct Pulse {
+pub struct ClockReading {
     nanoseconds: u64,
     cycles: u64,
     lost_nanoseconds: u64,
 }
 
-impl Pulse {
+impl ClockReading {
     /// The share of the time in which the GPU ran something else.
     pub fn lost_share(self) -> f64 {
         self.lost_nanoseconds as f64 / self.nanoseconds as f64
@@ -25,11 +25,11 @@ pub struct Throttle {
 }
 
 impl Throttle {
-    /// Whether samples that ended with `pulse` were taken at the usual speed. A speed that stays
+    /// Whether samples that ended with `reading` were taken at the usual speed. A speed that stays
     /// low soon becomes the usual one, since that is then how the GPU runs this kernel.
-    pub fn accepts(&mut self, pulse: Pulse) -> bool {
+    pub fn accepts(&mut self, reading: ClockReading) -> bool {
         const SLOWED: f64 = 0.93;
-        let ghz = pulse.cycles as f64 / pulse.nanoseconds as f64;
+        let ghz = reading.cycles as f64 / reading.nanoseconds as f64;
         let is_usual = ghz >= SLOWED * self.usual_ghz;
         self.usual_ghz = ghz.max(0.98 * self.usual_ghz);
         is_usual
@@ -42,7 +42,7 @@ mod tests {
 
     #[test]
     fn a_dip_is_refused_and_a_lasting_drop_is_not() {
-        let at = |cycles| Pulse {
+        let at = |cycles| ClockReading {
             nanoseconds: 1000,
             cycles,
             lost_nanoseconds: 0,

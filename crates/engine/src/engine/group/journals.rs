@@ -1,7 +1,6 @@
 //! Keeps the journals of a group's ranks alike.
 
 use tuner_core::digest::digest_of;
-use tuner_core::history::ShapeHistory;
 use tuner_core::record::{NamedShape, Record};
 
 use crate::collective::Collective;
@@ -11,14 +10,14 @@ use crate::measure::Subject;
 use crate::store::journal::Journal;
 
 /// One rank's journal.
-pub struct Mirror<'a> {
+pub struct RankJournal<'a> {
     pub journal: &'a mut Journal,
     /// Whether this rank writes it. Of the ranks that share a cache, one does.
     pub is_writer: bool,
     pub subject: &'a Subject,
 }
 
-impl Mirror<'_> {
+impl RankJournal<'_> {
     /// Adds another rank's record.
     pub fn copy(&mut self, mut record: Record, compiler: &Compiler) {
         if !self.is_writer || matches!(record, Record::Header(_)) {
@@ -36,7 +35,7 @@ impl Mirror<'_> {
         self.journal.append(record);
     }
 
-    /// Waits until the keepers have written all, and reads it.
+    /// Waits until the writing ranks have finished. The others then read the journal again.
     pub fn settle(&mut self, collective: &Collective) -> Result<()> {
         collective.gather(&())?;
         if !self.is_writer {
@@ -52,13 +51,7 @@ impl Mirror<'_> {
         compiler: &Compiler,
         shape: &NamedShape,
     ) -> Result<()> {
-        let known = self
-            .journal
-            .history()
-            .shapes
-            .get(shape)
-            .cloned()
-            .unwrap_or_default();
+        let known = self.journal.shape(shape).cloned().unwrap_or_default();
         let progress = (
             known.trials().len(),
             known.verdict.is_some() && !known.moved_on,
@@ -74,7 +67,7 @@ impl Mirror<'_> {
             return Ok(());
         }
         let is_source = all.iter().position(|other| other == furthest) == Some(collective.rank());
-        let records = collective.broadcast(is_source.then(|| retell(shape, &known)))?;
+        let records = collective.broadcast(is_source.then(|| to_records(self.journal, shape)))?;
         if own != furthest.1 {
             records
                 .into_iter()
@@ -84,16 +77,13 @@ impl Mirror<'_> {
     }
 }
 
-/// Records that make any journal's history of `shape` into `known`.
-pub fn retell(shape: &NamedShape, known: &ShapeHistory) -> Vec<Record> {
-    let trials = known
-        .trials()
-        .iter()
-        .map(|trial| Record::Trial(shape.clone(), trial.clone()));
-    let verdict = known
-        .verdict
-        .clone()
-        .map(|verdict| Record::Verdict(shape.clone(), verdict));
+/// The records that give any other journal the history that `journal` has for `shape`.
+pub fn to_records(journal: &Journal, shape: &NamedShape) -> Vec<Record> {
+    let known = journal.shape(shape).cloned().unwrap_or_default();
+    let trials = known.trials().iter().cloned();
+    let trials = trials.map(|trial| Record::Trial(shape.clone(), trial));
+    let verdict = known.verdict.clone();
+    let verdict = verdict.map(|verdict| Record::Verdict(shape.clone(), verdict));
     let mut records = vec![Record::Forget(shape.clone())];
     records.extend(known.disturbed.then(|| Record::Disturbed(shape.clone())));
     if known.moved_on {
