@@ -18,12 +18,12 @@ pub fn cargo() -> Command {
     command(env!("CARGO"))
 }
 
-/// Runs `command` on this program's own streams, and fails if it does.
+/// Runs `command` with this program's standard streams. It is an error if the command fails.
 pub fn run(command: &mut Command) -> Result {
     read(command.stdout(Stdio::inherit())).map(drop)
 }
 
-/// Runs `command` and returns its standard output; fails if it does.
+/// Runs `command` and returns its standard output. It is an error if the command fails.
 pub fn read(command: &mut Command) -> Result<String> {
     let program = command.get_program().display().to_string();
     let output = command
@@ -43,7 +43,7 @@ pub struct Usage {
     pub peak_bytes: u64,
 }
 
-/// Runs `command`, and fails if it does.
+/// Runs `command` and returns what it used. It is an error if the command fails.
 pub fn usage(command: &mut Command) -> Result<Usage> {
     let child = command.spawn()?;
     let mut status = 0;

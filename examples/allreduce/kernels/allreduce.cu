@@ -6,8 +6,8 @@ __device__ unsigned long long nanoseconds() {
     return now;
 }
 
-// Waits for this block's twin on every rank. Each rank has a counter for each block and peer, of
-// the barriers that the peer has reached. They only grow, so no launch needs them reset.
+// Waits for the block with this index on every rank. For each block and peer, a rank counts the
+// barriers that the peer has reached. The counters only grow, so no launch needs them reset.
 __device__ void barrier(unsigned* const* flags, int rank, int world) {
     volatile unsigned* own = flags[rank] + blockIdx.x * world;
     unsigned round = own[rank] + 1;
@@ -15,7 +15,7 @@ __device__ void barrier(unsigned* const* flags, int rank, int world) {
     if (threadIdx.x < world) {
         __threadfence_system();
         ((volatile unsigned*)flags[threadIdx.x])[blockIdx.x * world + rank] = round;
-        // A rank that has died must not keep the GPU for ever.
+        // If another rank has died, this one must not spin on the GPU for ever.
         for (unsigned long long start = nanoseconds(); (int)(own[threadIdx.x] - round) < 0;) {
             if (nanoseconds() - start > 3000000000ull) __trap();
         }

@@ -13,7 +13,7 @@ const SECOND: &str = "--second-rank";
 
 pub struct Pair {
     socket: UnixStream,
-    /// Rank 1, if this is rank 0.
+    /// Rank 1's process, if this is rank 0.
     child: Option<Child>,
 }
 
@@ -66,7 +66,7 @@ impl Group for Pair {
     }
 
     fn all_gather(&self, bytes: &[u8]) -> io::Result<Vec<Vec<u8>>> {
-        // They take turns, or two long messages would block each other.
+        // The ranks take turns to send, or two long messages would block each other.
         if self.rank() == 0 {
             self.send(bytes)?;
             Ok(vec![bytes.to_vec(), self.receive()?])

@@ -19,7 +19,7 @@ pub fn share<T: DeviceRepr>(
     stream.context().bind_to_thread()?;
     let mut handle = sys::CUipcMemHandle { reserved: [0; 64] };
     // SAFETY: the copy fits the allocation. cudarc's own buffers come from a pool, which has no
-    // such handles.
+    // IPC handles.
     let own = unsafe {
         let own = result::malloc_sync(size_of_val(content).next_multiple_of(BLOCK_BYTES))?;
         result::memcpy_htod_sync(own, content)?;
@@ -32,7 +32,7 @@ pub fn share<T: DeviceRepr>(
     for rank in (0..group.size()).filter(|&rank| rank != group.rank()) {
         handle.reserved = <[u8; 64]>::try_from(&handles[rank][..])?.map(|byte| byte as _);
         let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
-        // SAFETY: it gets a place for its result, and another process's handle.
+        // SAFETY: the output pointer is valid, and the handle is another process's.
         unsafe { sys::cuIpcOpenMemHandle_v2(&mut pointers[rank], handle, flags) }.result()?;
     }
     Ok(stream.clone_htod(&pointers)?)

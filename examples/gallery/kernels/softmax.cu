@@ -23,7 +23,7 @@ __global__ void softmax(Pack<float>* __restrict__ y, const Pack<float>* __restri
         for (int p = threadIdx.x + HELD * LANES; p < packs; p += LANES) visit(p, x[p]);
     };
 
-    // One pass finds both: the sum is rescaled whenever the maximum grows.
+    // One pass finds the maximum and the sum, which is rescaled whenever the maximum grows.
     float most = -3.4e38f, sum = 0;
     for_each_pack([&](int, Pack<float> pack) {
         const float before = most;

@@ -1,4 +1,4 @@
-// *total += Σ x², as in clipping gradients. The host code makes this a file for nvcc.
+// *total += Σ x², as in clipping gradients. It has host code, so it needs nvcc.
 #include <algorithm>
 #include <cstdint>
 #include <cub/block/block_reduce.cuh>

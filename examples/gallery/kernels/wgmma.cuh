@@ -8,7 +8,7 @@ __device__ inline unsigned long long describe(unsigned tile) {
     return swizzle_128 << 62 | eight_rows / 16 << 32 | 1 << 16 | (tile & 0x3ffff) / 16;
 }
 
-// The instruction names each of its sums. The two tiles come first, so that the lists can nest.
+// The instruction lists each accumulator. The tiles are %0 and %1, so each list extends the last.
 #define NAMES_16 "%2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17"
 #define NAMES_32 NAMES_16 ", %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33"
 #define NAMES_64                                                                                \

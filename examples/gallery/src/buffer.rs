@@ -7,7 +7,7 @@ use tuner_runtime::cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut
 
 use crate::Result;
 
-/// An input repeats this many random values. It is prime, so neighbouring rows differ.
+/// An input repeats this many random values. The count is prime, so neighbouring rows differ.
 pub const PERIOD: usize = 65_521;
 
 /// A float type, in which every bit pattern is a value.
@@ -43,7 +43,7 @@ impl Float for bf16 {
     }
 }
 
-/// Floats on the GPU. They are kept as bytes, which spares cudarc its `f16` feature.
+/// Floats on the GPU. They are kept as bytes, so cudarc does not need its `f16` feature.
 pub struct Buffer<T> {
     bytes: CudaSlice<u8>,
     period: Vec<T>,

@@ -79,7 +79,7 @@ impl<'a> Cublas<'a> {
         let [m, n, k] = sizes.map(|size| size as c_int);
         let c = c.view_mut().device_ptr_mut(self.stream).0;
         let [a, b] = [a, b].map(|input| input.view().device_ptr(self.stream).0);
-        // SAFETY: the caller vouches for the sizes.
+        // SAFETY: the caller guarantees the sizes.
         #[rustfmt::skip]
         let status = unsafe {
             (self.gemm)(

@@ -8,7 +8,7 @@ use tuner_runtime::cudarc::driver::{CudaGraph, CudaStream};
 
 use crate::{Result, timer};
 
-/// What a kernel's speed is held against.
+/// What a kernel's speed is compared with.
 pub enum Yardstick {
     /// A copy that moves as many bytes as the kernel must.
     Copy(usize),

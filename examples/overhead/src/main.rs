@@ -73,7 +73,7 @@ fn time_launches(
     ];
 
     let mut times: [Vec<f64>; 3] = Default::default();
-    // They take turns, in an order that rotates, so that drift touches all alike.
+    // They take turns, in an order that rotates, so that drift affects all alike.
     for way in (0..ROUNDS).flat_map(|round| [0, 1, 2].map(|turn| (round + turn) % 3)) {
         // SAFETY: all three pass the buffers and the length that the kernel takes.
         let time = unsafe {

@@ -1,5 +1,5 @@
-// Transposes an n × n matrix. A block of TILE × ROWS threads turns one square tile in shared
-// memory, so that both its reads and its writes are coalesced.
+// Transposes an n × n matrix. A block of TILE × ROWS threads transposes one square tile in
+// shared memory, so that both its reads and its writes are coalesced.
 extern "C" __global__ void transpose(float* __restrict__ out, const float* __restrict__ input, int n) {
     __shared__ float tile[TILE][TILE + PAD];
     const int x = threadIdx.x, row0 = blockIdx.y * TILE, column0 = blockIdx.x * TILE;

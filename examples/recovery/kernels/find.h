@@ -23,7 +23,7 @@ FUNCTION float bisect(long long id, const long long *ids, const float *prices, i
     return ids[low] == id ? prices[low] : 0;
 }
 
-// The mistake: this holds only for ids that are in the table, as all in the tuning data are.
+// The mistake: this works only for ids that are in the table, as every id in the tuning data is.
 FUNCTION float direct(long long id, const long long *ids, const float *prices, int size) {
     return prices[id - ids[0]];
 }

@@ -1,5 +1,5 @@
 //! Runs chains of small kernels on many streams, which overlap only as far as the driver has
-//! connections for them. Their number must be set before the process starts.
+//! connections for them. The number of connections must be set before the process starts.
 //!
 //! With `--ensure`, the program restarts itself with the tuned number. With `--late`, it makes the
 //! mistake of setting that number in `main`, which `verify_env` reports.

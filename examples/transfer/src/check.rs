@@ -1,4 +1,4 @@
-//! Checks every protocol byte for byte, at odd sizes and offsets, and its place in the stream.
+//! Checks every protocol byte for byte, at odd sizes and offsets, and that it keeps stream order.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::transfer::{Copier, Domain, Pipeline, Protocol};
 const POISON: u8 = 0xff;
 const SIZES: [usize; 8] = [0, 1, 15, 17, 4099, 65_537, 262_143, 5_000_011];
 
-/// On the host and on the device.
+/// Pairs of byte offsets: into the host buffer, and into the device buffer.
 const OFFSETS: [(usize, usize); 4] = [(0, 0), (1, 17), (13, 6), (4095, 255)];
 const SLACK: usize = 8192;
 

@@ -1,4 +1,4 @@
-//! Host buffers of either domain.
+//! Host buffers, pageable or pinned.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;

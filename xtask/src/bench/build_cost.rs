@@ -11,7 +11,7 @@ pub(super) const BENCHMARK: Benchmark = Benchmark {
     run,
 };
 
-/// With their default features, and what they need to build at all and to be of use.
+/// The six packages, with their default features and those that they need to build and be usable.
 const SIX_PACKAGES: &str = r#"cc = "1"
 cudarc = { version = "0.19", features = ["cuda-version-from-build-system", "fallback-latest"] }
 directories = "6"

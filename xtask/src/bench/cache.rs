@@ -1,4 +1,4 @@
-//! The cache's speed and strength.
+//! How fast the cache is, and whether it survives killed tunes.
 
 use std::io::{BufWriter, Write};
 use std::process::Stdio;
@@ -42,7 +42,7 @@ pub(super) const KILLS: Benchmark = Benchmark {
 };
 
 fn warm() -> Result {
-    // The flag makes each one's key and binaries its own.
+    // The flag gives each kernel its own key and binaries.
     let table = |number| {
         format!(
             "{}flags = [\"-DNUMBER={number}\"]\n",

@@ -14,10 +14,10 @@ pub(super) const BENCHMARK: Benchmark = Benchmark {
     run,
 };
 
-/// A crashing candidate is run twice before it is blamed.
+/// A crashing candidate is run twice before it counts as crashed.
 const CRASHES_PER_CANDIDATE: f64 = 2.0;
 
-/// One slow candidate's run. Two of them are enough for both spares to start.
+/// How long a slow candidate runs. Two such runs give both spare workers time to start.
 const PAUSE_MS: u32 = 500;
 
 /// The trials of candidates 1 to `count`, after the default's. `role` is as in crash.cu.

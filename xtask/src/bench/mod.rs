@@ -65,7 +65,7 @@ pub fn run(options: &Options) -> Result {
             continue;
         }
         println!("== {}: {}", benchmark.name, benchmark.about);
-        // One that lacks its hardware must not keep the others from running.
+        // A benchmark that lacks its hardware must not keep the others from running.
         if let Err(error) = (benchmark.run)() {
             eprintln!("error: {error}");
             failed.push(benchmark.name);

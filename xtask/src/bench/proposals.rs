@@ -55,7 +55,7 @@ fn space(params: usize, constraints: &[(usize, Expr)]) -> SearchSpace<'_> {
     SearchSpace::new(vec![axis; params], Box::new(broken_constraint))
 }
 
-/// A bowl with ripples.
+/// A made-up time for a config: a smooth bowl, with ripples that make local minima.
 fn time_of(config: &[i64]) -> Option<f64> {
     let cost = |(at, &value): (usize, &i64)| (value - 1 - at as i64 % 10).pow(2) + value % 3 * 4;
     Some(100.0 + config.iter().enumerate().map(cost).sum::<i64>() as f64)

@@ -38,7 +38,7 @@ const RUNS_PER_TRIAL: u64 = 3;
 const FINALISTS: usize = 6;
 const ROUNDS: usize = 17;
 
-/// One recorded config. Its index stands for it.
+/// One recorded config. The scheduler knows it by its index.
 #[derive(Clone, Copy)]
 struct Row {
     compile: u64,
@@ -103,22 +103,22 @@ fn read(file: &Path) -> Result<Vec<Row>> {
 /// The seconds that `ranks` take to try all `rows` and race the best.
 fn simulate(rows: &[Row], ranks: usize) -> Result<f64> {
     let now = Cell::new(0);
-    let foreseen = Cell::new(0);
+    let finalists_ready = Cell::new(0);
     let mut cluster = Cluster {
         rows,
         now: &now,
-        foreseen: &foreseen,
+        finalists_ready: &finalists_ready,
         measurers: (0..ranks).map(|_| Rank::default()).collect(),
         events: BinaryHeap::new(),
     };
     let prefetch = |_: &[i64], config: &[i64]| {
-        // The finalists compile side by side, on the first rank. Alone, it has them already.
+        // The finalists compile side by side, on the first rank. A lone rank has them already.
         let compile = if ranks == 1 {
             0
         } else {
             rows[config[0] as usize].compile
         };
-        foreseen.set(foreseen.get().max(now.get() + compile));
+        finalists_ready.set(finalists_ready.get().max(now.get() + compile));
     };
     let observer: Observer = Arc::new(|_| {});
     let mut measurer = Scheduler::new(
@@ -127,8 +127,8 @@ fn simulate(rows: &[Row], ranks: usize) -> Result<f64> {
         &observer,
         &prefetch,
     );
-    let halted = |error| format!("{error:?}");
-    measurer.enter(&[]).map_err(halted)?;
+    let describe = |error| format!("{error:?}");
+    measurer.enter(&[]).map_err(describe)?;
     let (mut submitted, mut passed) = (0, Vec::new());
     for tried in 0..rows.len() {
         while submitted < rows.len().min(tried + measurer.width()) {
@@ -141,7 +141,7 @@ fn simulate(rows: &[Row], ranks: usize) -> Result<f64> {
         };
         let (config, result) = measurer
             .next(cutoff, &mut |_| {})
-            .map_err(halted)?
+            .map_err(describe)?
             .ok_or("a candidate was lost")?;
         passed.extend(result.value.map(|time| (time as u64, config)));
     }
@@ -161,7 +161,7 @@ fn simulate(rows: &[Row], ranks: usize) -> Result<f64> {
             entrants.pop();
         }
         for config in &entrants {
-            _ = measurer.sample(config).map_err(halted)?;
+            _ = measurer.sample(config).map_err(describe)?;
         }
     }
     Ok(now.get() as f64 / 1e6)
@@ -178,8 +178,8 @@ struct Rank {
     /// Candidates, with the times at which they are compiled.
     held: Vec<(usize, u64)>,
     /// When the reference has run.
-    staged: u64,
-    /// Until then it reads no command.
+    prepared: u64,
+    /// When it is next free to read a command.
     busy_until: u64,
 }
 
@@ -194,13 +194,13 @@ struct Cluster<'a> {
     /// The scheduler's time.
     now: &'a Cell<u64>,
     /// When the first rank has the finalists' binaries.
-    foreseen: &'a Cell<u64>,
+    finalists_ready: &'a Cell<u64>,
     measurers: Vec<Rank>,
     events: BinaryHeap<Reverse<(u64, usize, Event)>>,
 }
 
 impl Cluster<'_> {
-    /// Has a rank that is free at `time` take its next step, as the real ones do.
+    /// Has a rank that is free at `time` take its next step, as a real rank does.
     fn wake(&mut self, index: usize, time: u64) {
         let (rows, measurer) = (self.rows, &mut self.measurers[index]);
         if time < measurer.busy_until {
@@ -208,11 +208,11 @@ impl Cluster<'_> {
         }
         let ready = Report::Ready(COMPILERS_PER_RANK * 3 / 2);
         let (end, report) = loop {
-            let has_mail = measurer
+            let has_command = measurer
                 .inbox
                 .front()
                 .is_some_and(|&(arrival, _)| arrival <= time);
-            match has_mail.then(|| measurer.inbox.pop_front()).flatten() {
+            match has_command.then(|| measurer.inbox.pop_front()).flatten() {
                 Some((_, Command::Try { config, .. })) => {
                     let row = config[0] as usize;
                     let compiler = measurer.compilers.iter_mut().min().expect("there are some");
@@ -221,7 +221,7 @@ impl Cluster<'_> {
                 }
                 Some((_, Command::Enter(_))) => {
                     measurer.compilers[0] = time + rows[0].compile;
-                    measurer.staged =
+                    measurer.prepared =
                         measurer.compilers[0].max(time + START) + 2 * rows[0].run.unwrap_or(0);
                     break (time, ready);
                 }
@@ -234,13 +234,13 @@ impl Cluster<'_> {
                         resources: Resources::default(),
                     };
                     break (
-                        time.max(self.foreseen.get()) + run,
+                        time.max(self.finalists_ready.get()) + run,
                         Report::Sampled(Ok((Score::microseconds(run as f64), built))),
                     );
                 }
                 Some(_) => break (time, ready),
                 None => {
-                    let start = |at: &usize| measurer.held[*at].1.max(time).max(measurer.staged);
+                    let start = |at: &usize| measurer.held[*at].1.max(time).max(measurer.prepared);
                     let Some((start, at)) =
                         (0..measurer.held.len()).map(|at| (start(&at), at)).min()
                     else {
@@ -281,7 +281,7 @@ impl Transport for Cluster<'_> {
     }
 
     fn receive(&mut self, _: Option<Instant>) -> Option<(usize, Report)> {
-        /// What the scheduler's process spends on a report: mostly its journal.
+        /// What the scheduler's process spends on a report: mostly writing its journal.
         const BOOKKEEPING: u64 = 200;
         loop {
             match self.events.pop()?.0 {

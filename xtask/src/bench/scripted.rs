@@ -8,7 +8,7 @@ use tuner_core::history::{History, ShapeHistory};
 
 use crate::{Result, process};
 
-/// The word that makes this program a build script. It is unoptimised, as a real one is.
+/// The argument that makes this program act as a build script. It is unoptimised, as a real one is.
 pub const AS_BUILD_SCRIPT: &str = "as-build-script";
 
 pub struct Scripted {
@@ -92,12 +92,12 @@ impl Scripted {
     }
 }
 
-/// A kernel of about 2 µs, under `name`, with a cold or warm `l2`.
+/// The tuner.toml table of a kernel of about 2 µs, called `name`, with a cold or warm `l2`.
 pub fn axpy_table(name: &str, l2: &str) -> String {
     include_str!("../../kernels/axpy.toml")
         .replace("NAME", name)
         .replace("L2", l2)
 }
 
-/// Its source.
+/// The source of the kernel in [`axpy_table`].
 pub const AXPY_SOURCE: &str = include_str!("../../kernels/axpy.cu");

@@ -1,4 +1,4 @@
-//! The search's scores on recorded spaces, which docs/search.md says where to get.
+//! The search's scores on recorded spaces. docs/search.md says where to get them.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -89,7 +89,7 @@ fn print_scores(name: &str, scores: &[f64]) {
     print_row(name, cells.map(|cell| cell.unwrap_or("-".into())));
 }
 
-/// Replays each of `cases`, a name, a file and options, and prints their scores and the mean.
+/// Replays each case (a name, a file and options), and prints their scores and the mean.
 fn table<'a>(
     trials: usize,
     cases: impl Iterator<Item = (String, &'a PathBuf, Vec<&'a str>)>,
@@ -166,7 +166,7 @@ fn noisy() -> Result {
     Ok(())
 }
 
-/// Each kernel's GPUs are paired in the order of their names, and each starts from the other.
+/// Each kernel's GPUs are paired in the order of their names, and each warm-starts the other.
 fn warm() -> Result {
     let (_, files) = spaces()?;
     let split = |name: &'_ str| name.rsplit_once('_').map(|(kernel, _)| kernel.to_owned());
