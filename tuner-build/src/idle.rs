@@ -17,14 +17,13 @@ pub(crate) fn warnings(spec: &Spec, plan: &Plan, studies: &[Study]) -> Vec<Strin
         return Vec::new();
     }
     let warning = |index: usize| {
-        let name = &plan.space.params[index].name;
+        let param = &plan.space.params[index];
+        let name = &param.name;
         if spec.warns_of(plan, name) {
             return None;
         }
         let values = equivalent_values(plan, index, studies)?;
-        let values = values
-            .into_iter()
-            .map(|code| plan.space.params[index].value(code).to_string());
+        let values = values.into_iter().map(|it| param.value(it).to_string());
         Some(format!(
             "parameter `{name}` of kernel `{}` changes nothing: {} gave the same binary and launch \
              wherever they were compared; check that the kernel uses it, or remove it",
@@ -35,13 +34,12 @@ pub(crate) fn warnings(spec: &Spec, plan: &Plan, studies: &[Study]) -> Vec<Strin
     (0..plan.space.params.len()).filter_map(warning).collect()
 }
 
-/// The values that were tried for a parameter, if trials that differ in it alone show all to be one.
+/// The values that were tried for a parameter, if trials that differ in it alone show that all
+/// give the same binary and launch.
 fn equivalent_values(plan: &Plan, index: usize, studies: &[Study]) -> Option<BTreeSet<i64>> {
     let mut groups: Vec<BTreeSet<i64>> = Vec::new();
-    for study in studies
-        .iter()
-        .filter(|study| study.provenance == Provenance::Tuned)
-    {
+    let is_tuned = |study: &&Study| study.provenance == Provenance::Tuned;
+    for study in studies.iter().filter(is_tuned) {
         for (named, known) in &study.history.shapes {
             let shape = plan.shape_from(named)?;
             let instance = plan.at(&study.header.environment.device, &shape);
@@ -51,11 +49,8 @@ fn equivalent_values(plan: &Plan, index: usize, studies: &[Study]) -> Option<BTr
                     continue;
                 };
                 let digest = trial.result.built.as_ref().map(|built| &built.digest);
-                let launch = (
-                    digest,
-                    instance.dims(&config).ok(),
-                    instance.scalars(&config).ok(),
-                );
+                let dims = instance.dims(&config).ok();
+                let launch = (digest, dims, instance.scalars(&config).ok());
                 let value = config.remove(index);
                 let (first, values) = by_the_others
                     .entry(config)

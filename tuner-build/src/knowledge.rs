@@ -27,41 +27,41 @@ pub(crate) const IMPORTED_EXTENSION: &str = "imported";
 pub(crate) type Imported = Vec<(NamedConfig, BinaryInfo)>;
 
 /// One kernel's results, on all devices.
-pub(crate) struct Knowledge {
+pub(crate) struct KnownResults {
     plan: Arc<Plan>,
     /// The cache's journals, then the bundles'.
     pub studies: Vec<Study>,
-    /// The suspects of crashes, which may not win.
+    /// The configs that are suspected of a crash, and so are excluded from winning.
     pub barred: Vec<Config>,
     /// The bundle's folder that a study came from, by the study's index.
     shipped: BTreeMap<usize, PathBuf>,
     /// The binaries that came from other machines, each with its device.
-    pub carried: Vec<(Device, Config, Binary)>,
+    pub prebuilt: Vec<(Device, Config, Binary)>,
     /// The devices that a bundle has for other sources, by what has changed since.
     outdated: BTreeMap<String, Vec<String>>,
 }
 
-impl Knowledge {
-    /// Nothing, as if no machine had ever tuned the kernel.
+impl KnownResults {
+    /// No results, as if no machine had ever tuned the kernel.
     pub fn none(resolved: &ResolvedPlan) -> Self {
         Self {
             plan: resolved.plan.clone(),
             studies: Vec::new(),
             barred: Vec::new(),
             shipped: BTreeMap::new(),
-            carried: Vec::new(),
+            prebuilt: Vec::new(),
             outdated: BTreeMap::new(),
         }
     }
 
     /// What the cache and `bundle` hold.
     pub fn gather(engine: &Engine, resolved: &ResolvedPlan, bundle: &Bundle) -> Self {
-        let mut knowledge = Self::none(resolved);
-        knowledge.studies = engine.studies(resolved);
-        knowledge.barred = suspects::barred(resolved);
-        knowledge.add_imported(engine, resolved);
-        knowledge.add_bundle(resolved, bundle);
-        knowledge
+        let mut results = Self::none(resolved);
+        results.studies = engine.studies(resolved);
+        results.barred = suspects::barred(resolved);
+        results.add_imported(engine, resolved);
+        results.add_bundle(resolved, bundle);
+        results
     }
 
     fn add_imported(&mut self, engine: &Engine, resolved: &ResolvedPlan) {
@@ -70,13 +70,13 @@ impl Knowledge {
             let journal = store.journal_path(&self.plan, &resolved.key, &header.environment);
             let list = std::fs::read(journal.with_extension(IMPORTED_EXTENSION));
             let list: Option<Imported> = list.ok().and_then(|line| record::decode(&line));
-            let carried = list.into_iter().flatten().filter_map(|(config, built)| {
+            let prebuilt = list.into_iter().flatten().filter_map(|(config, built)| {
                 let bytes = store.binary(&built.digest)?;
                 let device = header.environment.device.clone();
                 let config = self.plan.config_from(&config)?;
                 Some((device, config, Binary { built, bytes }))
             });
-            self.carried.extend(carried);
+            self.prebuilt.extend(prebuilt);
         }
     }
 
@@ -100,7 +100,7 @@ impl Knowledge {
                     history,
                 });
             }
-            let carried = index.binaries.iter().filter_map(|listed| {
+            let prebuilt = index.binaries.iter().filter_map(|listed| {
                 let binary = Binary {
                     built: listed.built.clone(),
                     bytes: entry.files[&listed.file].clone(),
@@ -108,11 +108,11 @@ impl Knowledge {
                 let config = self.plan.config_from(&listed.config)?;
                 Some((index.device.clone(), config, binary))
             });
-            self.carried.extend(carried);
+            self.prebuilt.extend(prebuilt);
         }
     }
 
-    /// The best-founded winner for each device and shape.
+    /// The most reliable winner for each device and shape.
     pub fn winners(&self) -> Vec<KnownWinner<'_>> {
         known_winners(&self.plan, &self.studies, &self.barred)
     }
@@ -139,16 +139,14 @@ impl Knowledge {
 
     /// What a build tunes: every shape but those with a shipped winner for this machine's device,
     /// whatever the compiler. A search that this machine has taken over goes on.
-    pub fn build_order(&self, resolved: &ResolvedPlan) -> TuneRequest {
-        let here = resolved.device.as_ref().ok().map(|local| &local.model);
+    pub fn build_request(&self, resolved: &ResolvedPlan) -> TuneRequest {
+        let here = local_device(resolved);
         let shipped = self.shipped.keys().map(|&at| self.studies[at].clone());
         let shipped: Vec<_> = shipped.collect();
         let shipped = known_winners(&self.plan, &shipped, &self.barred);
         let best = self.winners();
         let is_settled = |shape: &Shape| {
-            let is_here = |found: &&KnownWinner| {
-                found.shape == shape && Some(&found.study.header.environment.device) == here
-            };
+            let is_here = |it: &&KnownWinner| here.is_some_and(|here| is_at(it, here, shape));
             let mut best = best.iter().filter(is_here);
             shipped.iter().any(|found| is_here(&found))
                 && !best.any(|found| found.study.provenance == Provenance::Tuned)
@@ -161,34 +159,30 @@ impl Knowledge {
         }
     }
 
-    /// All that a program embeds to run `findings`, and the default.
+    /// All that a program embeds to run `winners`, and the default.
     pub fn collect_artifacts(
         &self,
         engine: &Engine,
         resolved: &ResolvedPlan,
         winners: &[KnownWinner],
     ) -> tuner_engine::error::Result<Artifacts> {
-        let backend = backends::of(self.plan.kind());
-        let usable = self
-            .carried
-            .iter()
-            .filter(|_| self.plan.as_kernel().is_some());
+        let plan = &*self.plan;
+        let backend = backends::of(plan.kind());
+        let usable = self.prebuilt.iter().filter(|_| plan.as_kernel().is_some());
         let usable = usable.filter(|(device, ..)| backend.can_embed(device, engine.site()));
-        let stock = usable.filter_map(|(device, config, binary)| {
-            let unit = self
-                .plan
-                .at(device, &self.plan.space.shapes[0])
-                .unit(config);
+        let binaries = usable.filter_map(|(device, config, binary)| {
+            let unit = plan.at(device, &plan.space.shapes[0]).unit(config);
             Some((unit.ok()?, binary))
         });
-        engine.collect_artifacts(resolved, winners, Some(&Stock(stock.collect())))
+        let binaries = EmbeddableBinaries(binaries.collect());
+        engine.collect_artifacts(resolved, winners, Some(&binaries))
     }
 }
 
-/// The carried binaries that this build can embed.
-struct Stock<'a>(Vec<(Unit, &'a Binary)>);
+/// The prebuilt binaries that this build can embed.
+struct EmbeddableBinaries<'a>(Vec<(Unit, &'a Binary)>);
 
-impl BinarySource for Stock<'_> {
+impl BinarySource for EmbeddableBinaries<'_> {
     fn binary(&self, digest: &str) -> Option<Arc<[u8]>> {
         let mut binaries = self.0.iter().map(|(_, binary)| binary);
         let binary = binaries.find(|binary| binary.built.digest == digest)?;
@@ -201,8 +195,18 @@ impl BinarySource for Stock<'_> {
     }
 }
 
-/// Names the note of what a kernel was last tuned from. Journals are shared by all checkouts and
-/// packages, so they cannot tell whose past they are.
+/// This machine's device for the kernel, if it has one.
+pub(crate) fn local_device(resolved: &ResolvedPlan) -> Option<&Device> {
+    resolved.device.as_ref().ok().map(|local| &local.model)
+}
+
+/// Whether `winner` was tuned on `device` at `shape`.
+pub(crate) fn is_at(winner: &KnownWinner, device: &Device, shape: &[i64]) -> bool {
+    winner.device() == device && winner.shape == shape
+}
+
+/// The cache's name for the record of which sources a kernel was last tuned from. Journals cannot
+/// tell that, because all checkouts and packages share them.
 fn note_name(engine: &Engine, plan: &Plan) -> String {
     let root = engine.site().root.to_string_lossy();
     digest_of(&("last tuned", root, plan.id()))

@@ -3,16 +3,15 @@
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
-use tuner_core::error::SpecError;
 use tuner_core::plan::Plan;
 use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::error::Error as EngineError;
 use tuner_sys::env::Variable;
 
 use crate::bundle::Bundle;
-use crate::error::Error;
-use crate::knowledge::Knowledge;
-use crate::spec::{Spec, parse_duration};
+use crate::error::{Error, error, invalid};
+use crate::knowledge::KnownResults;
+use crate::spec::{Mode, Spec, parse_duration};
 
 /// The name of the spec, beside Cargo.toml.
 pub(crate) const SPEC_FILE: &str = "tuner.toml";
@@ -32,11 +31,11 @@ pub(crate) struct Package {
 impl Package {
     /// Reads the spec in `file`, and applies `TUNER_BUDGET`.
     pub fn load(file: &Path) -> Result<Self, Error> {
-        let mut spec = Spec::load(file).map_err(Error::rendered)?;
+        let mut spec = Spec::load(file)?;
         if let Some(budget) = parse_variable(Variable::Budget, parse_duration)? {
-            spec.plans
-                .iter_mut()
-                .for_each(|plan| plan.effort.budget = budget);
+            for plan in &mut spec.plans {
+                plan.effort.budget = budget;
+            }
         }
         Ok(Self {
             spec,
@@ -57,8 +56,12 @@ impl Package {
     }
 
     /// What is known of one of its kernels at this moment.
-    pub fn knowledge(&self, engine: &Engine, resolved: &ResolvedPlan) -> Result<Knowledge, Error> {
-        Ok(Knowledge::gather(engine, resolved, self.bundle()?))
+    pub fn known_results(
+        &self,
+        engine: &Engine,
+        resolved: &ResolvedPlan,
+    ) -> Result<KnownResults, Error> {
+        Ok(KnownResults::gather(engine, resolved, self.bundle()?))
     }
 
     /// Keeps the kernels that `names` has, by name or as `name::variant`; all if it is empty.
@@ -68,21 +71,15 @@ impl Package {
             .retain(|plan| names.is_empty() || names.iter().any(|name| is_named(plan, name)));
     }
 
-    /// Fails on the first of `names` that is no kernel of `packages`.
+    /// Fails on the first of `names` that is not a kernel of `packages`.
     pub fn check_names(packages: &[Self], names: &[String]) -> Result<(), Error> {
         let plans = || packages.iter().flat_map(|package| &package.spec.plans);
-        match names
-            .iter()
-            .find(|name| !plans().any(|plan| is_named(plan, name)))
-        {
-            Some(name) => {
-                let known = plans().map(Plan::id).collect::<Vec<_>>().join(", ");
-                Err(Error::new(format_args!(
-                    "there is no kernel `{name}`; there are: {known}"
-                )))
-            }
-            None => Ok(()),
-        }
+        let is_known = |name: &String| plans().any(|plan| is_named(plan, name));
+        let Some(name) = names.iter().find(|name| !is_known(name)) else {
+            return Ok(());
+        };
+        let known = plans().map(Plan::id).collect::<Vec<_>>().join(", ");
+        Err(error!("there is no kernel `{name}`; there are: {known}"))
     }
 
     /// Finds each kernel's compiler and, unless `no_device` gives a reason not to, its device.
@@ -94,24 +91,19 @@ impl Package {
         let plans = &self.spec.plans;
         engine
             .resolve(plans.clone(), no_device)
-            .map_err(|(index, mistake)| self.blame(&plans[index], &mistake))
+            .map_err(|(index, mistake)| self.spec.diagnostic(&plans[index], &mistake))
     }
 
     /// An error of the engine, as a diagnostic that points into the spec if the mistake is there.
     pub fn explain(&self, plan: &Plan, error: EngineError) -> Error {
         match error {
-            EngineError::Spec(mistake) => self.blame(plan, &mistake),
+            EngineError::Spec(mistake) => self.spec.diagnostic(plan, &mistake),
             other => Error::new(other),
         }
     }
-
-    /// `mistake` as a diagnostic that points into the spec.
-    pub fn blame(&self, plan: &Plan, mistake: &SpecError) -> Error {
-        Error::rendered(self.spec.render(plan, mistake))
-    }
 }
 
-/// Whether Cargo fetched or vendored the package in `folder`, by the marks that it leaves in those.
+/// Whether Cargo fetched or vendored the package in `folder`. It leaves marker files there.
 pub(crate) fn is_fetched(folder: &Path) -> bool {
     let mut above = folder.ancestors();
     folder.join(".cargo-checksum.json").exists() || above.any(|up| up.join(".cargo-ok").exists())
@@ -122,15 +114,18 @@ fn is_named(plan: &Plan, name: &str) -> bool {
 }
 
 /// The value of a variable, if it is set.
-pub(crate) fn parse_variable<T>(
+fn parse_variable<T>(
     variable: Variable,
-    parse: impl Fn(&str) -> Result<T, String>,
+    parse: impl Fn(&str) -> Result<T, Error>,
 ) -> Result<Option<T>, Error> {
-    let bad = |why| Error::new(format_args!("{}: {why}", variable.name()));
-    variable
-        .text()
-        .map(|text| parse(&text).map_err(bad))
-        .transpose()
+    let bad = |why| error!("{}: {why}", variable.name());
+    let value = variable.text().map(|text| parse(&text));
+    value.transpose().map_err(bad)
+}
+
+/// The mode that the environment asks for.
+pub(crate) fn requested_mode() -> Result<Option<Mode>, Error> {
+    parse_variable(Variable::Mode, |text| text.parse().map_err(Error::invalid))
 }
 
 /// The architectures that the environment asks for.
@@ -142,13 +137,13 @@ pub(crate) fn requested_archs() -> Result<Vec<String>, Error> {
 }
 
 /// A list such as `80,90a`, which other tools also spell `8.0;9.0a` or `sm_80 sm_90a`.
-pub(crate) fn parse_archs(list: &str) -> Result<Vec<String>, String> {
+pub(crate) fn parse_archs(list: &str) -> Result<Vec<String>, Error> {
     let arch = |item: &str| {
         let arch = item.trim_start_matches("sm_").replace('.', "");
         let number = arch.strip_suffix(['a', 'f']).unwrap_or(&arch);
         match number.parse::<u32>() {
             Ok(50..1000) if !number.starts_with(['+', '0']) => Ok(arch),
-            _ => Err(format!(
+            _ => Err(invalid!(
                 "`{item}` is no architecture; write them as in `80,90a`"
             )),
         }
@@ -166,7 +161,8 @@ mod tests {
     #[test]
     fn architectures_are_read_as_other_tools_spell_them() {
         assert_eq!(parse_archs("80, 8.6;sm_90a").unwrap(), ["80", "86", "90a"]);
-        assert!(parse_archs("80,ampere").unwrap_err().contains("`ampere`"));
+        let error = parse_archs("80,ampere").unwrap_err().to_string();
+        assert!(error.starts_with("`ampere`"));
         assert!(parse_archs("9").is_err());
     }
 }

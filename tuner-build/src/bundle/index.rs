@@ -10,10 +10,12 @@ use tuner_core::key::{Environment, PortableKey};
 use tuner_core::record::{self, Header, NamedConfig, NamedShape, Verdict};
 use tuner_core::trial::BinaryInfo;
 
+use crate::error::{Error, invalid};
+
 /// The newest format that this version reads, and the one that it writes.
 pub(super) const FORMAT: u64 = 1;
 
-/// An index, less its format and checksum.
+/// An index, without its format number and checksum.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Index {
     pub kernel: String,
@@ -25,14 +27,14 @@ pub(crate) struct Index {
     pub trials: Option<TrialsFile>,
 }
 
-/// What was found at one shape, and with what.
+/// The result at one shape, and the compiler and method that it was measured with.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ShapeResult {
     pub shape: NamedShape,
     pub compiler: String,
     pub system_headers: String,
     pub method: u32,
-    /// `None` where only the trials of an unfinished search travel.
+    /// `None` if the search is unfinished, and only its trials are in the bundle.
     pub verdict: Option<Verdict>,
 }
 
@@ -54,32 +56,34 @@ pub(crate) struct TrialsFile {
 
 impl Index {
     /// Reads an index, or says why it cannot be trusted.
-    pub(super) fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let text = str::from_utf8(bytes).map_err(|error| format!("it is not UTF-8: {error}"))?;
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self, Error> {
+        let text = str::from_utf8(bytes).map_err(|error| invalid!("it is not UTF-8: {error}"))?;
         let text = text.trim_start_matches('\u{feff}');
         refuse_merge_markers(text)?;
         let value: Value = serde_json::from_str(text).map_err(|error| match error.is_eof() {
-            true => format!("it is cut short at line {}", error.line()),
-            false => format!("it was altered, and is not JSON: {error}"),
+            true => invalid!("it is cut short at line {}", error.line()),
+            false => invalid!("it was altered, and is not JSON: {error}"),
         })?;
         if let Some(format) = value["format"].as_u64().filter(|&format| format > FORMAT) {
-            return Err(format!(
+            return Err(invalid!(
                 "it has the newer format {format}, and tuner-build {} reads up to format {FORMAT}; upgrade tuner-build",
                 env!("CARGO_PKG_VERSION")
             ));
         }
         let index = Self::deserialize(&value)
-            .map_err(|error| format!("it was altered, or is no index: {error}"))?;
+            .map_err(|error| invalid!("it was altered, or is no index: {error}"))?;
         index.check_names()?;
         let stated = value["checksum"].as_str().unwrap_or_default();
         if checksum(&text.replacen(stated, "", 1)) != stated {
-            return Err("it does not match its checksum, so it was altered".into());
+            return Err(invalid!(
+                "it does not match its checksum, so it was altered"
+            ));
         }
         Ok(index)
     }
 
     /// Anyone can compute a checksum, so whatever becomes part of a path is checked by itself.
-    fn check_names(&self) -> Result<(), String> {
+    fn check_names(&self) -> Result<(), Error> {
         let verdicts = self.shapes.iter().flat_map(|result| &result.verdict);
         let built = verdicts
             .map(|verdict| &verdict.winner.built)
@@ -94,7 +98,7 @@ impl Index {
         };
         let mut names = self.files().map(|(name, _)| name).chain(labels);
         match names.find(|name| !is_plain(name)) {
-            Some(name) => Err(format!("it names {name:?}, a path outside its folder")),
+            Some(name) => Err(invalid!("it names {name:?}, a path outside its folder")),
             None => Ok(()),
         }
     }
@@ -130,11 +134,11 @@ pub(super) fn checksum(text: &str) -> String {
     digest(text.split_ascii_whitespace().collect::<String>())
 }
 
-pub(super) fn refuse_merge_markers(text: &str) -> Result<(), String> {
+pub(super) fn refuse_merge_markers(text: &str) -> Result<(), Error> {
     let markers = ["<<<<<<<", "=======", ">>>>>>>"];
     let is_marker = |line: &str| markers.iter().any(|marker| line.starts_with(marker));
     match text.lines().position(is_marker) {
-        Some(line) => Err(format!(
+        Some(line) => Err(invalid!(
             "line {} is a merge conflict marker; take one side's whole folder",
             line + 1
         )),

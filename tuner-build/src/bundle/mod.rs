@@ -1,4 +1,4 @@
-//! Bundles: winners and binaries that travel with the sources. docs/shipping.md has the format.
+//! Bundles: winners and binaries that are shipped with the sources. docs/shipping.md has the format.
 //!
 //! Each kernel and device has a folder of its own, which shares nothing with the others. So two
 //! people who add two devices touch no file in common.
@@ -19,7 +19,7 @@ use tuner_core::record::{self, Header, Record};
 pub(crate) use self::index::Index;
 #[cfg(feature = "cli")]
 pub(crate) use self::write::Draft;
-use crate::error::Error;
+use crate::error::{Error, error, invalid};
 
 const INDEX_FILE: &str = "index.json";
 const MAX_INDEX_MIB: u64 = 16;
@@ -67,12 +67,12 @@ fn subfolders(folder: &Path) -> Result<Vec<PathBuf>, Error> {
 
 impl Entry {
     fn read(root: &Path, folder: PathBuf) -> Result<Self, Error> {
-        let refuse = |name: &str, cause: String| {
-            Error::new(format_args!(
+        let refuse = |name: &str, cause: Error| {
+            error!(
                 "refusing the bundle: {}: {cause}\n\
                  help: restore the file from version control, or delete its folder and run `cargo tuner export` again",
                 folder.join(name).display()
-            ))
+            )
         };
         let index = read_within(root, &folder.join(INDEX_FILE), MAX_INDEX_MIB)
             .and_then(|bytes| Index::parse(&bytes))
@@ -119,25 +119,25 @@ impl Entry {
 }
 
 /// Reads a plain file that lies inside `root`, wherever links lead.
-fn read_within(root: &Path, file: &Path, most_mib: u64) -> Result<Vec<u8>, String> {
-    let unreadable = |error: io::Error| format!("it cannot be read: {error}");
+fn read_within(root: &Path, file: &Path, most_mib: u64) -> Result<Vec<u8>, Error> {
+    let unreadable = |error: io::Error| invalid!("it cannot be read: {error}");
     let real = file.canonicalize().map_err(unreadable)?;
     if !real.starts_with(root.canonicalize().map_err(unreadable)?) {
-        return Err("it is a link to a path outside the bundle".into());
+        return Err(invalid!("it is a link to a path outside the bundle"));
     }
     let metadata = real.metadata().map_err(unreadable)?;
     if !metadata.is_file() {
-        return Err("it is not a plain file".into());
+        return Err(invalid!("it is not a plain file"));
     }
     if metadata.len() > most_mib << 20 {
-        return Err(format!("it is larger than the limit of {most_mib} MiB"));
+        return Err(invalid!("it is larger than the limit of {most_mib} MiB"));
     }
     std::fs::read(real).map_err(unreadable)
 }
 
 /// The bytes that have the `expected` digest. PTX and trials are text, so a checkout may have
 /// changed their line ends.
-fn verify(bytes: Vec<u8>, expected: &str) -> Result<Vec<u8>, String> {
+fn verify(bytes: Vec<u8>, expected: &str) -> Result<Vec<u8>, Error> {
     if digest(&bytes) == expected {
         return Ok(bytes);
     }
@@ -148,7 +148,9 @@ fn verify(bytes: Vec<u8>, expected: &str) -> Result<Vec<u8>, String> {
     }
     index::refuse_merge_markers(&text)?;
     if text.starts_with("version https://git-lfs") {
-        return Err("it is a Git LFS pointer; run `git lfs pull`".into());
+        return Err(invalid!("it is a Git LFS pointer; run `git lfs pull`"));
     }
-    Err("it does not match its checksum, so it was cut short or altered".into())
+    Err(invalid!(
+        "it does not match its checksum, so it was cut short or altered"
+    ))
 }

@@ -92,7 +92,7 @@ impl Draft {
             files.insert(file.clone(), trials.into());
             index.trials = Some(TrialsFile { file, digest });
         }
-        // A name alone does not tell a card from its slices, or a CPU from a virtual one.
+        // A name alone does not tell a GPU from its MIG instances, or a CPU from a virtual one.
         let device = &index.device;
         let identity = digest_of(device);
         let folder = root
@@ -121,7 +121,7 @@ impl Entry {
         replace(&self.folder.join(INDEX_FILE), text(&self.index).as_bytes())
     }
 
-    /// Deletes its files, but for those of the `successor` that took its folder.
+    /// Deletes its files, except those that `successor`, the new entry in its folder, also has.
     pub fn remove(&self, successor: Option<&Self>) -> Result<(), Error> {
         let kept: Vec<_> = successor.into_iter().flat_map(Self::paths).collect();
         for path in self.paths().filter(|path| !kept.contains(path)) {

@@ -70,11 +70,11 @@ impl Check {
             let mut engine = Engine::new(settings).map_err(Error::new)?;
             for resolved in &package.resolve(&mut engine, Some("a check measures nothing"))? {
                 let plan = &*resolved.plan;
-                let knowledge = package.knowledge(&engine, resolved)?;
-                knowledge.outdated().iter().for_each(output::warn);
-                let winners = knowledge.winners();
+                let results = package.known_results(&engine, resolved)?;
+                results.outdated().iter().for_each(output::warn);
+                let winners = results.winners();
                 if let Err(advice) = &resolved.compiler {
-                    // Whoever names architectures counts on their being checked.
+                    // With `--arch`, it is an error that nothing could be compiled.
                     is_complete &= self.arch.is_empty();
                     let level = if is_complete { "warning" } else { "error" };
                     eprintln!("{level}: `{}` was not compiled: {advice}", plan.id());
@@ -82,13 +82,8 @@ impl Check {
                 for (device, target) in targets(&engine, resolved, &winners) {
                     let device = plan.in_some_group(device);
                     for shape in &plan.space.shapes {
-                        let row = check(
-                            &engine,
-                            resolved,
-                            plan.at(&device, shape),
-                            &target,
-                            &winners,
-                        );
+                        let instance = plan.at(&device, shape);
+                        let row = check(&engine, resolved, instance, &target, &winners);
                         rows.push(row.map_err(|error| package.explain(plan, error))?);
                     }
                 }
@@ -115,17 +110,15 @@ fn targets(
     let kernel = plan.as_kernel().map(|_| backends::for_kernel(plan));
     let mut targets = kernel.map_or(Vec::new(), |it| it.requested_targets(plan, site));
     if targets.is_empty() {
-        let tuned = winners.iter().map(|f| &f.study.header.environment.device);
+        let tuned = winners.iter().map(KnownWinner::device);
         let tuned = tuned.filter(|device| backend.can_embed(device, site));
         let mut devices: BTreeSet<_> = tuned.cloned().collect();
         if devices.is_empty() {
             devices.insert(backend.typical_device(plan));
         }
         let target = |device: Device| {
-            (
-                device.clone(),
-                kernel.map_or(Binary::NONE.into(), |it| it.target(plan, &device)),
-            )
+            let target = kernel.map_or(Binary::NONE.into(), |it| it.target(plan, &device));
+            (device, target)
         };
         targets.extend(devices.into_iter().map(target));
         targets.dedup_by(|a, b| a.1 == b.1);

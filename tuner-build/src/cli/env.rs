@@ -7,14 +7,14 @@ use std::process::ExitCode;
 use serde_json::{Map, Value, json};
 use tuner_core::device::Device;
 use tuner_core::plan::{Config, Plan, Shape};
-use tuner_engine::artifacts::Provenance;
 use tuner_engine::engine::ResolvedPlan;
 use tuner_engine::winners::KnownWinner;
-use tuner_sys::env::Variable;
 
 use super::output;
+use super::results::origin;
 use super::scope::{self, Scope};
-use crate::error::Error;
+use crate::error::{Error, error, invalid};
+use crate::knowledge::is_at;
 use crate::package::{self, Package};
 use crate::spec::Mode;
 
@@ -57,12 +57,12 @@ pub struct Environment {
     choices: Vec<Value>,
 }
 
-fn parse_field(text: &str) -> Result<(String, i64), String> {
+fn parse_field(text: &str) -> Result<(String, i64), Error> {
     let field = text.split_once('=').and_then(|(name, size)| {
         let size = size.trim().parse().ok().filter(|&size: &i64| size >= 0)?;
         Some((name.trim().to_owned(), size))
     });
-    field.ok_or_else(|| "write a field's name and its size, as in `tp=2`".into())
+    field.ok_or_else(|| invalid!("write a field's name and its size, as in `tp=2`"))
 }
 
 impl Env {
@@ -76,11 +76,8 @@ impl Env {
         // A value that is not text is the user's own, and so is set already.
         let variables = variables.iter();
         let variables = variables.filter_map(|(name, value)| Some((&**name, value.to_str()?)));
-        match if scope.json {
-            Format::Json
-        } else {
-            self.format
-        } {
+        let json = scope.json.then_some(Format::Json);
+        match json.unwrap_or(self.format) {
             Format::Sh => output::print(&variables.map(export).collect::<String>()),
             Format::Sbatch => {
                 // A directive has no quoting for commas, so such values are left to the shell.
@@ -123,11 +120,11 @@ impl Job {
                 continue;
             }
             let mut engine = scope::engine(&package)?;
-            let mode = package::parse_variable(Variable::Mode, str::parse)?.or(package.spec.mode);
+            let mode = package::requested_mode()?.or(package.spec.mode);
             for resolved in package.resolve(&mut engine, None)? {
                 let plan = &*resolved.plan;
-                let knowledge = package.knowledge(&engine, &resolved)?;
-                let winners = (mode != Some(Mode::Off)).then(|| knowledge.winners());
+                let results = package.known_results(&engine, &resolved)?;
+                let winners = (mode != Some(Mode::Off)).then(|| results.winners());
                 let (config, choice) = self.choose(&package, &resolved, winners.as_deref())?;
                 environment.choices.push(choice);
                 let invocation = plan.as_command().into_iter();
@@ -136,11 +133,11 @@ impl Job {
                         None => tuned.push((name, value, plan.id())),
                         Some((_, same, _)) if *same == value => {}
                         Some((_, _, other)) => {
-                            return Err(Error::new(format_args!(
+                            return Err(error!(
                                 "the commands `{other}` and `{}` differ on {name}\n\
                                  help: choose one with `--kernel`",
                                 plan.id()
-                            )));
+                            ));
                         }
                     }
                 }
@@ -159,7 +156,7 @@ impl Job {
         Ok(environment)
     }
 
-    /// One command's config, and its description. There are no findings if the mode is `off`.
+    /// One command's config, and its description. `winners` is `None` if the mode is `off`.
     fn choose(
         &self,
         package: &Package,
@@ -169,18 +166,9 @@ impl Job {
         let (plan, known) = (&*resolved.plan, winners.unwrap_or_default());
         let shape = self.shape(plan)?;
         let device = self.device(resolved, known)?;
-        let found = known
-            .iter()
-            .find(|it| *it.shape == shape && it.device() == device);
+        let found = known.iter().find(|it| is_at(it, device, &shape));
         let (config, origin) = match found {
-            Some(found) => (
-                found.config.clone(),
-                match found.study.provenance {
-                    Provenance::Tuned => "tuned",
-                    Provenance::Shipped => "shipped",
-                    Provenance::Stale(_) => "borrowed",
-                },
-            ),
+            Some(found) => (found.config.clone(), origin(found)),
             None => {
                 let instance = plan.at(device, &shape);
                 if winners.is_some() {
@@ -191,8 +179,8 @@ impl Job {
                         instance.context(&[])
                     ));
                 }
-                let default = instance.default_config();
-                (default.map_err(|it| package.blame(plan, &it))?, "default")
+                let explain = |mistake| package.spec.diagnostic(plan, &mistake);
+                (instance.default_config().map_err(explain)?, "default")
             }
         };
         let choice = json!({
@@ -209,9 +197,7 @@ impl Job {
         let shape = plan.shape_from(&self.shape.iter().cloned().collect());
         shape.ok_or_else(|| {
             let (name, fields) = (plan.id(), plan.space.shape_fields.join(", "));
-            Error::new(format_args!(
-                "`--shape` must give the fields of `{name}`: [{fields}]"
-            ))
+            error!("`--shape` must give the fields of `{name}`: [{fields}]")
         })
     }
 
@@ -228,10 +214,8 @@ impl Job {
             None => here.sm == 0 && !tuned.contains(here) && device.sm > 0,
         };
         let mut fitting: Vec<_> = tuned.iter().copied().filter(wanted).collect();
-        if let Some(exact) = fitting
-            .iter()
-            .find(|it| self.device.as_deref() == Some(&it.name))
-        {
+        let is_exact = |it: &&Device| self.device.as_deref() == Some(&it.name);
+        if let Some(exact) = fitting.iter().copied().find(is_exact) {
             fitting = vec![exact];
         }
         match (&fitting[..], &self.device) {
@@ -239,11 +223,11 @@ impl Job {
             ([], None) => Ok(here),
             _ => {
                 let names: Vec<_> = tuned.iter().map(|device| &*device.name).collect();
-                Err(Error::new(format_args!(
+                Err(error!(
                     "`--device` must name one of the devices that `{}` is tuned on: [{}]",
                     resolved.plan.id(),
                     output::plain(names.join(", "))
-                )))
+                ))
             }
         }
     }

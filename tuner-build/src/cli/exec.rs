@@ -10,7 +10,7 @@ use tuner_sys::process;
 use super::env::Job;
 use super::output;
 use super::scope::Scope;
-use crate::error::Error;
+use crate::error::{Error, error};
 
 /// Run a program, mpirun or srun with the tuned environment of commands
 ///
@@ -31,7 +31,7 @@ pub struct Exec {
 impl Exec {
     pub fn run(&self, scope: &Scope) -> Result<ExitCode, Error> {
         let name = self.program[0].display();
-        let cannot_run = |error| Error::new(format_args!("cannot run {name}: {error}"));
+        let cannot_run = |error| error!("cannot run {name}: {error}");
         let environment = self.job.environment(scope.packages_if_any()?)?;
         let mut command = mpirun::command(&self.program, &environment.variables);
         if self.restart == 0 {

@@ -13,10 +13,11 @@ use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::winners::{KnownWinner, Study};
 
 use super::output;
+use super::results::device_of;
 use super::scope::{self, Scope};
 use crate::bundle::{Bundle, Draft, Entry};
-use crate::error::Error;
-use crate::knowledge::Knowledge;
+use crate::error::{Error, error};
+use crate::knowledge::KnownResults;
 use crate::package::{self, Package};
 
 /// Write the winners and their binaries as a bundle, for builds with no GPU and no toolkit
@@ -50,7 +51,7 @@ struct Subject<'a> {
     package: &'a Package,
     engine: &'a Engine,
     resolved: &'a ResolvedPlan,
-    knowledge: &'a Knowledge,
+    results: &'a KnownResults,
 }
 
 impl Export {
@@ -62,11 +63,11 @@ impl Export {
                 Some(folder) if packages.len() > 1 => folder.join(&package.name),
                 Some(folder) => folder.clone(),
                 None if package::is_fetched(&package.spec.root) => {
-                    return Err(Error::new(format_args!(
+                    return Err(error!(
                         "`{}` is a dependency that Cargo fetched, so its folder must not change\n\
                          help: name another folder, and `import` that where the package is built",
                         package.name
-                    )));
+                    ));
                 }
                 None => package.bundle_folder(),
             };
@@ -94,32 +95,31 @@ impl Export {
         };
         for resolved in &package.resolve(&mut engine, Some("an export measures nothing"))? {
             let id = resolved.plan.id();
-            let mut knowledge = Knowledge::gather(&engine, resolved, &present);
-            knowledge.add_bundle(resolved, package.bundle()?);
-            drop_disturbed(resolved, &mut knowledge.studies);
+            let mut results = KnownResults::gather(&engine, resolved, &present);
+            results.add_bundle(resolved, package.bundle()?);
+            drop_disturbed(resolved, &mut results.studies);
             let subject = Subject {
                 package,
                 engine: &engine,
                 resolved,
-                knowledge: &knowledge,
+                results: &results,
             };
-            let winners = knowledge.winners();
-            let devices = knowledge.studies.iter().map(device_of);
+            let winners = results.winners();
+            let devices = results.studies.iter().map(device_of);
             let (mut kept, written_before) = (Vec::new(), update.written.len());
             for device in devices.collect::<BTreeSet<_>>() {
-                let own = winners.iter().filter(|f| device_of(f.study) == device);
+                let own = winners.iter().filter(|f| f.device() == device);
                 let own: Vec<_> = own.cloned().collect();
                 let unfinished = subject.unfinished(device, &own);
                 let unfinished = if self.trials { unfinished } else { Vec::new() };
                 let sources = own.iter().map(|found| found.study);
                 let sources = sources.chain(unfinished.iter().map(|&(study, _)| study));
-                let homes: BTreeSet<_> = sources.map(|study| knowledge.shipped_in(study)).collect();
-                match Vec::from_iter(homes)[..] {
+                let folders: BTreeSet<_> = sources.map(|study| results.shipped_in(study)).collect();
+                let is_present = |folder| present.entries.iter().any(|it| it.folder == folder);
+                match Vec::from_iter(folders)[..] {
                     [] => {}
                     // Another machine's entry stays byte for byte, so that its owner's next change merges.
-                    [Some(home)] if present.entries.iter().any(|entry| entry.folder == home) => {
-                        kept.push(home);
-                    }
+                    [Some(folder)] if is_present(folder) => kept.push(folder),
                     _ => {
                         let draft = self.draft(&subject, device, &own, &unfinished)?;
                         update.written.push(draft.finish(&update.root));
@@ -151,7 +151,7 @@ impl Export {
         let mut draft = Draft::new(plan.id(), subject.resolved.key.clone(), device.clone());
         for found in winners {
             let mut verdict: Verdict = found.verdict.clone();
-            // The failures at other shapes that this depends on need not travel.
+            // This depends on failures at other shapes, which the bundle may leave out.
             verdict.winner.reusable = found.is_reusable();
             if verdict.stop == Stop::Interrupted {
                 output::warn(format_args!(
@@ -160,15 +160,13 @@ impl Export {
                     plan.describe_shape(found.shape)
                 ));
             }
+            let (shape, trials) = (plan.name_shape(found.shape), found.known.trials());
+            let trials = if self.trials { trials } else { &[] };
             draft.add_shape(
-                plan.name_shape(found.shape),
+                shape,
                 &found.study.header.environment,
                 Some(verdict),
-                if self.trials {
-                    found.known.trials()
-                } else {
-                    &[]
-                },
+                trials,
             );
         }
         for &(study, shape) in unfinished {
@@ -183,11 +181,7 @@ impl Export {
     }
 }
 
-fn device_of(study: &Study) -> &Device {
-    &study.header.environment.device
-}
-
-/// Times that were taken on a busy device would pass for final in a bundle.
+/// Times that were taken on a busy device would look final in a bundle.
 fn drop_disturbed(resolved: &ResolvedPlan, studies: &mut [Study]) {
     for study in studies {
         let device = &study.header.environment.device.name;
@@ -212,7 +206,7 @@ impl<'a> Subject<'a> {
         let open = open.filter(|&shape| winners.iter().all(|found| found.shape != shape));
         let with_study = |shape: &'a Vec<i64>| {
             let named = plan.name_shape(shape);
-            let studies = self.knowledge.studies.iter();
+            let studies = self.results.studies.iter();
             let mut studies = studies.filter(|study| device_of(study) == device);
             let study = studies.find(|study| study.history.shapes.contains_key(&named))?;
             Some((study, shape.as_slice()))
@@ -228,7 +222,7 @@ impl<'a> Subject<'a> {
         winners: &[KnownWinner],
     ) -> Result<(), Error> {
         let plan = &*self.resolved.plan;
-        let artifacts = (self.knowledge)
+        let artifacts = (self.results)
             .collect_artifacts(self.engine, self.resolved, winners)
             .map_err(|error| self.package.explain(plan, error))?;
         let mut digests = BTreeSet::new();
@@ -247,8 +241,8 @@ impl<'a> Subject<'a> {
         }
         // This machine cannot assemble for a CPU of another kind, but can pass on what it was given.
         if !backends::of(plan.kind()).can_embed(device, self.engine.site()) {
-            let carried = self.knowledge.carried.iter();
-            for (_, config, binary) in carried.filter(|(own, ..)| own == device) {
+            let prebuilt = self.results.prebuilt.iter();
+            for (_, config, binary) in prebuilt.filter(|(own, ..)| own == device) {
                 digests.insert(binary.built.digest.clone());
                 draft.add_binary(plan.name_config(config), binary.clone());
             }

@@ -18,12 +18,12 @@ use tuner_sys::lock::Lock;
 use super::output;
 use super::scope::{self, Scope};
 use crate::bundle::{Bundle, Entry};
-use crate::error::Error;
+use crate::error::{Error, error};
 use crate::knowledge::{IMPORTED_EXTENSION, Imported};
 use crate::package::Package;
 
 /// The longest wait for a build that is tuning the same kernel.
-const LOCK_PATIENCE: Duration = Duration::from_secs(600);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Merge a bundle into the cache; the next build picks it up
 ///
@@ -45,7 +45,7 @@ impl Import {
         let mut rows = Vec::new();
         for (package, bundle) in packages.iter().zip(&bundles) {
             let engine = scope::engine(package)?;
-            for (plan, entry) in matches(package, bundle) {
+            for (plan, entry) in matching_entries(package, bundle) {
                 let records = merge(&engine, plan, entry)?;
                 let (kernel, device) = (plan.id(), &entry.index.device.name);
                 if !scope.json {
@@ -58,11 +58,11 @@ impl Import {
             }
         }
         if rows.is_empty() {
-            return Err(Error::new(format_args!(
+            return Err(error!(
                 "{} has nothing for these kernels as they are now\n\
                  help: name a folder that `cargo tuner export` wrote from the same sources",
                 self.folder.display()
-            )));
+            ));
         }
         if scope.json {
             output::print_json(json!({ "entries": rows }));
@@ -83,7 +83,7 @@ impl Import {
 }
 
 /// The entries that are for the package's kernels as they are. It warns of those for other sources.
-fn matches<'a>(package: &'a Package, bundle: &'a Bundle) -> Vec<(&'a Plan, &'a Entry)> {
+fn matching_entries<'a>(package: &'a Package, bundle: &'a Bundle) -> Vec<(&'a Plan, &'a Entry)> {
     let mut matches = Vec::new();
     for plan in &package.spec.plans {
         let (id, key) = (plan.id(), PortableKey::new(plan));
@@ -112,7 +112,7 @@ fn merge(engine: &Engine, plan: &Plan, entry: &Entry) -> Result<usize, Error> {
         let unusable = |error| Error::io(&lock_path, error);
         let lock = Lock::private(&lock_path).map_err(unusable)?;
         let announce = || eprintln!("waiting for a process that tunes `{}`", index.kernel);
-        if !lock.take(LOCK_PATIENCE, announce).map_err(unusable)? {
+        if !lock.take(LOCK_TIMEOUT, announce).map_err(unusable)? {
             return Err(unusable(std::io::ErrorKind::TimedOut.into()));
         }
         for binary in &index.binaries {
@@ -121,11 +121,11 @@ fn merge(engine: &Engine, plan: &Plan, entry: &Entry) -> Result<usize, Error> {
         let list = path.with_extension(IMPORTED_EXTENSION);
         let mut journal = Journal::open(store.clone(), path, header);
         for (shape, theirs) in &history.shapes {
-            let records = news(shape, journal.history().shapes.get(shape), theirs);
+            let records = new_records(shape, journal.history().shapes.get(shape), theirs);
             added += records.len();
-            records
-                .into_iter()
-                .for_each(|record| journal.append(record));
+            for record in records {
+                journal.append(record);
+            }
         }
         // A build with no compiler needs the default's binaries too, which no verdict names.
         let binaries = index.binaries.iter();
@@ -141,14 +141,18 @@ fn merge(engine: &Engine, plan: &Plan, entry: &Entry) -> Result<usize, Error> {
     Ok(added)
 }
 
-/// The records that add `theirs` to `ours`. A failure on either side stands.
-fn news(shape: &NamedShape, ours: Option<&ShapeHistory>, theirs: &ShapeHistory) -> Vec<Record> {
+/// The records that add `theirs` to `ours`. A config that failed on either side stays failed.
+fn new_records(
+    shape: &NamedShape,
+    ours: Option<&ShapeHistory>,
+    theirs: &ShapeHistory,
+) -> Vec<Record> {
     let nothing = ShapeHistory::default();
     let ours = ours.unwrap_or(&nothing);
     let timed = if ours.disturbed { &nothing } else { ours };
 
     let mut trials = theirs.trials().to_vec();
-    // A search that goes on ranks only trials, so the winner must be one.
+    // A resumed search ranks only trials, so the winner needs a trial too.
     let untried = |verdict: &&Verdict| trials.iter().all(|t| t.config != verdict.winner.config);
     trials.extend(theirs.verdict.as_ref().filter(untried).map(winning_trial));
     let tried: std::collections::HashSet<_> = timed.trials().iter().map(|t| &t.config).collect();
@@ -182,13 +186,10 @@ fn news(shape: &NamedShape, ours: Option<&ShapeHistory>, theirs: &ShapeHistory) 
 
 fn winning_trial(verdict: &Verdict) -> Trial {
     let winner = verdict.winner.clone();
+    let score = Ok(winner.score.score());
     Trial {
         config: winner.config,
-        result: Measurement::new(
-            Ok(winner.score.score()),
-            Some(winner.built),
-            Stages::default(),
-        ),
+        result: Measurement::new(score, Some(winner.built), Stages::default()),
         spent_ms: verdict.spent_ms,
         timeout_ms: None,
     }

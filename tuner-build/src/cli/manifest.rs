@@ -7,7 +7,7 @@ use std::process::Command;
 use serde::Deserialize;
 use toml::de::DeTable;
 
-use crate::error::Error;
+use crate::error::{Error, error};
 
 /// A package's name, and where it is.
 #[derive(Deserialize)]
@@ -20,7 +20,7 @@ pub struct Located {
 
 impl Located {
     /// Whether `-p wanted` means it: by `name` or `name@version`.
-    pub fn answers_to(&self, wanted: &str) -> bool {
+    pub fn is_named(&self, wanted: &str) -> bool {
         wanted == self.name || wanted.split_once('@') == Some((&self.name, &self.version))
     }
 }
@@ -37,14 +37,12 @@ impl Manifest {
     pub fn read(path: PathBuf) -> Result<Self, Error> {
         let text = std::fs::read_to_string(&path).map_err(|error| Error::io(&path, error))?;
         let table = DeTable::parse(&text)
-            .map_err(|error| Error::new(format_args!("{}: {error}", path.display())))?
+            .map_err(|error| Error::io(&path, error))?
             .into_inner();
-        let name =
-            |package: &toml::de::DeValue| Some(package.get("name")?.get_ref().as_str()?.into());
+        let name = || table.get("package")?.get_ref().get("name");
+        let package = name().and_then(|name| name.get_ref().as_str());
         Ok(Self {
-            package: table
-                .get("package")
-                .and_then(|package| name(package.get_ref())),
+            package: package.map(String::from),
             is_workspace: table.contains_key("workspace"),
             path,
         })
@@ -71,14 +69,14 @@ impl Manifest {
             .args(options)
             .output()
             .map_err(|error| {
-                Error::new(format_args!(
+                error!(
                     "cannot run Cargo to list the packages of {}: {error}\n\
                      help: with `--manifest-path` and one package's own Cargo.toml, Cargo is not needed",
                     self.path.display()
-                ))
+                )
             })?;
         let metadata: Metadata = serde_json::from_slice(&output.stdout)
-            .map_err(|_| Error::rendered(String::from_utf8_lossy(&output.stderr).into()))?;
+            .map_err(|_| Error::rendered(String::from_utf8_lossy(&output.stderr)))?;
         Ok(metadata.packages)
     }
 
@@ -113,7 +111,7 @@ pub fn nearest(folder: &Path, name: &str) -> Option<PathBuf> {
     files.find(|file| file.is_file())
 }
 
-/// What releases share if Cargo holds them to be compatible. Those write the same formats.
+/// The part of a version that semver-compatible releases share. They write the same formats.
 fn series(version: &str) -> Vec<&str> {
     let zeros = version.split('.').take_while(|&part| part == "0").count();
     version.split('.').take(zeros + 1).collect()

@@ -29,7 +29,7 @@ pub fn warn(text: impl Display) {
     eprintln!("warning: {}", plain(text));
 }
 
-/// `text` with nothing that steers a terminal, since some of it comes from bundles and compilers.
+/// `text` without control characters, since some of it comes from bundles and compilers.
 pub fn plain(text: impl Display) -> String {
     text.to_string().replace(char::is_control, " ")
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use serde_json::json;
+use tuner_core::device::Device;
 use tuner_core::history::ShapeHistory;
 use tuner_core::plan::{Instance, Plan};
 use tuner_core::record::{NamedConfig, NamedShape, SpaceSummary, Stop};
@@ -11,12 +12,12 @@ use tuner_core::score::Score;
 use tuner_core::trial::Outcome;
 use tuner_engine::artifacts::Provenance;
 use tuner_engine::engine::{Engine, ResolvedPlan};
-use tuner_engine::winners::{KnownWinner, select};
+use tuner_engine::winners::{KnownWinner, Study, select};
 use tuner_engine::{backends, suspects};
 
 use super::output;
 use crate::error::Error;
-use crate::knowledge;
+use crate::knowledge::{self, is_at, local_device};
 use crate::package::Package;
 
 /// One row for each kernel, device and shape.
@@ -42,7 +43,7 @@ struct Row {
     config: NamedConfig,
     time_us: Option<f64>,
     default_time_us: Option<f64>,
-    /// Whether the scores are a metric with no unit, and so are no times.
+    /// Whether the scores are a metric with no unit, rather than times.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     unitless: bool,
     trials: Vec<TrialRow>,
@@ -74,14 +75,10 @@ impl Results {
         resolved: &ResolvedPlan,
     ) -> Result<(), Error> {
         let plan = &*resolved.plan;
-        let knowledge = package.knowledge(engine, resolved)?;
-        let winners = knowledge.winners();
-        let here = resolved.device.as_ref().ok().map(|local| &local.model);
-        let mut devices: BTreeSet<_> = winners
-            .iter()
-            .map(KnownWinner::device)
-            .chain(here)
-            .collect();
+        let results = package.known_results(engine, resolved)?;
+        let winners = results.winners();
+        let mut devices: BTreeSet<_> = winners.iter().map(KnownWinner::device).collect();
+        devices.extend(local_device(resolved));
         let typical = backends::of(plan.kind()).typical_device(plan);
         let is_deviceless = devices.is_empty();
         if is_deviceless {
@@ -92,16 +89,14 @@ impl Results {
 
         for device in devices {
             for shape in &plan.space.shapes {
-                let is_own =
-                    |found: &&KnownWinner| found.shape == shape && found.device() == device;
-                let mut row = match winners.iter().find(is_own) {
+                let mut row = match winners.iter().find(|it| is_at(it, device, shape)) {
                     Some(found) => Row::won(plan, found),
                     None => Row {
                         stale: changes.clone(),
                         ..Row::untuned(resolved, plan.at(device, shape), &winners)
                     },
                 };
-                row.stale.extend(knowledge.outdated());
+                row.stale.extend(results.outdated());
                 self.rows.push(Row {
                     package: package.name.clone(),
                     kernel: plan.id(),
@@ -123,9 +118,9 @@ impl Results {
     }
 
     /// How many rows are untuned or stale.
-    pub fn wanting(&self) -> usize {
-        let is_wanting = |row: &&Row| row.reason.is_some() || !row.stale.is_empty();
-        self.rows.iter().filter(is_wanting).count()
+    pub fn untuned_or_stale(&self) -> usize {
+        let needs_tuning = |row: &&Row| row.reason.is_some() || !row.stale.is_empty();
+        self.rows.iter().filter(needs_tuning).count()
     }
 
     /// Prints them, as JSON or as a table.
@@ -135,11 +130,8 @@ impl Results {
                 "measured": self.measured, "results": self.rows, "suspects": self.suspects,
             }));
         }
-        let mixes_packages = self
-            .rows
-            .iter()
-            .any(|row| row.package != self.rows[0].package);
         let rows = self.rows.iter();
+        let mixes_packages = rows.clone().any(|row| row.package != self.rows[0].package);
         output::table(
             [
                 "kernel", "device", "shape", "origin", "default", "tuned", "speed-up", "config",
@@ -159,6 +151,15 @@ impl Results {
     }
 }
 
+/// Where a winner comes from, as the JSON names it.
+pub fn origin(winner: &KnownWinner) -> &'static str {
+    match winner.study.provenance {
+        Provenance::Tuned => "tuned",
+        Provenance::Shipped => "shipped",
+        Provenance::Stale(_) => "borrowed",
+    }
+}
+
 fn trials(known: Option<&ShapeHistory>) -> Vec<TrialRow> {
     let trials = known.into_iter().flat_map(ShapeHistory::trials);
     let rows = trials.map(|trial| TrialRow {
@@ -172,10 +173,9 @@ fn trials(known: Option<&ShapeHistory>) -> Vec<TrialRow> {
 
 impl Row {
     fn won(plan: &Plan, found: &KnownWinner) -> Self {
-        let (origin, reason) = match &found.study.provenance {
-            Provenance::Tuned => ("tuned", None),
-            Provenance::Shipped => ("shipped", None),
-            Provenance::Stale(why) => ("borrowed", Some(why.clone())),
+        let reason = match &found.study.provenance {
+            Provenance::Stale(why) => Some(why.clone()),
+            _ => None,
         };
         let unfinished = if found.known.disturbed {
             Some("something else used the device while it was timed")
@@ -188,7 +188,7 @@ impl Row {
         };
         let winner = &found.verdict.winner;
         Self {
-            origin,
+            origin: origin(found),
             stale: (reason.iter().cloned())
                 .chain(unfinished.map(String::from))
                 .collect(),
@@ -236,13 +236,8 @@ impl Row {
 
     fn cells(&self, with_package: bool) -> [String; 8] {
         let or_dash = |cell: Option<String>| cell.unwrap_or("-".into());
-        let show = |value| {
-            Score {
-                value,
-                unitless: self.unitless,
-            }
-            .to_string()
-        };
+        let unitless = self.unitless;
+        let show = |value| Score { value, unitless }.to_string();
         let times = self.default_time_us.zip(self.time_us);
         [
             match with_package {
@@ -276,4 +271,9 @@ impl Row {
 pub fn assignments(values: &std::collections::BTreeMap<String, impl std::fmt::Display>) -> String {
     let pairs = values.iter().map(|(name, value)| format!("{name}={value}"));
     pairs.collect::<Vec<_>>().join(" ")
+}
+
+/// The device that `study` was measured on.
+pub fn device_of(study: &Study) -> &Device {
+    &study.header.environment.device
 }

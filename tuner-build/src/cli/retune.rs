@@ -7,6 +7,7 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use tuner_core::plan::{Kind, Plan};
 use tuner_engine::engine::group::NEEDS_A_GROUP;
 use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::error::Error as EngineError;
@@ -26,7 +27,7 @@ use crate::{idle, knowledge};
 /// Ctrl-C loses no finished trial. It fails if some kernel cannot be tuned on this machine.
 #[derive(clap::Args)]
 pub struct Retune {
-    /// Forget what is known, suspects of crashes too, and measure anew
+    /// Forget the cached results and the crash suspects, and measure again
     #[arg(long)]
     fresh: bool,
     /// Wall time for each kernel, such as 90s or 5m
@@ -35,7 +36,7 @@ pub struct Retune {
     /// At most this many candidates for each shape
     #[arg(long, value_name = "N")]
     trials: Option<NonZeroUsize>,
-    /// Also run the winners under compute-sanitizer; a finding puts one out, and fails the command
+    /// Also run the winners under compute-sanitizer; a finding excludes the winner, and fails the command
     #[arg(long, conflicts_with = "mpi")]
     sanitize: bool,
     /// Work as one rank of an MPI job: all share each search, and rank 0 prints
@@ -62,14 +63,12 @@ impl Retune {
             let mut engine = scope::engine(&package)?;
             for mut resolved in package.resolve(&mut engine, None)? {
                 if resolved.plan.is_group() {
-                    output::warn(format_args!(
-                        "`{}` is left out: {NEEDS_A_GROUP}",
-                        resolved.plan.id()
-                    ));
+                    let id = resolved.plan.id();
+                    output::warn(format_args!("`{id}` is left out: {NEEDS_A_GROUP}"));
                 } else {
                     let tuned = self.tune(&mut engine, &mut resolved, Engine::tune_on_all_devices);
-                    tuned_all &= judge(&package, &resolved, tuned)?
-                        && (!self.sanitize || sanitize::run(&package, &mut engine, &mut resolved)?);
+                    tuned_all &= report_failure(&package, &resolved.plan, "tune", tuned)?.is_some()
+                        && (!self.sanitize || sanitize(&package, &mut engine, &mut resolved)?);
                     let studies = engine.studies(&resolved);
                     idle::warnings(&package.spec, &resolved.plan, &studies)
                         .iter()
@@ -98,7 +97,7 @@ impl Retune {
         Ok(packages)
     }
 
-    /// Has `method` tune one kernel.
+    /// Tunes one kernel with `method`.
     fn tune(
         &self,
         engine: &mut Engine,
@@ -106,11 +105,10 @@ impl Retune {
         method: impl FnOnce(&mut Engine, &mut ResolvedPlan, &TuneRequest) -> Result<(), EngineError>,
     ) -> Result<(), EngineError> {
         if self.fresh {
-            engine
-                .store()
-                .tolerate(suspects::clear(engine.store(), resolved));
+            let store = engine.store();
+            store.tolerate(suspects::clear(store, resolved));
         }
-        let order = TuneRequest {
+        let request = TuneRequest {
             shapes: resolved.plan.space.shapes.clone(),
             fresh: self.fresh,
             renew: true,
@@ -119,24 +117,40 @@ impl Retune {
         };
         // Before too, so that a build picks up what was finished at a Ctrl-C.
         engine.store().touch_stamp(&resolved.key);
-        let tuned = method(engine, resolved, &order);
+        let tuned = method(engine, resolved, &request);
         engine.store().touch_stamp(&resolved.key);
         tuned.inspect(|()| knowledge::note_tuned(engine, resolved))
     }
 }
 
-/// Whether a kernel was `tuned`. It says why not, and fails on a mistake in the spec.
-fn judge(
+/// The value of `result`, or `None` after printing why the kernel's `action` failed. Only a spec
+/// error stops the command.
+fn report_failure<T>(
     package: &Package,
-    resolved: &ResolvedPlan,
-    tuned: Result<(), EngineError>,
-) -> Result<bool, Error> {
-    match &tuned {
-        Ok(()) => {}
-        Err(EngineError::Spec(mistake)) => return Err(package.blame(&resolved.plan, mistake)),
-        Err(why) => {
-            eprintln!("error: cannot tune `{}`: {why}", resolved.plan.id())
-        }
+    plan: &Plan,
+    action: &str,
+    result: Result<T, EngineError>,
+) -> Result<Option<T>, Error> {
+    match &result {
+        Ok(_) => {}
+        Err(EngineError::Spec(mistake)) => return Err(package.spec.diagnostic(plan, mistake)),
+        Err(why) => eprintln!("error: cannot {action} `{}`: {why}", plan.id()),
     }
-    Ok(tuned.is_ok())
+    Ok(result.ok())
+}
+
+/// Sanitizes a kernel's winners, and those that replace flawed ones. Returns whether all were clean.
+fn sanitize(
+    package: &Package,
+    engine: &mut Engine,
+    resolved: &mut ResolvedPlan,
+) -> Result<bool, Error> {
+    if resolved.plan.kind() != Kind::Cuda {
+        let id = resolved.plan.id();
+        output::warn(format!("`{id}` is not sanitized: only CUDA kernels are"));
+        return Ok(true);
+    }
+    let result = sanitize::check_winners(engine, resolved);
+    engine.store().touch_stamp(&resolved.key);
+    Ok(report_failure(package, &resolved.plan, "sanitize", result)? == Some(true))
 }

@@ -6,7 +6,7 @@ use tuner_engine::engine::{Engine, EngineOptions};
 
 use super::manifest::{self, Located, Manifest};
 use super::{output, progress};
-use crate::error::Error;
+use crate::error::{Error, error};
 use crate::package::{self, Package, SPEC_FILE};
 
 /// The options that every command takes.
@@ -71,9 +71,8 @@ impl Scope {
             [] => manifest.package.is_some().then_some(manifest.path),
             [name] => {
                 let mut members = manifest.members()?.into_iter();
-                members
-                    .find(|member| member.answers_to(name))
-                    .map(|member| member.manifest_path)
+                let member = members.find(|member| member.is_named(name));
+                member.map(|member| member.manifest_path)
             }
             _ => None,
         };
@@ -91,10 +90,10 @@ impl Scope {
         }
         let here = std::env::current_dir().map_err(Error::new)?;
         manifest::nearest(&here, "Cargo.toml").ok_or_else(|| {
-            Error::new(format_args!(
+            error!(
                 "there is no Cargo.toml in {} or above; pass --manifest-path",
                 here.display()
-            ))
+            )
         })
     }
 
@@ -104,7 +103,7 @@ impl Scope {
             version: String::new(),
             manifest_path: manifest.path.clone(),
         };
-        let means_own = !self.workspace && self.package.iter().all(|name| own.answers_to(name));
+        let means_own = !self.workspace && self.package.iter().all(|name| own.is_named(name));
         if means_own && spec_of(&own).is_file() {
             return Ok(vec![own]);
         }
@@ -117,11 +116,11 @@ impl Scope {
         };
         members.retain(|member| spec_of(member).is_file());
         if members.is_empty() {
-            return Err(Error::new(format_args!(
+            return Err(error!(
                 "no package of {} has a {SPEC_FILE}\n\
                  help: write one beside Cargo.toml, or name a dependency that has one with `-p`",
                 manifest.path.display()
-            )));
+            ));
         }
         Ok(members)
     }
@@ -129,7 +128,7 @@ impl Scope {
     fn locate_named(&self, manifest: &Manifest) -> Result<Vec<Located>, Error> {
         let missing = |packages: &[Located]| {
             let mut names = self.package.iter();
-            names.find(|name| !packages.iter().any(|package| package.answers_to(name)))
+            names.find(|name| !packages.iter().any(|package| package.is_named(name)))
         };
         // Members are found with no network and no lock file, so they are tried first.
         let mut packages = manifest.members()?;
@@ -138,12 +137,12 @@ impl Scope {
         }
         packages.retain(|package| spec_of(package).is_file());
         if let Some(name) = missing(&packages) {
-            return Err(Error::new(format_args!(
+            return Err(error!(
                 "no member or dependency of {} is called `{name}` and has a {SPEC_FILE}",
                 manifest.path.display()
-            )));
+            ));
         }
-        packages.retain(|package| self.package.iter().any(|name| package.answers_to(name)));
+        packages.retain(|package| self.package.iter().any(|name| package.is_named(name)));
         Ok(packages)
     }
 }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::results::Results;
 use super::scope::{self, Scope};
-use crate::error::Error;
+use crate::error::{Error, error};
 
 /// Show the config, origin and speed-up of each kernel, device and shape
 ///
@@ -26,11 +26,11 @@ impl Status {
             }
         }
         results.print(scope.json);
-        match results.wanting() {
-            count @ 1.. if self.check => Err(Error::new(format_args!(
+        match results.untuned_or_stale() {
+            count @ 1.. if self.check => Err(error!(
                 "untuned or stale results: {count}\n\
                  help: run `cargo tuner retune` on each device, then `cargo tuner export` if the package ships a bundle"
-            ))),
+            )),
             _ => Ok(ExitCode::SUCCESS),
         }
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use tuner_sys::env::Variable;
 
-use crate::error::Error;
+use crate::error::{Error, error};
 
 /// What `cc` reads to find a host compiler.
 const COMPILER_VARIABLES: [&str; 4] = ["CC", "CXX", "CFLAGS", "CXXFLAGS"];
@@ -22,14 +22,9 @@ pub struct Cargo {
 impl Cargo {
     pub fn from_env() -> Result<Self, Error> {
         let path = |name| {
-            let missing = || {
-                Error::new(format_args!(
-                    "{name} is not set: this must be called from a build script"
-                ))
-            };
-            std::env::var_os(name)
-                .map(PathBuf::from)
-                .ok_or_else(missing)
+            let missing = || error!("{name} is not set: this must be called from a build script");
+            let value = std::env::var_os(name);
+            value.map(PathBuf::from).ok_or_else(missing)
         };
         let text = |name| std::env::var(name).ok();
         Ok(Self {
@@ -51,11 +46,8 @@ impl Cargo {
         for path in files.iter().chain([&links]) {
             direct(&format!("rerun-if-changed={}", path.display()));
         }
-        for name in Variable::NAMES
-            .map(String::from)
-            .into_iter()
-            .chain(self.compiler_variables())
-        {
+        let own = Variable::NAMES.map(String::from);
+        for name in own.into_iter().chain(self.compiler_variables()) {
             direct(&format!("rerun-if-env-changed={name}"));
         }
         Ok(())
@@ -63,11 +55,7 @@ impl Cargo {
 
     /// Each of [`COMPILER_VARIABLES`], in all the spellings that `cc` looks for.
     fn compiler_variables(&self) -> impl Iterator<Item = String> {
-        let side = if self.cross_target.is_some() {
-            "TARGET"
-        } else {
-            "HOST"
-        };
+        let side = self.cross_target.as_ref().map_or("HOST", |_| "TARGET");
         let target = std::env::var("TARGET").unwrap_or_default();
         COMPILER_VARIABLES.into_iter().flat_map(move |name| {
             [
@@ -80,7 +68,7 @@ impl Cargo {
     }
 }
 
-/// Fills `folder` with links to `targets`. Cargo holds a missing path to be always stale, but in a
+/// Fills `folder` with links to `targets`. Cargo treats a missing path as always stale, but in a
 /// watched folder it skips a link that leads nowhere, and follows it once it does.
 fn link_all(folder: &Path, targets: impl Iterator<Item = PathBuf>) -> io::Result<()> {
     if folder.exists() {

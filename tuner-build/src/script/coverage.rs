@@ -1,4 +1,4 @@
-//! Where a program will fall short of running its winners, and what the build says about that.
+//! Finds where a program will run a default in place of a winner, and warns or fails.
 
 use std::collections::BTreeMap;
 
@@ -11,33 +11,33 @@ use tuner_engine::engine::ResolvedPlan;
 use tuner_engine::winners::{KnownWinner, select};
 
 use super::cargo;
-use crate::error::Error;
-use crate::knowledge::Knowledge;
+use crate::error::{Error, error};
+use crate::knowledge::{KnownResults, local_device};
 use crate::spec::Mode;
 
 /// The kernels that will run their defaults, and the parts of the bundle that go unused.
 #[derive(Default)]
-pub struct Gaps {
+pub struct Fallbacks {
     kernels_by_reason: BTreeMap<String, Vec<String>>,
     outdated: Vec<String>,
 }
 
-/// No cause for a warning: a program is built before it can be tuned.
+/// This reason gets no warning, because a program must be built before it can be tuned.
 const NEVER_IN_A_BUILD: &str = "only `cargo tuner retune` runs commands";
 
-impl Gaps {
+impl Fallbacks {
     /// Notes why some shape of one kernel has no winner to run, and returns that.
-    pub fn find(
+    pub fn add(
         &mut self,
         resolved: &ResolvedPlan,
         artifacts: &Artifacts,
-        knowledge: &Knowledge,
-        obstacle: Option<String>,
+        results: &KnownResults,
+        why_untuned: Option<String>,
     ) -> Option<String> {
-        self.outdated.extend(knowledge.outdated());
+        self.outdated.extend(results.outdated());
         let plan = &*resolved.plan;
-        let here = resolved.device.as_ref().ok().map(|local| &local.model);
-        let winners = knowledge.winners();
+        let here = local_device(resolved);
+        let winners = results.winners();
         // Whether each shape has a winner of its own to run, among the embedded ones that are `wanted`.
         let covers = |wanted: &dyn Fn(&Winner) -> bool| {
             plan.space.shapes.iter().all(|shape| {
@@ -54,7 +54,7 @@ impl Gaps {
         let reason = if !covers(&|_| true) {
             match plan.as_command().is_some() {
                 true => NEVER_IN_A_BUILD.into(),
-                false => obstacle.unwrap_or("no winner may run here".into()),
+                false => why_untuned.unwrap_or("no winner may run here".into()),
             }
         } else if let Err(advice) = &resolved.compiler
             && !covers(&|winner| winner.image.is_some())
@@ -76,16 +76,16 @@ impl Gaps {
 
     /// Warns once for each reason, or fails if the mode forbids defaults.
     pub fn report(self, mode: Mode) -> Result<(), Error> {
-        let gaps = self.kernels_by_reason.iter();
-        let gaps = gaps.map(|(reason, kernels)| (kernels.join(", "), reason));
+        let fallbacks = self.kernels_by_reason.iter();
+        let fallbacks = fallbacks.map(|(reason, kernels)| (kernels.join(", "), reason));
         if mode == Mode::Require && !self.kernels_by_reason.is_empty() {
-            let lines = gaps.map(|(kernels, reason)| format!("{kernels}: {reason}"));
+            let lines = fallbacks.map(|(kernels, reason)| format!("{kernels}: {reason}"));
             let lines: Vec<_> = lines.chain(self.outdated).collect();
-            return Err(Error::new(format_args!(
+            return Err(error!(
                 "the mode is `require`, and the default config would run\n  {}\n\
                  help: where there is a device, run `cargo tuner retune` and `cargo tuner export`, and commit tuned/",
                 lines.join("\n  ")
-            )));
+            ));
         }
         for sentence in &self.outdated {
             cargo::warn(&format!(
@@ -93,7 +93,7 @@ impl Gaps {
             ));
         }
         for (kernels, reason) in
-            gaps.filter(|(_, why)| mode != Mode::Off && *why != NEVER_IN_A_BUILD)
+            fallbacks.filter(|(_, why)| mode != Mode::Off && *why != NEVER_IN_A_BUILD)
         {
             cargo::warn(&format!("using the default config for {kernels}: {reason}"));
         }
@@ -116,10 +116,7 @@ pub fn check_limits(
     let backend = backends::for_kernel(plan);
     for (device, target) in backend.requested_targets(plan, site) {
         let device = plan.in_some_group(device);
-        for winner in winners
-            .iter()
-            .filter(|winner| winner.device().sm != device.sm)
-        {
+        for winner in winners.iter().filter(|it| it.device().sm != device.sm) {
             let instance = plan.at(&device, winner.shape);
             if winner.device_match(plan, &device).is_some()
                 && instance.allows(&winner.config)
@@ -136,12 +133,10 @@ pub fn check_limits(
             }
         }
         // With a compiler, the default was compiled and checked for each target.
-        for shape in plan
-            .space
-            .shapes
-            .iter()
-            .filter(|_| resolved.compiler.is_err())
-        {
+        if resolved.compiler.is_ok() {
+            continue;
+        }
+        for shape in &plan.space.shapes {
             let instance = plan.at(&device, shape);
             let default = instance.default_config()?;
             let unit = instance.unit(&default)?;

@@ -16,7 +16,7 @@ use tuner_sys::env::Variable;
 
 use self::cargo::Cargo;
 use crate::error::Error;
-use crate::knowledge::{self, Knowledge};
+use crate::knowledge::{self, KnownResults};
 use crate::package::{self, Package, SPEC_FILE};
 use crate::spec::Mode;
 use crate::{codegen, header, idle};
@@ -89,26 +89,17 @@ impl Tuner {
         let mut package = Package::load(&cargo.manifest_dir.join(&self.file))?;
         Package::check_names(std::slice::from_ref(&package), &self.kernels)?;
         package.keep(&self.kernels);
-        package
-            .spec
-            .warnings
-            .iter()
-            .for_each(|warning| cargo::warn(warning));
-        let by_default = if package::is_fetched(&cargo.manifest_dir) {
-            Mode::Cached
-        } else {
-            Mode::Auto
-        };
-        let mode = package::parse_variable(Variable::Mode, str::parse)?
-            .or(self.mode)
-            .or(package.spec.mode)
-            .unwrap_or(by_default);
-        // Documentation runs no kernel, so it can do without the winners.
+        for warning in &package.spec.warnings {
+            cargo::warn(warning);
+        }
+        let is_fetched = package::is_fetched(&cargo.manifest_dir);
+        let by_default = if is_fetched { Mode::Cached } else { Mode::Auto };
+        let chosen = package::requested_mode()?.or(self.mode);
         let is_documentation = Variable::DocsRs.get().is_some();
-        let mode = if is_documentation && mode == Mode::Require {
-            Mode::Auto
-        } else {
-            mode
+        let mode = match chosen.or(package.spec.mode).unwrap_or(by_default) {
+            // Documentation runs no kernel, so it can do without the winners.
+            Mode::Require if is_documentation => Mode::Auto,
+            mode => mode,
         };
         if mode != Mode::Off {
             // A bundle is refused before any work is done.
@@ -131,40 +122,37 @@ impl Tuner {
             _ => is_documentation.then_some("this is a documentation build"),
         };
         let mut resolved_plans = package.resolve(&mut engine, no_device)?;
-        let obstacles = match mode {
+        let reasons = match mode {
             Mode::Off => vec![no_device.map(String::from); resolved_plans.len()],
             _ => tune(&package, &mut engine, &mut resolved_plans)?,
         };
         engine.release_devices();
 
         let mut all_artifacts = Vec::new();
-        let mut gaps = coverage::Gaps::default();
-        for (resolved, obstacle) in resolved_plans.iter().zip(obstacles) {
-            let knowledge = match mode {
-                Mode::Off => Knowledge::none(resolved),
-                _ => package.knowledge(&engine, resolved)?,
+        let mut fallbacks = coverage::Fallbacks::default();
+        for (resolved, reason) in resolved_plans.iter().zip(reasons) {
+            let results = match mode {
+                Mode::Off => KnownResults::none(resolved),
+                _ => package.known_results(&engine, resolved)?,
             };
-            for warning in idle::warnings(&package.spec, &resolved.plan, &knowledge.studies) {
+            for warning in idle::warnings(&package.spec, &resolved.plan, &results.studies) {
                 cargo::warn(&warning);
             }
-            let winners = knowledge.winners();
-            let mut artifacts = knowledge
+            let winners = results.winners();
+            let mut artifacts = results
                 .collect_artifacts(&engine, resolved, &winners)
                 .map_err(|error| package.explain(&resolved.plan, error))?;
             coverage::check_limits(resolved, &artifacts, &winners, engine.site())
-                .map_err(|mistake| package.blame(&resolved.plan, &mistake))?;
-            artifacts.untuned_because = gaps.find(resolved, &artifacts, &knowledge, obstacle);
+                .map_err(|mistake| package.spec.diagnostic(&resolved.plan, &mistake))?;
+            artifacts.untuned_because = fallbacks.add(resolved, &artifacts, &results, reason);
             all_artifacts.push(artifacts);
         }
-        gaps.report(mode)?;
+        fallbacks.report(mode)?;
         emit(&cargo, &engine, &resolved_plans, &all_artifacts)?;
-        let stamps = resolved_plans
-            .iter()
-            .map(|resolved| engine.store().stamp_path(&resolved.key));
-        cargo.watch(
-            &package.spec.watched,
-            stamps.chain([package.bundle_folder()]),
-        )
+        let keys = resolved_plans.iter().map(|resolved| &resolved.key);
+        let stamps = keys.map(|key| engine.store().stamp_path(key));
+        let optional = stamps.chain([package.bundle_folder()]);
+        cargo.watch(&package.spec.watched, optional)
     }
 }
 
@@ -176,36 +164,36 @@ fn tune(
     resolved_plans: &mut [ResolvedPlan],
 ) -> Result<Vec<Option<String>>, Error> {
     let start = Instant::now();
-    let mut orders = Vec::new();
+    let mut requests = Vec::new();
     for resolved in &*resolved_plans {
-        let mut order = package.knowledge(engine, resolved)?.build_order(resolved);
+        let mut request = package
+            .known_results(engine, resolved)?
+            .build_request(resolved);
         if resolved.plan.as_command().is_some() {
-            order.shapes.clear();
+            request.shapes.clear();
         }
-        orders.push(order);
+        requests.push(request);
     }
-    let work = resolved_plans.iter().zip(&orders);
+    let work = resolved_plans.iter().zip(&requests);
     let mut waiting = work
-        .filter(|(resolved, order)| resolved.has_work(order))
+        .filter(|(resolved, request)| resolved.has_work(request))
         .count() as u32;
-    let mut obstacles = Vec::new();
-    for (resolved, mut order) in resolved_plans.iter_mut().zip(orders) {
-        if resolved.has_work(&order) {
-            let left = package
-                .spec
-                .build_budget
-                .saturating_sub(start.elapsed().saturating_sub(engine.waited));
-            order.time_limit = Some(left / waiting);
+    let mut reasons = Vec::new();
+    for (resolved, mut request) in resolved_plans.iter_mut().zip(requests) {
+        if resolved.has_work(&request) {
+            let spent = start.elapsed().saturating_sub(engine.waited);
+            let left = package.spec.build_budget.saturating_sub(spent);
+            request.time_limit = Some(left / waiting);
             waiting -= 1;
             if left.is_zero() {
-                obstacles.push(Some(
+                reasons.push(Some(
                     "`build_budget` is spent; `cargo tuner retune` goes on".into(),
                 ));
                 continue;
             }
         }
-        obstacles.push(match engine.tune(resolved, &order) {
-            Ok(()) if order.shapes.is_empty() => None,
+        reasons.push(match engine.tune(resolved, &request) {
+            Ok(()) if request.shapes.is_empty() => None,
             Ok(()) => {
                 knowledge::note_tuned(engine, resolved);
                 None
@@ -214,7 +202,7 @@ fn tune(
             Err(error) => return Err(package.explain(&resolved.plan, error)),
         });
     }
-    Ok(obstacles)
+    Ok(reasons)
 }
 
 /// Writes the binaries and the generated code.

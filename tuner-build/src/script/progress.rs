@@ -35,15 +35,13 @@ pub fn observer(out_dir: &Path) -> Observer {
         best: None,
     });
     Arc::new(move |event| {
-        progress
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .hear(event)
+        let mut progress = progress.lock().unwrap_or_else(PoisonError::into_inner);
+        progress.report(event)
     })
 }
 
 impl Progress {
-    fn hear(&mut self, event: Event) {
+    fn report(&mut self, event: Event) {
         let line = match event {
             Event::Warning(text) => {
                 cargo::warn(text);
@@ -70,25 +68,15 @@ impl Progress {
                 measurement,
             } => {
                 self.trials += 1;
-                self.best = self
-                    .best
-                    .into_iter()
-                    .chain(measurement.score())
-                    .reduce(Score::min);
+                let score = measurement.score();
+                self.best = self.best.into_iter().chain(score).reduce(Score::min);
                 if let Some(best) = self.best.filter(|_| self.last_line.elapsed() > QUIET) {
-                    self.show(&format!(
-                        "{}: {} trials, best {best}",
-                        self.subject, self.trials
-                    ));
+                    let (subject, trials) = (&self.subject, self.trials);
+                    self.show(&format!("{subject}: {trials} trials, best {best}"));
                 }
-                let result = measurement
-                    .score()
-                    .map_or_else(|| measurement.detail.clone(), |score| score.to_string());
-                format!(
-                    "  {}: {} {result}",
-                    plan.describe_config(config),
-                    measurement.outcome
-                )
+                let result = score.map_or(measurement.detail.clone(), |it| it.to_string());
+                let config = plan.describe_config(config);
+                format!("  {config}: {} {result}", measurement.outcome)
             }
             Event::Searched => format!("tuned {} in {} trials", self.subject, self.trials),
         };

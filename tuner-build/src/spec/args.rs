@@ -7,11 +7,11 @@ use super::files::Files;
 use super::literal;
 use super::names::RustNames;
 use super::node::{Node, Value};
-use super::problem::{Parsed, limit, nearest};
+use super::problem::{Limit, Parsed, nearest};
 use super::space::{SpaceTable, Uses};
 use super::types::{ArgType, Types};
 
-const MAX_ARGS: usize = 128;
+const MAX_ARGS: Limit = Limit(128, "arguments");
 
 const SCALAR_KEYS: [&str; 2] = ["value", "sample"];
 const BUFFER_KEYS: [&str; 3] = ["len", "fill", "align"];
@@ -30,18 +30,12 @@ pub(super) fn read(
     types: &Types,
     files: &mut Files,
 ) -> Parsed<Vec<Arg>> {
-    limit(&list.key_span, list.list()?.len(), MAX_ARGS, "arguments")?;
+    MAX_ARGS.check(&list.key_span, list.list()?.len())?;
     let (mut names, mut args) = (RustNames::default(), Vec::new());
+    let mut keys = vec!["name", "type"];
+    keys.extend(SCALAR_KEYS.iter().chain(&BUFFER_KEYS).chain(&OUTPUT_KEYS));
     for table in list.list()? {
-        table.only(
-            &[
-                &["name", "type"][..],
-                &SCALAR_KEYS,
-                &BUFFER_KEYS,
-                &OUTPUT_KEYS,
-            ]
-            .concat(),
-        )?;
+        table.only(&keys)?;
         let name = names.add_named(table)?;
         let reader = Reader {
             table,
@@ -76,7 +70,7 @@ pub(super) fn read(
     Ok(args)
 }
 
-/// `rtol` and `atol`: room for a sum in another order, and none for integers.
+/// `rtol` and `atol`: loose enough for floats summed in another order, and exact for integers.
 fn default_tolerances(element: Element) -> (f64, f64) {
     match element {
         Element::F64 => (1e-9, 1e-11),
@@ -106,19 +100,14 @@ impl Reader<'_> {
             ValueType::Scalar(element) if table.get("sample").is_none() => element,
             _ => {
                 let help = "keep `value` for a scalar that the launcher computes, or else `sample`";
-                table.refuse(
-                    &["value"],
-                    &format!("`{name}`, which the caller passes"),
-                    help,
-                )?;
+                let what = format!("`{name}`, which the caller passes");
+                table.refuse(&["value"], &what, help)?;
                 let sample = literal::sample(table.require("sample", "{ field = 1.0 }")?, &ty)?;
                 return Ok(ArgKind::Given { ty, sample });
             }
         };
-        let node = table
-            .get("value")
-            .cloned()
-            .map_or_else(|| self.namesake(), Ok)?;
+        let value = table.get("value").cloned();
+        let node = value.map_or_else(|| self.implied_value(), Ok)?;
         if !matches!(node.value, Value::Text(..)) {
             let bytes = literal::scalar(&node, element)?;
             return Ok(ArgKind::Constant { element, bytes });
@@ -132,7 +121,7 @@ impl Reader<'_> {
     }
 
     /// The `value` of a scalar that has none: the shape field, parameter or `let` of its name.
-    fn namesake(&self) -> Parsed<Node> {
+    fn implied_value(&self) -> Parsed<Node> {
         let name = self.name;
         let names = self.space.names().filter(|(_, var)| *var != Var::Index);
         let known: Vec<&str> = names.map(|(name, _)| name).collect();
@@ -166,11 +155,8 @@ impl Reader<'_> {
         files: &mut Files,
     ) -> Parsed<Buffer> {
         let Self { table, name, space } = *self;
-        table.refuse(
-            &SCALAR_KEYS,
-            &format!("the buffer `{name}`"),
-            "give its contents with `fill`",
-        )?;
+        let what = format!("the buffer `{name}`");
+        table.refuse(&SCALAR_KEYS, &what, "give its contents with `fill`")?;
         if !mutable {
             let help = "remove it, or make it an output with the type `&mut [T]`";
             table.refuse(&OUTPUT_KEYS, &format!("the input `{name}`"), help)?;

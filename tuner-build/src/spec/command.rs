@@ -6,18 +6,21 @@ use std::time::Duration;
 
 use tuner_core::digest::digest;
 use tuner_core::error::Place;
-use tuner_core::expr::{Expr, Op, Var};
+use tuner_core::expr::Var;
 use tuner_core::plan::{Command, Effort, Piece, Plan, Workload};
 use tuner_core::source_text::leading_word;
 use tuner_engine::backends::command::metric::Metric;
 
 use super::effort;
+use super::expression::variable;
 use super::files::{self, Files};
-use super::kernel::Surroundings;
+use super::kernel::Context;
 use super::names::is_identifier;
 use super::node::Node;
-use super::problem::{Parsed, Problem, limit};
+use super::problem::{Limit, Parsed, Problem};
 use super::space::{self, Places, SpaceTable, Uses};
+
+const KEYS: [&str; 3] = ["run", "metric", "inputs"];
 
 /// A program takes far longer than a kernel.
 const DEFAULT_EFFORT: Effort = Effort {
@@ -27,21 +30,14 @@ const DEFAULT_EFFORT: Effort = Effort {
 
 /// Every build hashes the inputs.
 const MAX_INPUT_BYTES: u64 = 16 << 20;
-const MAX_INPUTS: usize = 4096;
+const MAX_INPUTS: Limit = Limit(4096, "files in `inputs`");
 
 pub(super) fn read(
     table: &Node,
     tuning: Option<&Node>,
-    around: &mut Surroundings,
+    context: &mut Context,
 ) -> Parsed<(Plan, Places)> {
-    table.only(
-        &[
-            &["run", "metric", "inputs"][..],
-            &space::KEYS,
-            &effort::KEYS,
-        ]
-        .concat(),
-    )?;
+    table.only(&[&KEYS[..], &space::KEYS, &effort::KEYS].concat())?;
     let run = table.require("run", "[\"./train\", \"--chunk={CHUNK}\"]")?;
     let mut places = vec![
         (Place::Kernel, table.key_span.clone()),
@@ -55,10 +51,8 @@ pub(super) fn read(
             variables.push(index);
         }
     }
-    let words = run.list().map_err(|problem| Problem {
-        help: "list the program and each argument; no shell splits them".into(),
-        ..problem
-    })?;
+    let help = "list the program and each argument; no shell splits them";
+    let words = run.list().map_err(|problem| problem.with_help(help))?;
     if words.is_empty() {
         return Err(run.problem("`run` is empty", "list the program and its arguments"));
     }
@@ -71,27 +65,23 @@ pub(super) fn read(
     };
     for (index, param) in params.iter().enumerate() {
         if !has_effect(index, &command, &space) {
-            let name = &param.key;
-            around.warnings.push(Problem::new(
-                &param.key_span,
-                format!(
-                    "the parameter `{name}` of command `{}` has no effect",
-                    table.key
-                ),
-                format!("write `{{{name}}}` in `run`, or set `env = true`"),
-            ));
+            let (name, id) = (&param.key, &table.key);
+            let message = format!("the parameter `{name}` of command `{id}` has no effect");
+            let help = format!("write `{{{name}}}` in `run`, or set `env = true`");
+            let warning = Problem::new(&param.key_span, message, help);
+            context.warnings.push(warning);
         }
     }
     let base = tuning.map_or(Ok(DEFAULT_EFFORT), |it| effort::read(it, &DEFAULT_EFFORT))?;
     let effort = effort::read(table, &base)?;
     for node in table.items_of("inputs") {
-        let path = files::join(&around.files.root, node.text()?);
-        add_input(node, &path, &mut around.files, &mut command.inputs, &mut 0)?;
+        let path = files::join(&context.files.root, node.text()?);
+        add_input(node, &path, &mut context.files, &mut command.inputs, &mut 0)?;
     }
     let plan = Plan {
         name: table.key.clone(),
         variant: None,
-        space: space.space(),
+        space: space.space,
         effort,
         workload: Workload::Command(command),
     };
@@ -129,32 +119,22 @@ fn word(node: &Node, space: &SpaceTable, variables: &[usize]) -> Parsed<Vec<Piec
             pieces.push(Piece::Text(format!("{before}{name}}}")));
             done = close + 2;
         } else if !before.ends_with('$') {
-            let var = var.map_err(|problem| match problem.help.starts_with("did you mean") {
-                true => problem,
-                false => Problem {
-                    help: format!(
-                        "{}; for the text itself, write `{{{{{name}}}}}`",
-                        problem.help
-                    ),
-                    ..problem
-                },
+            let var = var.map_err(|mut problem| {
+                if !problem.help.starts_with("did you mean") {
+                    problem.help += &format!("; for the text itself, write `{{{{{name}}}}}`");
+                }
+                problem
             })?;
             pieces.push(Piece::Text(before.into()));
             pieces.push(match var {
                 Var::Param(index) => Piece::Param(index),
-                _ => Piece::Value(Expr {
-                    text: name.into(),
-                    ops: vec![Op::Var(var)],
-                }),
+                _ => Piece::Value(variable(name, var)),
             });
             done = close + 1;
         } else if matches!(var, Ok(Var::Param(index)) if !variables.contains(&index)) {
             let help = format!("write `{{{name}}}` with no `$`, or give it `env = true`");
-            return Err(Problem::new(
-                &span,
-                format!("`{name}` is not a variable"),
-                help,
-            ));
+            let message = format!("`{name}` is not a variable");
+            return Err(Problem::new(&span, message, help));
         }
     }
     pieces.push(Piece::Text(text[done..].into()));
@@ -165,7 +145,7 @@ fn has_effect(param: usize, command: &Command, space: &SpaceTable) -> bool {
     let uses = |piece: &Piece| match piece {
         Piece::Text(_) => false,
         Piece::Param(index) => *index == param,
-        Piece::Value(expr) => expr.vars(&space.lets).contains(&Var::Param(param)),
+        Piece::Value(expr) => expr.vars(&space.space.lets).contains(&Var::Param(param)),
     };
     command.variables.contains(&param) || command.words.iter().flatten().any(uses)
 }
@@ -179,7 +159,7 @@ fn add_input(
     visited: &mut usize,
 ) -> Parsed<()> {
     *visited += 1;
-    limit(&node.span, *visited, MAX_INPUTS, "files in `inputs`")?;
+    MAX_INPUTS.check(&node.span, *visited)?;
     files.watched.insert(path.to_owned());
     if let Ok(entries) = path.read_dir() {
         let mut shown = entries.flatten().filter(|entry| {

@@ -6,6 +6,7 @@ use tuner_core::plan::Effort;
 
 use super::node::{Node, Value};
 use super::problem::Parsed;
+use crate::error::{Error, invalid};
 
 /// The keys that [`read`] reads.
 pub(super) const KEYS: [&str; 5] = ["budget", "trials", "timeout", "seed", "exhaustive"];
@@ -24,29 +25,29 @@ const MAX_SECONDS: f64 = 365.0 * 24.0 * 3600.0;
 const FORMS: &str = "write it like \"500ms\", \"30s\", \"1.5s\", \"2m\", \"1h\" or \"1m30s\"";
 
 /// Reads `500ms`, `1.5s`, `1m30s` and the like. A bare number is seconds.
-pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
-    parse_seconds(text).map_err(|why| format!("{why}: {FORMS}"))
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, Error> {
+    parse_seconds(text).map_err(|why| invalid!("{why}: {FORMS}"))
 }
 
-fn parse_seconds(text: &str) -> Result<Duration, String> {
-    let invalid = || format!("`{text}` is not a duration");
+fn parse_seconds(text: &str) -> Result<Duration, Error> {
+    let malformed = || invalid!("`{text}` is not a duration");
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
     let whole = text.trim();
     let (mut rest, mut seconds) = (whole, 0.0);
     loop {
         let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c)).unwrap_or(rest.len()));
         let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
-        let count: f64 = number.parse().map_err(|_| invalid())?;
+        let count: f64 = number.parse().map_err(|_| malformed())?;
         seconds += match unit.trim() {
             "ms" => count / 1000.0,
             "s" => count,
             "m" | "min" => count * 60.0,
             "h" => count * 3600.0,
             "" if number == whole => count,
-            _ => return Err(invalid()),
+            _ => return Err(malformed()),
         };
         if seconds > MAX_SECONDS {
-            return Err(format!("`{text}` is longer than the limit of a year"));
+            return Err(invalid!("`{text}` is longer than the limit of a year"));
         }
         if tail.is_empty() {
             return Ok(Duration::from_secs_f64(seconds));
@@ -62,7 +63,7 @@ pub(super) fn duration(node: &Node) -> Parsed<Duration> {
         Value::Float(seconds) => seconds.to_string(),
         _ => return Err(node.mismatch("a duration, such as \"30s\"")),
     };
-    parse_seconds(&text).map_err(|why| node.problem(why, FORMS))
+    parse_seconds(&text).map_err(|why| node.problem(why.to_string(), FORMS))
 }
 
 /// The effort that `table` sets, with the rest from `base`.

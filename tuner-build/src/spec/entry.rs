@@ -1,19 +1,20 @@
 //! `entry` and `reference`: a symbol or a template expression.
 
-use tuner_core::expr::{Expr, Op, Var};
+use tuner_core::expr::Var;
 use tuner_core::plan::Piece;
 use tuner_core::source_text::{is_word_char, leading_word};
 
+use super::expression::variable;
 use super::node::Node;
-use super::problem::{Parsed, Problem, limit};
+use super::problem::{Limit, Parsed, Problem};
 use super::space::{SpaceTable, Uses};
 
-const MAX_BYTES: usize = 4096;
+const MAX_BYTES: Limit = Limit(4096, "bytes in an entry");
 
 /// Splits an entry at the parameters and `let`s that it names.
 pub(super) fn read(node: &Node, space: &SpaceTable) -> Parsed<Vec<Piece>> {
     let text = node.text()?;
-    limit(&node.span, text.len(), MAX_BYTES, "bytes in an entry")?;
+    MAX_BYTES.check(&node.span, text.len())?;
     // It is pasted into generated C++, where it must stay one expression.
     let is_plain = |c| is_word_char(c) || " :<>,*&+-/%().[]!=?|^~".contains(c);
     let starts_well = |c: char| c.is_ascii_alphabetic() || c == '_' || c == ':';
@@ -35,10 +36,7 @@ pub(super) fn read(node: &Node, space: &SpaceTable) -> Parsed<Vec<Piece>> {
         let end = at + leading_word(&text[at..]).len().max(1);
         let (before, word) = (&text[..at], &text[at..end]);
         let span = node.span_of(at..end);
-        let var = space
-            .names()
-            .find(|(name, _)| *name == word)
-            .map(|(_, var)| var);
+        let var = space.names().find(|it| it.0 == word).map(|it| it.1);
         let is_member = before.trim_end().ends_with("::");
         let is_argument = before.contains('<') && !text[end..].trim_start().starts_with("::");
         let piece = match var.filter(|_| !is_member) {
@@ -46,7 +44,7 @@ pub(super) fn read(node: &Node, space: &SpaceTable) -> Parsed<Vec<Piece>> {
             Some(Var::Let(_) | Var::Shape(_) | Var::Sm | Var::SmCount | Var::MaxShared)
                 if is_argument =>
             {
-                Piece::Value(named(word, space.resolve(word, &span, Uses::Params)?))
+                Piece::Value(variable(word, space.resolve(word, &span, Uses::Params)?))
             }
             _ => Piece::Text(word.to_owned()),
         };
@@ -59,18 +57,8 @@ pub(super) fn read(node: &Node, space: &SpaceTable) -> Parsed<Vec<Piece>> {
     if text.contains('<') != text.contains('>') {
         let end = node.span_of(text.len() - 1..text.len());
         let message = format!("the angle brackets of `{}` do not match", node.key);
-        return Err(Problem::new(
-            &end,
-            message,
-            "write it as in \"gemm<float, BM>\"",
-        ));
+        let help = "write it as in \"gemm<float, BM>\"";
+        return Err(Problem::new(&end, message, help));
     }
     Ok(pieces)
-}
-
-fn named(name: &str, var: Var) -> Expr {
-    Expr {
-        text: name.to_owned(),
-        ops: vec![Op::Var(var)],
-    }
 }

@@ -5,10 +5,10 @@ use tuner_core::plan::{Param, Values};
 use tuner_core::source_text::{is_word_char, leading_word};
 
 use super::node::{Node, Value};
-use super::problem::{Parsed, Problem, Span, limit};
+use super::problem::{Limit, Parsed, Problem, Span};
 
-const MAX_BYTES: usize = 4096;
-const MAX_DEPTH: usize = 64;
+const MAX_BYTES: Limit = Limit(4096, "bytes in an expression");
+const MAX_DEPTH: Limit = Limit(64, "levels of nesting in an expression");
 
 pub(super) const FUNCTIONS: [(&str, Op); 4] = [
     ("min", Op::Binary(Binary::Min)),
@@ -39,7 +39,7 @@ const OPERATORS: [(&str, u8, Binary); 18] = [
     ("%", 10, Binary::Rem),
 ];
 
-/// What people bring from Python and from mathematics.
+/// Syntax from Python and from mathematics, with what to write in its place.
 const FOREIGN: [(&str, &str); 7] = [
     ("//", "divide with `/`, which rounds toward zero"),
     (
@@ -64,7 +64,7 @@ pub(super) fn parse(node: &Node, params: &[Param], resolve: Resolve) -> Parsed<E
         Value::Bool(value) => return Ok(Expr::constant((*value).into())),
         _ => return Err(node.mismatch("an integer, or an expression in quotes")),
     };
-    limit(&node.span, text.len(), MAX_BYTES, "bytes in an expression")?;
+    MAX_BYTES.check(&node.span, text.len())?;
     let mut parser = Parser {
         node,
         text,
@@ -84,7 +84,13 @@ pub(super) fn parse(node: &Node, params: &[Param], resolve: Resolve) -> Parsed<E
     })
 }
 
-/// What a part of an expression gives. Strings only meet in `==` and `!=`.
+/// The expression that is just the variable `name`.
+pub(super) fn variable(name: &str, var: Var) -> Expr {
+    let (text, ops) = (name.into(), vec![Op::Var(var)]);
+    Expr { text, ops }
+}
+
+/// What a part of an expression gives. Strings can only be operands of `==` and `!=`.
 enum Operand<'a> {
     Number,
     /// A string parameter: its name, its values and where it stands.
@@ -144,7 +150,7 @@ impl<'a> Parser<'a> {
         Err(self.unexpected(&format!("`{token}`")))
     }
 
-    /// Passes `bytes` bytes, and says where they stand.
+    /// Consumes `bytes` bytes, and returns their span in the file.
     fn take(&mut self, bytes: usize) -> Span {
         self.at += bytes;
         self.node.span_of(self.at - bytes..self.at)
@@ -163,21 +169,13 @@ impl<'a> Parser<'a> {
         };
         let foreign = FOREIGN.iter().find(|(foreign, _)| *foreign == token);
         let help = foreign.map_or(&*expected, |(_, help)| help);
-        Problem::new(
-            &self.take(token.len()),
-            format!("unexpected `{token}`"),
-            help,
-        )
+        let span = self.take(token.len());
+        Problem::new(&span, format!("unexpected `{token}`"), help)
     }
 
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
         self.depth += 1;
-        limit(
-            &self.node.span,
-            self.depth,
-            MAX_DEPTH,
-            "levels of nesting in an expression",
-        )?;
+        MAX_DEPTH.check(&self.node.span, self.depth)?;
         let result = parse(self);
         self.depth -= 1;
         result
@@ -262,11 +260,8 @@ impl<'a> Parser<'a> {
                     return Err(Problem::new(&self.take(1), "a string has no end", help));
                 };
                 self.ops.push(Op::Const(0));
-                Ok(Operand::Quoted(
-                    text,
-                    self.ops.len() - 1,
-                    self.take(text.len() + 2),
-                ))
+                let slot = self.ops.len() - 1;
+                Ok(Operand::Quoted(text, slot, self.take(text.len() + 2)))
             }
             (Some('0'..='9'), _) => {
                 let end = rest.find(|c| !is_word_char(c) && c != '.');
@@ -299,12 +294,8 @@ impl<'a> Parser<'a> {
 
     fn call(&mut self, name: &str, span: &Span) -> Parsed<Operand<'a>> {
         let Some(&(_, op)) = FUNCTIONS.iter().find(|(known, _)| *known == name) else {
-            return Err(Problem::unknown(
-                span,
-                "function",
-                name,
-                &FUNCTIONS.map(|(name, _)| name),
-            ));
+            let known = FUNCTIONS.map(|(name, _)| name);
+            return Err(Problem::unknown(span, "function", name, &known));
         };
         let mut count = 1;
         self.number()?;
@@ -319,11 +310,8 @@ impl<'a> Parser<'a> {
         };
         if count != wanted {
             let message = format!("wrong number of arguments to `{name}`");
-            return Err(Problem::new(
-                span,
-                message,
-                format!("write `{name}({form})`"),
-            ));
+            let help = format!("write `{name}({form})`");
+            return Err(Problem::new(span, message, help));
         }
         Ok(self.push(op))
     }

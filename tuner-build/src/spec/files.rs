@@ -7,11 +7,11 @@ use std::{fs, io};
 
 use tuner_core::digest::digest;
 use tuner_core::plan::{DataFile, Element};
+use tuner_core::source_text::SourceText;
 
 use super::node::Node;
 use super::npy;
 use super::problem::{Parsed, Problem, nearest};
-use tuner_core::source_text::SourceText;
 
 const MAX_SOURCE_FILE_BYTES: u64 = 16 << 20;
 const MAX_DATA_BYTES: u64 = 1 << 30;
@@ -59,8 +59,7 @@ impl Files {
         }
         let bytes = read_limited(&path, MAX_DATA_BYTES)
             .map_err(|error| self.unreadable(node, &path, &error))?;
-        let offset = npy::data_offset(&bytes, element)
-            .map_err(|(what, help)| node.problem(format!("`{name}` {what}"), help))?;
+        let offset = npy::data_offset(node, &bytes, element)?;
         let file = DataFile {
             path: self.relative(&path).components().collect(),
             offset: offset as u64,
@@ -93,7 +92,7 @@ impl Files {
     }
 }
 
-/// The name of a file beside `path` that differs from it by a slip.
+/// The name of a file beside `path` that differs from it by a typo.
 fn similar_name(path: &Path) -> Option<String> {
     let entries = fs::read_dir(path.parent()?).ok()?.flatten();
     let mut names: Vec<_> = entries

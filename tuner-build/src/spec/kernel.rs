@@ -8,14 +8,14 @@ use tuner_core::plan::{Code, Effort, Kernel, Kind, Piece, Plan, Step, Workload};
 use super::files::Files;
 use super::names::identifier;
 use super::node::Node;
-use super::problem::{Parsed, Problem, limit};
+use super::problem::{Limit, Parsed, Problem};
 use super::snapshot::Snapshot;
 use super::space::{self, Places, SpaceTable, Uses};
 use super::types::Types;
 use super::variants::Variant;
 use super::{args, effort, entry, macros};
 
-const MAX_DEFINES: usize = 256;
+const MAX_DEFINES: Limit = Limit(256, "`defines`");
 
 const KEYS: [&str; 12] = [
     "source",
@@ -34,7 +34,7 @@ const KEYS: [&str; 12] = [
 const CUDA_KEYS: [&str; 6] = ["grid", "block", "cluster", "shared", "compiler", "min_sm"];
 
 /// What a kernel takes from the rest of the spec.
-pub(super) struct Surroundings<'a> {
+pub(super) struct Context<'a> {
     pub effort: Effort,
     pub warm_cache: bool,
     pub types: Types<'a>,
@@ -42,21 +42,17 @@ pub(super) struct Surroundings<'a> {
     pub warnings: Vec<Problem>,
 }
 
-/// One plan for each variant, and where their parts stand.
-pub(super) fn read(table: &Node, around: &mut Surroundings) -> Parsed<(Vec<Plan>, Places)> {
+/// One plan for each variant, and where their parts are in the file.
+pub(super) fn read(table: &Node, context: &mut Context) -> Parsed<(Vec<Plan>, Places)> {
     let name = &table.key;
     let kernel =
-        KernelTable::read(table, around).map_err(|problem| locate(problem, table, name))?;
+        KernelTable::read(table, context).map_err(|problem| locate(problem, table, name))?;
     let mut plans = Vec::new();
     for &variant in &kernel.variants {
-        plans.push(
-            kernel
-                .plan(variant, around)
-                .map_err(|problem| match variant.0 {
-                    Some(variant) => locate(problem, table, &format!("{name}::{}", variant.key)),
-                    None => locate(problem, table, name),
-                })?,
-        );
+        let suffix = variant.0.map(|it| format!("::{}", it.key));
+        let id = format!("{name}{}", suffix.unwrap_or_default());
+        let plan = kernel.plan(variant, context);
+        plans.push(plan.map_err(|problem| locate(problem, table, &id))?);
     }
     Ok((plans, kernel.places))
 }
@@ -89,11 +85,11 @@ struct KernelTable<'a> {
 }
 
 impl<'a> KernelTable<'a> {
-    fn read(table: &'a Node, around: &mut Surroundings) -> Parsed<Self> {
+    fn read(table: &'a Node, context: &mut Context) -> Parsed<Self> {
         table.only(&[&KEYS[..], &CUDA_KEYS, &space::KEYS, &effort::KEYS].concat())?;
         let source = table.require("source", &format!("\"kernels/{}.cu\"", table.key))?;
         let kind = kind(source)?;
-        let snapshot = Snapshot::take(table, source, &mut around.files)?;
+        let snapshot = Snapshot::take(table, source, &mut context.files)?;
 
         let mut places = vec![(Place::Kernel, table.key_span.clone())];
         let space = SpaceTable::read(table, &["define"], &mut places)?;
@@ -114,7 +110,7 @@ impl<'a> KernelTable<'a> {
             ..snapshot.code.clone()
         };
         for (index, node) in table.entries_of("defines")?.iter().enumerate() {
-            limit(&node.key_span, index + 1, MAX_DEFINES, "`defines`")?;
+            MAX_DEFINES.check(&node.key_span, index + 1)?;
             identifier(&node.key, &node.key_span)?;
             code.defines
                 .push((node.key.clone(), space.expr(node, Uses::Params)?));
@@ -132,25 +128,26 @@ impl<'a> KernelTable<'a> {
             (Place::Source, "source"),
             (Place::Entry, "entry"),
             (Place::Reference, "reference"),
+            (Place::Shared, "shared"),
         ] {
             places.extend(table.get(key).map(|node| (place, node.span.clone())));
         }
 
-        let effort = effort::read(table, &around.effort)?;
+        let effort = effort::read(table, &context.effort)?;
         let kernel = Kernel {
             is_cuda: kind == Kind::Cuda,
             code,
             args: Vec::new(),
             step,
             reference: None,
-            warm_cache: effort::warm_cache(table)?.unwrap_or(around.warm_cache),
+            warm_cache: effort::warm_cache(table)?.unwrap_or(context.warm_cache),
             borrow: table.optional("borrow", Node::boolean)?.unwrap_or(true),
             group: space.group,
         };
         let common = Plan {
             name: table.key.clone(),
             variant: None,
-            space: space.space(),
+            space: space.space.clone(),
             effort,
             workload: Workload::Kernel(Box::new(kernel)),
         };
@@ -165,16 +162,15 @@ impl<'a> KernelTable<'a> {
         })
     }
 
-    fn plan(&self, variant: Variant, around: &mut Surroundings) -> Parsed<Plan> {
+    fn plan(&self, variant: Variant, context: &mut Context) -> Parsed<Plan> {
         let mut plan = self.common.clone();
         if let Some(table) = variant.0 {
             if plan.kind() != Kind::Cuda {
                 table.refuse(&["min_sm"], "a host source", "remove it")?;
             }
             plan.variant = Some(table.key.clone());
-            plan.kernel_mut().code.min_sm = table
-                .optional("min_sm", min_sm)?
-                .unwrap_or(plan.kernel().code.min_sm);
+            let code = &mut plan.kernel_mut().code;
+            code.min_sm = table.optional("min_sm", min_sm)?.unwrap_or(code.min_sm);
         }
         let function = |node| entry::read(&variant.apply(node)?, &self.space);
         let entry = self.table.optional("entry", function)?;
@@ -182,20 +178,17 @@ impl<'a> KernelTable<'a> {
             entry.unwrap_or_else(|| vec![Piece::Text(plan.name.clone())]);
         plan.kernel_mut().reference = self.table.optional("reference", function)?;
         let list = variant.apply(self.args)?;
-        plan.kernel_mut().args = args::read(&list, &self.space, &around.types, &mut around.files)?;
-        around
-            .warnings
-            .extend(macros::decide(&mut plan, self.table, &self.snapshot)?);
+        plan.kernel_mut().args =
+            args::read(&list, &self.space, &context.types, &mut context.files)?;
+        let warnings = macros::decide(&mut plan, self.table, &self.snapshot)?;
+        context.warnings.extend(warnings);
         Ok(plan)
     }
 }
 
 fn kind(source: &Node) -> Parsed<Kind> {
     let name = source.text()?;
-    match Path::new(name)
-        .extension()
-        .and_then(|extension| extension.to_str())
-    {
+    match Path::new(name).extension().and_then(|it| it.to_str()) {
         Some("cu") => Ok(Kind::Cuda),
         Some("c" | "cpp" | "cc" | "cxx") => Ok(Kind::Host),
         _ => Err(source.problem(
@@ -206,10 +199,8 @@ fn kind(source: &Node) -> Parsed<Kind> {
 }
 
 fn min_sm(node: &Node) -> Parsed<u32> {
-    node.integer(10, 999).map_err(|problem| Problem {
-        help: "write compute capability 8.0 as 80".to_owned(),
-        ..problem
-    })
+    let help = "write compute capability 8.0 as 80";
+    node.integer(10, 999).map_err(|it| it.with_help(help))
 }
 
 fn geometry(table: &Node, space: &SpaceTable, places: &mut Places) -> Parsed<Step> {
@@ -219,27 +210,15 @@ fn geometry(table: &Node, space: &SpaceTable, places: &mut Places) -> Parsed<Ste
             let message = format!("`{}` has {} axes", node.key, items.len());
             return Err(node.problem(message, "give one to three expressions"));
         }
-        places.extend(
-            (0..)
-                .map(place)
-                .zip(items.iter().map(|item| item.span.clone())),
-        );
-        items
-            .iter()
-            .map(|item| space.expr(item, Uses::All))
-            .collect()
+        let spans = items.iter().map(|item| item.span.clone());
+        places.extend((0..).map(place).zip(spans));
+        items.iter().map(|it| space.expr(it, Uses::All)).collect()
     };
-    let grid = axes(
-        table.require("grid", "[\"ceil_div(n, BLOCK)\"]")?,
-        Place::Grid,
-    )?;
+    let grid = table.require("grid", "[\"ceil_div(n, BLOCK)\"]")?;
+    let grid = axes(grid, Place::Grid)?;
     let block = axes(table.require("block", "[\"BLOCK\"]")?, Place::Block)?;
     let cluster = table.optional("cluster", |node| axes(node, Place::Cluster))?;
-    places.extend(
-        table
-            .get("shared")
-            .map(|node| (Place::Shared, node.span.clone())),
-    );
+
     Ok(Step {
         entry: Vec::new(),
         grid,

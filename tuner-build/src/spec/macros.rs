@@ -38,16 +38,10 @@ pub(super) fn decide(plan: &mut Plan, kernel: &Node, snapshot: &Snapshot) -> Par
         }
     }
     for node in kernel.entries_of("defines")? {
-        if plan
-            .space
-            .params
-            .iter()
-            .any(|param| param.define && param.name == node.key)
-        {
-            let message = format!(
-                "`{}` is defined twice, as a parameter and by `defines`",
-                node.key
-            );
+        let name = &node.key;
+        let mut params = plan.space.params.iter();
+        if params.any(|param| param.define && param.name == *name) {
+            let message = format!("`{name}` is defined twice, as a parameter and by `defines`");
             let help = "rename one, or give the parameter `define = false`";
             return Err(Problem::new(&node.key_span, message, help));
         }
@@ -74,14 +68,11 @@ fn supplies_scalar(plan: &Plan, index: usize) -> bool {
 
 /// Whether the compiler can come across `name`: in a file, a flag or another macro's text.
 fn is_mentioned(name: &str, plan: &Plan, snapshot: &Snapshot) -> bool {
-    let strings = plan
-        .space
-        .params
-        .iter()
-        .flat_map(|param| match &param.values {
-            Values::Strings(values) => &values[..],
-            _ => &[],
-        });
+    let params = plan.space.params.iter();
+    let strings = params.flat_map(|param| match &param.values {
+        Values::Strings(values) => &values[..],
+        _ => &[],
+    });
     snapshot.texts.iter().any(|(_, text)| text.mentions(name))
         || strings
             .chain(&snapshot.code.flags)
@@ -116,8 +107,6 @@ fn used_in_expressions(plan: &Plan) -> Vec<Var> {
             exprs.push(value);
         }
     }
-    exprs
-        .iter()
-        .flat_map(|expr| expr.vars(&plan.space.lets))
-        .collect()
+    let lets = &plan.space.lets;
+    exprs.iter().flat_map(|expr| expr.vars(lets)).collect()
 }

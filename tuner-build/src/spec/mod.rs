@@ -33,15 +33,16 @@ use tuner_core::plan::Plan;
 
 pub(crate) use self::effort::parse_duration;
 use self::files::Files;
-use self::kernel::Surroundings;
+use self::kernel::Context;
 use self::names::RustNames;
 use self::node::Node;
-use self::problem::{Parsed, Problem, limit, suggest};
+use self::problem::{Limit, Parsed, Problem, suggest};
 use self::space::Places;
 use self::types::Types;
+use crate::error::{Error, error};
 
 const MAX_SPEC_BYTES: u64 = 1 << 20;
-const MAX_KERNELS: usize = 256;
+const MAX_KERNELS: Limit = Limit(256, "kernels");
 
 /// Whether a build may measure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,8 +95,8 @@ pub(crate) struct Spec {
 }
 
 impl Spec {
-    /// Reads and checks `file`. The error is a diagnostic, ready to print.
-    pub fn load(file: &Path) -> Result<Self, String> {
+    /// Reads and checks `file`.
+    pub fn load(file: &Path) -> Result<Self, Error> {
         let unreadable = |error: std::io::Error| {
             let help = match error.kind() {
                 std::io::ErrorKind::NotFound => {
@@ -104,8 +105,8 @@ impl Spec {
                 std::io::ErrorKind::FileTooLarge => "move long lists of data to .npy files",
                 _ => "name a file that this user can read",
             };
-            format!(
-                "error: cannot read `{}`: {error}\n  = help: {help}",
+            error!(
+                "cannot read `{}`: {error}\n  = help: {help}",
                 file.display()
             )
         };
@@ -126,9 +127,9 @@ impl Spec {
         };
         check_encoding(&bytes, &spec.text)
             .and_then(|()| spec.read())
-            .map_err(|problem| problem.render(&spec.file_name, &spec.text))?;
+            .map_err(|problem| Error::rendered(problem.render(&spec.file_name, &spec.text)))?;
         for plan in &spec.plans {
-            validate::check(plan).map_err(|mistake| spec.render(plan, &mistake))?;
+            validate::check(plan).map_err(|mistake| spec.diagnostic(plan, &mistake))?;
         }
         Ok(spec)
     }
@@ -139,28 +140,26 @@ impl Spec {
         self.warnings.iter().any(|line| line.contains(&subject))
     }
 
-    /// A diagnostic for `fault`, at its place in the table of `plan`.
-    pub fn render(&self, plan: &Plan, mistake: &SpecError) -> String {
+    /// A diagnostic for `mistake`, at its place in the table of `plan`.
+    pub fn diagnostic(&self, plan: &Plan, mistake: &SpecError) -> Error {
         let places = self.places.get(&plan.name).map_or(&[][..], Vec::as_slice);
         let find = |wanted| places.iter().find(|(place, _)| *place == wanted);
         let span = find(mistake.place)
             .or(find(Place::Kernel))
             .map_or(&(0..0), |(_, span)| span);
-        let (title, output) = mistake
-            .message
-            .split_once('\n')
-            .unwrap_or((&mistake.message, ""));
+        let message = &*mistake.message;
+        let (title, output) = message.split_once('\n').unwrap_or((message, ""));
         let noun = plan.as_command().map_or("kernel", |_| "command");
         let title = format!("{noun} `{}`: {}", plan.id(), title.trim_end_matches(':'));
         let diagnostic =
             Problem::new(span, title, &mistake.help).render(&self.file_name, &self.text);
-        format!("{diagnostic}\n\n{output}").trim_end().to_owned()
+        Error::rendered(format!("{diagnostic}\n\n{output}").trim_end())
     }
 
     fn read(&mut self) -> Parsed<()> {
         let document = Node::parse(&self.text)?;
         document.only(&["tuning", "kernel", "struct", "command", "transfer"])?;
-        let mut around = Surroundings {
+        let mut context = Context {
             effort: effort::DEFAULT,
             warm_cache: false,
             types: Types::read(&document)?,
@@ -169,8 +168,8 @@ impl Spec {
         };
         if let Some(tuning) = document.get("tuning") {
             tuning.only(&[&effort::KEYS[..], &["mode", "build_budget", "l2"]].concat())?;
-            around.effort = effort::read(tuning, &around.effort)?;
-            around.warm_cache = effort::warm_cache(tuning)?.unwrap_or(around.warm_cache);
+            context.effort = effort::read(tuning, &context.effort)?;
+            context.warm_cache = effort::warm_cache(tuning)?.unwrap_or(context.warm_cache);
             let mode = tuning.optional("mode", |node| node.choice(&Mode::NAMES))?;
             self.mode = mode.and_then(|mode| mode.parse().ok());
             let budget = tuning.optional("build_budget", effort::duration)?;
@@ -186,39 +185,29 @@ impl Spec {
                 document.problem("there is no kernel to tune", "add a `[kernel.NAME]` table")
             );
         };
-        limit(&last.key_span, tables.len(), MAX_KERNELS, "kernels")?;
+        MAX_KERNELS.check(&last.key_span, tables.len())?;
         RustNames::check(tables)?;
         for table in kernels {
-            if table.entries().is_err() {
-                return Err(table.mismatch("a kernel's table: put its keys under `[kernel.NAME]`"));
-            }
-            let (plans, places) = kernel::read(table, &mut around)?;
+            table.expect_table("a kernel's table: put its keys under `[kernel.NAME]`")?;
+            let (plans, places) = kernel::read(table, &mut context)?;
             self.plans.extend(plans);
             self.places.insert(table.key.clone(), places);
         }
         for table in commands {
-            if table.entries().is_err() {
-                return Err(
-                    table.mismatch("a command's table: put its keys under `[command.NAME]`")
-                );
-            }
-            let (plan, places) = command::read(table, document.get("tuning"), &mut around)?;
+            table.expect_table("a command's table: put its keys under `[command.NAME]`")?;
+            let (plan, places) = command::read(table, document.get("tuning"), &mut context)?;
             self.plans.push(plan);
             self.places.insert(table.key.clone(), places);
         }
         if let Some(table) = transfer {
-            let (plan, places) = transfer::read(table, &around.effort)?;
+            let (plan, places) = transfer::read(table, &context.effort)?;
             self.plans.push(plan);
             self.places.insert(table.key.clone(), places);
         }
 
-        self.watched.extend(around.files.watched);
-        for Problem {
-            span,
-            message,
-            help,
-        } in around.warnings
-        {
+        self.watched.extend(context.files.watched);
+        for problem in context.warnings {
+            let (span, message, help) = (problem.span, problem.message, problem.help);
             let line = self.text[..span.start].matches('\n').count() + 1;
             let warning = format!("{}:{line}: {message}; {help}", self.file_name);
             // Variants share their parameters, and so their warnings.
@@ -235,10 +224,8 @@ fn check_encoding(bytes: &[u8], text: &str) -> Parsed<()> {
     let (at, message) = if files::is_utf16(bytes) {
         (0, "the file is UTF-16")
     } else if str::from_utf8(bytes).is_err() {
-        (
-            text.find('\u{fffd}').unwrap_or(0),
-            "the file is not valid UTF-8",
-        )
+        let at = text.find('\u{fffd}').unwrap_or(0);
+        (at, "the file is not valid UTF-8")
     } else {
         return Ok(());
     };

@@ -3,9 +3,9 @@
 use tuner_core::source_text::is_word_char;
 
 use super::node::Node;
-use super::problem::{Parsed, Problem, Span, limit};
+use super::problem::{Limit, Parsed, Problem, Span};
 
-const MAX_NAME_BYTES: usize = 128;
+const MAX_NAME_BYTES: Limit = Limit(128, "letters in a name");
 
 pub(super) fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(is_word_char)
@@ -13,14 +13,11 @@ pub(super) fn is_identifier(name: &str) -> bool {
 
 /// Checks that C and Rust can both spell `name`.
 pub(super) fn identifier(name: &str, span: &Span) -> Parsed<()> {
-    limit(span, name.len(), MAX_NAME_BYTES, "letters in a name")?;
+    MAX_NAME_BYTES.check(span, name.len())?;
     if !is_identifier(name) {
         let help = "use ASCII letters, digits and `_`, and do not start with a digit";
-        return Err(Problem::new(
-            span,
-            format!("`{name}` is not an identifier"),
-            help,
-        ));
+        let message = format!("`{name}` is not an identifier");
+        return Err(Problem::new(span, message, help));
     }
     // These are the keywords that have no `r#` form.
     if ["self", "crate", "super", "_"].contains(&&*name.to_ascii_lowercase()) {

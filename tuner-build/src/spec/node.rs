@@ -16,7 +16,7 @@ pub(super) struct Node {
 
 #[derive(Clone, Debug)]
 pub(super) enum Value {
-    /// A string, and where it starts in the file if it stands there letter for letter.
+    /// A string, and where it starts in the file if it is written there without escapes.
     Text(String, Option<usize>),
     Int(i128),
     Float(f64),
@@ -173,12 +173,8 @@ impl Node {
         if words.contains(&text) {
             return Ok(text);
         }
-        Err(Problem::unknown(
-            &self.span,
-            &format!("`{}` value", self.key),
-            text,
-            words,
-        ))
+        let what = format!("`{}` value", self.key);
+        Err(Problem::unknown(&self.span, &what, text, words))
     }
 
     pub fn list(&self) -> Parsed<&[Node]> {
@@ -198,19 +194,21 @@ impl Node {
 
     /// A table's entries, in the file's order.
     pub fn entries(&self) -> Parsed<&[Node]> {
+        self.expect_table("a table, such as `{ key = value }`")
+    }
+
+    /// As [`Self::entries`], with `wanted` as the description of the table in an error.
+    pub fn expect_table(&self, wanted: &str) -> Parsed<&[Node]> {
         match &self.value {
             Value::Table(entries) => Ok(entries),
-            _ => Err(self.mismatch("a table, such as `{ key = value }`")),
+            _ => Err(self.mismatch(wanted)),
         }
     }
 
     /// Checks that this is a table with no key but `known`.
     pub fn only(&self, known: &[&str]) -> Parsed<()> {
-        match self
-            .entries()?
-            .iter()
-            .find(|entry| !known.contains(&&*entry.key))
-        {
+        let mut entries = self.entries()?.iter();
+        match entries.find(|entry| !known.contains(&&*entry.key)) {
             Some(entry) => Err(Problem::unknown(&entry.key_span, "key", &entry.key, known)),
             None => Ok(()),
         }

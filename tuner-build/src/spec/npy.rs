@@ -2,20 +2,19 @@
 
 use tuner_core::plan::Element;
 
-/// What is wrong with a file, and what to do.
-type SanitizerFinding = (String, String);
+use super::node::Node;
+use super::problem::Parsed;
 
 /// Where the elements start in `bytes`, which must hold nothing but an array of `element`.
-pub(super) fn data_offset(bytes: &[u8], element: Element) -> Result<usize, SanitizerFinding> {
-    let flaw = |what: &str, help: &str| (what.to_owned(), help.to_owned());
-    let (offset, header) = split(bytes)
-        .and_then(|(offset, text)| Some((offset, Header::parse(text)?)))
-        .ok_or_else(|| {
-            flaw(
-                "is not a .npy file of plain numbers",
-                "write it with `numpy.save`",
-            )
-        })?;
+/// `node` names the file.
+pub(super) fn data_offset(node: &Node, bytes: &[u8], element: Element) -> Parsed<usize> {
+    let name = node.text()?;
+    let refuse = |what: &str, help: &str| Err(node.problem(format!("`{name}` {what}"), help));
+    let parsed = split(bytes).and_then(|(offset, text)| Some((offset, Header::parse(text)?)));
+    let Some((offset, header)) = parsed else {
+        let help = "write it with `numpy.save`";
+        return refuse("is not a .npy file of plain numbers", help);
+    };
 
     let size = element.size();
     let kinds = match element {
@@ -28,37 +27,29 @@ pub(super) fn data_offset(bytes: &[u8], element: Element) -> Result<usize, Sanit
     };
     let dtype = header.dtype.trim_start_matches(['<', '>', '|', '=']);
     if !kinds.chars().any(|kind| dtype == format!("{kind}{size}")) {
-        let what = format!(
-            "has the dtype `{}`, not that of `{}`",
-            header.dtype,
-            element.name()
-        );
+        let (found, wanted) = (header.dtype, element.name());
+        let what = format!("has the dtype `{found}`, not that of `{wanted}`");
         let help = match element {
             Element::Bf16 => "save its bits, with `array.view('<u2')`".to_owned(),
             _ => format!("save `array.astype('<{kinds}{size}')`, or change the `type`"),
         };
-        return Err((what, help));
+        return refuse(&what, &help);
     }
     if header.dtype.starts_with('>') && size > 1 {
-        return Err(flaw(
-            "is big-endian",
-            &format!("save `array.astype('<{dtype}')`"),
-        ));
+        return refuse("is big-endian", &format!("save `array.astype('<{dtype}')`"));
     }
     if header.fortran && header.shape.iter().filter(|&&axis| axis > 1).count() > 1 {
-        return Err(flaw(
+        return refuse(
             "is in Fortran order",
             "save `numpy.ascontiguousarray(array)`",
-        ));
+        );
     }
-    let promised = header
-        .shape
-        .iter()
-        .fold(size, |bytes, &axis| bytes.saturating_mul(axis));
+    let axes = header.shape.iter().copied();
+    let promised = axes.fold(size, usize::saturating_mul);
     let held = bytes.len() - offset;
     if promised != held {
         let what = format!("holds {held} bytes of data where its header promises {promised}");
-        return Err(flaw(&what, "it is damaged: save it again"));
+        return refuse(&what, "it is damaged: save it again");
     }
     Ok(offset)
 }

@@ -28,11 +28,13 @@ impl Problem {
 
     /// `name` is none of `known`.
     pub fn unknown(span: &Span, what: &str, name: &str, known: &[&str]) -> Self {
-        Self::new(
-            span,
-            format!("unknown {what} `{name}`"),
-            suggest(name, known),
-        )
+        let message = format!("unknown {what} `{name}`");
+        Self::new(span, message, suggest(name, known))
+    }
+
+    /// The same problem, with other advice.
+    pub fn with_help(self, help: impl Into<String>) -> Self {
+        Self::new(&self.span, self.message, help)
     }
 
     /// The diagnostic, for a spec that is called `file` and holds `text`.
@@ -60,16 +62,21 @@ impl Problem {
     }
 }
 
-/// Refuses `count` things where `most` are allowed.
-pub(super) fn limit(span: &Span, count: usize, most: usize, things: &str) -> Parsed<()> {
-    if count <= most {
-        return Ok(());
+/// How many of something a spec may have, and what an error calls them.
+pub(super) struct Limit(pub usize, pub &'static str);
+
+impl Limit {
+    pub fn check(&self, span: &Span, count: usize) -> Parsed<()> {
+        let Self(most, things) = *self;
+        if count <= most {
+            return Ok(());
+        }
+        let help = format!("the limit is {most}");
+        Err(Problem::new(span, format!("too many {things}"), help))
     }
-    let help = format!("the limit is {most}");
-    Err(Problem::new(span, format!("too many {things}"), help))
 }
 
-/// The word of `known` that `word` is a likely slip for, or else a list of them.
+/// The word of `known` that `word` is a likely typo of, or else a list of them.
 pub(super) fn suggest(word: &str, known: &[&str]) -> String {
     match nearest(word, known) {
         Some(near) => format!("did you mean `{near}`?"),
@@ -81,15 +88,11 @@ pub(super) fn suggest(word: &str, known: &[&str]) -> String {
 pub(super) fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let most = (word.len() + 1) / 3;
     let word = word.to_lowercase();
+    let distance = |other: &str| edits(word.as_bytes(), other.to_lowercase().as_bytes());
     known
         .iter()
         .filter(|other| word.len() <= 64 && other.len().abs_diff(word.len()) <= most)
-        .map(|other| {
-            (
-                edits(word.as_bytes(), other.to_lowercase().as_bytes()),
-                *other,
-            )
-        })
+        .map(|&other| (distance(other), other))
         .filter(|&(distance, _)| distance <= most)
         .min_by_key(|&(distance, _)| distance)
         .map(|(_, other)| other)

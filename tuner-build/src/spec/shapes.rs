@@ -6,10 +6,10 @@ use tuner_core::plan::Shape;
 
 use super::names::RustNames;
 use super::node::Node;
-use super::problem::{Parsed, Problem, limit};
+use super::problem::{Limit, Parsed};
 
-const MAX_SHAPES: usize = 1024;
-const MAX_FIELDS: usize = 16;
+const MAX_SHAPES: Limit = Limit(1024, "shapes");
+const MAX_FIELDS: Limit = Limit(16, "fields in a shape");
 
 /// The fields of the first shape, and the distinct shapes.
 pub(super) fn read(owner: &Node) -> Parsed<(&[Node], Vec<Shape>)> {
@@ -20,21 +20,18 @@ pub(super) fn read(owner: &Node) -> Parsed<(&[Node], Vec<Shape>)> {
         return Err(list.problem("`shapes` is empty", "add one, as in `[{ n = 1024 }]`"));
     };
     let fields = first.entries()?;
-    limit(&first.span, fields.len(), MAX_FIELDS, "fields in a shape")?;
+    MAX_FIELDS.check(&first.span, fields.len())?;
     RustNames::check(fields)?;
     let names: Vec<&str> = fields.iter().map(|field| &*field.key).collect();
 
     let mut shapes = Vec::new();
     for table in list.items() {
-        table
-            .only(&names)
-            .map_err(|problem| match table.entries() {
-                Ok(_) => Problem {
-                    help: format!("{} (every shape has the fields of the first)", problem.help),
-                    ..problem
-                },
-                Err(_) => problem,
-            })?;
+        // A value that is not a table gets its own error, without the advice below.
+        table.entries()?;
+        table.only(&names).map_err(|mut problem| {
+            problem.help += " (every shape has the fields of the first)";
+            problem
+        })?;
         let mut product = vec![Shape::new()];
         for name in &names {
             let field = table.require(name, "1024")?;
@@ -43,19 +40,14 @@ pub(super) fn read(owner: &Node) -> Parsed<(&[Node], Vec<Shape>)> {
             if sizes.is_empty() {
                 return Err(field.problem(format!("`{name}` is empty"), "list at least one size"));
             }
-            limit(
-                &field.span,
-                product.len() * sizes.len(),
-                MAX_SHAPES,
-                "shapes",
-            )?;
+            MAX_SHAPES.check(&field.span, product.len() * sizes.len())?;
             product = product
                 .iter()
                 .flat_map(|shape| sizes.iter().map(|&size| [shape, &[size][..]].concat()))
                 .collect();
         }
         shapes.append(&mut product);
-        limit(&table.span, shapes.len(), MAX_SHAPES, "shapes")?;
+        MAX_SHAPES.check(&table.span, shapes.len())?;
     }
     let mut seen = BTreeSet::new();
     shapes.retain(|shape| seen.insert(shape.clone()));

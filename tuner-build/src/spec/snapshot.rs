@@ -7,14 +7,14 @@ use std::rc::Rc;
 
 use tuner_core::digest::digest;
 use tuner_core::plan::Code;
+use tuner_core::source_text::{Include, SourceText};
 
 use super::files::{Files, join};
 use super::node::Node;
-use super::problem::{Parsed, limit};
-use tuner_core::source_text::{Include, SourceText};
+use super::problem::{Limit, Parsed};
 
-const MAX_FILES: usize = 16384;
-const MAX_MEBIBYTES: usize = 64;
+const MAX_FILES: Limit = Limit(16384, "included files");
+const MAX_MEBIBYTES: Limit = Limit(64, "MiB of source");
 
 const FOLDER_FLAGS: [&str; 3] = ["-I", "--include-path", "-isystem"];
 const HEADER_FLAGS: [&str; 2] = ["-include", "--pre-include"];
@@ -64,21 +64,11 @@ impl Snapshot {
 
         let (mut texts, mut bytes) = (Vec::new(), 0);
         while let Some(file) = search.found.get(texts.len()).cloned() {
-            limit(
-                &source.span,
-                search.found.len(),
-                MAX_FILES,
-                "included files",
-            )?;
+            MAX_FILES.check(&source.span, search.found.len())?;
             let text = (files.source(&file.path))
                 .map_err(|error| files.unreadable(source, &file.path, &error))?;
             bytes += text.text.len();
-            limit(
-                &source.span,
-                bytes.div_ceil(1 << 20),
-                MAX_MEBIBYTES,
-                "MiB of source",
-            )?;
+            MAX_MEBIBYTES.check(&source.span, bytes.div_ceil(1 << 20))?;
             for include in &text.includes {
                 search.follow(&file, include);
             }
@@ -197,11 +187,9 @@ impl Search {
         let path = join(&folder.path, name);
         let external = folder.external || Path::new(name).is_absolute();
         if !external {
-            let climb = Path::new(name)
-                .iter()
-                .take_while(|part| *part == "." || *part == "..");
-            self.passed
-                .insert(join(&folder.path, climb.collect::<PathBuf>()));
+            let parts = Path::new(name).iter();
+            let climb = PathBuf::from_iter(parts.take_while(|part| *part == "." || *part == ".."));
+            self.passed.insert(join(&folder.path, climb));
             self.passed.insert(folder.path.clone());
         }
         self.add(Location { path, external });
@@ -210,15 +198,13 @@ impl Search {
 
     /// Adds the headers under `folder`, but for hidden ones and those in Cargo's output.
     fn add_headers(&mut self, folder: &Path) {
-        let mut entries: Vec<_> = fs::read_dir(folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .collect();
+        let entries = fs::read_dir(folder).into_iter().flatten();
+        let mut entries: Vec<_> = entries.flatten().collect();
         entries.sort_by_key(fs::DirEntry::file_name);
         for entry in entries {
             let path = entry.path();
-            if self.found.len() > MAX_FILES || entry.file_name().to_string_lossy().starts_with('.')
+            if self.found.len() > MAX_FILES.0
+                || entry.file_name().to_string_lossy().starts_with('.')
             {
                 continue;
             }
@@ -255,20 +241,17 @@ impl Search {
                 files.insert(name(&file.path), source.text.clone());
             }
         }
-        let include = self
-            .folders
-            .iter()
-            .filter_map(|folder| match folder.external {
-                true => Some(folder.path.to_string_lossy().into_owned()),
-                false => self
-                    .passed
-                    .contains(&folder.path)
-                    .then(|| name(&folder.path)),
-            });
+        let include = |folder: &Location| match folder.external {
+            true => Some(folder.path.to_string_lossy().into_owned()),
+            false => self
+                .passed
+                .contains(&folder.path)
+                .then(|| name(&folder.path)),
+        };
         Code {
             files,
             main: name(&self.found[0].path),
-            include: include.collect(),
+            include: self.folders.iter().filter_map(include).collect(),
             external_headers: if external.is_empty() {
                 external
             } else {

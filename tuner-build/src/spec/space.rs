@@ -4,21 +4,21 @@ use std::collections::BTreeSet;
 
 use tuner_core::error::Place;
 use tuner_core::expr::{Expr, Let, Op, Var};
-use tuner_core::plan::{Param, Shape, Space, Values};
+use tuner_core::plan::{Param, Space, Values};
 
 use super::expression::{self, FUNCTIONS};
 use super::names::{RustNames, identifier};
 use super::node::{Node, Value};
-use super::problem::{Parsed, Problem, Span, limit, suggest};
+use super::problem::{Limit, Parsed, Problem, Span, suggest};
 use super::shapes;
 
 /// The keys that [`SpaceTable::read`] reads.
 pub(super) const KEYS: [&str; 4] = ["shapes", "params", "let", "constraints"];
 
-const MAX_PARAMS: usize = 64;
-const MAX_VALUES: usize = 4096;
-const MAX_LETS: usize = 128;
-const MAX_CONSTRAINTS: usize = 256;
+const MAX_PARAMS: Limit = Limit(64, "parameters");
+const MAX_VALUES: Limit = Limit(4096, "values");
+const MAX_LETS: Limit = Limit(128, "`let`s");
+const MAX_CONSTRAINTS: Limit = Limit(256, "constraints");
 
 const BUILT_IN: [(&str, Var); 4] = [
     ("sm", Var::Sm),
@@ -47,8 +47,8 @@ pub(super) enum Uses {
 }
 
 impl Uses {
-    /// Why `var` is out of reach, if it is.
-    fn objection(self, var: Var) -> Option<&'static str> {
+    /// Why `var` may not be used, or `None` if it may.
+    fn why_forbidden(self, var: Var) -> Option<&'static str> {
         match (self, var) {
             (_, Var::Let(_)) | (Self::Element, Var::Index) => None,
             (_, Var::Index) => {
@@ -67,14 +67,9 @@ impl Uses {
 }
 
 /// The configs and shapes of one table, and the names that its expressions see.
-#[derive(Clone)]
 pub(super) struct SpaceTable {
-    pub shape_fields: Vec<String>,
-    pub shapes: Vec<Shape>,
-    /// None is yet a macro.
-    pub params: Vec<Param>,
-    pub lets: Vec<Let>,
-    pub constraints: Vec<Expr>,
+    /// No parameter has `define` set yet.
+    pub space: Space,
     pub group: bool,
 }
 
@@ -84,37 +79,27 @@ impl SpaceTable {
         let (fields, shapes) = shapes::read(owner)?;
         let (params, lets) = (owner.entries_of("params")?, owner.entries_of("let")?);
         let constraints = owner.items_of("constraints");
-        limit(&owner.key_span, params.len(), MAX_PARAMS, "parameters")?;
-        limit(&owner.key_span, lets.len(), MAX_LETS, "`let`s")?;
-        limit(
-            &owner.key_span,
-            constraints.len(),
-            MAX_CONSTRAINTS,
-            "constraints",
-        )?;
+        MAX_PARAMS.check(&owner.key_span, params.len())?;
+        MAX_LETS.check(&owner.key_span, lets.len())?;
+        MAX_CONSTRAINTS.check(&owner.key_span, constraints.len())?;
         RustNames::check(params)?;
         let group = owner.optional("group", Node::boolean)?.unwrap_or(false);
-        check_distinct(
-            group,
-            [
-                ("shape field", fields),
-                ("parameter", params),
-                ("`let`", lets),
-            ],
-        )?;
+        let names = [
+            ("shape field", fields),
+            ("parameter", params),
+            ("`let`", lets),
+        ];
+        check_distinct(group, names)?;
 
-        let mut space = Self {
+        let mut space = Space {
             shape_fields: fields.iter().map(|field| field.key.clone()).collect(),
             shapes,
             params: Vec::new(),
             lets: Vec::new(),
             constraints: Vec::new(),
-            group,
         };
         for table in params {
-            if table.entries().is_err() {
-                return Err(table.mismatch("a table, as in `{ values = [64, 128], default = 64 }`"));
-            }
+            table.expect_table("a table, as in `{ values = [64, 128], default = 64 }`")?;
             table.only(&[&["values", "default"], param_keys].concat())?;
             space.params.push(Param {
                 name: table.key.clone(),
@@ -123,46 +108,28 @@ impl SpaceTable {
                 define: false,
             });
         }
-        space.read_lets(lets)?;
+        let mut this = Self { space, group };
+        this.read_lets(lets)?;
         for (index, table) in params.iter().enumerate() {
-            let param = &space.params[index];
+            let param = &this.space.params[index];
             let node = table.require("default", &spell(param, param.codes()[0]))?;
-            space.params[index].default = space.default(param, node)?;
-            space.check_unanimous(&space.params[index].default, node)?;
+            this.space.params[index].default =
+                this.refuse_rank(this.default(param, node)?, node)?;
             places.push((Place::Default(index), node.span.clone()));
         }
         for (index, node) in constraints.iter().enumerate() {
-            space.constraints.push(space.expr(node, Uses::All)?);
-            space.check_unanimous(&space.constraints[index], node)?;
+            let constraint = this.refuse_rank(this.expr(node, Uses::All)?, node)?;
+            this.space.constraints.push(constraint);
             places.push((Place::Constraint(index), node.span.clone()));
         }
-        Ok(space)
-    }
-
-    /// The space that it describes.
-    pub fn space(&self) -> Space {
-        let Self {
-            shape_fields,
-            shapes,
-            params,
-            lets,
-            constraints,
-            ..
-        } = self.clone();
-        Space {
-            shape_fields,
-            shapes,
-            params,
-            lets,
-            constraints,
-        }
+        Ok(this)
     }
 
     /// Every name, with what it stands for.
     pub fn names(&self) -> impl Iterator<Item = (&str, Var)> {
-        let params = self.params.iter().enumerate();
-        let fields = self.shape_fields.iter().enumerate();
-        let lets = self.lets.iter().enumerate();
+        let params = self.space.params.iter().enumerate();
+        let fields = self.space.shape_fields.iter().enumerate();
+        let lets = self.space.lets.iter().enumerate();
         (params.map(|(index, param)| (&*param.name, Var::Param(index))))
             .chain(fields.map(|(index, name)| (&**name, Var::Shape(index))))
             .chain(lets.map(|(index, named)| (&*named.name, Var::Let(index))))
@@ -171,17 +138,17 @@ impl SpaceTable {
     }
 
     /// Refuses `rank` in an expression that decides which config runs.
-    fn check_unanimous(&self, expr: &Expr, node: &Node) -> Parsed<()> {
-        if expr.vars(&self.lets).contains(&Var::Rank) {
+    fn refuse_rank(&self, expr: Expr, node: &Node) -> Parsed<Expr> {
+        if expr.vars(&self.space.lets).contains(&Var::Rank) {
             let help = "all ranks run one config, so defaults and constraints may use `world` but not `rank`";
             return Err(node.problem("this depends on `rank`", help));
         }
-        Ok(())
+        Ok(expr)
     }
 
     /// Parses an expression that may use `uses`.
     pub fn expr(&self, node: &Node, uses: Uses) -> Parsed<Expr> {
-        expression::parse(node, &self.params, &|name, span| {
+        expression::parse(node, &self.space.params, &|name, span| {
             self.resolve(name, span, uses)
         })
     }
@@ -189,30 +156,25 @@ impl SpaceTable {
     /// What `name` stands for, if `uses` allows it and all that it depends on.
     pub fn resolve(&self, name: &str, span: &Span, uses: Uses) -> Parsed<Var> {
         let Some((_, var)) = self.names().find(|(known, _)| *known == name) else {
-            let names = self
-                .names()
-                .filter(|(_, var)| uses.objection(*var).is_none());
-            let known: Vec<&str> = names.map(|(name, _)| name).collect();
+            let usable = self.names().filter(|it| uses.why_forbidden(it.1).is_none());
+            let known: Vec<&str> = usable.map(|(name, _)| name).collect();
             let mut problem = Problem::unknown(span, "name", name, &known);
             if GROUP_NAMES.iter().any(|(known, _)| *known == name) {
                 problem.help = "only a kernel with `group = true` has it".into();
             }
             return Err(problem);
         };
-        if let Some(help) = uses.objection(var) {
-            return Err(Problem::new(
-                span,
-                format!("`{name}` cannot be used here"),
-                help,
-            ));
+        if let Some(help) = uses.why_forbidden(var) {
+            let message = format!("`{name}` cannot be used here");
+            return Err(Problem::new(span, message, help));
         }
         // A `let` may itself use `Uses::All`, so only narrower uses need to look inside it.
         if let Var::Let(index) = var
             && uses != Uses::All
         {
-            let used = self.lets[index].expr.vars(&self.lets);
+            let used = self.space.lets[index].expr.vars(&self.space.lets);
             for (inner, var) in self.names().filter(|(_, var)| used.contains(var)) {
-                if let Some(help) = uses.objection(var) {
+                if let Some(help) = uses.why_forbidden(var) {
                     let message =
                         format!("`{name}` depends on `{inner}`, so it cannot be used here");
                     return Err(Problem::new(span, message, help));
@@ -228,7 +190,7 @@ impl SpaceTable {
             name: node.key.clone(),
             expr: Expr::constant(0),
         };
-        self.lets = nodes.iter().map(unread).collect();
+        self.space.lets = nodes.iter().map(unread).collect();
         let exprs = nodes.iter().map(|node| self.expr(node, Uses::All));
         let exprs = exprs.collect::<Parsed<Vec<_>>>()?;
 
@@ -251,7 +213,7 @@ impl SpaceTable {
                     *index = position[*index];
                 }
             }
-            self.lets[new] = Let { name, expr };
+            self.space.lets[new] = Let { name, expr };
         }
         Ok(())
     }
@@ -282,10 +244,8 @@ impl SpaceTable {
         match expr.as_constant() {
             Some(code) if !param.codes().contains(&code) => {
                 let shown = spell(param, code);
-                Err(outside(
-                    &shown,
-                    format!("add {shown} to `values`, or pick one of them"),
-                ))
+                let help = format!("add {shown} to `values`, or pick one of them");
+                Err(outside(&shown, help))
             }
             _ => Ok(expr),
         }
@@ -326,13 +286,10 @@ fn place_let(
 
 /// Checks that no name in an expression can mean two things.
 fn check_distinct(in_group: bool, groups: [(&str, &[Node]); 3]) -> Parsed<()> {
-    let built_in = (BUILT_IN.iter().map(|(name, _)| *name))
-        .chain(
-            GROUP_NAMES
-                .map(|(name, _)| name)
-                .into_iter()
-                .filter(|_| in_group),
-        )
+    let group_names = GROUP_NAMES.iter().filter(|_| in_group);
+    let variables = BUILT_IN.iter().chain(group_names);
+    let built_in = variables
+        .map(|(name, _)| *name)
         .chain(FUNCTIONS.map(|(name, _)| name))
         .chain(["true", "false"]);
     let mut taken: Vec<_> = built_in.map(|name| (name, "built-in name")).collect();
@@ -341,11 +298,8 @@ fn check_distinct(in_group: bool, groups: [(&str, &[Node]); 3]) -> Parsed<()> {
             identifier(&node.key, &node.key_span)?;
             if let Some((name, other)) = taken.iter().find(|(name, _)| *name == node.key) {
                 let message = format!("the {kind} `{name}` clashes with the {other} `{name}`");
-                return Err(Problem::new(
-                    &node.key_span,
-                    message,
-                    format!("rename the {kind}"),
-                ));
+                let help = format!("rename the {kind}");
+                return Err(Problem::new(&node.key_span, message, help));
             }
             taken.push((&node.key, kind));
         }
@@ -355,7 +309,7 @@ fn check_distinct(in_group: bool, groups: [(&str, &[Node]); 3]) -> Parsed<()> {
 
 fn values(node: &Node) -> Parsed<Values> {
     let items = node.list()?;
-    limit(&node.span, items.len(), MAX_VALUES, "values")?;
+    MAX_VALUES.check(&node.span, items.len())?;
     let Some(first) = items.first() else {
         return Err(node.problem("`values` is empty", "list at least one value"));
     };

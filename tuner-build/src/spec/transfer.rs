@@ -8,13 +8,13 @@ use tuner_engine::backends::transfer::space;
 
 use super::effort;
 use super::node::Node;
-use super::problem::{Parsed, limit};
+use super::problem::{Limit, Parsed};
 use super::space::{Places, SpaceTable};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
-/// Closest where protocols tend to cross.
+/// The default sizes. They are closest together where the fastest protocol tends to change.
 const SIZES: [usize; 15] = [
     1,
     256,
@@ -33,7 +33,7 @@ const SIZES: [usize; 15] = [
     256 * MIB,
 ];
 
-const MAX_SIZES: usize = 64;
+const MAX_SIZES: Limit = Limit(64, "sizes");
 const MAX_BYTES: usize = 1 << 30;
 
 pub(super) fn read(table: &Node, base: &Effort) -> Parsed<(Plan, Places)> {
@@ -50,7 +50,7 @@ pub(super) fn read(table: &Node, base: &Effort) -> Parsed<(Plan, Places)> {
     let plan = Plan {
         name: table.key.clone(),
         variant: None,
-        space: SpaceTable::read(&built_in, &[], &mut Places::new())?.space(),
+        space: SpaceTable::read(&built_in, &[], &mut Places::new())?.space,
         effort: effort::read(table, &base)?,
         workload: Workload::Transfer,
     };
@@ -59,7 +59,7 @@ pub(super) fn read(table: &Node, base: &Effort) -> Parsed<(Plan, Places)> {
 
 fn sizes(node: &Node) -> Parsed<Vec<usize>> {
     let items = node.list()?;
-    limit(&node.span, items.len(), MAX_SIZES, "sizes")?;
+    MAX_SIZES.check(&node.span, items.len())?;
     let sizes = items.iter().map(|size| size.integer(1, MAX_BYTES));
     let mut sizes = sizes.collect::<Parsed<Vec<_>>>()?;
     sizes.sort_unstable();

@@ -4,13 +4,13 @@ use tuner_core::plan::{Element, ValueType};
 
 use super::names::RustNames;
 use super::node::Node;
-use super::problem::{Parsed, Problem, limit};
+use super::problem::{Limit, Parsed, Problem};
 
-const MAX_STRUCTS: usize = 64;
-const MAX_FIELDS: usize = 256;
-const MAX_DEPTH: usize = 16;
+const MAX_STRUCTS: Limit = Limit(64, "structs");
+const MAX_FIELDS: Limit = Limit(256, "fields in a struct");
+const MAX_DEPTH: Limit = Limit(16, "levels of nesting in a struct");
 /// What every CUDA version can pass to a kernel.
-const MAX_STRUCT_BYTES: usize = 4096;
+const MAX_STRUCT_BYTES: Limit = Limit(4096, "bytes in a struct");
 
 /// Types that generated modules define or use.
 const RESERVED: [&str; 5] = ["Kernel", "Shape", "Config", "Option", "Result"];
@@ -51,7 +51,7 @@ impl<'a> Types<'a> {
     pub fn read(spec: &'a Node) -> Parsed<Self> {
         let types = Self(spec.entries_of("struct")?);
         if let Some(last) = types.0.last() {
-            limit(&last.key_span, types.0.len(), MAX_STRUCTS, "structs")?;
+            MAX_STRUCTS.check(&last.key_span, types.0.len())?;
         }
         RustNames::check(types.0)?;
         for table in types.0 {
@@ -99,12 +99,7 @@ impl<'a> Types<'a> {
 
     /// The type called `text`, inside the structs `open`.
     fn value(&self, node: &Node, text: &str, open: &[&str], depth: usize) -> Parsed<ValueType> {
-        limit(
-            &node.span,
-            depth,
-            MAX_DEPTH,
-            "levels of nesting in a struct",
-        )?;
+        MAX_DEPTH.check(&node.span, depth)?;
         if let Some(element) = element(text) {
             return Ok(ValueType::Scalar(element));
         }
@@ -116,7 +111,7 @@ impl<'a> Types<'a> {
             };
             let item = self.value(node, item, open, depth + 1)?;
             let bytes = item.size().saturating_mul(count);
-            limit(&node.span, bytes, MAX_STRUCT_BYTES, "bytes in a struct")?;
+            MAX_STRUCT_BYTES.check(&node.span, bytes)?;
             return Ok(ValueType::Array(Box::new(item), count));
         }
         if open.contains(&text) {
@@ -132,12 +127,7 @@ impl<'a> Types<'a> {
     fn structure(&self, table: &Node, open: &[&str], depth: usize) -> Parsed<ValueType> {
         table.only(&["fields"])?;
         let list = table.require("fields", "[{ name = \"lr\", type = \"f32\" }]")?;
-        limit(
-            &list.span,
-            list.list()?.len(),
-            MAX_FIELDS,
-            "fields in a struct",
-        )?;
+        MAX_FIELDS.check(&list.span, list.list()?.len())?;
         let open = [open, &[&table.key]].concat();
         let (mut names, mut fields, mut bytes) = (RustNames::default(), Vec::new(), 0usize);
         for field in list.list()? {
@@ -146,7 +136,7 @@ impl<'a> Types<'a> {
             let node = field.require("type", "\"f32\"")?;
             let ty = self.value(node, &compact(node)?, &open, depth + 1)?;
             bytes = bytes.next_multiple_of(ty.align()) + ty.size();
-            limit(&node.span, bytes, MAX_STRUCT_BYTES, "bytes in a struct")?;
+            MAX_STRUCT_BYTES.check(&node.span, bytes)?;
             fields.push((name, ty));
         }
         if fields.is_empty() {

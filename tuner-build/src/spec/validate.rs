@@ -49,12 +49,8 @@ fn without_device(plan: &Plan) -> Plan {
     };
 
     let mut copy = plan.clone();
-    for param in copy
-        .space
-        .params
-        .iter_mut()
-        .filter(|param| depends(&param.default))
-    {
+    let params = copy.space.params.iter_mut();
+    for param in params.filter(|param| depends(&param.default)) {
         param.default = Expr::constant(param.codes()[0]);
     }
     let mut exprs: Vec<&mut Expr> = copy.space.constraints.iter_mut().collect();
@@ -104,15 +100,9 @@ fn check_contents(
 ) -> Result<(), SpecError> {
     let (place, element) = (Place::Arg(index), buffer.element);
     let mistake = |key: &str, what: String, help: &str| {
-        let (name, context) = (
-            &instance.plan.kernel().args[index].name,
-            instance.context(&[]),
-        );
-        SpecError::new(
-            place,
-            format!("the `{key}` of `{name}` {what}{context}"),
-            help,
-        )
+        let name = &instance.plan.kernel().args[index].name;
+        let message = format!("the `{key}` of `{name}` {what}{}", instance.context(&[]));
+        SpecError::new(place, message, help)
     };
     let fits = |value: i64| {
         if element.is_float() || element.encode(value).is_some() {
@@ -133,22 +123,17 @@ fn check_contents(
         Some(Fill::Literal(bytes)) => same_length("fill", bytes.len() as u64)?,
         Some(Fill::File(file)) => same_length("fill", file.bytes)?,
         Some(Fill::UniformInt(low, high)) if len > 0 => {
-            let (low, high) = (
-                instance.eval(low, &[], place)?,
-                instance.eval(high, &[], place)?,
-            );
+            let low = instance.eval(low, &[], place)?;
+            let high = instance.eval(high, &[], place)?;
             if low >= high {
                 let what = format!("has the empty range [{low}, {high})");
-                return Err(mistake(
-                    "fill",
-                    what,
-                    "the upper bound is excluded: raise it",
-                ));
+                let help = "the upper bound is excluded: raise it";
+                return Err(mistake("fill", what, help));
             }
             fits(low)?;
             fits(high - 1)?;
         }
-        // The ends catch most mistakes; the engine sees every element.
+        // The first and last elements catch most mistakes. The engine checks them all.
         Some(Fill::Expr(expr)) if len > 0 => {
             for index in [0, len as i64 - 1] {
                 let scope = Scope {
@@ -156,21 +141,14 @@ fn check_contents(
                     ..instance.scope(&[])
                 };
                 fits(expr.eval(&scope).map_err(|error| {
-                    mistake(
-                        "fill",
-                        format!("meets {error} at i = {index}"),
-                        "change the expression",
-                    )
+                    let what = format!("meets {error} at i = {index}");
+                    mistake("fill", what, "change the expression")
                 })?)?;
             }
         }
         _ => {}
     }
-    match buffer
-        .output
-        .as_ref()
-        .and_then(|output| output.expected.as_ref())
-    {
+    match buffer.output.as_ref().and_then(|it| it.expected.as_ref()) {
         Some(file) => same_length("expected", file.bytes),
         None => Ok(()),
     }

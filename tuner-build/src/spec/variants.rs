@@ -4,10 +4,10 @@ use tuner_core::source_text::leading_word;
 
 use super::names::{RustNames, identifier, is_identifier};
 use super::node::{Node, Value};
-use super::problem::{Parsed, Problem, limit};
+use super::problem::{Limit, Parsed, Problem};
 
-const MAX_VARIANTS: usize = 64;
-const MAX_TEXT_BYTES: usize = 4096;
+const MAX_VARIANTS: Limit = Limit(64, "variants");
+const MAX_TEXT_BYTES: Limit = Limit(4096, "bytes in a string");
 
 /// One variant's table, or none for a kernel without variants.
 #[derive(Clone, Copy)]
@@ -24,7 +24,7 @@ impl<'a> Variant<'a> {
             let help = "add one, as in `variants.f32 = { T = \"f32\" }`, or leave it out";
             return Err(list.problem("`variants` is empty", help));
         }
-        limit(&list.key_span, tables.len(), MAX_VARIANTS, "variants")?;
+        MAX_VARIANTS.check(&list.key_span, tables.len())?;
         RustNames::check(tables)?;
         for table in tables {
             for entry in table.entries()? {
@@ -37,12 +37,7 @@ impl<'a> Variant<'a> {
 
     /// `node`, with each `{KEY}` in its strings replaced.
     pub fn apply(self, node: &Node) -> Parsed<Node> {
-        let each = |items: &[Node]| {
-            items
-                .iter()
-                .map(|item| self.apply(item))
-                .collect::<Parsed<_>>()
-        };
+        let each = |items: &[Node]| items.iter().map(|it| self.apply(it)).collect::<Parsed<_>>();
         let value = match &node.value {
             Value::Text(text, _) if text.contains('{') => self.replace(node, text)?,
             Value::List(items) => Value::List(each(items)?),
@@ -68,11 +63,8 @@ impl<'a> Variant<'a> {
             let span = node.span_of(at..end);
             let Some(table) = self.0 else {
                 let help = "only a key of `variants` goes in braces; write a parameter bare";
-                return Err(Problem::new(
-                    &span,
-                    format!("nothing replaces `{{{key}}}`"),
-                    help,
-                ));
+                let message = format!("nothing replaces `{{{key}}}`");
+                return Err(Problem::new(&span, message, help));
             };
             let Some(entry) = table.get(key) else {
                 let known: Vec<&str> = table.entries()?.iter().map(|entry| &*entry.key).collect();
@@ -84,12 +76,7 @@ impl<'a> Variant<'a> {
             }
             result += &text[done..at];
             result += &spell(entry)?;
-            limit(
-                &node.span,
-                result.len(),
-                MAX_TEXT_BYTES,
-                "bytes in a string",
-            )?;
+            MAX_TEXT_BYTES.check(&node.span, result.len())?;
             done = end;
         }
         Ok(Value::Text(result + &text[done..], None))

@@ -1,4 +1,4 @@
-//! The cache's files that `gc` may remove. Locks and the marks of crashes are never among them.
+//! The cache's files that `gc` may remove. Locks and crash marks are never among them.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -25,8 +25,8 @@ pub struct File {
     pub age: Duration,
 }
 
-/// A file that took measuring to make.
-struct Measured {
+/// A file of measurements, which only tuning again can replace.
+struct ResultFile {
     file: File,
     kernel: Option<String>,
     is_journal: bool,
@@ -40,10 +40,10 @@ struct Measured {
 /// The cache's content.
 pub struct Inventory<'a> {
     store: &'a Store,
-    /// Oldest first, as are the by-products.
-    results: Vec<Measured>,
-    /// What no result needs.
-    by_products: Vec<File>,
+    /// Oldest first, as is `unneeded`.
+    results: Vec<ResultFile>,
+    /// The binaries and compile records that no result needs. They can be compiled again.
+    unneeded: Vec<File>,
     /// The other binaries by digest, each with the number of results that need it.
     needed: HashMap<String, (File, usize)>,
     /// The size of all that is left.
@@ -86,7 +86,7 @@ fn try_lock(store: &Store, journal: &Path) -> Result<Option<Lock>, Error> {
     taken.map_err(|error| Error::io(&path, error))
 }
 
-impl Measured {
+impl ResultFile {
     fn plain(file: File) -> Self {
         Self {
             file,
@@ -120,7 +120,7 @@ impl Measured {
             file,
         };
         if journal.is_in_use {
-            // Any of them may yet win.
+            // Any candidate of a running search may still win.
             journal.needs.append(&mut journal.tried);
         }
         Ok(journal)
@@ -132,28 +132,30 @@ impl<'a> Inventory<'a> {
         let folder = |name| store.root().join(name);
         // Listed before the journals are read, so that a new winner's binary is never among them.
         let binaries: Vec<_> = files_in(&folder("binaries")).collect();
-        let mut by_products: Vec<_> = files_in(&folder("compiles")).collect();
+        let mut unneeded: Vec<_> = files_in(&folder("compiles")).collect();
 
-        let mut results: Vec<_> = files_in(&folder("retuned")).map(Measured::plain).collect();
+        let mut results: Vec<_> = files_in(&folder("retuned"))
+            .map(ResultFile::plain)
+            .collect();
         for file in paths_in(&folder("journals")).flat_map(|kernel| files_in(&kernel)) {
             if file.name().ends_with(".journal") {
-                results.push(Measured::journal(store, file)?);
+                results.push(ResultFile::journal(store, file)?);
             }
         }
         let mut needed = HashMap::new();
         for file in binaries {
             let users = results.iter().filter(|it| it.needs.contains(file.name()));
             match users.count() {
-                0 => by_products.push(file),
+                0 => unneeded.push(file),
                 users => _ = needed.insert(file.name().to_owned(), (file, users)),
             }
         }
         results.sort_by_key(|result| Reverse(result.file.age));
-        by_products.sort_by_key(|file| Reverse(file.age));
+        unneeded.sort_by_key(|file| Reverse(file.age));
         let mut inventory = Self {
             store,
             results,
-            by_products,
+            unneeded,
             needed,
             bytes: 0,
             removed: 0,
@@ -165,7 +167,7 @@ impl<'a> Inventory<'a> {
     fn count_bytes(&mut self) {
         let results = self.results.iter().map(|result| &result.file);
         let needed = self.needed.values().map(|(file, _)| file);
-        let files = results.chain(needed).chain(&self.by_products);
+        let files = results.chain(needed).chain(&self.unneeded);
         self.bytes = files.map(|file| file.bytes).sum();
     }
 
@@ -174,7 +176,7 @@ impl<'a> Inventory<'a> {
         self.results
             .retain(|result| kernels.iter().any(|id| result.kernel.as_ref() == Some(id)));
         let results = || self.results.iter();
-        self.by_products
+        self.unneeded
             .retain(|file| results().any(|result| result.tried.contains(file.name())));
         self.needed
             .retain(|digest, _| results().any(|result| result.needs.contains(digest)));
@@ -186,14 +188,11 @@ impl<'a> Inventory<'a> {
         self.results.iter().filter(|it| it.is_in_use).count()
     }
 
-    /// Removes each by-product that is `unwanted`, given the bytes left at its turn.
-    pub fn remove_by_products(
-        &mut self,
-        unwanted: impl Fn(&File, u64) -> bool,
-    ) -> Result<(), Error> {
+    /// Removes each unneeded file that is `unwanted`, given the bytes left at its turn.
+    pub fn remove_unneeded(&mut self, unwanted: impl Fn(&File, u64) -> bool) -> Result<(), Error> {
         // A search has compiled candidates that its journal does not name yet.
         let spares_recent = self.in_use() > 0;
-        for file in std::mem::take(&mut self.by_products) {
+        for file in std::mem::take(&mut self.unneeded) {
             if unwanted(&file, self.bytes) && !(spares_recent && file.age < RECENT) {
                 self.remove(&file)?;
             }
@@ -214,7 +213,7 @@ impl<'a> Inventory<'a> {
         Ok(())
     }
 
-    fn remove_if_idle(&mut self, result: &Measured) -> Result<bool, Error> {
+    fn remove_if_idle(&mut self, result: &ResultFile) -> Result<bool, Error> {
         let path = &result.file.path;
         let mut lock = None;
         if result.is_journal {

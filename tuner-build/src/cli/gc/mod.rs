@@ -12,7 +12,7 @@ use tuner_engine::store::Store;
 use self::inventory::{File, Inventory};
 use super::scope::Scope;
 use super::{output, progress};
-use crate::error::Error;
+use crate::error::{Error, invalid};
 use crate::spec::parse_duration;
 
 /// Shrink the cache, which all packages share; it is safe beside running builds
@@ -44,7 +44,7 @@ impl Gc {
         let has_no_limit = self.max_size.is_none() && self.older_than.is_none();
         let most = self.max_size.unwrap_or(u64::MAX);
 
-        cache.remove_by_products(|file, bytes| has_no_limit || is_old(file) || bytes > most)?;
+        cache.remove_unneeded(|file, bytes| has_no_limit || is_old(file) || bytes > most)?;
         cache.remove_results(|file, bytes| is_old(file) || bytes > most)?;
 
         let (files, freed, left) = (cache.removed, before - cache.bytes, cache.bytes);
@@ -75,27 +75,25 @@ fn quantity(text: &str) -> Option<(f64, String)> {
     (count >= 0.0).then(|| (count, text[number.len()..].to_lowercase()))
 }
 
-fn parse_size(text: &str) -> Result<u64, String> {
+fn parse_size(text: &str) -> Result<u64, Error> {
     let bytes = quantity(text).and_then(|(count, unit)| {
         let prefix = unit.strip_suffix("ib").or(unit.strip_suffix('b'));
-        let prefixes = ["", "k", "m", "g", "t"];
-        let power = prefixes
-            .iter()
-            .position(|p| *p == prefix.unwrap_or(&unit))?;
+        let prefix = prefix.unwrap_or(&unit);
+        let power = ["", "k", "m", "g", "t"].iter().position(|p| *p == prefix)?;
         Some((count * 1024f64.powi(power as i32)) as u64)
     });
-    bytes.ok_or_else(|| format!("`{text}` is not a size: write it like 500M or 2G"))
+    bytes.ok_or_else(|| invalid!("`{text}` is not a size: write it like 500M or 2G"))
 }
 
-fn parse_age(text: &str) -> Result<Duration, String> {
+fn parse_age(text: &str) -> Result<Duration, Error> {
     let days = match quantity(text) {
         Some((count, unit)) if ["d", "day", "days"].contains(&&*unit) => count,
         Some((count, unit)) if ["w", "week", "weeks"].contains(&&*unit) => count * 7.0,
         // Read as seconds, a number that was meant as days would empty the cache.
         Some((1e-9.., unit)) if unit.is_empty() => {
-            return Err(format!("`{text}` needs a unit, as in {text}d or {text}h"));
+            return Err(invalid!("`{text}` needs a unit, as in {text}d or {text}h"));
         }
-        _ => return parse_duration(text).map_err(|why| format!("{why}, or \"30d\"")),
+        _ => return parse_duration(text).map_err(|why| invalid!("{why}, or \"30d\"")),
     };
     Ok(Duration::try_from_secs_f64(days * 86_400.0).unwrap_or(Duration::MAX))
 }
@@ -107,15 +105,15 @@ mod tests {
     #[test]
     fn sizes_and_ages_are_read_as_people_write_them() {
         for text in ["1536", "1.5K", "1.5 kB", "1.5KiB", "1536b"] {
-            assert_eq!(parse_size(text), Ok(1536), "{text}");
+            assert_eq!(parse_size(text).unwrap(), 1536, "{text}");
         }
         for text in ["", "-1G", "nan", "2X", "G"] {
             assert!(parse_size(text).is_err(), "{text}");
         }
         for text in ["2w", "14d", "14 days", "336h"] {
-            assert_eq!(parse_age(text), Ok(Duration::from_secs(14 * 86_400)));
+            assert_eq!(parse_age(text).unwrap().as_secs_f64(), 14.0 * 86_400.0);
         }
-        assert_eq!(parse_age("0"), Ok(Duration::ZERO));
-        assert!(parse_age("30").unwrap_err().contains("30d"));
+        assert_eq!(parse_age("0").unwrap(), Duration::ZERO);
+        assert!(parse_age("30").unwrap_err().to_string().contains("30d"));
     }
 }

@@ -6,8 +6,8 @@ use super::preprocess::{Source, integer};
 use super::signatures::{Declaration, Found, Kernel};
 use super::types::{Type, scalar};
 
-/// What stands where the source does not tell. The spec refuses it, and points at it.
-pub const HOLE: &str = "\"TODO\"";
+/// Stands for a value that the source does not give. The spec parser rejects it, and shows its line.
+pub const PLACEHOLDER: &str = "\"TODO\"";
 
 const HEADING: &str = "\
 # Shapes, lengths and values are guesses from the kernels' signatures: check them.
@@ -52,48 +52,25 @@ fn is_float(ty: &str) -> bool {
     ty.starts_with(['f', '{']) || ty == "bf16"
 }
 
-struct Param {
-    name: String,
-    table: String,
+/// The table of an integer parameter, with values around `default`.
+fn integer_table(default: Option<i64>) -> String {
+    match default {
+        Some(0) => "values = [0, 1], default = 0".into(),
+        Some(default) => {
+            let mut values = vec![default / 2];
+            values.extend([1, 2, 4].map(|factor| default.saturating_mul(factor)));
+            values.retain(|&value| value != 0);
+            format!("values = {values:?}, default = {default}")
+        }
+        None => format!("values = [1, 2, 4, 8], default = {PLACEHOLDER}"),
+    }
 }
 
-impl Param {
-    /// With values around `default`.
-    fn integer(name: &str, default: Option<i64>) -> Self {
-        let table = match default {
-            Some(0) => "values = [0, 1], default = 0".into(),
-            Some(default) => {
-                let mut values = vec![
-                    default / 2,
-                    default,
-                    default.saturating_mul(2),
-                    default.saturating_mul(4),
-                ];
-                values.retain(|&value| value != 0);
-                format!("values = {values:?}, default = {default}")
-            }
-            None => format!("values = [1, 2, 4, 8], default = {HOLE}"),
-        };
-        Self {
-            name: name.into(),
-            table,
-        }
-    }
-
-    fn counts_threads(name: &str) -> bool {
-        let name = name.to_ascii_uppercase().replace('_', "");
-        [
-            "BLOCK",
-            "BLOCKSIZE",
-            "BLOCKDIM",
-            "THREADS",
-            "NUMTHREADS",
-            "NTHREADS",
-            "BLOCKTHREADS",
-            "THREADSPERBLOCK",
-        ]
-        .contains(&&*name)
-    }
+/// Whether `name` is a usual one for the number of threads in a block.
+fn counts_threads(name: &str) -> bool {
+    let name = name.to_ascii_uppercase().replace('_', "");
+    let usual = "BLOCK BLOCKSIZE BLOCKDIM THREADS NUMTHREADS NTHREADS BLOCKTHREADS THREADSPERBLOCK";
+    usual.split(' ').any(|word| word == name)
 }
 
 struct Draft<'a> {
@@ -101,7 +78,8 @@ struct Draft<'a> {
     found: &'a Found,
     /// The `[struct.NAME]` tables of all kernels.
     structs: &'a mut BTreeMap<String, String>,
-    params: Vec<Param>,
+    /// Each parameter's name, and the content of its table.
+    params: Vec<(String, String)>,
     /// The template's type parameters, each with a C type.
     types: Vec<(String, String)>,
     /// The integer arguments, which become the shape.
@@ -117,25 +95,17 @@ impl Draft<'_> {
             lines.push(format!("entry = {}", quoted(&entry)));
         }
         lines.extend(self.variants());
-        let fixed = self.add_knobs(source);
-        let args: Vec<_> = self
-            .kernel
-            .args
-            .iter()
-            .enumerate()
-            .map(|(at, arg)| (arg_name(at, arg), arg))
-            .collect();
+        let fixed = self.add_macros(source);
+        let args = self.kernel.args.iter().enumerate();
+        let args: Vec<_> = args.map(|(at, arg)| (arg_name(at, arg), arg)).collect();
         let is_size = |arg: &Declaration| {
             let ty = Type::of(arg, self.found);
             ty.pointers == 0
                 && arg.count.is_none()
                 && scalar(&ty.name).is_some_and(|ty| ty.starts_with(['i', 'u']))
         };
-        self.sizes = args
-            .iter()
-            .filter(|(_, arg)| is_size(arg))
-            .map(|(name, _)| shape_field(name))
-            .collect();
+        let sizes = args.iter().filter(|(_, arg)| is_size(arg));
+        self.sizes = sizes.map(|(name, _)| shape_field(name)).collect();
         lines.extend(self.launch());
         lines.push(
             "# `&mut` marks an output. One that is updated in place needs a `fill`.\nargs = ["
@@ -145,11 +115,9 @@ impl Draft<'_> {
             lines.push(format!("  {},", self.argument(name, arg)));
         }
         lines.push(format!("]\n\n# Each default must be right at every shape: it is the baseline and the fallback.\n# Give one value to a parameter that describes the data, such as the size of a head.\n[kernel.{name}.params]"));
-        lines.extend(
-            self.params
-                .iter()
-                .map(|param| format!("{} = {{ {} }}", param.name, param.table)),
-        );
+        for (name, table) in &self.params {
+            lines.push(format!("{name} = {{ {table} }}"));
+        }
         lines.extend(fixed);
         lines.join("\n") + "\n"
     }
@@ -159,14 +127,9 @@ impl Draft<'_> {
         let mut arguments = Vec::new();
         for (index, declared) in self.kernel.template.iter().enumerate() {
             let name = arg_name(index, declared);
-            let hints = || {
-                self.kernel
-                    .used_with
-                    .get(index)
-                    .into_iter()
-                    .chain(&declared.default)
-            };
-            match declared.ty.last().map(String::as_str) {
+            let used_with = self.kernel.used_with.get(index);
+            let hints = || used_with.into_iter().chain(&declared.default);
+            let table = match declared.ty.last().map(String::as_str) {
                 Some("typename" | "class") => {
                     let c_type = hints().find(|hint| scalar(hint).is_some());
                     self.types
@@ -176,26 +139,18 @@ impl Draft<'_> {
                 }
                 Some(ty) if self.found.enums.contains_key(ty) => {
                     let first = quoted(&self.found.enums[ty]);
-                    let table = format!("values = [{first}], default = {first}");
-                    self.params.push(Param {
-                        name: name.clone(),
-                        table,
-                    });
+                    format!("values = [{first}], default = {first}")
                 }
                 Some("bool") => {
                     let default = hints().find_map(|hint| hint.parse().ok()).unwrap_or(false);
-                    let table = format!("values = [false, true], default = {default}");
-                    self.params.push(Param {
-                        name: name.clone(),
-                        table,
-                    });
+                    format!("values = [false, true], default = {default}")
                 }
                 _ => {
                     let default = hints().find_map(|hint| integer(hint));
-                    let default = default.or(Param::counts_threads(&name).then_some(256));
-                    self.params.push(Param::integer(&name, default));
+                    integer_table(default.or(counts_threads(&name).then_some(256)))
                 }
-            }
+            };
+            self.params.push((name.clone(), table));
             arguments.push(name);
         }
         match arguments.is_empty() {
@@ -207,10 +162,9 @@ impl Draft<'_> {
     fn variants(&self) -> Option<String> {
         let rust = |c_type: &str| scalar(c_type).unwrap_or("f32");
         let name = rust(&self.types.first()?.1);
-        let keys = self
-            .types
-            .iter()
-            .map(|(key, c)| format!("{key} = \"{}\", C_{key} = \"{c}\"", rust(c)));
+        let pair =
+            |(key, c): &(String, String)| format!("{key} = \"{}\", C_{key} = \"{c}\"", rust(c));
+        let keys = self.types.iter().map(pair);
         let keys = keys.collect::<Vec<_>>().join(", ");
         Some(format!(
             "# Add a line for each element type that you use.\nvariants.{name} = {{ {keys} }}"
@@ -218,17 +172,18 @@ impl Draft<'_> {
     }
 
     /// Adds the macros that the kernel may use, and returns comments on those that are fixed.
-    fn add_knobs(&mut self, source: &Source) -> Vec<String> {
+    fn add_macros(&mut self, source: &Source) -> Vec<String> {
         let mut fixed = Vec::new();
-        for knob in &source.knobs {
-            let name = &knob.name;
-            let is_used = knob.is_tested
+        for defined in &source.macros {
+            let name = &defined.name;
+            let is_used = defined.is_tested
                 || self.kernel.words.contains(name)
                 || self.found.other_words.contains(name);
-            if !knob.is_guarded {
+            if !defined.is_guarded {
                 fixed.push(name.as_str());
-            } else if is_used && self.params.iter().all(|param| param.name != *name) {
-                self.params.push(Param::integer(name, Some(knob.value)));
+            } else if is_used && self.params.iter().all(|(known, _)| known != name) {
+                let table = integer_table(Some(defined.value));
+                self.params.push((name.clone(), table));
             }
         }
         fixed.truncate(8);
@@ -240,9 +195,9 @@ impl Draft<'_> {
     }
 
     fn launch(&mut self) -> Vec<String> {
-        let names = || self.params.iter().map(|param| &param.name);
+        let names = || self.params.iter().map(|(name, _)| name);
         let bound = self.kernel.bound.as_ref();
-        let counting = names().filter(|name| Param::counts_threads(name));
+        let counting = names().filter(|name| counts_threads(name));
         let known = names()
             .find(|name| Some(*name) == bound)
             .or_else(|| counting.max_by_key(|name| name.to_ascii_uppercase().contains("THREADS")));
@@ -253,24 +208,15 @@ impl Draft<'_> {
             values.retain(|&value| value <= most && value != default);
             values.insert(values.partition_point(|&value| value < default), default);
             let table = format!("values = {values:?}, default = {default}, define = false");
-            self.params.push(Param {
-                name: "THREADS".into(),
-                table,
-            });
+            self.params.push(("THREADS".into(), table));
             "THREADS".into()
         });
         let mut lines = Vec::new();
-        let size = |name: &String| {
-            if Some(name) == self.count() {
-                1 << 20
-            } else {
-                256
-            }
+        let field = |name: &String| match Some(name) == self.count() {
+            true => format!("{name} = {}", 1 << 20),
+            false => format!("{name} = 256"),
         };
-        let shape = self
-            .sizes
-            .iter()
-            .map(|name| format!("{name} = {}", size(name)));
+        let shape = self.sizes.iter().map(field);
         let shape = shape.collect::<Vec<_>>().join(", ");
         if !shape.is_empty() {
             lines.push(format!(
@@ -280,11 +226,11 @@ impl Draft<'_> {
         lines.push("# What a config needs in order to be right, such as \"n % TILE == 0\".\nconstraints = []".into());
         let grid = match self.count() {
             Some(size) => format!("\"ceil_div({size}, {block})\""),
-            _ => HOLE.into(),
+            _ => PLACEHOLDER.into(),
         };
         lines.push(format!("# As in your launch: an expression, or a list of up to three.\ngrid = {grid}\nblock = \"{block}\""));
         let shared = if self.kernel.has_dynamic_shared {
-            HOLE
+            PLACEHOLDER
         } else {
             "0"
         };
@@ -320,14 +266,14 @@ impl Draft<'_> {
             (0, Some(element)) => format!("\"{element}\", value = \"{}\"", shape_field(name)),
             (0, None) => match self.structure(&ty.name) {
                 Some(sample) => format!("\"{}\", sample = {sample}", ty.name),
-                None => HOLE.into(),
+                None => PLACEHOLDER.into(),
             },
             (1, Some(element)) => self.buffer(&ty, &element, 1),
             (1, None) => match ty.vector() {
                 Some((element, count)) => self.buffer(&ty, element, count),
-                None => format!("{HOLE}, len = {HOLE}"),
+                None => format!("{PLACEHOLDER}, len = {PLACEHOLDER}"),
             },
-            _ => HOLE.into(),
+            _ => PLACEHOLDER.into(),
         };
         format!("{{ name = \"{name}\", type = {rest} }}")
     }
@@ -336,7 +282,7 @@ impl Draft<'_> {
         let len = match (self.count(), count) {
             (Some(size), 1) => quoted(size),
             (Some(size), _) => format!("\"{size} * {count}\""),
-            _ => HOLE.into(),
+            _ => PLACEHOLDER.into(),
         };
         let generic = self.types.iter().find(|(key, _)| *key == ty.name);
         let actual = generic
@@ -345,7 +291,7 @@ impl Draft<'_> {
         match (ty.is_const, is_float(actual)) {
             (true, true) => format!("\"&[{element}]\", len = {len}"),
             (true, false) => {
-                format!("\"&[{element}]\", len = {len}, fill = {{ uniform = [0, {HOLE}] }}")
+                format!("\"&[{element}]\", len = {len}, fill = {{ uniform = [0, {PLACEHOLDER}] }}")
             }
             (false, _) => format!("\"&mut [{element}]\", len = {len}"),
         }
@@ -362,19 +308,15 @@ impl Draft<'_> {
                 None => (element.to_owned(), one.to_owned()),
                 Some(count) => {
                     let count = count.parse().ok().filter(|&count| count <= 64)?;
-                    (
-                        format!("[{element}; {count}]"),
-                        format!("[{}]", vec![one; count].join(", ")),
-                    )
+                    let sample = vec![one; count].join(", ");
+                    (format!("[{element}; {count}]"), format!("[{sample}]"))
                 }
             };
             fields += &format!("  {{ name = {}, type = \"{ty}\" }},\n", quoted(&field.name));
             samples.push(format!("{} = {sample}", field.name));
         }
-        self.structs.insert(
-            name.into(),
-            format!("\n[struct.{name}]\nfields = [\n{fields}]\n"),
-        );
+        let table = format!("\n[struct.{name}]\nfields = [\n{fields}]\n");
+        self.structs.insert(name.into(), table);
         Some(format!("{{ {} }}", samples.join(", ")))
     }
 }

@@ -14,10 +14,10 @@ use serde_json::json;
 use self::preprocess::Source;
 use super::output;
 use super::scope::Scope;
-use crate::error::Error;
+use crate::error::{Error, error};
 use crate::package::SPEC_FILE;
 
-/// A real file has hundreds of kernels, and each table has holes to fill.
+/// The most kernels written without `--kernel`. A file can have hundreds, each with TODOs to fill in.
 const MAX_UNNAMED: usize = 8;
 
 /// Write a commented tuner.toml for the kernels of a .cu file
@@ -36,37 +36,23 @@ pub struct Init {
 impl Init {
     pub fn run(&self, scope: &Scope) -> Result<ExitCode, Error> {
         let shown = self.file.display();
-        if self
-            .file
-            .extension()
-            .is_none_or(|extension| extension != "cu")
-        {
-            return Err(Error::new(format_args!("{shown} is not a `.cu` file")));
+        if self.file.extension() != Some("cu".as_ref()) {
+            return Err(error!("{shown} is not a `.cu` file"));
         }
         let real = |path: &Path| path.canonicalize().map_err(|error| Error::io(path, error));
         let (file, folder) = (real(&self.file)?, real(&scope.package_folder()?)?);
         let source = Source::read(&file, &folder)?;
         let mut found = signatures::find(&source.text);
-        let all: Vec<_> = found
-            .kernels
-            .iter()
-            .map(|kernel| kernel.name.clone())
-            .collect();
+        let all = found.kernel_names();
         if all.is_empty() {
-            return Err(Error::new(format_args!(
-                "{shown} defines no `__global__` function"
-            )));
+            return Err(error!("{shown} defines no `__global__` function"));
         }
         if let Some(name) = scope.kernel.iter().find(|name| !all.contains(name)) {
             let all = all.join(", ");
-            return Err(Error::new(format_args!(
-                "{shown} has no kernel `{name}`; it has: {all}"
-            )));
+            return Err(error!("{shown} has no kernel `{name}`; it has: {all}"));
         }
         if !scope.kernel.is_empty() {
-            found
-                .kernels
-                .retain(|kernel| scope.kernel.contains(&kernel.name));
+            found.kernels.retain(|it| scope.kernel.contains(&it.name));
         } else if all.len() > MAX_UNNAMED {
             found.kernels.truncate(MAX_UNNAMED);
             let rest = all[MAX_UNNAMED..].join(", ");
@@ -82,8 +68,8 @@ impl Init {
         if !self.print {
             create(&path, &text)?;
         }
-        let kernels: Vec<_> = found.kernels.iter().map(|kernel| &*kernel.name).collect();
-        let holes = text.matches(draft::HOLE).count();
+        let kernels = found.kernel_names();
+        let holes = text.matches(draft::PLACEHOLDER).count();
         if scope.json {
             let file = (!self.print).then(|| path.to_string_lossy());
             output::print_json(
@@ -92,11 +78,8 @@ impl Init {
         } else if self.print {
             output::print(&text);
         } else {
-            output::line(format_args!(
-                "wrote {} for {}",
-                path.display(),
-                kernels.join(", ")
-            ));
+            let (path, kernels) = (path.display(), kernels.join(", "));
+            output::line(format_args!("wrote {path} for {kernels}"));
             output::line(format_args!(
                 "next: check its guesses, fill in its {holes} TODOs, and run `cargo tuner retune`"
             ));
@@ -109,21 +92,18 @@ fn create(path: &Path, text: &str) -> Result<(), Error> {
     let written =
         std::fs::File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
     written.map_err(|error| match error.kind() {
-        ErrorKind::AlreadyExists => Error::new(format_args!(
+        ErrorKind::AlreadyExists => error!(
             "{} exists, and is left as it is\nhelp: `--print` prints the tables to add to it",
             path.display()
-        )),
+        ),
         _ => Error::io(path, error),
     })
 }
 
-/// The way from `folder` to `file`, which are both canonical.
+/// The relative path from `folder` to `file`, which are both canonical.
 fn relative(file: &Path, folder: &Path) -> PathBuf {
     let shared = file.iter().zip(folder).take_while(|(a, b)| a == b).count();
-    let up = folder
-        .components()
-        .skip(shared)
-        .map(|_| Component::ParentDir);
+    let up = folder.iter().skip(shared).map(|_| Component::ParentDir);
     let way: PathBuf = up.chain(file.components().skip(shared)).collect();
     if file == folder { ".".into() } else { way }
 }

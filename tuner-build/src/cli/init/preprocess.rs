@@ -1,4 +1,4 @@
-//! A source with its macros expanded, so that kernels which macros stamp out can be seen.
+//! A source with its macros expanded, so that kernels which macros generate can be seen.
 //!
 //! The C compiler that links Rust programs does the expanding, so no CUDA toolkit is needed.
 
@@ -10,12 +10,12 @@ use std::process::Command;
 
 use tuner_core::source_text::{Include, blank_comments, directives, is_word_char};
 
-use crate::error::Error;
+use crate::error::{Error, error};
 
 const MAX_BYTES: u64 = 16 << 20;
 
 /// A macro whose value is an integer.
-pub struct Knob {
+pub struct IntegerMacro {
     pub name: String,
     pub value: i64,
     /// Whether `#ifndef` lets the tuner set it.
@@ -25,9 +25,9 @@ pub struct Knob {
 }
 
 pub struct Source {
-    /// The file and its own headers, expanded but for the guarded knobs.
+    /// The file and its own headers, with all macros expanded except the guarded integer ones.
     pub text: String,
-    pub knobs: Vec<Knob>,
+    pub macros: Vec<IntegerMacro>,
     /// The folders of the package that hold its other headers.
     pub include: BTreeSet<PathBuf>,
     package: PathBuf,
@@ -37,21 +37,17 @@ impl Source {
     pub fn read(file: &Path, package: &Path) -> Result<Self, Error> {
         let mut source = Self {
             text: String::new(),
-            knobs: Vec::new(),
+            macros: Vec::new(),
             include: BTreeSet::new(),
             package: package.into(),
         };
         source.append(file, &mut BTreeSet::new())?;
         let tests = source.text.lines().filter_map(directive);
-        let tests: Vec<_> = tests
-            .filter(|(word, _)| ["if", "elif"].contains(word))
-            .collect();
-        for knob in &mut source.knobs {
-            let names = |rest: &str| {
-                rest.split(|c| !is_word_char(c))
-                    .any(|word| word == knob.name)
-            };
-            knob.is_tested = tests.iter().any(|(_, rest)| names(rest));
+        let tests = tests.filter(|(word, _)| ["if", "elif"].contains(word));
+        let tested = tests.flat_map(|(_, rest)| rest.split(|c| !is_word_char(c)));
+        let tested: BTreeSet<_> = tested.collect();
+        for defined in &mut source.macros {
+            defined.is_tested = tested.contains(&*defined.name);
         }
         source.text = source.expand()?;
         Ok(source)
@@ -60,17 +56,14 @@ impl Source {
     /// Adds the lines of `file`, with local headers in place of their `#include`s and no others.
     fn append(&mut self, file: &Path, seen: &mut BTreeSet<PathBuf>) -> Result<(), Error> {
         if file.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
-            return Err(Error::new(format_args!(
-                "{} is larger than 16 MiB",
-                file.display()
-            )));
+            return Err(error!("{} is larger than 16 MiB", file.display()));
         }
         let bytes = std::fs::read(file).map_err(|error| Error::io(file, error))?;
         if bytes.contains(&0) {
-            return Err(Error::new(format_args!(
+            return Err(error!(
                 "{} holds a zero byte; save it as UTF-8",
                 file.display()
-            )));
+            ));
         }
         let text = blank_comments(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}'));
         let mut guard = None;
@@ -89,7 +82,7 @@ impl Source {
                     }
                     continue;
                 }
-                Some(("define", rest)) => self.note_knob(rest, guard),
+                Some(("define", rest)) => self.add_macro(rest, guard),
                 _ => {}
             }
             guard = match directive(line) {
@@ -115,18 +108,17 @@ impl Source {
         folder.join(name).canonicalize().ok()
     }
 
-    fn note_knob(&mut self, definition: &str, guard: Option<&str>) {
+    fn add_macro(&mut self, definition: &str, guard: Option<&str>) {
         let Some((name, value)) = definition.split_once(char::is_whitespace) else {
             return;
         };
-        let is_new =
-            name.chars().all(is_word_char) && self.knobs.iter().all(|knob| knob.name != name);
+        let is_new = name.chars().all(is_word_char)
+            && self.macros.iter().all(|defined| defined.name != name);
         if let Some(value) = integer(value).filter(|_| is_new) {
-            let is_guarded = guard == Some(name);
-            self.knobs.push(Knob {
+            self.macros.push(IntegerMacro {
                 name: name.to_owned(),
                 value,
-                is_guarded,
+                is_guarded: guard == Some(name),
                 is_tested: false,
             });
         }
@@ -136,11 +128,9 @@ impl Source {
         let run = || {
             let mut file = tempfile::NamedTempFile::new()?;
             file.write_all(self.text.as_bytes())?;
-            // A macro that stands for itself stays a word. One that `#if` tests needs its value.
-            let kept = self
-                .knobs
-                .iter()
-                .filter(|knob| knob.is_guarded && !knob.is_tested);
+            // A macro defined as its own name is not expanded. One that `#if` tests needs its value.
+            let guarded = self.macros.iter().filter(|it| it.is_guarded);
+            let kept = guarded.filter(|it| !it.is_tested);
             Command::new("cc")
                 .args(["-E", "-P", "-w", "-undef", "-nostdinc", "-x", "c"])
                 .args([
@@ -148,12 +138,12 @@ impl Source {
                     "-D__CUDA_ARCH__=900",
                     "-D__cplusplus=201703L",
                 ])
-                .args(kept.map(|knob| format!("-D{0}={0}", knob.name)))
+                .args(kept.map(|defined| format!("-D{0}={0}", defined.name)))
                 .arg(file.path())
                 .output()
         };
         // With no system headers it may complain of a condition, and its output still serves.
-        let output = run().map_err(|error| Error::new(format_args!("cannot run `cc`: {error}")))?;
+        let output = run().map_err(|error| error!("cannot run `cc`: {error}"))?;
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 }

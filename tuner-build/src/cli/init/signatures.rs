@@ -43,6 +43,12 @@ pub struct Found {
     pub other_words: BTreeSet<String>,
 }
 
+impl Found {
+    pub fn kernel_names(&self) -> Vec<String> {
+        self.kernels.iter().map(|it| it.name.clone()).collect()
+    }
+}
+
 fn tokenize(text: &str) -> Vec<&str> {
     let mut tokens = Vec::new();
     let lines = text
@@ -89,17 +95,14 @@ fn closing(tokens: &[&str], open: usize) -> usize {
         depth += i32::from(*token == opener) - i32::from(*token == closer);
         depth == 0
     };
-    tokens[open..]
-        .iter()
-        .position(is_last)
-        .map_or(tokens.len(), |at| open + at)
+    let len = tokens[open..].iter().position(is_last);
+    len.map_or(tokens.len(), |len| open + len)
 }
 
 /// What the bracket at `open` encloses.
 fn enclosed<'a>(tokens: &'a [&'a str], open: usize) -> &'a [&'a str] {
-    tokens
-        .get(open + 1..closing(tokens, open))
-        .unwrap_or_default()
+    let inside = open + 1..closing(tokens, open);
+    tokens.get(inside).unwrap_or_default()
 }
 
 /// The items between commas that no bracket encloses.
@@ -122,11 +125,8 @@ fn owned(tokens: &[&str]) -> Vec<String> {
 fn declaration(tokens: &[&str]) -> Declaration {
     let find = |wanted| tokens.iter().position(|&token| token == wanted);
     let (equals, bracket) = (find("="), find("["));
-    let head = &tokens[..equals
-        .into_iter()
-        .chain(bracket)
-        .min()
-        .unwrap_or(tokens.len())];
+    let end = equals.into_iter().chain(bracket).min();
+    let head = &tokens[..end.unwrap_or(tokens.len())];
     let (name, ty) = match head.split_last() {
         Some((name, ty)) if is_word(name) && !matches!(ty, [] | ["const"]) => (*name, ty),
         _ => ("", head),
@@ -159,14 +159,9 @@ fn fields(body: &[&str]) -> Vec<Declaration> {
 }
 
 fn qualified(namespaces: &[String], names: &[&str]) -> String {
-    let parts = namespaces
-        .iter()
-        .map(String::as_str)
-        .chain(names.iter().copied());
-    parts
-        .filter(|part| !part.is_empty())
-        .collect::<Vec<_>>()
-        .join("::")
+    let mut parts = [namespaces, &owned(names)].concat();
+    parts.retain(|part| !part.is_empty());
+    parts.join("::")
 }
 
 /// The kernel that `heading` and `body` define.
@@ -192,9 +187,7 @@ fn kernel(heading: &[&str], body: &[&str], namespaces: &[String], all: &[&str]) 
         at = closing(heading, at + 1) + 1;
     };
     let first_use = all.windows(2).position(|pair| pair == [name, "<"]);
-    let used_with = first_use
-        .map(|at| items(enclosed(all, at + 1)))
-        .unwrap_or_default();
+    let used_with = first_use.map_or(Vec::new(), |at| items(enclosed(all, at + 1)));
     Some(Kernel {
         name: name.to_owned(),
         path: qualified(namespaces, &[name]),
@@ -203,11 +196,7 @@ fn kernel(heading: &[&str], body: &[&str], namespaces: &[String], all: &[&str]) 
         bound,
         has_dynamic_shared: body.windows(2).any(|pair| pair == ["extern", "__shared__"]),
         used_with: used_with.into_iter().map(|item| item.concat()).collect(),
-        words: heading
-            .iter()
-            .chain(body)
-            .map(|&word| word.to_owned())
-            .collect(),
+        words: BTreeSet::from_iter(owned(&[heading, body].concat())),
     })
 }
 
@@ -217,10 +206,8 @@ pub fn find(text: &str) -> Found {
     let (mut found, mut namespaces) = (Found::default(), Vec::new());
     let mut start = 0;
     let is_end = |token: &&str| ["{", "}", ";"].contains(token);
-    while let Some(len) = tokens
-        .get(start..)
-        .and_then(|rest| rest.iter().position(is_end))
-    {
+    let next_end = |start: usize| tokens.get(start..)?.iter().position(is_end);
+    while let Some(len) = next_end(start) {
         let (heading, at) = (&tokens[start..start + len], start + len);
         start = at + 1;
         match (heading, tokens[at]) {
@@ -237,9 +224,8 @@ pub fn find(text: &str) -> Found {
                 let body = enclosed(&tokens, at);
                 start = closing(&tokens, at) + 1;
                 if heading.contains(&"__global__") {
-                    found
-                        .kernels
-                        .extend(kernel(heading, body, &namespaces, &tokens));
+                    let kernel = kernel(heading, body, &namespaces, &tokens);
+                    found.kernels.extend(kernel);
                     continue;
                 }
                 found.other_words.extend(owned(body));

@@ -21,7 +21,7 @@ const SCALARS: [(&str, &str); 15] = [
     ("isize", "ptrdiff_t,ssize_t,intptr_t"),
 ];
 
-const NOISE: &str =
+const IGNORED_TOKENS: &str =
     "const volatile signed struct __restrict__ __restrict restrict __grid_constant__ std cuda :: *";
 
 /// The Rust name of a C scalar type.
@@ -45,22 +45,14 @@ impl Type {
         let mut tokens = declaration.ty.clone();
         // Bounded, because `typedef struct A A` names itself.
         for _ in 0..4 {
-            let resolve = |token: &String| {
-                found
-                    .aliases
-                    .get(token)
-                    .cloned()
-                    .unwrap_or_else(|| vec![token.clone()])
-            };
-            tokens = tokens.iter().flat_map(resolve).take(64).collect();
+            let resolve = |token: String| found.aliases.get(&token).cloned().unwrap_or(vec![token]);
+            tokens = tokens.into_iter().flat_map(resolve).take(64).collect();
         }
         let mut words: Vec<_> = tokens.iter().map(String::as_str).collect();
-        let is_const = words
-            .iter()
-            .take_while(|&&word| word != "*")
-            .any(|&word| word == "const");
+        let mut pointee = words.iter().take_while(|&&word| word != "*");
+        let is_const = pointee.any(|&word| word == "const");
         let pointers = words.iter().filter(|&&word| word == "*").count();
-        words.retain(|word| NOISE.split(' ').all(|noise| noise != *word));
+        words.retain(|word| IGNORED_TOKENS.split(' ').all(|ignored| ignored != *word));
         if words.len() > 1 {
             words.retain(|&word| word != "int");
         }
@@ -73,12 +65,8 @@ impl Type {
 
     /// The scalar and the count of a vector type such as `float4`.
     pub fn vector(&self) -> Option<(&'static str, u32)> {
-        let count = self
-            .name
-            .chars()
-            .last()?
-            .to_digit(5)
-            .filter(|&count| count > 1)?;
-        Some((scalar(&self.name[..self.name.len() - 1])?, count))
+        let name = self.name.strip_suffix(['2', '3', '4'])?;
+        let count = self.name[name.len()..].parse().ok()?;
+        Some((scalar(name)?, count))
     }
 }

@@ -4,7 +4,6 @@ mod formats;
 mod recording;
 mod run;
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -13,7 +12,8 @@ use serde_json::json;
 
 use self::recording::Recording;
 use self::run::{Conditions, Run};
-use crate::error::Error;
+use super::output;
+use crate::error::{Error, invalid};
 
 /// Run the search over recorded times, and score what it finds
 #[derive(clap::Args)]
@@ -44,9 +44,9 @@ fn up_to(most: u64) -> RangedU64ValueParser<usize> {
     (1..=most).into()
 }
 
-fn share(text: &str) -> Result<f64, &'static str> {
+fn share(text: &str) -> Result<f64, Error> {
     let share = text.parse().ok().filter(|share| (0.0..1.0).contains(share));
-    share.ok_or("it must be from 0 to below 1, such as 0.02 for 2%")
+    share.ok_or_else(|| invalid!("it must be from 0 to below 1, such as 0.02 for 2%"))
 }
 
 impl Replay {
@@ -54,11 +54,10 @@ impl Replay {
         let recording = Recording::read(&self.file)?;
         let prior = self.prior.as_deref().map(Recording::read).transpose()?;
         if let Some((prior, path)) = prior.as_ref().zip(self.prior.as_ref())
-            && let Some(name) = recording.lacking_in(prior)
+            && let Some(name) = recording.missing_from(prior)
         {
-            let path = path.display();
-            let message = format_args!("{path}: it has no parameter `{name}`, so it is no prior");
-            return Err(Error::new(message));
+            let reason = invalid!("it has no parameter `{name}`, so it is no prior");
+            return Err(Error::io(path, reason));
         }
         let conditions = Conditions {
             trials: self.trials.min(recording.rows.len()),
@@ -66,7 +65,7 @@ impl Replay {
             noise: self.noise,
         };
         let runs = for_each_seed(self.seeds, |seed| {
-            let experience = prior.as_ref().map(|prior| {
+            let prior_trials = prior.as_ref().map(|prior| {
                 let conditions = Conditions {
                     trials: self.prior_trials,
                     ..conditions
@@ -74,10 +73,10 @@ impl Replay {
                 // Another seed, or both searches would start with the same random configs.
                 let earlier = Run::new(prior, conditions, !seed, None);
                 let trials = earlier.rows.iter().zip(earlier.times);
-                let adopt = |(&row, time)| Some((recording.adopt(prior, row)?, time));
-                trials.filter_map(adopt).collect()
+                let translate = |(&row, time)| Some((recording.translate(prior, row)?, time));
+                trials.filter_map(translate).collect()
             });
-            Run::new(&recording, conditions, seed, experience)
+            Run::new(&recording, conditions, seed, prior_trials)
         });
 
         let mean = |of: &dyn Fn(&Run) -> f64| runs.iter().map(of).sum::<f64>() / runs.len() as f64;
@@ -102,8 +101,7 @@ impl Replay {
                 self.seeds
             ),
         };
-        // A reader that has closed the pipe has all that it wants.
-        _ = writeln!(std::io::stdout(), "{text}");
+        output::print(&format!("{text}\n"));
         Ok(ExitCode::SUCCESS)
     }
 }

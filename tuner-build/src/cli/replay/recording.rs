@@ -7,7 +7,7 @@ use tuner_core::plan::{Config, Value};
 use tuner_search::propose::{Axis, SearchSpace};
 
 use super::formats::{self, Table};
-use crate::error::Error;
+use crate::error::{Error, invalid};
 
 /// One config.
 pub struct Row {
@@ -54,14 +54,14 @@ pub struct Recording {
 impl Recording {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let recording = formats::read(path).and_then(Self::new);
-        recording.map_err(|why| Error::new(format_args!("{}: {why}", path.display())))
+        recording.map_err(|why| Error::io(path, why))
     }
 
-    fn new(Table { names, entries }: Table) -> Result<Self, String> {
+    fn new(Table { names, entries }: Table) -> Result<Self, Error> {
         let times = entries.iter().filter_map(|entry| entry.time);
-        let optimum = times
-            .reduce(f64::min)
-            .ok_or("no config in it has a time and, if there are statuses, the status `ok`")?;
+        let optimum = times.reduce(f64::min).ok_or_else(|| {
+            invalid!("no config in it has a time and, if there are statuses, the status `ok`")
+        })?;
         let (mut columns, mut axes) = (Vec::new(), Vec::new());
         for (at, name) in names.into_iter().enumerate() {
             let values: BTreeSet<_> = entries.iter().map(|entry| &entry.values[at]).collect();
@@ -87,7 +87,7 @@ impl Recording {
         let is_repeat = |pair: &&[usize]| rows[pair[0]].config == rows[pair[1]].config;
         if let Some(&[first, second]) = sorted.windows(2).find(is_repeat) {
             let names: Vec<_> = columns.iter().map(|column| &*column.name).collect();
-            return Err(format!(
+            return Err(invalid!(
                 "{} and {} have the same values of the parameters ({}); keep one of them",
                 entries[first].place,
                 entries[second].place,
@@ -138,11 +138,11 @@ impl Recording {
     }
 
     /// A parameter that varies here and that `other` does not have.
-    pub fn lacking_in(&self, other: &Self) -> Option<&str> {
+    pub fn missing_from(&self, other: &Self) -> Option<&str> {
         let columns = self.columns.iter().zip(&self.axes);
         let mut varied = columns.filter(|(_, axis)| axis.values.len() > 1);
-        let lacking = varied.find(|(column, _)| other.position(&column.name).is_none());
-        lacking.map(|(column, _)| &*column.name)
+        let missing = varied.find(|(column, _)| other.position(&column.name).is_none());
+        missing.map(|(column, _)| &*column.name)
     }
 
     fn position(&self, name: &str) -> Option<usize> {
@@ -150,7 +150,7 @@ impl Recording {
     }
 
     /// The config in `row` of `other`, as one of this recording.
-    pub fn adopt(&self, other: &Self, row: usize) -> Option<Config> {
+    pub fn translate(&self, other: &Self, row: usize) -> Option<Config> {
         let code = |(column, axis): (&Column, &Axis)| match other.position(&column.name) {
             Some(at) => column.code(&other.columns[at].value(other.rows[row].config[at])),
             None => Some(axis.values[0]),

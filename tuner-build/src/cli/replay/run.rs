@@ -32,10 +32,10 @@ impl Run {
         recording: &Recording,
         conditions: Conditions,
         seed: u64,
-        experience: Option<PriorTrials>,
+        prior_trials: Option<PriorTrials>,
     ) -> Self {
         let mut search = Search::new(recording.space(), seed);
-        search.warm_start(experience.as_slice());
+        search.warm_start(prior_trials.as_slice());
         let mut random = Random::new(seed.rotate_left(32) ^ 1 << 31);
         let mut normal =
             || (-2.0 * (1.0 - random.unit()).ln()).sqrt() * (TAU * random.unit()).cos();

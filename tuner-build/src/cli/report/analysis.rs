@@ -21,7 +21,7 @@ impl Speedup {
     }
 }
 
-/// Of moments and times in the order of the moments, those that beat all before them.
+/// The best-so-far points of `times`, which are (elapsed time, score) pairs in chronological order.
 pub fn records(times: impl Iterator<Item = (f64, f64)>) -> Vec<(f64, f64)> {
     let mut records: Vec<_> = times.collect();
     records.dedup_by(|(_, later), (_, best)| later >= best);

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use super::analysis::{self, Influence};
 use super::axis::Axis;
-use super::markup::{Html, html};
+use super::markup::{Html, html, html_if};
 use super::subject::Search;
 use crate::cli::output::time;
 
@@ -120,13 +120,8 @@ fn progress(search: &Search, y: &Axis) -> Html {
         scale_note(y)
     );
     let description = "The candidates' times against the time spent tuning";
-    let plot = plot(
-        description,
-        &x,
-        &y.ticks(),
-        shapes,
-        Html::from_iter(default),
-    );
+    let marks = default.unwrap_or_default();
+    let plot = plot(description, &x, &y.ticks(), shapes, marks);
     figure("Best so far", plot, caption)
 }
 
@@ -196,16 +191,13 @@ fn influences(params: &[String], search: &Search) -> Html {
     let full_bar = ranked.iter().map(|(_, one)| one.share).fold(0.25, f64::max);
     let rows = ranked.iter().map(|(name, Influence { share, fastest })| {
         let percent = (100.0 * share).round();
+        let best = html!("<b>{}</b> is best on average", fastest);
         html!(
             "<tr><th scope='row'>{}<td>{}<td>{}%<td>{}",
             name,
             bar(share / full_bar),
             percent,
-            if percent > 0.0 {
-                html!("<b>{}</b> is best on average", fastest)
-            } else {
-                Html::default()
-            }
+            html_if(percent > 0.0, best)
         )
     });
     let content = match ranked.is_empty() {

@@ -2,7 +2,7 @@
 
 use tuner_core::plan::Value;
 
-use super::subject::{Candidate, Search, Subject};
+use super::subject::{Candidate, Search, Subject, all_trials};
 use crate::cli::results::assignments;
 
 /// The columns after the parameters.
@@ -26,15 +26,7 @@ const COLUMNS: [&str; 15] = [
 
 pub fn render(subjects: &[Subject]) -> csv::Result<Vec<u8>> {
     let mut params = Vec::new();
-    let has_trials = |subject: &&Subject| {
-        let mut searches = subject.searches.iter();
-        searches.any(|search| !search.candidates.is_empty())
-    };
-    for name in subjects
-        .iter()
-        .filter(has_trials)
-        .flat_map(|one| &one.params)
-    {
+    for name in all_trials(subjects).flat_map(|(subject, ..)| &subject.params) {
         if !params.contains(&name) {
             params.push(name);
         }
@@ -45,18 +37,13 @@ pub fn render(subjects: &[Subject]) -> csv::Result<Vec<u8>> {
     };
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(params.iter().map(heading).chain(COLUMNS.map(String::from)))?;
-    for subject in subjects {
-        for search in &subject.searches {
-            for candidate in &search.candidates {
-                let values = params
-                    .iter()
-                    .map(|&name| match candidate.trial.config.get(name) {
-                        Some(Value::Text(value)) => text(value),
-                        value => optional(value),
-                    });
-                writer.write_record(values.chain(cells(subject, search, candidate)))?;
-            }
-        }
+    for (subject, search, candidate) in all_trials(subjects) {
+        let value = |name: &&String| match candidate.trial.config.get(*name) {
+            Some(Value::Text(value)) => text(value),
+            value => optional(value),
+        };
+        let values = params.iter().map(value);
+        writer.write_record(values.chain(cells(subject, search, candidate)))?;
     }
     Ok(writer.into_inner().map_err(|error| error.into_error())?)
 }

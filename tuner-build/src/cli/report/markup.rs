@@ -48,3 +48,8 @@ macro_rules! html {
     };
 }
 pub(super) use html;
+
+/// `html` if `is_shown`, else nothing.
+pub fn html_if(is_shown: bool, html: Html) -> Html {
+    Html::from_iter(is_shown.then_some(html))
+}

@@ -23,7 +23,7 @@ use self::subject::{Search, Subject};
 use super::output;
 use super::results::assignments;
 use super::scope::{self, Scope};
-use crate::error::Error;
+use crate::error::{Error, error, invalid};
 
 const DEFAULT_PAGE: &str = "tuner-report.html";
 const STANDARD_OUTPUT: &str = "-";
@@ -58,11 +58,11 @@ enum Format {
     T4,
 }
 
-fn parse_size(text: &str) -> Result<(String, i64), &'static str> {
+fn parse_size(text: &str) -> Result<(String, i64), Error> {
     let parse =
         |(field, size): (&str, &str)| Some((field.trim().into(), size.trim().parse().ok()?));
     let size = text.split_once('=').and_then(parse);
-    size.ok_or("write a field and its size, as in n=512")
+    size.ok_or_else(|| invalid!("write a field and its size, as in n=512"))
 }
 
 impl Report {
@@ -82,8 +82,7 @@ impl Report {
         }
         self.narrow(&mut subjects)?;
 
-        let searches = subjects.iter().flat_map(|subject| &subject.searches);
-        let trials: usize = searches.map(|search| search.candidates.len()).sum();
+        let trials = subject::all_trials(&subjects).count();
         if trials == 0 && format != Format::Html {
             output::warn(
                 "there are no trials; `retune` makes them, and a bundle has them only from `export --trials`",
@@ -144,9 +143,9 @@ impl Report {
             device.to_lowercase().contains(&wanted) && !subject.searches.is_empty()
         });
         match subjects.is_empty() {
-            true => Err(Error::new(format_args!(
+            true => Err(error!(
                 "no result has that device and shape; there are:{choices}"
-            ))),
+            )),
             false => Ok(()),
         }
     }

@@ -5,34 +5,23 @@ use std::collections::BTreeSet;
 use tuner_core::record::Stop;
 use tuner_core::trial::Outcome;
 
-use super::markup::{Html, html};
-use super::subject::{Search, Subject};
+use super::markup::{Html, html, html_if};
+use super::subject::{Search, Subject, all_trials};
 use super::{charts, tables};
 use crate::cli::output::time;
 
 pub fn render(subjects: &[Subject]) -> String {
     let packages = BTreeSet::from_iter(subjects.iter().map(|subject| subject.package.as_str()));
-    let kernels = subjects
-        .iter()
-        .map(|subject| (&subject.package, &subject.kernel));
-    let devices = subjects
-        .iter()
-        .filter_map(|subject| subject.device.as_ref());
-    let searches = subjects.iter().flat_map(|subject| &subject.searches);
+    let kernels = subjects.iter().map(|it| (&it.package, &it.kernel));
+    let devices = subjects.iter().flat_map(|it| &it.device);
     let totals = [
         count(BTreeSet::from_iter(kernels).len(), "kernel"),
         count(BTreeSet::from_iter(devices).len(), "device"),
-        count(
-            searches.map(|search| search.candidates.len()).sum(),
-            "trial",
-        ),
+        count(all_trials(subjects).count(), "trial"),
     ];
-    let overview = (subjects.len() > 1).then(|| {
-        html!(
-            "<section><h2>Overview</h2>{}</section>\n",
-            tables::overview(subjects)
-        )
-    });
+    let overview = tables::overview(subjects);
+    let overview = html!("<section><h2>Overview</h2>{}</section>\n", overview);
+    let overview = (subjects.len() > 1).then_some(overview);
     let sections = (subjects.iter().enumerate())
         .map(|(index, subject)| section(index, subject, packages.len() > 1));
     format!(
@@ -71,7 +60,7 @@ fn section(index: usize, subject: &Subject, with_package: bool) -> Html {
     html!(
         "<section id='s{}'><h2>{}{} <small>{}</small></h2>{}{}</section>\n",
         index,
-        Html::from_iter(with_package.then(|| html!("{}/", subject.package))),
+        html_if(with_package, html!("{}/", subject.package)),
         subject.kernel,
         subject.device.as_deref().unwrap_or_default(),
         warnings(&subject.warnings),
@@ -89,6 +78,7 @@ fn shape(subject: &Subject, search: &Search, is_open: bool) -> Html {
         None => "has not ended",
     };
     let compiler_without_flags = search.compiler.split(" -").next().unwrap_or_default();
+    let not_final = html!("<span class='tag stale'>not final</span>");
     let origin = if search.is_shipped { "bundle" } else { "cache" };
     let details = match search.candidates.is_empty() {
         true => html!(
@@ -111,10 +101,7 @@ fn shape(subject: &Subject, search: &Search, is_open: bool) -> Html {
         search.compiler,
         compiler_without_flags,
         origin,
-        Html::from_iter(
-            (!search.warnings.is_empty())
-                .then(|| html!("<span class='tag stale'>not final</span>"))
-        ),
+        html_if(!search.warnings.is_empty(), not_final),
         warnings(&search.warnings),
         tiles(search),
         details

@@ -13,8 +13,9 @@ use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::winners::{KnownWinner, Study};
 use tuner_search::propose::SearchSpace;
 
+use crate::cli::results::device_of;
 use crate::error::Error;
-use crate::knowledge::{self, Knowledge};
+use crate::knowledge::{self, KnownResults};
 use crate::package::Package;
 
 /// One kernel on one device.
@@ -39,7 +40,7 @@ pub struct Search {
     pub verdict: Option<Verdict>,
     pub is_shipped: bool,
     pub compiler: String,
-    /// Why these results are not the last word.
+    /// Why these results are not final.
     pub warnings: Vec<String>,
     pub spent_ms: u64,
     /// In the order in which their trials ended.
@@ -65,9 +66,9 @@ impl Subject {
         resolved: &ResolvedPlan,
     ) -> Result<Vec<Self>, Error> {
         let plan = &*resolved.plan;
-        let knowledge = package.knowledge(engine, resolved)?;
-        let winners = knowledge.winners();
-        let mut warnings = knowledge.outdated();
+        let results = package.known_results(engine, resolved)?;
+        let winners = results.winners();
+        let mut warnings = results.outdated();
         if winners.is_empty()
             && let Some(before) = knowledge::last_tuned(engine, plan)
         {
@@ -78,18 +79,13 @@ impl Subject {
             package: package.name.clone(),
             kernel: plan.id(),
             device: Some(device.name.to_string()),
-            params: plan
-                .space
-                .params
-                .iter()
-                .map(|param| param.name.clone())
-                .collect(),
+            params: plan.space.params.iter().map(|it| it.name.clone()).collect(),
             warnings: warnings.clone(),
             searches: (plan.space.shapes.iter())
-                .map(|shape| Search::gather(plan.at(device, shape), &knowledge, &winners))
+                .map(|shape| Search::gather(plan.at(device, shape), &results, &winners))
                 .collect(),
         };
-        let studies = knowledge.studies.iter();
+        let studies = results.studies.iter();
         let begun = studies.filter(|study| !study.history.shapes.is_empty());
         let devices: BTreeSet<_> = begun.map(device_of).collect();
         if devices.is_empty() {
@@ -102,12 +98,18 @@ impl Subject {
     }
 }
 
-fn device_of(study: &Study) -> &Device {
-    &study.header.environment.device
+/// Every trial of `subjects`, with the subject and the search that it belongs to.
+pub fn all_trials(subjects: &[Subject]) -> impl Iterator<Item = (&Subject, &Search, &Candidate)> {
+    subjects.iter().flat_map(|subject| {
+        subject.searches.iter().flat_map(move |search| {
+            let candidates = search.candidates.iter();
+            candidates.map(move |it| (subject, search, it))
+        })
+    })
 }
 
 impl Search {
-    fn gather(instance: Instance, knowledge: &Knowledge, winners: &[KnownWinner]) -> Self {
+    fn gather(instance: Instance, results: &KnownResults, winners: &[KnownWinner]) -> Self {
         let plan = instance.plan;
         let mut search = Self {
             shape: plan.name_shape(instance.shape),
@@ -118,7 +120,7 @@ impl Search {
         let mut winners = winners.iter();
         let found = winners.find(|found| found.shape == instance.shape && is_own(found.study));
         let unfinished = || {
-            let studies = knowledge.studies.iter().filter(|study| is_own(study));
+            let studies = results.studies.iter().filter(|study| is_own(study));
             studies
                 .filter_map(|study| Some((study, study.history.shapes.get(&search.shape)?)))
                 .min_by_key(|(study, _)| matches!(study.provenance, Provenance::Stale(_)))
@@ -129,7 +131,7 @@ impl Search {
         };
 
         search.verdict = found.map(|found| found.verdict.clone());
-        search.is_shipped = knowledge.shipped_in(study).is_some();
+        search.is_shipped = results.shipped_in(study).is_some();
         search.compiler = study.header.environment.compiler.clone();
         search.spent_ms = known.spent_ms;
         if let Provenance::Stale(why) = &study.provenance {
@@ -143,17 +145,17 @@ impl Search {
             let why = "stale: the space has grown since this search";
             search.warnings.push(why.into());
         }
-        search.add_candidates(instance, knowledge, known);
+        search.add_candidates(instance, results, known);
         search
     }
 
-    fn add_candidates(&mut self, instance: Instance, knowledge: &Knowledge, known: &ShapeHistory) {
+    fn add_candidates(&mut self, instance: Instance, results: &KnownResults, known: &ShapeHistory) {
         let space = SearchSpace::of(instance);
         for trial in known.trials() {
             let config = instance.plan.config_from(&trial.config);
             let exclusion = match &config {
                 _ if trial.config == self.default => None,
-                Some(config) if knowledge.barred.contains(config) => Some("crash suspect"),
+                Some(config) if results.barred.contains(config) => Some("crash suspect"),
                 Some(config) if space.contains(config) => None,
                 _ => Some("no longer in the space"),
             };
@@ -174,13 +176,10 @@ impl Search {
             .sort_by_key(|candidate| candidate.trial.spent_ms);
     }
 
-    /// Whether its scores are a metric with no unit, and so are no times.
+    /// Whether its scores are a metric with no unit, rather than times.
     pub fn is_unitless(&self) -> bool {
-        let mut scores = self
-            .candidates
-            .iter()
-            .flat_map(|it| it.trial.result.score());
-        scores.any(|score| score.unitless)
+        let mut trials = self.candidates.iter().map(|it| &it.trial);
+        trials.any(|trial| trial.result.score().is_some_and(|it| it.unitless))
     }
 
     /// One of its scores, with its unit if it has one.
@@ -209,7 +208,7 @@ impl Search {
 }
 
 impl Candidate {
-    /// Its time, if it has one with a logarithm.
+    /// Its time, if it is positive, as the charts need.
     pub fn time_us(&self) -> Option<f64> {
         self.trial.result.value.filter(|&us| us > 0.0)
     }

@@ -3,16 +3,10 @@
 use serde_json::{Value, json};
 use tuner_core::trial::Outcome;
 
-use super::subject::{Candidate, Search, Subject};
+use super::subject::{Candidate, Search, Subject, all_trials};
 
 pub fn render(subjects: &[Subject]) -> String {
-    let mut results = Vec::new();
-    for subject in subjects {
-        for search in &subject.searches {
-            let candidates = search.candidates.iter();
-            results.extend(candidates.map(|candidate| result(subject, search, candidate)));
-        }
-    }
+    let results: Vec<_> = all_trials(subjects).map(result).collect();
     let document = json!({
         "schema_version": "1.0.0",
         // The spelling of the published data sets, which their readers look for.
@@ -22,7 +16,7 @@ pub fn render(subjects: &[Subject]) -> String {
     format!("{document:#}\n")
 }
 
-fn result(subject: &Subject, search: &Search, candidate: &Candidate) -> Value {
+fn result((subject, search, candidate): (&Subject, &Search, &Candidate)) -> Value {
     let result = &candidate.trial.result;
     let invalidity = match result.outcome {
         Outcome::Ok => "correct",
@@ -35,14 +29,11 @@ fn result(subject: &Subject, search: &Search, candidate: &Candidate) -> Value {
     let time = candidate
         .time_ms()
         .map_or(json!(result.outcome), Value::from);
+    let shared = candidate.shared_bytes.map(Value::from);
     let measurements = [
         ("time", Some(time), "ms"),
         ("registers", candidate.registers.map(Value::from), ""),
-        (
-            "shared_memory",
-            candidate.shared_bytes.map(Value::from),
-            "B",
-        ),
+        ("shared_memory", shared, "B"),
     ];
     let measurements = measurements.into_iter().filter_map(|(name, value, unit)| {
         Some(json!({ "name": name, "value": value?, "unit": unit }))

@@ -7,7 +7,7 @@ use tuner_core::trial::Outcome;
 
 use super::analysis::Speedup;
 use super::charts;
-use super::markup::{Html, html};
+use super::markup::{Html, html, html_if};
 use super::subject::{Candidate, Search, Subject};
 use crate::cli::results::assignments;
 
@@ -166,10 +166,8 @@ fn cause(outcome: Outcome) -> &'static str {
 pub fn failures(search: &Search) -> Html {
     let mut by_cause = BTreeMap::<_, Vec<_>>::new();
     for Candidate { trial, .. } in &search.candidates {
-        by_cause
-            .entry(trial.result.outcome)
-            .or_default()
-            .push(trial);
+        let outcome = trial.result.outcome;
+        by_cause.entry(outcome).or_default().push(trial);
     }
     by_cause.remove(&Outcome::Ok);
     if by_cause.is_empty() {
@@ -235,15 +233,11 @@ pub fn trials(params: &[String], search: &Search) -> Html {
     let rows = ranked.iter().map(|&(candidate, number)| {
         let (config, result) = (&candidate.trial.config, &candidate.trial.result);
         let speedup = default_us.zip(candidate.time_us());
-        let resources = has_resources.then(|| {
-            let shared = candidate.shared_bytes.map(|bytes| bytes as f64);
-            html!(
-                "{}{}",
-                number_cell(candidate.registers.map(f64::from), |count| count
-                    .to_string()),
-                number_cell(shared, |bytes| format!("{bytes} B"))
-            )
-        });
+        let speedup = speedup.map(|(default, us)| default / us);
+        let registers = number_cell(candidate.registers.map(f64::from), |n| n.to_string());
+        let shared = candidate.shared_bytes.map(|bytes| bytes as f64);
+        let shared = number_cell(shared, |bytes| format!("{bytes} B"));
+        let seconds = candidate.trial.spent_ms as f64 / 1e3;
         let tags = [
             (search.winner() == Some(config)).then_some(("winner", "winner")),
             (search.default == *config).then_some(("", "default")),
@@ -257,13 +251,9 @@ pub fn trials(params: &[String], search: &Search) -> Html {
             number,
             config_cells(params, Some(config), &search.default),
             number_cell(result.value, |value| search.show(value)),
-            number_cell(speedup.map(|(default, us)| default / us), |factor| format!(
-                "{factor:.2}×"
-            )),
-            Html::from_iter(resources),
-            number_cell(Some(candidate.trial.spent_ms as f64 / 1e3), |s| format!(
-                "{s:.2} s"
-            )),
+            number_cell(speedup, |factor| format!("{factor:.2}×")),
+            html_if(has_resources, html!("{}{}", registers, shared)),
+            number_cell(Some(seconds), |s| format!("{s:.2} s")),
             tags.collect::<Html>(),
             gist(&result.detail)
         )
@@ -276,15 +266,11 @@ pub fn trials(params: &[String], search: &Search) -> Html {
         } else {
             "Time"
         },
-        Html::from_iter(has_resources.then(|| html!("<th>Registers<th>Shared memory")))
+        html_if(has_resources, html!("<th>Registers<th>Shared memory"))
     );
     html!(
         "<details class='trials' {}><summary><h4>Trials <small>{}, as timed in the search, before the final race</small></h4></summary>{}</details>",
-        if ranked.len() <= UNFOLDED_TRIALS {
-            "open"
-        } else {
-            ""
-        },
+        html_if(ranked.len() <= UNFOLDED_TRIALS, html!("open")),
         ranked.len(),
         table("sortable", heading, rows)
     )

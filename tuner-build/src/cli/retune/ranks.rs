@@ -14,7 +14,7 @@ use super::Retune;
 use crate::cli::output;
 use crate::cli::results::Results;
 use crate::cli::scope::{self, Scope};
-use crate::error::Error;
+use crate::error::{Error, error};
 use crate::package::Package;
 
 /// One package, ready to tune.
@@ -28,10 +28,8 @@ pub(super) fn run(retune: &Retune, scope: &Scope) -> Result<ExitCode, Error> {
     let outcome = tune(retune, scope, &world);
 
     // Every rank comes here, whatever has happened to it, so none is left waiting.
-    let own = match &outcome {
-        Ok((_, tuned_all)) => Ok(*tuned_all),
-        Err(error) => Err(error.to_string()),
-    };
+    let own = outcome.as_ref().map(|(_, tuned_all)| *tuned_all);
+    let own = own.map_err(Error::to_string);
     let mut all = Collective::new(&world).gather(&own).map_err(Error::new)?;
     let succeeded = all.iter().all(|outcome| *outcome == Ok(true));
     if world.rank() == 0 {
@@ -65,30 +63,26 @@ fn tune(
     let mut packages = prepared?;
     let (mut results, mut tuned_all) = (Results::default(), true);
     for (in_group, collective) in [(false, &everyone), (true, &collective)] {
-        let resolved_plans = packages
-            .iter()
-            .flat_map(|(.., resolved_plans)| resolved_plans);
-        let plans = resolved_plans
-            .map(|resolved| &resolved.plan)
-            .filter(|plan| plan.is_group() == in_group);
-        compare_kernels(collective, plans.map(|plan| plan.id()).collect())?;
+        let is_due = |resolved: &ResolvedPlan| resolved.plan.is_group() == in_group;
+        let all = packages.iter().flat_map(|(.., plans)| plans);
+        let ids = all.filter(|it| is_due(it)).map(|it| it.plan.id());
+        compare_kernels(collective, ids.collect())?;
         for (package, engine, resolved_plans) in &mut packages {
-            for resolved in resolved_plans
-                .iter_mut()
-                .filter(|resolved| resolved.plan.is_group() == in_group)
-            {
-                let tuned = retune.tune(engine, resolved, |engine, resolved, order| {
+            for resolved in resolved_plans.iter_mut().filter(|it| is_due(it)) {
+                let tuned = retune.tune(engine, resolved, |engine, resolved, request| {
                     if in_group {
                         let local = engine.device_for(&resolved.plan);
-                        engine.tune_in_group(collective, resolved, local, order)
+                        engine.tune_in_group(collective, resolved, local, request)
                     } else {
-                        engine.tune_on_all_ranks(collective, world, resolved, order)
+                        engine.tune_on_all_ranks(collective, world, resolved, request)
                     }
                 });
-                // One rank tells of it.
+                // Only rank 0 prints the error.
                 tuned_all &= match tuned {
                     Err(EngineError::Unavailable(_)) if collective.rank() > 0 => false,
-                    tuned => super::judge(package, resolved, tuned)?,
+                    tuned => {
+                        super::report_failure(package, &resolved.plan, "tune", tuned)?.is_some()
+                    }
                 };
             }
         }
@@ -111,14 +105,13 @@ fn split(
     let size = size.map_or(ranks, usize::from);
     let sizes = Collective::new(world).gather(&size).map_err(Error::new)?;
     if sizes.iter().any(|&other| other != size) || !ranks.is_multiple_of(size) {
-        return Err(Error::new(format_args!(
+        return Err(error!(
             "`--group-size` must be the same on all ranks, and divide their number, {ranks}"
-        )));
+        ));
     }
     let color = Color::with_value(world.rank() / size as mpi::Rank);
-    Ok(world
-        .split_by_color(color)
-        .expect("every rank has a colour"))
+    let group = world.split_by_color(color);
+    Ok(group.expect("every rank has a colour"))
 }
 
 /// Reads the specs, and finds this rank's compilers and devices among those of its `machine`.
@@ -145,11 +138,11 @@ fn compare_kernels(collective: &Collective, names: Vec<String>) -> Result<(), Er
     let all = collective.gather(&names).map_err(Error::new)?;
     match all.iter().position(|other| *other != all[0]) {
         None => Ok(()),
-        Some(rank) => Err(Error::new(format_args!(
+        Some(rank) => Err(error!(
             "rank {rank} has another spec than rank 0: its kernels are [{}], against [{}]\n\
              help: give all ranks the same tuner.toml and options",
             all[rank].join(", "),
             all[0].join(", ")
-        ))),
+        )),
     }
 }

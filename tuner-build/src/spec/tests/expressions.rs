@@ -52,11 +52,12 @@ fn durations() {
         ("12", 12_000),
         ("0", 0),
     ] {
-        assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)));
+        assert_eq!(parse_duration(text).unwrap(), Duration::from_millis(millis));
     }
     for text in [
         "", "s", "-1s", "1m30", "1,5s", "1e9s", "5 days", "nan", "9000h", "٣s",
     ] {
-        assert!(parse_duration(text).unwrap_err().contains(text), "{text}");
+        let error = parse_duration(text).unwrap_err().to_string();
+        assert!(error.contains(text), "{text}");
     }
 }

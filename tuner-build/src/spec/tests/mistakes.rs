@@ -19,7 +19,8 @@ fn each_mistake_gets_its_line_and_its_fix() {
             old => (old, ""),
         };
         let text = SCALE.replacen(old, &format!("{before}{}", new.replace("\\n", "\n")), 1);
-        let error = package.load(text).err().unwrap_or_default();
+        let error = package.load(text).err();
+        let error = error.map(|it| it.to_string()).unwrap_or_default();
         if !error.contains(&format!("--> tuner.toml:{line}:"))
             || !words.iter().all(|word| error.contains(word))
         {
@@ -38,24 +39,24 @@ fn a_diagnostic_points_inside_the_string() {
 5 | grid = ["ceil_div(n, BLOK)"]
   |                      ^^^^ did you mean `BLOCK`?"#;
     let package = Package::new();
-    assert_eq!(package.load(&text).unwrap_err(), expected);
+    assert_eq!(package.error(&text), expected);
     let from_windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    assert_eq!(package.load(from_windows).unwrap_err(), expected);
+    assert_eq!(package.error(from_windows), expected);
 }
 
 #[test]
-fn a_later_fault_is_shown_at_its_place_with_the_compilers_words() {
+fn a_later_spec_error_is_shown_at_its_place_with_the_compilers_log() {
     let spec = Package::new().spec(SCALE);
     for (place, line) in [(Place::Source, 2), (Place::Arg(1), 9), (Place::Entry, 1)] {
-        let mistake = SpecError::new(place, "it does not compile:\nscale.cu(3): oops", "mend it");
-        let shown = spec.render(&spec.plans[0], &mistake);
+        let mistake = SpecError::new(place, "it does not compile:\nscale.cu(3): oops", "fix it");
+        let shown = spec.diagnostic(&spec.plans[0], &mistake).to_string();
         assert!(
             shown.starts_with("error: kernel `scale`: it does not compile\n"),
             "{shown}"
         );
         assert!(shown.contains(&format!("tuner.toml:{line}:")), "{shown}");
         assert!(
-            shown.ends_with("help: mend it\n\nscale.cu(3): oops"),
+            shown.ends_with("help: fix it\n\nscale.cu(3): oops"),
             "{shown}"
         );
     }
@@ -94,7 +95,7 @@ fn unreadable_and_oversized_specs_name_the_cause() {
         ),
         (format!("{SCALE}{params}").into(), "too many parameters"),
     ] {
-        let error = package.load(bytes).unwrap_err();
+        let error = package.error(bytes);
         assert!(
             error.contains(words) && error.len() < 2000,
             "{words}: {error}"
@@ -119,7 +120,7 @@ fn npy_files_must_hold_exactly_the_buffers_type() {
         ("2, 2", "2, 3", 16, "promises 24"),
     ] {
         package.write("x.npy", npy(1, &FOUR_FLOATS.replace(old, new), bytes));
-        let error = package.load(&text).unwrap_err();
+        let error = package.error(&text);
         assert!(error.contains(words), "{error}");
     }
     let whole = npy(2, FOUR_FLOATS, 16);

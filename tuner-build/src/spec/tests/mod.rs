@@ -9,9 +9,10 @@ mod sources;
 use std::fs;
 
 use tempfile::TempDir;
-use tuner_core::plan::Plan;
+use tuner_core::plan::{Code, Plan};
 
 use super::Spec;
+use crate::error::Error;
 
 /// A valid spec, which tests change a little.
 const SCALE: &str = r#"[kernel.scale]
@@ -120,7 +121,7 @@ impl Package {
         self
     }
 
-    fn load(&self, text: impl AsRef<[u8]>) -> Result<Spec, String> {
+    fn load(&self, text: impl AsRef<[u8]>) -> Result<Spec, Error> {
         self.write("tuner.toml", text);
         Spec::load(&self.0.path().join("my größe/tuner.toml"))
     }
@@ -133,6 +134,17 @@ impl Package {
     #[track_caller]
     fn plan(&self, text: &str) -> Plan {
         self.spec(text).plans.remove(0)
+    }
+
+    #[track_caller]
+    fn code(&self, text: &str) -> Code {
+        self.plan(text).kernel().code.clone()
+    }
+
+    /// The diagnostic for a spec that is not valid.
+    #[track_caller]
+    fn error(&self, text: impl AsRef<[u8]>) -> String {
+        self.load(text).unwrap_err().to_string()
     }
 }
 

@@ -1,6 +1,6 @@
 use super::{FULL, Package, SCALE};
 
-const SPLINTERS: &str = "\" ' [ ] { } ( ) < > , . = - 0 9223372036854775807 1e999 nan \n \r \t \\ # \
+const FRAGMENTS: &str = "\" ' [ ] { } ( ) < > , . = - 0 9223372036854775807 1e999 nan \n \r \t \\ # \
                          / * ? : é 字 \u{301} \u{feff} \"\" [] {} {T} true i sm n KIND TILE /* \"\"\"";
 
 /// `text` with a few pieces cut, copied or put in.
@@ -9,7 +9,7 @@ fn mutate(text: &str, state: &mut u64) -> String {
         *state = state.wrapping_mul(6364136223846793005).wrapping_add(1);
         (*state >> 33) as usize % bound
     };
-    let splinters: Vec<&str> = SPLINTERS.split(' ').collect();
+    let fragments: Vec<&str> = FRAGMENTS.split(' ').collect();
     // Whole words are changed, so that most results are still TOML.
     let mut pieces: Vec<&str> = text.split_inclusive([' ', '"', '\n', ',']).collect();
     for _ in 0..=below(2) {
@@ -17,7 +17,7 @@ fn mutate(text: &str, state: &mut u64) -> String {
         match below(4) {
             0 => drop(pieces.remove(at)),
             1 => pieces[at] = pieces[below(pieces.len())],
-            _ => pieces.insert(at, splinters[below(splinters.len())]),
+            _ => pieces.insert(at, fragments[below(fragments.len())]),
         }
     }
     pieces.concat()
@@ -32,6 +32,7 @@ fn a_damaged_spec_is_read_or_refused_at_a_line() {
         match package.load(&text) {
             Ok(_) => read += 1,
             Err(error) => {
+                let error = error.to_string();
                 assert!(error.contains("--> tuner.toml:"), "{text}\n{error}");
                 refused += 1;
             }

@@ -41,7 +41,7 @@ fn a_header_in_utf16_is_named() {
     package
         .write("scale.cu", "#include \"a.h\"")
         .write("a.h", b"\xff\xfea\0");
-    let error = package.load(SCALE).unwrap_err();
+    let error = package.error(SCALE);
     assert!(error.contains("`a.h`: it is UTF-16"), "{error}");
 }
 
@@ -51,12 +51,7 @@ fn a_computed_include_takes_every_header() {
     for name in ["a.cuh", "deep/b.h", "notes.txt", "target/c.h", ".git/d.h"] {
         package.write(name, "");
     }
-    let code = package
-        .write("scale.cu", "#include KIND")
-        .plan(SCALE)
-        .kernel()
-        .code
-        .clone();
+    let code = package.write("scale.cu", "#include KIND").code(SCALE);
     assert_eq!(names(&code), ["a.cuh", "deep/b.h", "scale.cu"]);
 }
 
@@ -66,11 +61,7 @@ fn files_outside_the_package_start_from_the_folder_that_holds_them() {
     package
         .write("../src/k.cu", "#include \"../lib/a.h\"")
         .write("../lib/a.h", "");
-    let code = package
-        .plan(&SCALE.replace("scale.cu", "../src/k.cu"))
-        .kernel()
-        .code
-        .clone();
+    let code = package.code(&SCALE.replace("scale.cu", "../src/k.cu"));
     assert_eq!(
         (names(&code), &*code.main),
         (vec!["lib/a.h", "src/k.cu"], "src/k.cu")
@@ -82,18 +73,8 @@ fn absolute_folders_are_hashed_and_watched_but_not_copied() {
     let package = Package::new();
     let folder = package.0.path().join("sdk");
     let text = scale_with(&format!("include = [{folder:?}]"));
-    let absent = package
-        .write("scale.cu", "#include <a.h>")
-        .plan(&text)
-        .kernel()
-        .code
-        .clone();
-    let first = package
-        .write("../sdk/a.h", "1")
-        .plan(&text)
-        .kernel()
-        .code
-        .clone();
+    let absent = package.write("scale.cu", "#include <a.h>").code(&text);
+    let first = package.write("../sdk/a.h", "1").code(&text);
     let spec = package.write("../sdk/a.h", "2").spec(&text);
     assert_eq!(absent.external_headers, "");
     assert_eq!(names(&first), ["scale.cu"]);
