@@ -66,7 +66,7 @@ fn a_winner_is_reused_for_other_shapes_only_under_the_constraints_it_was_checked
     let project = Project::new("constraint-changed").fixture("scale");
     project.edit("scale.c", "i < n", "i < (SPIN == 400000 ? n : n / 4 * 4)");
     project.build_script().succeeds();
-    assert!(project.generated().contains("lendable: false"));
+    assert!(project.generated().contains("reusable: false"));
 
     let constraint = "constraints = ['n % 4 == 0']\n";
     project.edit(
@@ -76,14 +76,14 @@ fn a_winner_is_reused_for_other_shapes_only_under_the_constraints_it_was_checked
     );
     assert_eq!(project.retune().measured, 0);
     project.build_script().succeeds();
-    assert!(project.generated().contains("lendable: true"));
+    assert!(project.generated().contains("reusable: true"));
 
     project.edit("tuner.toml", constraint, "");
     project
         .build_script()
         .env("TUNER_MODE", "cached")
         .succeeds();
-    assert!(project.generated().contains("lendable: false"));
+    assert!(project.generated().contains("reusable: false"));
 }
 
 #[test]

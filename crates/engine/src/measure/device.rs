@@ -191,7 +191,11 @@ pub fn follow(mut runner: Runner, mut copy: impl FnMut(Record), measured: &mut u
                 };
                 *measured += usize::from(runner.attempt(&config, cutoff, &mut |_| {}).is_ok());
             }
-            Step::Sample(config) => _ = runner.sample(&config),
+            Step::Sample(config) => {
+                // The search is over, and compiles would disturb the final race.
+                runner.compiler.abandon();
+                _ = runner.sample(&config);
+            }
             Step::Probe(shape, config) => _ = runner.probe(&shape, &config),
             Step::Contention => _ = runner.is_contended(),
             Step::End(result) => return result,

@@ -89,7 +89,7 @@ impl Engine {
         for (rank, outcome) in collective.gather(&outcome)?.into_iter().enumerate() {
             match outcome {
                 Some(Ok(results)) if rank != 0 && collective.rank() == 0 => {
-                    self.merge(resolved, results)
+                    result = result.and(self.merge(resolved, results));
                 }
                 Some(Err(error)) => result = result.and(Err(error)),
                 _ => {}
@@ -119,12 +119,12 @@ impl Engine {
     }
 
     /// Adds another leader's results to this cache.
-    fn merge(&mut self, resolved: &ResolvedPlan, (header, shapes, measured): Results) {
+    fn merge(&mut self, resolved: &ResolvedPlan, (header, shapes, measured): Results) -> Result {
         self.measured += measured;
         let path = self
             .store
             .journal_path(&resolved.plan, &resolved.key, &header.environment);
-        let _lock = self.lock_journal(&path, &header.kernel);
+        let _lock = self.lock_journal(&path, &header.kernel)?;
         let mut journal = Journal::open(self.store.clone(), path, header);
         for (shape, records) in shapes {
             if to_records(&journal, &shape) != records {
@@ -133,6 +133,7 @@ impl Engine {
                     .for_each(|record| journal.append(record));
             }
         }
+        Ok(())
     }
 }
 
