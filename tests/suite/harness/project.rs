@@ -78,14 +78,6 @@ impl Project {
     /// Writes Cargo.toml anew, with these features of tuner-runtime and no others.
     pub fn runtime_features(self, features: &[&str]) -> Self {
         let (name, crates) = (&self.name, repository().display());
-        // The commands' dependencies turn on more features of serde_core and syn. Naming serde_core
-        // and clap_derive does the same here, so that the workspace's build of serde fits.
-        let serde = "serde_core = '1'\n";
-        let serde_for_tuning = if features.contains(&"tune") {
-            serde
-        } else {
-            ""
-        };
         let manifest = format!(
             r#"[package]
 name = "{name}"
@@ -96,13 +88,29 @@ edition = "2024"
 
 [build-dependencies]
 tuner-build = {{ path = '{crates}/tuner-build' }}
-clap_derive = '4'
-{serde}
+
 [dependencies]
 tuner-runtime = {{ path = '{crates}/tuner-runtime', default-features = false, features = {features:?} }}
-{serde_for_tuning}"#
+"#
         );
         self.write("Cargo.toml", manifest);
+        self.with_workspace_serde()
+    }
+
+    /// Adds dependencies to Cargo.toml that give serde the features it has in the workspace. Call
+    /// this on a manifest of your own, or Cargo compiles serde and the whole tuner again.
+    pub fn with_workspace_serde(self) -> Self {
+        // In the workspace, csv turns on a feature of serde_core, and clap_derive some of syn.
+        let add = |table: &str, lines: &str| {
+            self.edit("Cargo.toml", table, &format!("{table}\n{lines}"));
+        };
+        add(
+            "[build-dependencies]",
+            "clap_derive = '4'\nserde_core = '1'",
+        );
+        if self.read("Cargo.toml").contains("\"tune\"") {
+            add("[dependencies]", "serde_core = '1'");
+        }
         self
     }
 
@@ -271,7 +279,7 @@ impl Project {
         if !seeded.insert((command, manifest.clone())) {
             return;
         }
-        if manifest.contains(&format!("'{}/tuner-build'", repository().display())) {
+        if manifest.contains(repository().join("tuner-build").to_str().unwrap()) {
             let [old, new] = [&self.name, EMPTY_PACKAGE].map(|name| format!("name = {name:?}"));
             let mut cargo = self.command(env!("CARGO"));
             cargo.arg(command);
