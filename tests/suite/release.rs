@@ -64,14 +64,7 @@ fn frozen_json(name: &str) -> Value {
 fn package(name: &str) -> Project {
     let project = Project::new(name).fixture(PACKAGE);
     project.edit("Cargo.toml", "../../..", repository().to_str().unwrap());
-    // A stand-in for `half`, since the real crate's macros make Cargo compile nearly all again.
-    let manifest = "[package]\nname = 'half'\nversion = '2.0.0'\nedition = '2024'\n";
-    let types =
-        "#![allow(non_camel_case_types)] pub struct f16(pub u16); pub struct bf16(pub u16);";
-    project.write("half/Cargo.toml", manifest);
-    project.write("half/src/lib.rs", types);
-    project.edit("Cargo.toml", "half = { ", "half = { path = 'half', ");
-    project
+    project.with_workspace_serde()
 }
 
 fn with_cache(project: Project) -> Project {
