@@ -16,6 +16,7 @@ mod groups;
 mod kills;
 mod launch_cuda;
 mod launch_host;
+mod manual;
 mod mistakes;
 mod packaging;
 mod ranks;

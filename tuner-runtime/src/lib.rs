@@ -1,18 +1,4 @@
-//! Launches the kernels that `tuner-build` tuned.
-//!
-//! [`include_tuned!`] declares a module for each kernel in tuner.toml. Its `Kernel` runs the config
-//! that was measured best for the device and shape at hand, and [`Choice`] tells which that is.
-//!
-//! | Feature | Default | Adds |
-//! |---|---|---|
-//! | none | | Host kernels, and selection for a described [`Gpu`], with no dependencies |
-//! | `cuda` | yes | `load_raw` and `launch_raw`, on the driver's handles |
-//! | `cudarc-0-19` | yes | `load` and `launch`, on cudarc's contexts, streams and buffers |
-//! | `recovery` | yes | Crash records, which keep a variant that faulted out of the next start |
-//! | `tune` | no | `init`, `retune` and `retune_in_background`: tuning at run time |
-//! | `mpi` | no | [`Group`] for every communicator of the `mpi` crate |
-//!
-//! `TUNER_MODE=off` in the environment makes every kernel that is loaded run its default.
+#![doc = include_str!("manual.md")]
 
 #[doc(hidden)]
 pub mod __private;
