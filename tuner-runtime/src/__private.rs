@@ -15,6 +15,8 @@ pub use tuner_core::dims::Resources;
 pub use tuner_core::int::Int;
 pub use tuner_core::transfer::{band, table};
 
+#[cfg(feature = "tune")]
+pub use crate::Retuning;
 pub use crate::choice::{Provenance, Record};
 pub use crate::command::embedded::{
     Command, command_choice, default_for_command, ensure_env, verify_env,
@@ -27,62 +29,43 @@ pub use crate::cuda::typed::Tracked;
 pub use crate::host::{HostFunction, HostLauncher, default_on_host};
 pub use crate::launch::arguments::{Argument, Buffer, Scalar, scalar};
 pub use crate::launch::checked::{Checked, position, require, size, value};
-pub use crate::launch::embedded::{Aligned, Files, Image, Launch, Program, Source, Spec};
+pub use crate::launch::embedded::{Aligned, Files, Image, Launch, Plan, Program, Source, Spec};
 pub use crate::launch::load::Variants;
 #[cfg(feature = "cuda")]
 pub use crate::transfer::copier::{Policy, load_copier_raw};
 #[cfg(feature = "cudarc-0-19")]
 pub use crate::transfer::typed::load_copier;
-pub use crate::{
-    __if_cuda as if_cuda, __if_cudarc as if_cudarc, __if_tune as if_tune, Choice, Gpu, Group,
-    Selection, Winner,
-};
-#[cfg(feature = "tune")]
-pub use crate::{Retuning, launch::embedded::Plan};
+pub use crate::{Choice, Gpu, Group, Selection, Winner};
 
 /// The result of a generated function.
 pub type Result<T> = std::result::Result<T, crate::Error>;
 
-// Generated code is compiled in the user's crate, where `cfg` cannot see this crate's features.
+// Generated code is compiled in the user's crate, where `cfg` cannot see this crate's features. So
+// it wraps items in `if_cuda!` and the like, and each of those is one of these two macros.
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __keep {
+    ($($items:tt)*) => { $($items)* };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __omit {
+    ($($items:tt)*) => {};
+}
 
 #[cfg(feature = "cuda")]
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __if_cuda {
-    ($($items:tt)*) => { $($items)* };
-}
-
+pub use __keep as if_cuda;
 #[cfg(not(feature = "cuda"))]
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __if_cuda {
-    ($($items:tt)*) => {};
-}
+pub use __omit as if_cuda;
 
 #[cfg(feature = "cudarc-0-19")]
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __if_cudarc {
-    ($($items:tt)*) => { $($items)* };
-}
-
+pub use __keep as if_cudarc;
 #[cfg(not(feature = "cudarc-0-19"))]
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __if_cudarc {
-    ($($items:tt)*) => {};
-}
+pub use __omit as if_cudarc;
 
 #[cfg(feature = "tune")]
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __if_tune {
-    ($($items:tt)*) => { $($items)* };
-}
-
+pub use __keep as if_tune;
 #[cfg(not(feature = "tune"))]
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __if_tune {
-    ($($items:tt)*) => {};
-}
+pub use __omit as if_tune;

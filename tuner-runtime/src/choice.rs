@@ -35,7 +35,7 @@ impl<C: fmt::Display> fmt::Display for Choice<C> {
 pub enum Origin {
     /// It was measured for this device and shape, even if the default won.
     Tuned,
-    /// The same, from a bundle.
+    /// The same, from a bundle of results that ships with the package.
     Shipped,
     /// It was measured for another shape, device or compiler version.
     Borrowed,
@@ -54,7 +54,7 @@ impl fmt::Display for Origin {
     }
 }
 
-/// Why a config is borrowed, or the default. It is put into words only when displayed.
+/// Why a config is borrowed, or the default. The text is made only when it is displayed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Reason(pub(crate) Why);
 
@@ -125,9 +125,9 @@ pub struct Winner<S, C> {
 pub struct Record {
     /// The device that it was measured on.
     pub device: &'static Device,
-    /// Its shape, in words.
+    /// Its shape, as text.
     pub shape: &'static str,
-    /// Whether it may serve other shapes.
+    /// Whether it may be reused for other shapes.
     pub reusable: bool,
     /// Where it came from.
     pub provenance: Provenance,
@@ -154,7 +154,7 @@ impl fmt::Display for Record {
             write!(f, "for {} ", self.shape)?;
         }
         write!(f, "on {}", self.device.name)?;
-        // A slice of a GPU can bear the name of the whole.
+        // A MIG slice can have the same name as the whole GPU.
         if self.device.sm_count > 1 {
             write!(f, " with {} SMs", self.device.sm_count)?;
         }
@@ -169,6 +169,6 @@ pub enum Provenance {
     Tuned,
     /// A bundle.
     Shipped,
-    /// It was measured with something else, which the text names.
+    /// Something has changed since it was measured, such as the compiler. The text says what.
     Stale(&'static str),
 }

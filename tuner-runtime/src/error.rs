@@ -30,7 +30,7 @@ pub enum Error {
     Compile {
         /// The kernel's name.
         kernel: &'static str,
-        /// The compiler's words.
+        /// The compiler's log.
         log: String,
     },
     /// The CUDA driver returned an error.
@@ -38,7 +38,7 @@ pub enum Error {
     Driver {
         /// The `CUresult`.
         code: u32,
-        /// Whether it ends the context for good. It may then stem from an earlier launch.
+        /// Whether it makes the context unusable. It may then stem from an earlier launch.
         fatal: bool,
     },
     /// No config is valid at this shape.

@@ -4,16 +4,14 @@ use std::ffi::c_void;
 use std::sync::LazyLock;
 
 use tuner_core::device::Device;
-use tuner_core::dims::{LaunchDims, Resources};
 use tuner_sys::group::Group;
 
 use crate::choice::Choice;
 use crate::error::Error;
 use crate::kernel::LoadedKernel;
 use crate::launch::arguments::Argument;
-use crate::launch::checked::Checked;
 use crate::launch::embedded::{Image, Spec};
-use crate::launch::load::{Backend, Loaded, Recipe, Runner, Variants};
+use crate::launch::load::{Backend, Loaded, Outcome, Runner, Variants};
 
 /// The CPU that this process runs on.
 pub(crate) fn cpu() -> &'static Device {
@@ -111,13 +109,13 @@ impl Runner for Linked {
     }
 
     #[cfg(feature = "tune")]
-    fn adopt(
+    fn load_retuned(
         &mut self,
         kernel: &'static str,
         device: &Device,
         binary: &[u8],
         symbol: &str,
-    ) -> Result<Loaded<HostFunction>, Error> {
+    ) -> Outcome<Self> {
         let refused =
             |why: &dyn std::fmt::Display| Error::no_binary(kernel, device, why.to_string());
         // SAFETY: it is the kernel's own source, compiled, and its digest was checked.
@@ -134,7 +132,7 @@ impl Runner for Linked {
         self.libraries.push(library);
         Ok(Loaded {
             function,
-            resources: Resources::default(),
+            resources: Default::default(),
         })
     }
 }
@@ -143,23 +141,17 @@ impl Backend for Linked {
     type Code = HostFunction;
     type Function = HostFunction;
 
-    fn check(_: &Device, _: &Resources, _: &LaunchDims) -> Checked<()> {
-        Ok(())
-    }
+    const IS_GPU: bool = false;
 
-    fn load(
-        &mut self,
-        _: &Device,
-        image: &Image<HostFunction>,
-    ) -> Result<Loaded<HostFunction>, Error> {
+    fn load(&mut self, _: &Device, image: &Image<HostFunction>) -> Outcome<Self> {
         Ok(Loaded {
             function: image.code,
             resources: image.resources,
         })
     }
 
-    fn compile(&mut self, device: &Device, recipe: &Recipe) -> Result<Loaded<HostFunction>, Error> {
+    fn compile<K: Spec>(&mut self, device: &Device, _: usize) -> Outcome<Self> {
         let remedy = "install a C and C++ compiler for this target, and build again";
-        Err(Error::no_binary(recipe.kernel, device, remedy))
+        Err(Error::no_binary(K::NAME, device, remedy))
     }
 }

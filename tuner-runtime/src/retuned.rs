@@ -47,7 +47,7 @@ fn built_winner<K: Spec>(device: &Device, shape: K::Shape) -> Option<String> {
     Some(winner.config.to_string())
 }
 
-/// The retuned's winners with their binaries. They are saved too, if the cache can be written.
+/// The winners of a re-tune, with their binaries. They are saved too, if the cache can be written.
 pub(crate) fn keep<K: Spec>(plan: &Plan, retuned: &Retuned) -> Vec<(Entry, Arc<[u8]>)> {
     let Retuned {
         artifacts, barred, ..
@@ -84,7 +84,7 @@ fn store() -> Option<Store> {
     Some(Store::new(cache::folder()?, Arc::new(|_| {})))
 }
 
-/// Loads what earlier re-tunes found for `device`, as far as it is whole and still holds.
+/// Loads what earlier re-tunes found for `device`, skipping entries that are damaged or stale.
 pub(crate) fn recall<K: Spec, B: Runner>(
     backend: &mut B,
     device: &Device,
@@ -124,7 +124,7 @@ pub(crate) fn load<K: Spec, B: Runner>(
     backend: &mut B,
     binary: &[u8],
 ) -> Option<Candidate<K, B>> {
-    let loaded = backend.adopt(K::NAME, &entry.device, binary, &entry.symbol);
+    let loaded = backend.load_retuned(K::NAME, &entry.device, binary, &entry.symbol);
     Some(Candidate::new(
         winner::<K>(entry, plan)?,
         DeviceMatch::Same,

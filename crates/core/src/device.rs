@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use std::env::consts::{ARCH, OS};
 use std::hash::{Hash, Hasher};
 
-/// A model of device. Two cards of one model are equal.
+/// A model of device. Two devices of one model are equal.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "tune", derive(serde::Serialize, serde::Deserialize))]
 pub struct Device {
@@ -91,7 +91,7 @@ impl Hash for Ranks {
 }
 
 impl Device {
-    /// What names the CPU among a machine's devices.
+    /// The CPU's ID among a machine's devices.
     pub const CPU_ID: &str = "cpu";
 
     /// A GPU, as the driver describes it.
@@ -117,7 +117,7 @@ impl Device {
         }
     }
 
-    /// This device as that of `rank` among `size` ranks, whose devices together are called `name`.
+    /// This device as rank `rank` of a group of `size` sees it. `name` describes all their devices.
     pub fn in_group(&self, name: String, rank: usize, size: usize) -> Self {
         let ranks = Ranks {
             world: size as u32,

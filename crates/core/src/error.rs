@@ -1,6 +1,6 @@
 //! Mistakes in a spec that show only once it is evaluated, compiled or run.
 
-/// The part of a kernel's table that is at fault.
+/// The part of a kernel's table that a spec error points to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Place {
     /// The table as a whole.
@@ -31,12 +31,12 @@ pub enum Place {
     Shared,
 }
 
-/// A mistake that the user must mend: what, where and how.
+/// A mistake that the user must fix: what, where and how.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct SpecError {
     /// Where it is.
     pub place: Place,
-    /// What is wrong. Lines after the first are a compiler's or driver's own words.
+    /// What is wrong. Lines after the first are a compiler's or driver's output.
     pub message: String,
     /// What to do.
     pub help: String,

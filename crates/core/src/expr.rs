@@ -148,7 +148,6 @@ pub struct Scope<'a> {
     pub shape: &'a [i64],
     /// The device.
     pub device: &'a Device,
-
     /// `i`
     pub index: i64,
 }
@@ -211,7 +210,7 @@ impl Expr {
         needed
     }
 
-    /// It does without [`Self::fold`], which is slower unoptimised: a search of a sparse space
+    /// It avoids [`Self::fold`], which is slow in an unoptimised build. A search of a sparse space
     /// evaluates constraints by the thousand.
     fn run(&self, scope: &Scope, lets: &[Int]) -> Int {
         let (mut ops, mut top, mut depth) = (self.ops.as_slice(), Int::new(0), 0);

@@ -1,4 +1,4 @@
-//! What a journal's records add up to.
+//! The state that results from reading a journal's records in order.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -63,16 +63,12 @@ impl History {
             Record::Disturbed(shape) => self.shapes.entry(shape).or_default().disturbed = true,
             Record::Retime(shape) => {
                 let known = self.shapes.entry(shape).or_default();
-                let failures = std::mem::take(known)
-                    .trials
-                    .into_iter()
-                    .filter(|trial| trial.result.outcome.is_final_failure());
-                failures.for_each(|trial| {
-                    known.add(Trial {
-                        spent_ms: 0,
-                        ..trial
-                    })
-                });
+                for mut trial in std::mem::take(known).trials {
+                    if trial.result.outcome.is_final_failure() {
+                        trial.spent_ms = 0;
+                        known.add(trial);
+                    }
+                }
             }
             Record::Forget(shape) => _ = self.shapes.remove(&shape),
         }
@@ -80,7 +76,8 @@ impl History {
 }
 
 impl Outcome {
-    /// Whether no later trial can redeem the candidate. A timeout depends on the clock, so one can.
+    /// Whether the failure stands even if a later trial passes. A timeout may be chance, so it does
+    /// not.
     fn is_final_failure(self) -> bool {
         !matches!(self, Self::Ok | Self::TimedOut)
     }
@@ -169,7 +166,7 @@ mod tests {
     }
 
     #[test]
-    fn a_later_pass_redeems_a_timeout_but_no_wrong_answer() {
+    fn a_later_pass_overrides_a_timeout_but_not_a_wrong_answer() {
         let failed = |outcome| Err(Failure::new(outcome, ""));
         let records = [
             trial(0, failed(Outcome::Wrong)),

@@ -1,4 +1,5 @@
-//! Keys: all that can change a trial's result, in named parts so that a change can be named.
+//! Keys: all that can change a trial's result, in named parts so that a message can say what
+//! changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::device::Device;
 use crate::digest::short_digest;
-use crate::expr::{Expr, Var};
+use crate::expr::{Expr, Let, Var};
 use crate::plan::{
     Arg, ArgKind, Buffer, Command, Element, Fill, Kernel, Param, Piece, Plan, ValueType, Workload,
 };
@@ -154,22 +155,15 @@ pub fn canonical(plan: &Plan, expr: &Expr) -> String {
         };
         parts.map(part).collect::<String>()
     };
-    let used = expr
-        .vars(&plan.space.lets)
-        .into_iter()
-        .filter_map(|var| match var {
-            Var::Let(index) => Some(format!(
-                " where {}={}",
-                plan.space.lets[index].name,
-                squeezed(&plan.space.lets[index].expr)
-            )),
-            _ => None,
-        });
-    squeezed(expr)
-        + &used
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect::<String>()
+    let lets = &plan.space.lets;
+    let mut used = BTreeSet::new();
+    for var in expr.vars(lets) {
+        if let Var::Let(index) = var {
+            let Let { name, expr } = &lets[index];
+            used.insert(format!(" where {name}={}", squeezed(expr)));
+        }
+    }
+    squeezed(expr) + &String::from_iter(used)
 }
 
 fn default(plan: &Plan, param: &Param) -> String {
@@ -212,13 +206,10 @@ fn layout(ty: &ValueType) -> String {
     match ty {
         ValueType::Scalar(element) => Element::name(*element).into(),
         ValueType::Array(item, count) => format!("[{}; {count}]", layout(item)),
-        ValueType::Struct(_, fields) => format!(
-            "{{{}}}",
-            fields
-                .iter()
-                .map(|(_, ty)| layout(ty) + ";")
-                .collect::<String>()
-        ),
+        ValueType::Struct(_, fields) => {
+            let fields: String = fields.iter().map(|(_, ty)| layout(ty) + ";").collect();
+            format!("{{{fields}}}")
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::short_digest;
 use crate::key::{Environment, PortableKey, canonical};
-use crate::plan::{Config, Plan, Shape, Value};
+use crate::plan::{Config, Param, Plan, Shape, Value};
 use crate::score::Score;
 use crate::trial::{BinaryInfo, Measurement};
 
@@ -26,7 +26,7 @@ pub type NamedConfig = BTreeMap<String, Value>;
 pub enum Record {
     /// What the journal is about.
     Header(Header),
-    /// A candidate starts to run. With no end, the tuner died, and nothing is held against it.
+    /// A candidate starts to run. If no trial follows, the tuner was killed, and it is tried again.
     Started(NamedShape, NamedConfig),
     /// A trial has ended.
     Trial(NamedShape, Trial),
@@ -36,7 +36,7 @@ pub enum Record {
     Disturbed(NamedShape),
     /// This shape's times so far no longer count; its failures do.
     Retime(NamedShape),
-    /// Nothing so far of this shape counts.
+    /// All earlier records of this shape are void.
     Forget(NamedShape),
 }
 
@@ -97,7 +97,7 @@ pub struct WinnerRecord {
     /// The default's.
     #[serde(rename = "default_time")]
     pub default_score: Estimate,
-    /// Whether it passed at small, ragged shapes too.
+    /// Whether it passed the probes at other shapes, and so may be reused for them.
     #[serde(rename = "lendable")]
     pub reusable: bool,
 }
@@ -154,24 +154,14 @@ pub struct SpaceSummary {
 impl SpaceSummary {
     /// The space of `plan`.
     pub fn of(plan: &Plan) -> Self {
-        let values = plan.space.params.iter().map(|param| {
-            (
-                param.name.clone(),
-                param
-                    .codes()
-                    .into_iter()
-                    .map(|code| param.value(code))
-                    .collect(),
-            )
-        });
+        let values = |param: &Param| {
+            let values = param.codes().into_iter().map(|code| param.value(code));
+            (param.name.clone(), values.collect())
+        };
+        let constraints = plan.space.constraints.iter();
         Self {
-            values: values.collect(),
-            constraints: plan
-                .space
-                .constraints
-                .iter()
-                .map(|expr| canonical(plan, expr))
-                .collect(),
+            values: plan.space.params.iter().map(values).collect(),
+            constraints: constraints.map(|expr| canonical(plan, expr)).collect(),
         }
     }
 

@@ -1,4 +1,4 @@
-//! A winner that a program found for itself. docs/recovery.md describes the format.
+//! A winner that a program found by re-tuning at run time. docs/recovery.md describes the format.
 
 use std::collections::BTreeSet;
 
@@ -23,7 +23,8 @@ pub struct Entry {
     /// Whether it passed its checks at other shapes.
     #[serde(rename = "lendable")]
     pub reusable: bool,
-    /// The constraints at that time. It serves other shapes only while the spec has all of them.
+    /// The constraints at that time. It is reused for other shapes only while the spec has them
+    /// all.
     #[serde(default)]
     pub constraints: BTreeSet<String>,
     /// The digest of its binary.

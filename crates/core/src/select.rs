@@ -17,7 +17,7 @@ pub enum DeviceMatch {
 
 impl DeviceMatch {
     /// How `device` matches a winner that was measured on `tuned_on`, in a binary for `target` if
-    /// that is known. `None` if the winner may not run there. `borrow` is the spec's key.
+    /// that is known. `None` if the winner may not run there. `borrow` is from tuner.toml.
     pub fn of(
         device: &Device,
         tuned_on: &Device,
@@ -41,14 +41,15 @@ pub struct Entry<S> {
     pub device: DeviceMatch,
     /// The fields of the shape that it was tuned at.
     pub shape: S,
-    /// Whether it may serve other shapes: the spec allows it, and it passed its checks there.
+    /// Whether it may be reused for other shapes: the spec allows it, and it passed its checks
+    /// there.
     pub reusable: bool,
 }
 
 /// The winner to run at `shape`, or `None` for the default.
 ///
-/// Of the winners that may serve the shape and are valid there, it takes the device's own before
-/// another's, then the one for the nearest shape, then the first.
+/// Of the winners that may be used at the shape and are valid there, it takes the device's own
+/// before another's, then the one for the nearest shape, then the first.
 pub fn choose<W, S: AsRef<[usize]>>(
     shape: &[usize],
     winners: impl IntoIterator<Item = (W, Entry<S>)>,

@@ -109,7 +109,7 @@ pub fn directives(text: &str) -> impl Iterator<Item = (usize, &str, &str)> {
 
 fn includes(text: &str) -> Vec<Include> {
     let lines = directives(text).filter(|(_, word, _)| matches!(*word, "include" | "include_next"));
-    // A header that is only asked for must be there for the compiler to find, too.
+    // A header that only `__has_include` names must be there for the compiler to find, too.
     let asked_for = text
         .split("__has_include")
         .skip(1)

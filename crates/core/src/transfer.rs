@@ -1,4 +1,4 @@
-//! Which protocol serves which copy.
+//! The protocols for copies between the host and a GPU, and the tables that choose one by size.
 
 use std::fmt;
 

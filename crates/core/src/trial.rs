@@ -1,4 +1,4 @@
-//! What came of trying one candidate.
+//! The result of trying one candidate.
 
 use std::sync::Arc;
 
@@ -42,12 +42,12 @@ impl std::fmt::Display for Outcome {
     }
 }
 
-/// Why a candidate is out.
+/// Why a candidate failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     /// The kind of failure; never `Ok`.
     pub outcome: Outcome,
-    /// The limit, element, signal or compiler's words.
+    /// The limit, element, signal or compiler's log.
     pub detail: String,
 }
 
@@ -75,7 +75,7 @@ pub struct BinaryInfo {
 }
 
 impl BinaryInfo {
-    /// What tells its function from all others. A cubin holds every kernel of its file, so the
+    /// A unique name for its function. A cubin holds every kernel of its file, so the
     /// digest alone does not.
     pub fn function(&self) -> String {
         format!("{} {}", self.digest, self.symbol)

@@ -123,7 +123,7 @@ impl Context {
         relaxed
     }
 
-    /// What tells it from other contexts.
+    /// Its address, which identifies it in crash trackers.
     pub fn scope(self) -> usize {
         self.handle.0.addr()
     }

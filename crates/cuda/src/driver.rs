@@ -38,7 +38,7 @@ impl Error {
     /// `CUDA_ERROR_NOT_READY`
     pub const NOT_READY: Self = Self::Driver(600);
 
-    /// Whether the error ends the context for good.
+    /// Whether the error is sticky, so that the context cannot be used again.
     pub fn is_fatal(&self) -> bool {
         matches!(self, Self::Driver(226 | 700 | 702 | 710 | 714..=719 | 721))
     }
@@ -187,7 +187,7 @@ pub struct Function {
     pub module: Handle,
     /// The function.
     pub handle: Handle,
-    /// What it uses, by the driver's account.
+    /// What it uses, as the driver reports it.
     pub resources: Resources,
 }
 
@@ -209,7 +209,7 @@ impl Driver {
         STARTED.clone()
     }
 
-    /// What names `device`, a `CUdevice`, in every process of the machine.
+    /// An ID of `device`, a `CUdevice`, that is the same in every process of the machine.
     pub fn device_id(&self, device: c_int) -> Result<String> {
         let identity = Identity::load()?;
         // SAFETY: the call only writes its result.
@@ -221,18 +221,12 @@ impl Driver {
         let (mut name, mut text) = (null(), null());
         // SAFETY: on success both point to static C strings.
         unsafe {
-            if self
-                .cuGetErrorName(code, &mut name)
-                .and(self.cuGetErrorString(code, &mut text))
-                .is_err()
-            {
+            let named = self.cuGetErrorName(code, &mut name);
+            if named.and(self.cuGetErrorString(code, &mut text)).is_err() {
                 return format!("CUDA error {code}");
             }
-            format!(
-                "{} ({})",
-                CStr::from_ptr(text).to_string_lossy(),
-                CStr::from_ptr(name).to_string_lossy()
-            )
+            let [text, name] = [text, name].map(|it| CStr::from_ptr(it).to_string_lossy());
+            format!("{text} ({name})")
         }
     }
 

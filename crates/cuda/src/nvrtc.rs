@@ -43,7 +43,7 @@ pub struct Compiled {
     pub symbol: String,
     /// The PTX.
     pub ptx: String,
-    /// The compiler's words, with the assembler's account of resources.
+    /// The compiler's log, with ptxas's report of registers and shared memory.
     pub log: String,
 }
 
@@ -84,7 +84,7 @@ impl Nvrtc {
     fn load(path: &std::path::Path) -> std::io::Result<Self> {
         // SAFETY: these libraries' initialisers have no preconditions; the signatures are nvrtc.h's.
         unsafe {
-            // NVRTC asks the loader for this by name, which works off its path only once loaded.
+            // NVRTC opens this by name. Outside the search path, that works only if it is loaded.
             let builtins = path
                 .parent()
                 .and_then(|folder| toolkit::library_in(folder, "libnvrtc-builtins.so."));
@@ -94,6 +94,10 @@ impl Nvrtc {
             library.function::<unsafe extern "C" fn(&mut c_int, &mut c_int) -> c_int>(
                 "nvrtcVersion",
             )?(&mut version.0, &mut version.1);
+            let output = |name| -> std::io::Result<(SizeOf, BytesOf)> {
+                let size_of = library.function(&format!("{name}Size"))?;
+                Ok((size_of, library.function(name)?))
+            };
             Ok(Self {
                 version,
                 create: library.function("nvrtcCreateProgram")?,
@@ -101,18 +105,9 @@ impl Nvrtc {
                 add_name: library.function("nvrtcAddNameExpression")?,
                 lowered_name: library.function("nvrtcGetLoweredName")?,
                 compile: library.function("nvrtcCompileProgram")?,
-                log: (
-                    library.function("nvrtcGetProgramLogSize")?,
-                    library.function("nvrtcGetProgramLog")?,
-                ),
-                ptx: (
-                    library.function("nvrtcGetPTXSize")?,
-                    library.function("nvrtcGetPTX")?,
-                ),
-                cubin: (
-                    library.function("nvrtcGetCUBINSize")?,
-                    library.function("nvrtcGetCUBIN")?,
-                ),
+                log: output("nvrtcGetProgramLog")?,
+                ptx: output("nvrtcGetPTX")?,
+                cubin: output("nvrtcGetCUBIN")?,
                 _libraries: (library, builtins),
             })
         }
@@ -138,7 +133,7 @@ impl Nvrtc {
         options
     }
 
-    /// Compiles `program`, or returns the compiler's words.
+    /// Compiles `program`, or returns the compiler's log.
     pub fn compile(&self, program: &Program) -> Result<Compiled> {
         let (names, texts): (Vec<_>, Vec<_>) = headers(program).into_iter().unzip();
         let unit = format!("{}#include \"{}\"\n", program.macros, program.main);

@@ -1,4 +1,4 @@
-//! KnownWinner the CUDA toolkit, without loading any of it.
+//! Finds the CUDA toolkit, without loading any of it.
 
 use std::env::consts::ARCH;
 use std::path::{Path, PathBuf};
@@ -14,15 +14,8 @@ fn roots() -> Vec<PathBuf> {
         return vec![home];
     }
     let on_path = search_path("PATH").into_iter().filter_map(|folder| {
-        Some(
-            folder
-                .join("nvcc")
-                .canonicalize()
-                .ok()?
-                .parent()?
-                .parent()?
-                .to_owned(),
-        )
+        let nvcc = folder.join("nvcc").canonicalize().ok()?;
+        Some(nvcc.parent()?.parent()?.to_owned())
     });
     let named = [Variable::CudaPath, Variable::CondaPrefix]
         .into_iter()

@@ -25,7 +25,7 @@ thread_local! {
 }
 
 impl LaunchTracker {
-    /// Runs the variant. If it `has_threads` of its own, a fault on any thread may be its.
+    /// Runs the variant. If it `has_threads` of its own, it is blamed for a fault on any thread.
     #[inline(always)]
     pub fn call(&'static self, shape: &[usize], has_threads: bool, run: impl FnOnce()) {
         let is_on_trial = self.is_untried() && self.begin_trial(shape);
@@ -67,7 +67,7 @@ pub(crate) fn blame_running(fault: &str) {
     if LAST.with(|last| last.is_running.get()) {
         return blame_last(fault);
     }
-    // No kernel's thread runs Rust.
+    // A panicking thread runs Rust, so it is not one of a kernel's threads.
     if !std::thread::panicking() {
         let calls = tracker::all().filter(|tracker| tracker.scope == 0 && tracker.is_in_flight());
         calls.for_each(|tracker| tracker.blame(fault));

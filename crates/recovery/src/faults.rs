@@ -7,9 +7,9 @@ use tuner_sys::signal::Fault;
 use crate::mark_file::MarkFile;
 use crate::{calls, tracker};
 
-/// How to ask a backend whose faults arrive late whether it has had one, and to record it.
+/// Checks for an asynchronous fault, such as a CUDA kernel's, and records it.
 pub struct FaultCheck {
-    /// Returns whether it has.
+    /// Returns whether there was one.
     pub examine: fn() -> bool,
     /// The same for a signal handler, which may have interrupted the holder of any lock.
     pub examine_from_handler: fn(),

@@ -1,4 +1,4 @@
-//! What earlier processes hold against one kernel.
+//! The crash marks that earlier processes left for one kernel.
 
 use tuner_core::device::Device;
 use tuner_sys::signal;
@@ -8,7 +8,7 @@ use crate::mark_file::MarkFile;
 use crate::marks::{self, Mark, Subject};
 use crate::tracker::LaunchTracker;
 
-/// What dead processes hold against one kernel on one device.
+/// The crash marks of one kernel, as they apply to one device.
 pub struct CrashHistory {
     default: Subject,
     marks: Vec<Mark>,
@@ -24,7 +24,7 @@ impl CrashHistory {
         device: &Device,
         scope: usize,
     ) -> Self {
-        // A slice of a GPU can bear the name of the whole.
+        // A MIG slice can have the same name as the whole GPU.
         let device = match device.sm_count {
             ..=1 => device.name.to_string(),
             count => format!("{} with {count} SMs", device.name),

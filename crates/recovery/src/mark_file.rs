@@ -12,7 +12,7 @@ use tuner_sys::{fs, lock, process};
 
 use crate::marks;
 
-/// It is locked for as long as the process lives. All that writes to it suits a signal handler.
+/// It is locked for as long as the process lives. Writing to it is safe in a signal handler.
 pub(crate) struct MarkFile {
     file: File,
     path: PathBuf,
@@ -25,12 +25,13 @@ pub(crate) struct MarkFile {
 static MARK_FILE: OnceLock<Option<MarkFile>> = OnceLock::new();
 
 impl MarkFile {
-    /// The ledger, which the first call makes; `None` if the cache cannot be written or locked.
+    /// This process's file, which the first call makes; `None` if the cache cannot be written or
+    /// locked.
     pub fn open() -> Option<&'static Self> {
         MARK_FILE.get_or_init(Self::create).as_ref()
     }
 
-    /// The ledger, if it is open.
+    /// The file, if it is open.
     fn get() -> Option<&'static Self> {
         MARK_FILE.get()?.as_ref()
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 
-use crate::marks::{self, Account};
+use crate::marks::{self, ParsedFile};
 
 /// How a program ended.
 pub struct Ending {
@@ -21,10 +21,10 @@ pub fn run(command: &mut Command) -> io::Result<Ending> {
     let prefix = format!("{child}-");
     let shows_fault = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let account = || Account::parse(path, &std::fs::read(path).ok()?);
+        let parsed = || ParsedFile::parse(path, &std::fs::read(path).ok()?);
         name.starts_with(&prefix)
             && !earlier.contains(path)
-            && account().is_some_and(|account| account.faulted)
+            && parsed().is_some_and(|parsed| parsed.faulted)
     };
     Ok(Ending {
         status,

@@ -114,7 +114,8 @@ impl LaunchTracker {
         }
     }
 
-    /// Marks the variant as on trial, unless another thread was first.
+    /// Writes a crash mark for the first launch, which stays if the process dies during it. Returns
+    /// false if another thread was first.
     #[cold]
     pub fn begin_trial(&self, shape: &[usize]) -> bool {
         let claim = self
@@ -150,7 +151,7 @@ impl LaunchTracker {
         self.state.store(state, SeqCst);
     }
 
-    /// Records that its last launch was in flight at `fault`. It suits a signal handler.
+    /// Records that its last launch was in flight at `fault`. It is safe in a signal handler.
     pub fn blame(&self, fault: &str) {
         self.blame_at(&self.shape.each_ref().map(|size| size.load(Relaxed)), fault);
     }
@@ -168,7 +169,7 @@ impl LaunchTracker {
         let written = fields.try_for_each(|(index, (name, size))| {
             write!(text, "{}{name} = {size}", if index > 0 { ", " } else { "" })
         });
-        // Half a shape would be another shape.
+        // A shape that was cut short could be read as another, so it is left out.
         let len = written.map_or(0, |()| text.position() as usize);
         self.mark_file
             .write(word, &self.subject, &text.get_ref()[..len], note);

@@ -1,10 +1,5 @@
 //! This machine's CPU.
 
-/// The model of the CPU that this process runs on, and its instruction sets.
-pub fn model() -> (String, Vec<&'static str>) {
-    identify()
-}
-
 /// How many cores the machine has, including those that this process may not use.
 #[cfg(feature = "tune")]
 pub fn online_cores() -> usize {
@@ -22,9 +17,10 @@ macro_rules! present {
     };
 }
 
+/// The model of the CPU that this process runs on, and its instruction sets.
 #[cfg(target_arch = "x86_64")]
-fn identify() -> (String, Vec<&'static str>) {
-    #[allow(unused_unsafe, reason = "newer compilers hold `cpuid` to be safe")]
+pub fn model() -> (String, Vec<&'static str>) {
+    #[allow(unused_unsafe, reason = "newer compilers treat `cpuid` as safe")]
     // SAFETY: every x86-64 processor has `cpuid`, and these leaves.
     let leaves =
         (0x8000_0002..=0x8000_0004).map(|leaf| unsafe { std::arch::x86_64::__cpuid(leaf) });
@@ -46,8 +42,9 @@ fn identify() -> (String, Vec<&'static str>) {
     )
 }
 
+/// The model of the CPU that this process runs on, and its instruction sets.
 #[cfg(target_arch = "aarch64")]
-fn identify() -> (String, Vec<&'static str>) {
+pub fn model() -> (String, Vec<&'static str>) {
     // Arm has no brand string; this register names the maker and the core.
     let model =
         std::fs::read_to_string("/sys/devices/system/cpu/cpu0/regs/identification/midr_el1");
@@ -62,7 +59,8 @@ fn identify() -> (String, Vec<&'static str>) {
     )
 }
 
+/// The model of the CPU that this process runs on, and its instruction sets.
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-fn identify() -> (String, Vec<&'static str>) {
+pub fn model() -> (String, Vec<&'static str>) {
     (format!("{} CPU", std::env::consts::ARCH), Vec::new())
 }

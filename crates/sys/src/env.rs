@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-/// A variable. Being one of a closed set, each is sure to be reported to Cargo.
+/// A variable. All are listed here, so that the build can report every one to Cargo.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "named after the variables")]
 pub enum Variable {

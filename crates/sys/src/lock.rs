@@ -36,7 +36,7 @@ impl Lock {
             .unwrap_or_else(|| "/tmp/tuner-locks".into());
         if !folder.is_dir() {
             std::fs::create_dir_all(&folder)?;
-            // Only its creator can, and another process may just have been that.
+            // Only the folder's owner may do this, and another user may just have created it.
             _ = std::fs::set_permissions(&folder, Permissions::from_mode(0o1777));
         }
         let path = folder.join(format!("{name}.lock"));
@@ -58,12 +58,12 @@ impl Lock {
         }
     }
 
-    /// Takes the lock within `patience`, calling `announce` if that means waiting.
-    pub fn take(&self, patience: Duration, announce: impl FnOnce()) -> io::Result<bool> {
+    /// Takes the lock within `timeout`, calling `announce` if that means waiting.
+    pub fn take(&self, timeout: Duration, announce: impl FnOnce()) -> io::Result<bool> {
         let start = Instant::now();
         let mut announce = Some(announce);
         while !self.try_take()? {
-            if start.elapsed() >= patience {
+            if start.elapsed() >= timeout {
                 return Ok(false);
             }
             if let Some(announce) = announce.take() {

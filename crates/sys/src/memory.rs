@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::ptr::null_mut;
 
 /// How much is left unmapped on each side.
 const MARGIN_BYTES: usize = 16 << 20;
@@ -17,10 +18,22 @@ pub struct Mapping {
     _file: Option<File>,
 }
 
-fn mapped(start: *mut c_void) -> io::Result<*mut c_void> {
-    (start != libc::MAP_FAILED)
-        .then_some(start)
-        .ok_or_else(io::Error::last_os_error)
+/// `mmap` from offset 0, with its error as a `Result`.
+///
+/// # Safety
+/// With `MAP_FIXED` among `flags`, nothing may be using the range.
+unsafe fn map(
+    at: *mut c_void,
+    bytes: usize,
+    access: c_int,
+    flags: c_int,
+    descriptor: c_int,
+) -> io::Result<*mut c_void> {
+    // SAFETY: the caller's promise.
+    match unsafe { libc::mmap(at, bytes, access, flags, descriptor, 0) } {
+        libc::MAP_FAILED => Err(io::Error::last_os_error()),
+        start => Ok(start),
+    }
 }
 
 impl Mapping {
@@ -32,31 +45,15 @@ impl Mapping {
         let whole_bytes = bytes + 2 * MARGIN_BYTES;
         // SAFETY: a fresh anonymous mapping, whose middle the usable memory then replaces.
         unsafe {
-            let start = mapped(libc::mmap(
-                std::ptr::null_mut(),
-                whole_bytes,
-                libc::PROT_NONE,
-                PRIVATE,
-                -1,
-                0,
-            ))?;
+            let start = map(null_mut(), whole_bytes, libc::PROT_NONE, PRIVATE, -1)?;
             let mapping = Self {
                 start,
                 whole_bytes,
                 _file: file,
             };
-            let (middle, access) = (
-                start.byte_add(MARGIN_BYTES),
-                libc::PROT_READ | libc::PROT_WRITE,
-            );
-            mapped(libc::mmap(
-                middle,
-                bytes.max(1),
-                access,
-                kind | libc::MAP_FIXED,
-                descriptor,
-                0,
-            ))?;
+            let middle = start.byte_add(MARGIN_BYTES);
+            let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, kind | libc::MAP_FIXED);
+            map(middle, bytes.max(1), access, flags, descriptor)?;
             Ok(mapping)
         }
     }

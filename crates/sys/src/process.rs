@@ -40,7 +40,7 @@ pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().or(signal).unwrap_or(1) as u8
 }
 
-/// Has `handler` run when the process exits. Handlers run in the reverse of this order.
+/// Has `handler` run when the process exits. Handlers run in reverse order of registration.
 #[cfg(feature = "recovery")]
 pub fn at_exit(handler: extern "C" fn()) {
     // SAFETY: it only keeps the function's address.

@@ -34,8 +34,10 @@ pub struct Fault {
     pub is_abort: bool,
 }
 
-/// Who hears of faults, and what each of [`FAULTS`] did before.
-static FAULT_LISTENER: OnceLock<(fn(Fault), [sigaction; FAULTS.len()])> = OnceLock::new();
+/// The function to call on a fault, and the earlier action of each of [`FAULTS`].
+type FaultListener = (fn(Fault), [sigaction; FAULTS.len()]);
+
+static FAULT_LISTENER: OnceLock<FaultListener> = OnceLock::new();
 static STOP_LISTENER: OnceLock<fn()> = OnceLock::new();
 
 /// How many calls of [`watch_stops`] are in force.
@@ -91,7 +93,7 @@ extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut c_void
     let Some((index, (listener, former))) = index.zip(FAULT_LISTENER.get()) else {
         return die_of(signal);
     };
-    // SAFETY: a signal that a process sent, as a code below 1 says, comes with its sender.
+    // SAFETY: a code below 1 means that a process sent the signal, and then `si_pid` is set.
     let sender = unsafe {
         info.as_ref()
             .filter(|it| it.si_code <= 0)
@@ -143,7 +145,8 @@ pub fn unwatch_stops() {
 
 extern "C" fn on_stop(signal: c_int, _: *mut siginfo_t, _: *mut c_void) {
     STOP_LISTENER.get().inspect(|listener| listener());
-    // A handler that the program has set since may call this one, and means to live on.
+    // A handler that the program has set since may call this one, and does not want the process to
+    // end.
     if is_handled_by(signal, on_stop) || action(signal).sa_sigaction == SIG_DFL {
         die_of(signal);
     }
@@ -154,7 +157,7 @@ static CHILD: AtomicI32 = AtomicI32::new(0);
 static STOP: AtomicI32 = AtomicI32::new(0);
 
 /// Runs `command` to its end, and passes on to it the signals that would stop this process. Returns
-/// its status, its process number, and whether there was such a signal.
+/// its status, its process ID, and whether there was such a signal.
 pub fn run_forwarding_stops(command: &mut Command) -> io::Result<(ExitStatus, u32, bool)> {
     CHILD.store(0, SeqCst);
     let former = STOPS.map(|signal| (signal, action(signal)));
@@ -180,7 +183,7 @@ pub fn run_forwarding_stops(command: &mut Command) -> io::Result<(ExitStatus, u3
     ended
 }
 
-extern "C" fn forward(signal: c_int, info: *mut libc::siginfo_t, _: *mut std::ffi::c_void) {
+extern "C" fn forward(signal: c_int, info: *mut siginfo_t, _: *mut c_void) {
     STOP.store(signal, SeqCst);
     let child = CHILD.load(SeqCst);
     // SAFETY: the system passes a valid `info`, and `kill` takes only numbers.

@@ -1,4 +1,4 @@
-//! What a command's generated module does: pick its config, and check or mend the environment.
+//! What a command's generated module does: pick its config, and check or fix the environment.
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -139,7 +139,7 @@ pub fn ensure_env<C: Command>(shape: C::Shape) -> Result<(), EnvError> {
         }
         return Ok(());
     }
-    // A process keeps its number through `exec`, and its children do not inherit that.
+    // The mark holds the process ID, which survives `exec`, so it does not apply to children.
     let mark = format!("TUNER_RESTARTED_{}", C::NAME);
     let own = std::process::id().to_string();
     if std::env::var_os(&mark).is_some_and(|marked| marked == *own) {

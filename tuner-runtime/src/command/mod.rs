@@ -1,4 +1,5 @@
-//! What the checks in the module of a `[command.NAME]` table report.
+//! The errors of `verify_env` and `ensure_env`, in the generated module of a `[command.NAME]`
+//! table.
 
 pub(crate) mod embedded;
 mod error;

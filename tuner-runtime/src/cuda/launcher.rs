@@ -6,7 +6,6 @@ use std::any::Any;
 use std::fmt;
 
 use tuner_core::device::Device;
-use tuner_core::dims::{LaunchDims, Resources};
 use tuner_core::target;
 use tuner_cuda::Error as CudaError;
 use tuner_cuda::context::{Context, Shared};
@@ -18,9 +17,8 @@ use crate::choice::Choice;
 use crate::error::Error;
 use crate::kernel::LoadedKernel;
 use crate::launch::arguments::Argument;
-use crate::launch::checked::Checked;
 use crate::launch::embedded::{Image, Spec};
-use crate::launch::load::{Backend, Loaded, Recipe, Runner, Variants};
+use crate::launch::load::{Backend, Loaded, Outcome, Runner, Variants};
 
 /// Checks that the machine has a CUDA driver and a GPU.
 ///
@@ -51,13 +49,12 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
     pub unsafe fn load_raw(context: Handle, variants: Variants) -> Result<Self, Error> {
         // SAFETY: the caller's promise.
         let context = unsafe { Context::from_raw(context) }.map_err(Error::from_cuda)?;
-        let modules = Modules {
-            context,
-            loaded: Vec::new(),
-        };
         let _current = context.enter().map_err(Error::from_cuda)?;
         let device = context.model().map_err(Error::from_cuda)?;
-        Self::new(LoadedKernel::load(modules, device, variants)?, context)
+        Self::new(
+            LoadedKernel::load(Modules::new(context), device, variants)?,
+            context,
+        )
     }
 
     fn new(selector: LoadedKernel<K, Modules>, context: Context) -> Result<Self, Error> {
@@ -94,7 +91,10 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
         shape: K::Shape,
         arguments: &[Argument; N],
     ) -> Result<(), Error> {
-        let _current = self.context.enter().map_err(|error| self.noted(error))?;
+        let _current = self
+            .context
+            .enter()
+            .map_err(|error| self.record_error(error))?;
         // SAFETY: the caller's promise.
         unsafe { self.launch_in_context(stream, shape, arguments) }
     }
@@ -126,11 +126,11 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
         self.selector.launch(shape, arguments, run)
     }
 
-    /// `error`, once the variants in flight are recorded if it is fatal.
+    /// Converts `error`. If it is fatal, the variants in flight are first recorded as suspects.
     #[cold]
-    pub(super) fn noted(&self, error: CudaError) -> Error {
+    pub(super) fn record_error(&self, error: CudaError) -> Error {
         #[cfg(feature = "recovery")]
-        self.watch.saw(&error);
+        self.watch.note_error(&error);
         Error::from_cuda(error)
     }
 
@@ -158,12 +158,12 @@ struct Modules {
 }
 
 impl Modules {
-    fn load_image(
-        &mut self,
-        device: &Device,
-        image: &[u8],
-        symbol: &str,
-    ) -> Result<Loaded<Shared>, Error> {
+    fn new(context: Context) -> Self {
+        let loaded = Vec::new();
+        Self { context, loaded }
+    }
+
+    fn load_image(&mut self, device: &Device, image: &[u8], symbol: &str) -> Outcome<Self> {
         // SAFETY: embedded images and NVRTC's are a compiler's whole output.
         let function = unsafe { self.context.driver.load_function(device, image, symbol) }
             .map_err(Error::from_cuda)?;
@@ -195,13 +195,13 @@ impl Runner for Modules {
     }
 
     #[cfg(feature = "tune")]
-    fn adopt(
+    fn load_retuned(
         &mut self,
         _: &'static str,
         device: &Device,
         binary: &[u8],
         symbol: &str,
-    ) -> Result<Loaded<Shared>, Error> {
+    ) -> Outcome<Self> {
         let _current = self.context.enter().map_err(Error::from_cuda)?;
         let _relaxed = self.context.relax();
         self.load_image(device, binary, symbol)
@@ -212,27 +212,17 @@ impl Backend for Modules {
     type Code = CudaCode;
     type Function = Shared;
 
-    fn check(device: &Device, resources: &Resources, dims: &LaunchDims) -> Checked<()> {
-        selector::check(device, resources, dims)
-    }
+    const IS_GPU: bool = true;
 
-    fn load(&mut self, device: &Device, image: &Image<CudaCode>) -> Result<Loaded<Shared>, Error> {
+    fn load(&mut self, device: &Device, image: &Image<CudaCode>) -> Outcome<Self> {
         self.load_image(device, image.code, image.symbol)
     }
 
-    fn compile(&mut self, device: &Device, recipe: &Recipe) -> Result<Loaded<Shared>, Error> {
-        let Recipe {
-            kernel,
-            macros,
-            entry,
-            ..
-        } = *recipe;
-        let Some(source) = recipe.source else {
-            return Err(Error::no_binary(
-                kernel,
-                device,
-                selector::rebuild_for(device),
-            ));
+    fn compile<K: Spec>(&mut self, device: &Device, program: usize) -> Outcome<Self> {
+        let (kernel, program) = (K::NAME, &K::PROGRAMS[program]);
+        let Some(source) = K::SOURCE else {
+            let remedy = selector::rebuild_for(device);
+            return Err(Error::no_binary(kernel, device, remedy));
         };
         let nvrtc =
             Nvrtc::get().map_err(|remedy| Error::no_binary(kernel, device, remedy.to_string()))?;
@@ -241,8 +231,8 @@ impl Backend for Modules {
             main: source.main,
             include: source.include,
             flags: source.flags,
-            macros,
-            entry,
+            macros: program.macros,
+            entry: program.entry,
             target: &target::for_source(device.sm, source.files.iter().map(|&(_, text)| text)),
         };
         let compiled = nvrtc.compile(&program).map_err(|log| Error::Compile {

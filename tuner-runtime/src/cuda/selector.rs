@@ -1,13 +1,11 @@
 //! Selection for a GPU that is only described. It needs no driver.
 
 use tuner_core::device::Device;
-use tuner_core::dims::{LaunchDims, Resources};
-use tuner_core::limits;
+use tuner_core::dims::Resources;
 
-use crate::error::{Broken, Error, Violation};
-use crate::launch::checked::Checked;
+use crate::error::Error;
 use crate::launch::embedded::{Image, Spec};
-use crate::launch::load::{Backend, Loaded, Recipe, Variants};
+use crate::launch::load::{Backend, Loaded, Outcome, Variants};
 use crate::launch::selector::Selector;
 use crate::selection::{Binary, Gpu, Selection};
 
@@ -50,10 +48,6 @@ pub fn default_on_gpu<K: Spec>(shape: K::Shape, gpu: &Gpu) -> Result<K::Config, 
     K::default_config(shape, &gpu.0).map_err(|violation| violation.in_kernel(K::NAME))
 }
 
-pub(crate) fn check(device: &Device, resources: &Resources, dims: &LaunchDims) -> Checked<()> {
-    limits::check(device, resources, dims).map_err(|excess| Violation(Broken::Limit(excess)))
-}
-
 struct Described {
     /// Whether the default has a binary. If so, a winner with none gives way to it; if not, the
     /// caller compiles the source itself and needs only configs.
@@ -64,15 +58,9 @@ impl Backend for Described {
     type Code = CudaCode;
     type Function = Option<Binary>;
 
-    fn check(device: &Device, resources: &Resources, dims: &LaunchDims) -> Checked<()> {
-        check(device, resources, dims)
-    }
+    const IS_GPU: bool = true;
 
-    fn load(
-        &mut self,
-        _: &Device,
-        image: &Image<CudaCode>,
-    ) -> Result<Loaded<Option<Binary>>, Error> {
+    fn load(&mut self, _: &Device, image: &Image<CudaCode>) -> Outcome<Self> {
         let Image {
             target,
             symbol,
@@ -89,13 +77,9 @@ impl Backend for Described {
         })
     }
 
-    fn compile(
-        &mut self,
-        device: &Device,
-        recipe: &Recipe,
-    ) -> Result<Loaded<Option<Binary>>, Error> {
+    fn compile<K: Spec>(&mut self, device: &Device, _: usize) -> Outcome<Self> {
         if self.has_binaries {
-            return Err(Error::no_binary(recipe.kernel, device, rebuild_for(device)));
+            return Err(Error::no_binary(K::NAME, device, rebuild_for(device)));
         }
         Ok(Loaded {
             function: None,

@@ -119,7 +119,7 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
     ) -> Result<(), Error> {
         // This also reports a wait that failed while the buffers were tracked.
         let bound = stream.context().bind_to_thread();
-        bound.map_err(|error| self.noted(CudaError::Driver(error.0 as u32)))?;
+        bound.map_err(|error| self.record_error(CudaError::Driver(error.0 as u32)))?;
         // SAFETY: the caller's promise.
         unsafe { self.launch_in_context(stream.cu_stream().cast(), shape, arguments) }
     }

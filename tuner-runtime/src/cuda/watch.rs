@@ -1,7 +1,8 @@
 //! Watches CUDA launches, whose faults arrive late and end the context for good.
 //!
-//! A tracker's `flight` is the lane of its launches that are not known to have finished. A thread
-//! polls the event behind each trial, and contexts are examined when the program lets go of them.
+//! A tracker's `flight` identifies the stream of its launches that are not known to have finished.
+//! A variant's first launch is a trial, and a thread polls the event that follows it. A context is
+//! also checked for a fault when a kernel is dropped, and when the program exits.
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -26,17 +27,17 @@ driver_functions! {
     }
 }
 
-/// The lane of launches that no one stream accounts for: those in a graph, or on several streams.
-const UNKNOWN_LANE: usize = usize::MAX;
+/// The `flight` of launches that are in a graph, or on several streams.
+const UNKNOWN_STREAM: usize = usize::MAX;
 
-/// One launch in so many looks whether its stream is idle.
-const LOOK_BACK_EVERY: usize = 256;
+/// How many launches pass between two checks of whether their stream is idle.
+const IDLE_CHECK_EVERY: usize = 256;
 
 const EVENT_DISABLE_TIMING: u32 = 2;
 
 /// The watches that are open, and the trials under them.
 static STATE: Mutex<State> = Mutex::new(State {
-    probes: Vec::new(),
+    sentinels: Vec::new(),
     trials: Vec::new(),
 });
 static POLLER: OnceLock<Thread> = OnceLock::new();
@@ -47,7 +48,7 @@ static OWNER: AtomicU32 = AtomicU32::new(0);
 
 struct State {
     /// For each watch, an event whose query fails once its context is broken.
-    probes: Vec<(Context, Shared)>,
+    sentinels: Vec<(Context, Shared)>,
     trials: Vec<Trial>,
 }
 
@@ -63,7 +64,7 @@ struct Trial {
 /// One kernel's watch on its context.
 pub(super) struct Watch {
     context: Context,
-    probe: Shared,
+    sentinel: Shared,
 }
 
 fn new_event(driver: &Driver) -> Result<Shared, CudaError> {
@@ -91,9 +92,9 @@ impl Watch {
             tuner_sys::process::at_exit(at_exit);
         });
         let _relaxed = context.relax();
-        let probe = new_event(context.driver).map_err(Error::from_cuda)?;
-        lock(&STATE).probes.push((context, probe));
-        Ok(Self { context, probe })
+        let sentinel = new_event(context.driver).map_err(Error::from_cuda)?;
+        lock(&STATE).sentinels.push((context, sentinel));
+        Ok(Self { context, sentinel })
     }
 
     /// Runs `launch`, which queues the tracker's variant on `stream`.
@@ -115,26 +116,26 @@ impl Watch {
             // SAFETY: the caller's promise.
             output(|status| unsafe { driver.cuStreamIsCapturing(stream, status) })
         };
-        // A captured launch does not run now, and any question to its stream would end the capture.
+        // A captured launch does not run now, and any query of its stream would end the capture.
         // The legacy stream, which null stands for too, cannot be captured.
         let runs_now = stream.addr() <= LEGACY_STREAM || capture() == Ok(0);
-        let lane = match stream.addr() {
+        let stream_id = match stream.addr() {
             address if runs_now && address != PER_THREAD_STREAM => address.max(LEGACY_STREAM),
-            _ => UNKNOWN_LANE,
+            _ => UNKNOWN_STREAM,
         };
         let launches = tracker.launches.load(Relaxed);
         let is_untried = tracker.is_untried();
-        if runs_now && (is_untried || launches.is_multiple_of(LOOK_BACK_EVERY)) {
+        if runs_now && (is_untried || launches.is_multiple_of(IDLE_CHECK_EVERY)) {
             // SAFETY: the caller's promise.
-            unsafe { self.look_back(stream, lane) };
+            unsafe { self.clear_if_idle(stream, stream_id) };
         }
         tracker.note_shape(shape);
-        launch().inspect_err(|error| self.refused(tracker, error))?;
+        launch().inspect_err(|error| self.note_launch_error(tracker, error))?;
         tracker.launches.store(launches.wrapping_add(1), Relaxed);
         match tracker.flight.load(Relaxed) {
-            0 => tracker.flight.store(lane, Relaxed),
-            UNKNOWN_LANE => {}
-            other if other != lane => tracker.flight.store(UNKNOWN_LANE, Relaxed),
+            0 => tracker.flight.store(stream_id, Relaxed),
+            UNKNOWN_STREAM => {}
+            other if other != stream_id => tracker.flight.store(UNKNOWN_STREAM, Relaxed),
             _ => {}
         }
         if runs_now && is_untried {
@@ -146,13 +147,15 @@ impl Watch {
 
     /// If `stream` is idle, nothing that was launched on it can be blamed for a later fault.
     #[cold]
-    unsafe fn look_back(&self, stream: Handle, lane: usize) {
+    unsafe fn clear_if_idle(&self, stream: Handle, stream_id: usize) {
         let _relaxed = self.context.relax();
         // SAFETY: the caller's promise; the stream is not capturing.
         let is_idle = |streams: &Streams| unsafe { streams.cuStreamQuery(stream) }.is_ok();
-        if lane != UNKNOWN_LANE && Streams::load().is_ok_and(is_idle) {
+        if stream_id != UNKNOWN_STREAM && Streams::load().is_ok_and(is_idle) {
             for tracker in trackers(self.context) {
-                _ = tracker.flight.compare_exchange(lane, 0, Relaxed, Relaxed);
+                _ = tracker
+                    .flight
+                    .compare_exchange(stream_id, 0, Relaxed, Relaxed);
             }
         }
     }
@@ -177,7 +180,7 @@ impl Watch {
         match unsafe { context.driver.cuEventRecord(event.0, stream) } {
             Ok(()) => lock(&STATE).trials.push(trial),
             Err(error) => {
-                self.saw(&error);
+                self.note_error(&error);
                 trial.end(false);
             }
         }
@@ -186,18 +189,18 @@ impl Watch {
 
     /// A fatal error from a launch stems from an earlier one, unless launches are made to wait.
     #[cold]
-    fn refused(&self, tracker: &LaunchTracker, error: &CudaError) {
+    fn note_launch_error(&self, tracker: &LaunchTracker, error: &CudaError) {
         let waits = || std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value == "1");
         if error.is_fatal() && waits() && !trackers(self.context).any(LaunchTracker::is_blamed) {
             tracker.blame(&error.to_string());
         } else {
-            self.saw(error);
+            self.note_error(error);
         }
     }
 
     /// If `error` is fatal, records the variants in flight.
     #[cold]
-    pub fn saw(&self, error: &CudaError) {
+    pub fn note_error(&self, error: &CudaError) {
         blame(self.context, Err(error.clone()));
     }
 }
@@ -206,16 +209,16 @@ impl Drop for Watch {
     fn drop(&mut self) {
         let context = self.context;
         let mut state = lock(&STATE);
-        state.settle();
-        blame(context, query(context, self.probe));
-        let own = |(_, probe): &(Context, Shared)| probe.0 == self.probe.0;
-        if let Some(index) = state.probes.iter().position(own) {
-            state.probes.swap_remove(index);
+        state.end_finished_trials();
+        blame(context, query(context, self.sentinel));
+        let own = |(_, sentinel): &(Context, Shared)| sentinel.0 == self.sentinel.0;
+        if let Some(index) = state.sentinels.iter().position(own) {
+            state.sentinels.swap_remove(index);
         }
-        destroy(context, self.probe);
+        destroy(context, self.sentinel);
         let is_here = |other: &Context| other.scope() == context.scope();
         // After its last kernel the context may go, and another may take its address.
-        if !state.probes.iter().any(|(other, _)| is_here(other)) {
+        if !state.sentinels.iter().any(|(other, _)| is_here(other)) {
             let open = state.trials.extract_if(.., |trial| is_here(&trial.context));
             open.for_each(|trial| trial.end(false));
             trackers(context).for_each(|tracker| tracker.flight.store(0, Relaxed));
@@ -257,8 +260,8 @@ impl Trial {
 }
 
 impl State {
-    /// Ends the trials whose launches have.
-    fn settle(&mut self) {
+    /// Ends each trial whose launch has finished or failed.
+    fn end_finished_trials(&mut self) {
         self.trials.retain(|trial| {
             let result = query(trial.context, trial.event);
             if result == Err(CudaError::NOT_READY) {
@@ -268,7 +271,7 @@ impl State {
                 flight, launches, ..
             } = trial.tracker;
             let was_last = launches.load(Relaxed) == trial.launches;
-            if result.is_ok() && was_last && flight.load(Relaxed) != UNKNOWN_LANE {
+            if result.is_ok() && was_last && flight.load(Relaxed) != UNKNOWN_STREAM {
                 flight.store(0, Relaxed);
             }
             let has_finished = result.is_ok();
@@ -282,9 +285,9 @@ impl State {
 /// Records the variants in flight in each context that is broken, and returns whether one is.
 fn examine() -> bool {
     let mut state = lock(&STATE);
-    state.settle();
-    let probes = state.probes.iter();
-    let broken = probes.filter(|&&(context, probe)| blame(context, query(context, probe)));
+    state.end_finished_trials();
+    let sentinels = state.sentinels.iter();
+    let broken = sentinels.filter(|&&(context, sentinel)| blame(context, query(context, sentinel)));
     broken.count() > 0
 }
 
@@ -322,7 +325,7 @@ fn poll() {
             IS_ASKED.store(false, SeqCst);
         }
         let mut state = lock(&STATE);
-        state.settle();
+        state.end_finished_trials();
         let is_idle = state.trials.is_empty();
         drop(state);
         if is_idle {

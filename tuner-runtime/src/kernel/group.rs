@@ -11,13 +11,11 @@ use crate::launch::embedded::Spec;
 use crate::launch::load::{Runner, Variants};
 use crate::launch::selector::Selector;
 
-/// This rank's value if every rank has one; else its own error, or news of another's.
+/// This rank's value if every rank has one; else its own error, or that of the first rank that
+/// failed.
 pub(crate) fn agree<K: Spec, T>(group: &dyn Group, result: Result<T, Error>) -> Result<T, Error> {
-    let own = result
-        .as_ref()
-        .err()
-        .map(Error::to_string)
-        .unwrap_or_default();
+    let own = result.as_ref().err().map(Error::to_string);
+    let own = own.unwrap_or_default();
     let errors = group::gather_text(group, &own).map_err(Error::in_group::<K>)?;
     let value = result?;
     match errors.iter().position(|error| !error.is_empty()) {
@@ -41,12 +39,12 @@ impl<K: Spec, B: Runner<Code = K::Code>> LoadedKernel<K, B> {
     ) -> Result<Self, Error> {
         let name = group::name_devices(group, &device.name, id).map_err(Error::in_group::<K>)?;
         let device = device.in_group(name, group.rank(), group.size());
-        let mut live = agree::<K, _>(group, Self::load(backend, device, variants))?;
+        let mut kernel = agree::<K, _>(group, Self::load(backend, device, variants))?;
         if group.size() > 1 {
-            let table = live.table().agreed(group)?;
-            let core = Arc::get_mut(&mut live.0).expect("no rank re-tunes by itself");
+            let table = kernel.table().agreed(group)?;
+            let core = Arc::get_mut(&mut kernel.0).expect("no rank re-tunes by itself");
             core.selector = Selector::new(table);
         }
-        Ok(live)
+        Ok(kernel)
     }
 }

@@ -28,7 +28,8 @@ pub(crate) struct Core<K: Spec, B: Runner> {
 }
 
 impl<K: Spec, B: Runner<Code = K::Code>> LoadedKernel<K, B> {
-    /// Loads `variants` for `device`, less the suspects and with what earlier re-tunes found.
+    /// Loads `variants` for `device`, without the crash suspects and with the winners of earlier
+    /// re-tunes.
     pub fn load(mut backend: B, device: Device, variants: Variants) -> Result<Self, Error> {
         let table = load::table::<K, B>(&mut backend, device, variants)?;
         #[cfg(feature = "recovery")]
@@ -44,15 +45,15 @@ impl<K: Spec, B: Runner<Code = K::Code>> LoadedKernel<K, B> {
         } else {
             table
         };
-        let live = Self(Arc::new(Core {
+        let kernel = Self(Arc::new(Core {
             selector: Selector::new(table),
             #[cfg(feature = "tune")]
             runs_winners,
             backend: Mutex::new(Some(backend)),
         }));
         #[cfg(feature = "tune")]
-        live.replace_suspects();
-        Ok(live)
+        kernel.replace_suspects();
+        Ok(kernel)
     }
 }
 
@@ -74,7 +75,7 @@ impl<K: Spec, B: Runner> Deref for LoadedKernel<K, B> {
 
 impl<K: Spec, B: Runner> Drop for LoadedKernel<K, B> {
     fn drop(&mut self) {
-        // Now, as the context need not outlive the kernel.
+        // A re-tune may keep the core alive past the context, so the modules are unloaded now.
         *self.0.backend() = None;
     }
 }

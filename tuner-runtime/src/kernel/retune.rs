@@ -53,20 +53,20 @@ impl<K: Spec, B: Runner> LoadedKernel<K, B> {
     pub fn retune(&self, shapes: &[K::Shape], budget: Duration) -> Result<Retuning, Error> {
         let job = self.job(shapes, Some(budget))?;
         let core = Arc::clone(&self.0);
-        spawn::<K>(move || core.carry_out(job))
+        spawn::<K>(move || core.run_job(job))
     }
 
-    /// Starts to tune if a suspect has no successor yet, and the program allows it.
+    /// Starts to tune if no new winner has replaced a suspect yet, and the program allows it.
     pub(crate) fn replace_suspects(&self) {
-        let shapes = self.table().vacancies();
+        let shapes = self.table().shapes_to_retune();
         if !shapes.is_empty()
             && self.table().device.ranks.is_one()
             && let Ok(job) = self.job(&shapes, None)
         {
             let core = Arc::clone(&self.0);
-            // Nobody waits to hear of a failure.
+            // No caller waits for the result, so a failure is printed.
             let warn = |error: &Error| eprintln!("warning: {error}");
-            _ = spawn::<K>(move || core.carry_out(job).inspect_err(warn)).inspect_err(warn);
+            _ = spawn::<K>(move || core.run_job(job).inspect_err(warn)).inspect_err(warn);
         }
     }
 
@@ -113,7 +113,7 @@ fn spawn<K: Spec>(
 }
 
 impl<K: Spec, B: Runner> Core<K, B> {
-    fn carry_out(&self, job: Job) -> Result<(), Error> {
+    fn run_job(&self, job: Job) -> Result<(), Error> {
         // Two at once would only wait for each other's device, with twice the workers.
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = lock(&TURN);

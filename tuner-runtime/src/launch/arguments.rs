@@ -83,7 +83,7 @@ pub fn scalar<T: Number>(text: &'static str, int: Int) -> Checked<Scalar> {
     Ok(Scalar(room))
 }
 
-/// What one buffer must meet.
+/// The length and alignment that one buffer needs.
 pub struct Buffer {
     /// The argument's name.
     pub name: &'static str,

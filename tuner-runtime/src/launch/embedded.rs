@@ -32,7 +32,7 @@ pub trait Spec: 'static {
     const SOURCE: Option<&'static Source> = None;
     /// Why the build has no winner for the device that it ran on.
     const UNTUNED_BECAUSE: Option<&'static str> = None;
-    /// Whether winners may serve other shapes and devices.
+    /// Whether winners may be reused for other shapes and devices.
     const BORROW: bool = true;
     /// The least compute capability that the kernel needs.
     const MIN_SM: u32 = 0;
@@ -43,17 +43,13 @@ pub trait Spec: 'static {
     /// Whether a host kernel may run on threads besides its caller's.
     const HAS_THREADS: bool = false;
     /// What a re-tune works from.
-    #[cfg(feature = "tune")]
     const PLAN: Plan = Err("its source is not embedded: set `embed_source = true`");
-    /// The plan's source files. They stand apart from it so that kernels can share them.
-    #[cfg(feature = "tune")]
+    /// The plan's source files. They are separate from it so that kernels can share them.
     const FILES: Files = &[];
     /// The content of each of the plan's data files.
-    #[cfg(feature = "tune")]
     const DATA: &'static [&'static [u8]] = &[];
 
     /// A shape and a config, from the engine's form. `None` if there is no plan.
-    #[cfg(feature = "tune")]
     fn from_codes(_shape: &[i64], _config: &[i64]) -> Option<(Self::Shape, Self::Config)> {
         None
     }
@@ -67,7 +63,7 @@ pub trait Spec: 'static {
     /// The default config, which need not be valid at `shape`.
     fn default_config(shape: Self::Shape, device: &Device) -> Checked<Self::Config>;
 
-    /// What each buffer among the arguments must meet.
+    /// The length and alignment that each buffer argument needs.
     fn buffers(shape: Self::Shape, device: &Device) -> impl AsRef<[Buffer]>;
 
     /// Checks the constraints, and computes the launch.
@@ -79,10 +75,9 @@ pub trait Spec: 'static {
 }
 
 /// A kernel's plan as JSON, or why the program does not carry it.
-#[cfg(feature = "tune")]
 pub type Plan = Result<&'static str, &'static str>;
 
-/// What a config and a shape make of a launch.
+/// The size and the computed arguments of a launch, for one config and shape.
 pub struct Launch<S> {
     /// Blocks.
     pub grid: [u32; 3],
@@ -122,7 +117,7 @@ impl<S> Launch<S> {
 
 /// The source compiled with one set of compile-time parameters.
 pub struct Program<C, B: 'static> {
-    /// A config that gives it.
+    /// One of the configs that compile to it.
     pub config: C,
     /// Whether the default can need it.
     pub serves_default: bool,

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use tuner_core::device::Device;
-use tuner_core::dims::{LaunchDims, Resources};
+use tuner_core::dims::Resources;
 use tuner_core::select::DeviceMatch;
 use tuner_core::target;
 use tuner_sys::env::Variable;
 
-use super::checked::Checked;
-use super::embedded::{Image, Source, Spec};
+use super::embedded::{Image, Spec};
 use super::table::{Candidate, Fallback, Table};
 use crate::Winner;
 use crate::error::Error;
@@ -21,23 +20,18 @@ pub trait Backend {
     /// What is launched.
     type Function: Copy + Send + Sync;
 
-    /// Checks a launch against the device's limits and the function's.
-    fn check(device: &Device, resources: &Resources, dims: &LaunchDims) -> Checked<()>;
+    /// Whether launches are checked against a GPU's limits.
+    const IS_GPU: bool;
 
     /// Loads an image that suits the device.
-    fn load(
-        &mut self,
-        device: &Device,
-        image: &Image<Self::Code>,
-    ) -> Result<Loaded<Self::Function>, Error>;
+    fn load(&mut self, device: &Device, image: &Image<Self::Code>) -> Outcome<Self>;
 
-    /// Compiles and loads a program that has no such image.
-    fn compile(
-        &mut self,
-        device: &Device,
-        recipe: &Recipe,
-    ) -> Result<Loaded<Self::Function>, Error>;
+    /// Compiles and loads `K::PROGRAMS[program]`, where no image suits the device.
+    fn compile<K: Spec>(&mut self, device: &Device, program: usize) -> Outcome<Self>;
 }
+
+/// A function that backend `B` loaded, or why it could not.
+pub type Outcome<B> = Result<Loaded<<B as Backend>::Function>, Error>;
 
 /// A function that is ready to launch.
 #[derive(Clone, Copy)]
@@ -46,22 +40,6 @@ pub struct Loaded<F> {
     pub function: F,
     /// What it uses.
     pub resources: Resources,
-}
-
-/// What it takes to compile one program.
-#[cfg_attr(
-    not(feature = "cuda"),
-    expect(dead_code, reason = "only CUDA compiles at run time")
-)]
-pub struct Recipe {
-    /// The kernel's name.
-    pub kernel: &'static str,
-    /// The source, if it is embedded.
-    pub source: Option<&'static Source>,
-    /// `#define` lines.
-    pub macros: &'static str,
-    /// The function's name or template expression.
-    pub entry: &'static str,
 }
 
 impl Error {
@@ -74,6 +52,13 @@ impl Error {
             kernel,
             device: device.name.to_string(),
             remedy: remedy.into(),
+        }
+    }
+
+    pub(crate) fn in_group<K: Spec>(reason: impl ToString) -> Self {
+        Self::Group {
+            kernel: K::NAME,
+            reason: reason.to_string(),
         }
     }
 }
@@ -103,24 +88,15 @@ pub(crate) fn table<K: Spec, B: Backend<Code = K::Code>>(
         tried: BTreeMap::new(),
     };
     let fallbacks = loader.fallbacks::<K>()?;
-    if variants == Variants::Defaults {
-        return Ok(Table::new(
-            device,
-            Vec::new(),
-            fallbacks,
-            "only the default was loaded",
-        ));
-    }
-    if is_off() {
-        return Ok(Table::new(
-            device,
-            Vec::new(),
-            fallbacks,
-            "`TUNER_MODE` is `off`",
-        ));
-    }
-    let candidates = loader.candidates::<K>();
-    let no_winner = why_no_winner::<K>(!candidates.is_empty());
+    let (candidates, no_winner) = if variants == Variants::Defaults {
+        (Vec::new(), "only the default was loaded")
+    } else if is_off() {
+        (Vec::new(), "`TUNER_MODE` is `off`")
+    } else {
+        let candidates = loader.candidates::<K>();
+        let no_winner = why_no_winner::<K>(!candidates.is_empty());
+        (candidates, no_winner)
+    };
     Ok(Table::new(device, candidates, fallbacks, no_winner))
 }
 
@@ -128,7 +104,7 @@ pub(crate) fn is_off() -> bool {
     Variable::Mode.is("off")
 }
 
-/// Why the default runs at a shape that no winner may serve.
+/// Why the default runs at a shape that has no usable winner.
 pub(super) fn why_no_winner<K: Spec>(has_winners: bool) -> &'static str {
     if !has_winners {
         K::UNTUNED_BECAUSE.unwrap_or("it was not tuned for this device")
@@ -145,7 +121,7 @@ type Place = (usize, Option<usize>);
 struct Loader<'a, B: Backend> {
     backend: &'a mut B,
     device: &'a Device,
-    tried: BTreeMap<Place, Result<Loaded<B::Function>, Error>>,
+    tried: BTreeMap<Place, Outcome<B>>,
 }
 
 impl<B: Backend> Loader<'_, B> {
@@ -185,14 +161,9 @@ impl<B: Backend> Loader<'_, B> {
                 .image
                 .map(|image| K::PROGRAMS[program].images[image].target);
             let device = DeviceMatch::of(self.device, record.device, target, K::BORROW)?;
-            let image = record
-                .image
-                .or_else(|| self.suitable_images::<K>(program).first().copied());
-            Some(Candidate::new(
-                winner,
-                device,
-                self.once::<K>((program, image)),
-            ))
+            let best_image = || self.suitable_images::<K>(program).first().copied();
+            let loaded = self.once::<K>((program, record.image.or_else(best_image)));
+            Some(Candidate::new(winner, device, loaded))
         };
         K::WINNERS.iter().filter_map(candidate).collect()
     }
@@ -201,33 +172,24 @@ impl<B: Backend> Loader<'_, B> {
     fn suitable_images<K: Spec<Code = B::Code>>(&self, program: usize) -> Vec<usize> {
         // One that was measured on a more capable device may use instructions that this one lacks.
         let doubtful = |image| {
-            K::WINNERS
-                .iter()
-                .map(|winner| &winner.__record)
-                .any(|record| {
-                    (record.program, record.image) == (Some(program), Some(image))
-                        && !self.device.runs_code_for(record.device)
-                })
+            let mut records = K::WINNERS.iter().map(|winner| &winner.__record);
+            records.any(|record| {
+                (record.program, record.image) == (Some(program), Some(image))
+                    && !self.device.runs_code_for(record.device)
+            })
+        };
+        let rank = |(index, image): (usize, &Image<B::Code>)| {
+            let distance = target::distance(self.device, image.target)?;
+            Some((distance, doubtful(index), index))
         };
         let images = K::PROGRAMS[program].images.iter().enumerate();
-        let mut ranked: Vec<_> = images
-            .filter_map(|(index, image)| {
-                Some((
-                    target::distance(self.device, image.target)?,
-                    doubtful(index),
-                    index,
-                ))
-            })
-            .collect();
+        let mut ranked: Vec<_> = images.filter_map(rank).collect();
         ranked.sort_unstable();
         ranked.into_iter().map(|(.., index)| index).collect()
     }
 
     /// The program from its first image that loads, or else from its source.
-    fn any_image<K: Spec<Code = B::Code>>(
-        &mut self,
-        program: usize,
-    ) -> Result<Loaded<B::Function>, Error> {
+    fn any_image<K: Spec<Code = B::Code>>(&mut self, program: usize) -> Outcome<B> {
         let mut first_error = None;
         for image in self.suitable_images::<K>(program) {
             match self.once::<K>((program, Some(image))) {
@@ -239,22 +201,13 @@ impl<B: Backend> Loader<'_, B> {
             .map_err(|error| first_error.unwrap_or(error))
     }
 
-    fn once<K: Spec<Code = B::Code>>(
-        &mut self,
-        place: Place,
-    ) -> Result<Loaded<B::Function>, Error> {
-        let program = &K::PROGRAMS[place.0];
-        let load = || match place.1 {
-            Some(image) => self.backend.load(self.device, &program.images[image]),
-            None => {
-                let recipe = Recipe {
-                    kernel: K::NAME,
-                    source: K::SOURCE,
-                    macros: program.macros,
-                    entry: program.entry,
-                };
-                self.backend.compile(self.device, &recipe)
-            }
+    /// Loads or compiles what is at `place`, unless that was tried before.
+    fn once<K: Spec<Code = B::Code>>(&mut self, place: Place) -> Outcome<B> {
+        let load = || match place {
+            (program, Some(image)) => self
+                .backend
+                .load(self.device, &K::PROGRAMS[program].images[image]),
+            (program, None) => self.backend.compile::<K>(self.device, program),
         };
         self.tried.entry(place).or_insert_with(load).clone()
     }
@@ -268,29 +221,20 @@ pub trait Runner: Backend + Send + 'static {
 
     /// Loads a binary that a re-tune made, on any thread.
     #[cfg(feature = "tune")]
-    fn adopt(
+    fn load_retuned(
         &mut self,
         kernel: &'static str,
         device: &Device,
         binary: &[u8],
         symbol: &str,
-    ) -> Result<Loaded<Self::Function>, Error>;
+    ) -> Outcome<Self>;
 }
 
-/// What earlier processes hold against the kernel on `device`.
+/// The crash marks that earlier processes left for the kernel on `device`.
 #[cfg(feature = "recovery")]
 pub(crate) fn crash_history<K: Spec>(
     device: &Device,
     scope: usize,
 ) -> tuner_recovery::history::CrashHistory {
     tuner_recovery::history::CrashHistory::read(K::KEY, K::SHAPE_FIELDS, device, scope)
-}
-
-impl Error {
-    pub(crate) fn in_group<K: Spec>(reason: impl ToString) -> Self {
-        Self::Group {
-            kernel: K::NAME,
-            reason: reason.to_string(),
-        }
-    }
 }

@@ -13,6 +13,6 @@ mod tests;
 #[cfg(feature = "recovery")]
 pub use tuner_recovery::tracker::LaunchTracker;
 
-/// With no crash records, no variant has one.
+/// Without the `recovery` feature no variant has a tracker, so this type has no values.
 #[cfg(not(feature = "recovery"))]
 pub enum LaunchTracker {}

@@ -78,8 +78,8 @@ impl<K: Spec, B: Backend> Selector<K, B> {
         Ok((table.choice(shape, decision)?, launch.dims(), function))
     }
 
-    /// Checks `arguments` and gives the variant for `shape` to `run`; then the default, if a winner
-    /// is refused and no other rank is running it.
+    /// Checks `arguments` and gives the variant for `shape` to `run`; if the driver refuses a
+    /// winner, it runs the default instead, unless the kernel belongs to a group.
     #[inline]
     pub fn launch<const N: usize>(
         &self,
@@ -120,7 +120,7 @@ impl<K: Spec, B: Backend> Selector<K, B> {
                 let Ok(default) = table.fallback(shape) else {
                     return Err(error);
                 };
-                // If the default fails too, the fault is the call's and the winner keeps its place.
+                // If the default fails too, the call itself is wrong, so the winner is kept.
                 attempt(default)?;
                 table.refuse(winner, (&error).into());
                 Ok(())

@@ -9,12 +9,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tuner_core::device::Device;
 use tuner_core::dims::Resources;
+use tuner_core::limits;
 use tuner_core::select::{self, DeviceMatch, Entry};
 
 use super::LaunchTracker;
 use super::checked::Checked;
 use super::embedded::{Launch, Spec};
-use super::load::{Backend, Loaded};
+use super::load::{Backend, Loaded, Outcome};
 use super::memo::{Memo, Words};
 use crate::choice::{Choice, Origin, Reason, Why, Winner};
 use crate::error::{Broken, Error, Refusal, Violation};
@@ -27,11 +28,11 @@ pub(crate) struct Table<K: Spec, B: Backend> {
     candidates: Vec<Candidate<K, B>>,
     fallbacks: Vec<Fallback<K, B>>,
     default_tracker: Option<&'static LaunchTracker>,
-    /// The reason to give where no winner even comes into question.
+    /// The reason to give for a shape that no winner may be used at.
     no_winner: &'static str,
     /// One for each [`Verdict`], made when it is first reached: copying is faster than building.
     choices: Box<[OnceLock<Choice<K::Config>>]>,
-    /// How many launches were refused. A decision from before the last is made again.
+    /// How many winners were refused at launch. Each refusal makes the memo's entries stale.
     refusals: AtomicUsize,
     memo: Memo,
 }
@@ -50,7 +51,7 @@ pub(crate) struct Candidate<K: Spec, B: Backend> {
 /// A program that the default config can need.
 pub(super) struct Fallback<K: Spec, B: Backend> {
     pub config: K::Config,
-    pub loaded: Result<Loaded<B::Function>, Error>,
+    pub loaded: Outcome<B>,
 }
 
 /// What runs at one shape.
@@ -68,7 +69,7 @@ pub(super) enum Variant {
     Default(usize),
 }
 
-/// What became of the candidate that came nearest, whose index is the first number.
+/// Why the nearest candidate runs or does not. The first number is its index.
 #[derive(Clone, Copy)]
 enum Verdict {
     NoWinner,
@@ -97,7 +98,7 @@ impl<K: Spec, B: Backend> Candidate<K, B> {
     pub fn new(
         winner: &'static Winner<K::Shape, K::Config>,
         device: DeviceMatch,
-        loaded: Result<Loaded<B::Function>, Error>,
+        loaded: Outcome<B>,
     ) -> Self {
         let refused = match &loaded {
             Ok(_) => OnceLock::new(),
@@ -143,6 +144,16 @@ impl<K: Spec, B: Backend> Table<K, B> {
         }
     }
 
+    /// A table for the same device and defaults, with other winners.
+    fn with_candidates(&self, candidates: Vec<Candidate<K, B>>, no_winner: &'static str) -> Self {
+        let fallbacks = self.fallbacks.iter().map(|fallback| Fallback {
+            config: fallback.config,
+            loaded: fallback.loaded.clone(),
+        });
+        let device = self.device.clone();
+        Self::new(device, candidates, fallbacks.collect(), no_winner)
+    }
+
     /// What runs at `shape`.
     #[inline(always)]
     pub(super) fn decide(&self, shape: K::Shape) -> Result<Decision, Error> {
@@ -161,7 +172,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
     #[cold]
     #[inline(never)]
     fn decide_anew(&self, shape: K::Shape, refusals: usize) -> Result<Words, Error> {
-        let (variant, verdict) = self.judge(shape)?;
+        let (variant, verdict) = self.apply_rule(shape)?;
         let (config, _) = self.variant(shape, variant)?;
         let choice = verdict.index::<K>();
         self.choices[choice].get_or_init(|| self.explain(config, verdict));
@@ -175,7 +186,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
     }
 
     /// Applies the selection rule, and runs the default in place of a winner that was refused.
-    fn judge(&self, shape: K::Shape) -> Result<(Variant, Verdict), Error> {
+    fn apply_rule(&self, shape: K::Shape) -> Result<(Variant, Verdict), Error> {
         let valid = |candidate: &Candidate<K, B>| self.check_winner(candidate, shape).is_ok();
         let Some(mut index) = self.nearest(shape, valid) else {
             return Ok((self.fallback(shape)?, self.why_none_is_valid(shape)));
@@ -213,18 +224,13 @@ impl<K: Spec, B: Backend> Table<K, B> {
     }
 
     fn why_none_is_valid(&self, shape: K::Shape) -> Verdict {
-        self.nearest(shape, |_| true)
-            .map_or(Verdict::NoWinner, |index| {
-                let violation = self.check_winner(&self.candidates[index], shape).err();
-                let broken = violation.and_then(|violation| violation.constraint());
-                Verdict::Invalid(
-                    index,
-                    K::CONSTRAINTS
-                        .iter()
-                        .take_while(|&&text| Some(text) != broken)
-                        .count(),
-                )
-            })
+        let Some(index) = self.nearest(shape, |_| true) else {
+            return Verdict::NoWinner;
+        };
+        let violation = self.check_winner(&self.candidates[index], shape).err();
+        let broken = violation.and_then(|violation| violation.constraint());
+        let position = K::CONSTRAINTS.iter().position(|&text| Some(text) == broken);
+        Verdict::Invalid(index, position.unwrap_or(K::CONSTRAINTS.len()))
     }
 
     fn check_winner(&self, candidate: &Candidate<K, B>, shape: K::Shape) -> Checked<()> {
@@ -243,14 +249,8 @@ impl<K: Spec, B: Backend> Table<K, B> {
         if launch.is_empty() {
             return Err(Violation(Broken::NoThreads));
         }
-        Self::check_limits(
-            device,
-            &launch,
-            &candidate
-                .loaded
-                .map(|loaded| loaded.resources)
-                .unwrap_or_default(),
-        )
+        let resources = candidate.loaded.map(|loaded| loaded.resources);
+        Self::check_limits(device, &launch, &resources.unwrap_or_default())
     }
 
     fn check_limits<S>(device: &Device, launch: &Launch<S>, resources: &Resources) -> Checked<()> {
@@ -258,8 +258,11 @@ impl<K: Spec, B: Backend> Table<K, B> {
             Ok(())
         } else if launch.block.contains(&0) || launch.cluster.contains(&0) {
             Err(Violation(Broken::NoThreads))
+        } else if B::IS_GPU {
+            let within = limits::check(device, resources, &launch.dims());
+            within.map_err(|excess| Violation(Broken::Limit(excess)))
         } else {
-            B::check(device, resources, &launch.dims())
+            Ok(())
         }
     }
 
@@ -315,7 +318,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
         }
     }
 
-    /// What watches the launches of `variant`. A winner that is the default has the default's.
+    /// The crash tracker of `variant`. A winner that is the default has the default's.
     #[inline(always)]
     pub(super) fn tracker(
         &self,
@@ -356,24 +359,18 @@ impl<K: Spec, B: Backend> Table<K, B> {
 
     fn explain(&self, config: K::Config, verdict: Verdict) -> Choice<K::Config> {
         let record = |index: usize| &self.candidates[index].winner.__record;
-
+        let default = |why| (Origin::Default, why);
         let (origin, why) = match verdict {
             Verdict::Exact(index) => record(index).exact_origin(),
             Verdict::Reused(index) => (Origin::Borrowed, Some(Why::Borrowed(record(index)))),
-            Verdict::NoWinner => (Origin::Default, Some(Why::NoWinner(self.no_winner))),
+            Verdict::NoWinner => default(Some(Why::NoWinner(self.no_winner))),
             Verdict::Invalid(index, constraint) => {
                 let constraint = K::CONSTRAINTS.get(constraint).copied();
-                (
-                    Origin::Default,
-                    Some(Why::Invalid(record(index), constraint)),
-                )
+                default(Some(Why::Invalid(record(index), constraint)))
             }
             Verdict::Refused(index) => {
                 let refusal = self.candidates[index].refused.get();
-                (
-                    Origin::Default,
-                    refusal.map(|&refusal| Why::Refused(record(index), refusal)),
-                )
+                default(refusal.map(|&refusal| Why::Refused(record(index), refusal)))
             }
         };
         Choice {

@@ -3,16 +3,15 @@
 use std::borrow::Cow;
 
 use tuner_core::device::{Device, Ranks};
-use tuner_core::dims::{LaunchDims, Resources};
+use tuner_core::dims::Resources;
 use tuner_core::int::Int;
 
 use super::arguments::{Argument, Buffer, Scalar, scalar};
 use super::checked::{Checked, require, size};
 use super::embedded::{Image, Launch, Program, Spec};
-use super::load::{Backend, Loaded, Recipe, Variants};
+use super::load::{Backend, Loaded, Outcome, Variants};
 use super::selector::Selector;
 use crate::choice::{Provenance, Record};
-use crate::cuda::selector::check;
 use crate::{Error, Origin, Winner};
 
 const fn gpu(name: &'static str, family: &'static str, sm: u32, sm_count: u32) -> Device {
@@ -60,7 +59,7 @@ const fn program(tile: i64, images: &'static [Image<()>]) -> Program<i64, ()> {
 
 const fn winner(
     device: &'static Device,
-    (shape, words): (usize, &'static str),
+    (shape, text): (usize, &'static str),
     program: usize,
     reusable: bool,
     provenance: Provenance,
@@ -73,7 +72,7 @@ const fn winner(
         default_time_us: 2.0,
         __record: Record {
             device,
-            shape: words,
+            shape: text,
             reusable,
             provenance,
             program: Some(program),
@@ -158,7 +157,7 @@ const REFUSED: Error = Error::Driver {
 };
 
 impl Refusing {
-    fn symbol(&self, function: &'static str) -> Result<Loaded<&'static str>, Error> {
+    fn symbol(&self, function: &'static str) -> Outcome<Self> {
         let resources = Resources::default();
         if self.0.contains(&function) {
             Err(REFUSED)
@@ -175,16 +174,14 @@ impl Backend for Refusing {
     type Code = ();
     type Function = &'static str;
 
-    fn check(device: &Device, resources: &Resources, dims: &LaunchDims) -> Checked<()> {
-        check(device, resources, dims)
-    }
+    const IS_GPU: bool = true;
 
-    fn load(&mut self, _: &Device, image: &Image<()>) -> Result<Loaded<&'static str>, Error> {
+    fn load(&mut self, _: &Device, image: &Image<()>) -> Outcome<Self> {
         self.symbol(image.symbol)
     }
 
-    fn compile(&mut self, _: &Device, recipe: &Recipe) -> Result<Loaded<&'static str>, Error> {
-        self.symbol(recipe.entry)
+    fn compile<K: Spec>(&mut self, _: &Device, program: usize) -> Outcome<Self> {
+        self.symbol(K::PROGRAMS[program].entry)
     }
 }
 
@@ -236,7 +233,7 @@ fn a_tuned_shape_gets_its_own_winner() {
 }
 
 #[test]
-fn another_shape_borrows_the_nearest_lendable_winner_by_ratio() {
+fn another_shape_reuses_the_nearest_reusable_winner_by_ratio() {
     let kernel = load(&H100, &[]).unwrap();
     assert_eq!(pick(&kernel, 448), (Origin::Borrowed, "cubin 2"));
     assert_eq!(pick(&kernel, 576), (Origin::Borrowed, "cubin 16"));

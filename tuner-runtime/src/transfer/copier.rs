@@ -25,11 +25,11 @@ pub enum Policy {
 /// A copy is ordered on its stream, and treats host memory as `cuMemcpyHtoDAsync` and
 /// `cuMemcpyDtoHAsync` do: pageable memory is done with when the call returns, and pinned memory
 /// when the stream has reached that point. Each returns the protocol that it took, which is the
-/// plain copy wherever the table's cannot serve.
+/// plain copy wherever the table's protocol cannot be used.
 pub struct Copier {
     inner: copy::Copier,
     pub(super) context: Context,
-    /// What keeps the context alive. It is last, so that all else goes first.
+    /// What keeps the context alive. It is last, so that the rest is dropped first.
     pub(super) _owner: Option<Box<dyn Any + Send + Sync>>,
 }
 

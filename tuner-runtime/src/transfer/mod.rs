@@ -1,4 +1,4 @@
-//! What the `transfer` module of a `[transfer]` table is made of.
+//! The types that the generated module of a `[transfer]` table uses.
 
 #[cfg(feature = "cuda")]
 pub(crate) mod copier;

@@ -11,7 +11,7 @@ use crate::trial::{Failure, Outcome};
 /// A plan on one device, at one shape.
 #[derive(Clone, Copy)]
 pub struct Instance<'a> {
-    /// The kernel.
+    /// The plan.
     pub plan: &'a Plan,
     /// The device.
     pub device: &'a Device,
@@ -38,8 +38,8 @@ impl Plan {
         }
     }
 
-    /// What to check a spec against where no group is at hand: for a group kernel, `device` in the
-    /// smallest group that the default suits.
+    /// The device to check a spec against where no group is running. For a group kernel, that is
+    /// `device` in the smallest group at which the default is valid.
     pub fn in_some_group(&self, device: Device) -> Device {
         const LARGEST: u32 = 1024;
         if !self.is_group() || !device.ranks.is_one() {
@@ -86,16 +86,11 @@ impl Plan {
 impl<'a> Instance<'a> {
     /// The values of names under `config`.
     pub fn scope(&self, config: &'a [i64]) -> Scope<'a> {
-        let Self {
-            plan,
-            device,
-            shape,
-        } = *self;
         Scope {
-            lets: &plan.space.lets,
+            lets: &self.plan.space.lets,
             config,
-            shape,
-            device,
+            shape: self.shape,
+            device: self.device,
             index: 0,
         }
     }
@@ -164,31 +159,23 @@ impl<'a> Instance<'a> {
         Ok(config)
     }
 
-    /// Whether `config` meets the constraints. One that has no value is not met.
+    /// Whether `config` meets the constraints. One that cannot be evaluated is not met.
     pub fn allows(&self, config: &[i64]) -> bool {
         let scope = self.scope(config);
-        self.plan
-            .space
-            .constraints
-            .iter()
-            .all(|constraint| constraint.eval(&scope).is_ok_and(|value| value != 0))
+        let holds = |expr: &Expr| expr.eval(&scope).is_ok_and(|value| value != 0);
+        self.plan.space.constraints.iter().all(holds)
     }
 
     /// The size of the launch under `config`.
     pub fn dims(&self, config: &[i64]) -> Result<LaunchDims, SpecError> {
         let size = |expr: &Expr, place, least: u32| {
             let value = self.eval(expr, config, place)?;
-            u32::try_from(value)
-                .ok()
-                .filter(|&size| size >= least)
-                .ok_or_else(|| {
-                    let message = format!("`{}` is {value}{}", expr.text, self.context(config));
-                    SpecError::new(
-                        place,
-                        message,
-                        format!("it must be from {least} to {}", u32::MAX),
-                    )
-                })
+            let size = u32::try_from(value).ok().filter(|&size| size >= least);
+            size.ok_or_else(|| {
+                let message = format!("`{}` is {value}{}", expr.text, self.context(config));
+                let help = format!("it must be from {least} to {}", u32::MAX);
+                SpecError::new(place, message, help)
+            })
         };
         let axes = |exprs: &[Expr], place: fn(usize) -> Place| {
             let mut axes = [1; 3];
@@ -230,13 +217,8 @@ impl<'a> Instance<'a> {
                 })
             }
         };
-        self.plan
-            .kernel()
-            .args
-            .iter()
-            .enumerate()
-            .map(scalar)
-            .collect()
+        let args = &self.plan.kernel().args;
+        args.iter().enumerate().map(scalar).collect()
     }
 
     /// What `config` runs, apart from its binary, or the limit that it breaks. Before compiling,
@@ -264,11 +246,11 @@ impl<'a> Instance<'a> {
 
     /// The error for a default config that does not compile or run.
     pub fn default_fails(&self, failure: &Failure) -> SpecError {
-        let (place, deed, help) = match failure.outcome {
+        let (place, problem, help) = match failure.outcome {
             Outcome::CompileError => (
                 Place::Source,
                 "does not compile",
-                "mend the source, or check `entry`, `args`, `include` and `flags`",
+                "fix the source, or check `entry`, `args`, `include` and `flags`",
             ),
             Outcome::OverLimit => (
                 Place::Kernel,
@@ -288,19 +270,19 @@ impl<'a> Instance<'a> {
             Outcome::TimedOut => (
                 Place::Source,
                 "does not finish",
-                "mend the hang, or raise `timeout`",
+                "fix the hang, or raise `timeout`",
             ),
             Outcome::Wrong | Outcome::Ok => (
                 Place::Source,
                 "is wrong",
-                "mend the kernel, widen `rtol` and `atol`, or declare a buffer that it writes as `&mut`",
+                "fix the kernel, widen `rtol` and `atol`, or declare a buffer that it writes as `&mut`",
             ),
         };
         let context = self.context(&self.default_config().unwrap_or_default());
         SpecError::new(
             place,
             format!(
-                "the default config {deed}{context}\n{}",
+                "the default config {problem}{context}\n{}",
                 failure.detail.trim()
             ),
             help,
@@ -344,14 +326,8 @@ impl<'a> Instance<'a> {
 
     fn unit_of(&self, pieces: &[Piece], place: Place, config: &[i64]) -> Result<Unit, SpecError> {
         let mut macros = String::new();
-        for (param, &code) in self
-            .plan
-            .space
-            .params
-            .iter()
-            .zip(config)
-            .filter(|(param, _)| param.define)
-        {
+        let params = self.plan.space.params.iter().zip(config);
+        for (param, &code) in params.filter(|(param, _)| param.define) {
             // C has no `true` without a header, and `#if` reads an unknown word as 0.
             let value = match param.value(code) {
                 Value::Bool(_) => Value::Int(code),

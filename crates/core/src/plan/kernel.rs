@@ -22,7 +22,7 @@ pub struct Kernel {
     pub reference: Option<Vec<Piece>>,
     /// Whether timed runs find their data in the cache.
     pub warm_cache: bool,
-    /// Whether winners may serve other shapes and devices.
+    /// Whether winners may be reused for other shapes and devices.
     pub borrow: bool,
     /// Whether the ranks of a group run it together.
     pub group: bool,
@@ -88,11 +88,10 @@ pub struct Code {
     pub include: Vec<String>,
     /// A digest of the headers that were found in absolute include folders; empty if none.
     pub external_headers: String,
-    /// Compiler flags, less the include folders.
+    /// Compiler flags, without the include folders.
     pub flags: Vec<String>,
     /// The compiler that the spec asks for.
     pub compiler: Option<String>,
-
     /// More macros. They use only parameters.
     pub defines: Vec<(String, Expr)>,
     /// The least compute capability that it needs, or 0.

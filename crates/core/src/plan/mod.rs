@@ -117,7 +117,7 @@ impl Plan {
         self.as_kernel().is_some_and(|kernel| kernel.group)
     }
 
-    /// Whether its winners may serve other shapes and devices.
+    /// Whether its winners may be reused for other shapes and devices.
     pub fn borrows(&self) -> bool {
         self.as_kernel().is_some_and(|kernel| kernel.borrow)
     }

@@ -33,7 +33,8 @@ pub struct Copier {
 }
 
 impl Copier {
-    /// A copier with no table, and with as much as can be had of what `protocols` need.
+    /// A copier with no table, and with the resources that `protocols` need. One that cannot be
+    /// allocated is left out, and its copies are then plain.
     pub fn new(copies: Copies, device: &Device, protocols: impl Iterator<Item = Protocol>) -> Self {
         let (mut bounces, mut launches, mut chunk_bytes, mut most_threads) = (false, false, 0, 0);
         for protocol in protocols {
@@ -82,7 +83,7 @@ impl Copier {
         self.copies.plain(job).map(|()| Protocol::Plain)
     }
 
-    /// The protocol as it ran; `None`, with nothing done, if it cannot serve.
+    /// The protocol as it ran; `None`, with nothing done, if it cannot be used.
     fn copy_pageable(&self, job: &Job, protocol: Protocol) -> Result<Option<Protocol>> {
         if matches!(protocol, Protocol::Plain) || self.copies.may_be_capturing(job) {
             return Ok(None);

@@ -1,7 +1,7 @@
 //! Copies pageable memory through a ring of pinned chunks.
 //!
-//! Helpers only move bytes on the host. The caller alone talks to the driver, whose lock threads
-//! would queue for, and puts every chunk on its own stream before it returns.
+//! Helpers only move bytes on the host. Only the calling thread calls the driver, since several
+//! would contend for its lock. It queues every chunk on the job's stream before it returns.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -29,7 +29,7 @@ const TRANSFER_BYTES: usize = 2 << 20;
 const STREAM_PER_THREAD: usize = 2;
 
 /// The longest wait for chunks of another stream, which may itself be waiting for this copy.
-const PATIENCE: Duration = Duration::from_millis(2);
+const TAKE_OVER_TIMEOUT: Duration = Duration::from_millis(2);
 
 /// The chunks and threads of one copier.
 pub struct Ring {
@@ -100,7 +100,7 @@ impl Ring {
                 last.wait()?;
             }
             while !last.is_free()? {
-                if start.elapsed() > PATIENCE {
+                if start.elapsed() > TAKE_OVER_TIMEOUT {
                     return Ok(false);
                 }
             }
@@ -160,7 +160,8 @@ impl Run<'_> {
                 arrived = end;
                 transfers.pop_front();
             } else if self.pipeline.threads <= 4 || !self.has_help.load(Relaxed) {
-                // With more helpers than that, it does better to keep the bus busy.
+                // With more threads than that, the caller only queues transfers, to keep the bus
+                // busy.
                 self.move_next();
             }
         }

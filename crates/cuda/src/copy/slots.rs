@@ -101,7 +101,7 @@ impl Slot<'_> {
         unsafe { self.copies.calls.cuEventSynchronize(self.event) }
     }
 
-    /// Keeps it until the job's stream has done what is queued now.
+    /// Marks it as in use until the job's stream has done what is queued now.
     pub fn mark(&self, job: &Job) -> Result {
         // SAFETY: the event is live, and the job vouches for its stream.
         unsafe {
@@ -121,7 +121,7 @@ pub struct Bounce {
 
 impl Bounce {
     const COUNT: usize = 8;
-    /// A copy lies in its buffer as it does on the device, to this many bytes.
+    /// The address in the buffer and the one on the device are equal modulo this.
     const ALIGNMENT: usize = 256;
     const SIZE: usize = BOUNCE_BYTES + 2 * Self::ALIGNMENT;
 

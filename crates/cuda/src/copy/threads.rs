@@ -9,17 +9,17 @@ use tuner_sys::sync::lock;
 type Task<'a> = &'a (dyn Fn() + Sync);
 
 #[derive(Default)]
-struct Call {
+struct Request {
     task: Option<Task<'static>>,
     /// How many more helpers are wanted.
-    seats: usize,
-    is_dismissed: bool,
+    wanted: usize,
+    is_closed: bool,
 }
 
 #[derive(Default)]
 struct Shared {
-    call: Mutex<Call>,
-    bell: Condvar,
+    request: Mutex<Request>,
+    wakeup: Condvar,
     working: AtomicUsize,
 }
 
@@ -48,16 +48,16 @@ impl ThreadPool {
         if helpers == 0 {
             return lead();
         }
-        // SAFETY: the task is withdrawn below, and those who took it are waited for.
+        // SAFETY: the task is withdrawn below, and the threads that took it are waited for.
         let borrowed = unsafe { std::mem::transmute::<Task, Task<'static>>(task) };
-        *lock(&self.shared.call) = Call {
+        *lock(&self.shared.request) = Request {
             task: Some(borrowed),
-            seats: helpers,
-            is_dismissed: false,
+            wanted: helpers,
+            is_closed: false,
         };
-        self.shared.ring(helpers);
+        self.shared.wake(helpers);
         let result = lead();
-        lock(&self.shared.call).task = None;
+        lock(&self.shared.request).task = None;
         while self.shared.working.load(Ordering::Acquire) > 0 {
             std::thread::yield_now();
         }
@@ -66,34 +66,38 @@ impl ThreadPool {
 }
 
 impl Shared {
-    /// Wakes a few of the `wanted` helpers, who wake the rest: each takes a system call.
-    fn ring(&self, wanted: usize) {
-        (0..wanted.min(4)).for_each(|_| self.bell.notify_one());
+    /// Wakes a few of the `wanted` helpers, which wake the rest, since each wake-up is a system
+    /// call.
+    fn wake(&self, wanted: usize) {
+        (0..wanted.min(4)).for_each(|_| self.wakeup.notify_one());
     }
 
     fn help(&self) {
-        let mut call = lock(&self.call);
-        while !call.is_dismissed {
-            let Some(task) = call.task.filter(|_| call.seats > 0) else {
-                call = self.bell.wait(call).unwrap_or_else(PoisonError::into_inner);
+        let mut request = lock(&self.request);
+        while !request.is_closed {
+            let Some(task) = request.task.filter(|_| request.wanted > 0) else {
+                request = self
+                    .wakeup
+                    .wait(request)
+                    .unwrap_or_else(PoisonError::into_inner);
                 continue;
             };
             self.working.fetch_add(1, Ordering::Relaxed);
-            call.seats -= 1;
-            let wanted = call.seats;
-            drop(call);
-            self.ring(wanted);
+            request.wanted -= 1;
+            let wanted = request.wanted;
+            drop(request);
+            self.wake(wanted);
             task();
             self.working.fetch_sub(1, Ordering::Release);
-            call = lock(&self.call);
+            request = lock(&self.request);
         }
     }
 }
 
 impl Drop for ThreadPool {
     fn drop(&mut self) {
-        lock(&self.shared.call).is_dismissed = true;
-        self.shared.bell.notify_all();
+        lock(&self.shared.request).is_closed = true;
+        self.shared.wakeup.notify_all();
         for helper in self.helpers.drain(..) {
             _ = helper.join();
         }

@@ -18,7 +18,7 @@ pub(crate) const EXTENSION: &str = "marks";
 /// One or two may well have been killed from outside.
 pub(crate) const ATTEMPTS: u32 = 3;
 
-/// How long a fault stays on file once it bars nothing, for whoever restarts the program.
+/// How long a fault stays on file once it excludes no config, for whoever restarts the program.
 const KEEP_FAULTS: Duration = Duration::from_secs(3600);
 
 /// Where the marks of all kernels lie.
@@ -36,14 +36,14 @@ pub fn field(text: &str) -> String {
 pub struct Subject {
     /// The digest of the kernel's portable key.
     pub key: String,
-    /// The device, in words.
+    /// The device's name, with its number of SMs if it is a GPU.
     pub device: String,
     /// `BM = 64, BN = 128`; empty for the default, which is never a suspect.
     pub config: String,
 }
 
 impl Subject {
-    /// Whether both are one, however tuner.toml orders the parameters.
+    /// Whether both are the same config, however tuner.toml orders the parameters.
     pub fn is(&self, other: &Self) -> bool {
         let sorted = |config: &str| {
             let mut parts: Vec<_> = config.split(", ").map(String::from).collect();
@@ -60,7 +60,7 @@ impl Subject {
     }
 }
 
-/// What a dead process holds against one subject.
+/// A crash mark: the evidence that a dead process left about one subject.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mark {
     /// The process's file.
@@ -69,13 +69,13 @@ pub struct Mark {
     pub subject: Subject,
     /// `n = 512`
     pub shape: String,
-    /// What is held against that config.
+    /// Why that config is marked.
     pub evidence: Evidence,
     /// Whether a re-tune has tried it at that shape.
     pub tried: bool,
 }
 
-/// What speaks against a config.
+/// Why a config is marked.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Evidence {
     /// It was in flight at this fault.
@@ -85,7 +85,7 @@ pub enum Evidence {
 }
 
 impl Mark {
-    /// Whether the evidence is enough to bar the config.
+    /// Whether the evidence is enough to exclude the config.
     pub fn is_suspect(&self) -> bool {
         !matches!(self.evidence, Evidence::Unfinished(..ATTEMPTS))
     }
@@ -99,23 +99,23 @@ impl Mark {
     }
 }
 
-/// What one file adds up to.
+/// The result of reading one process's file.
 #[derive(Default)]
-pub(crate) struct Account {
+pub(crate) struct ParsedFile {
     pub marks: Vec<Mark>,
-    /// Whether the process saw a kernel's fault, be it the default's.
+    /// Whether the process saw a kernel's fault, even one of the default.
     pub faulted: bool,
 }
 
-impl Account {
+impl ParsedFile {
     /// `None` if a later release wrote it. Damage costs only the lines that it touches.
     pub fn parse(file: &Path, bytes: &[u8]) -> Option<Self> {
-        let mut account = Self::default();
+        let mut parsed = Self::default();
         let mut causes = Vec::new();
         let text = String::from_utf8_lossy(bytes);
         let lines = text.split_inclusive('\n');
         for line in lines.filter_map(|line| line.strip_suffix('\n')) {
-            let marks = &mut account.marks;
+            let marks = &mut parsed.marks;
             let is_fault = |mark: &Mark| matches!(mark.evidence, Evidence::Fault(_));
             let fields: Vec<_> = line.split('\t').collect();
             let [word, key, device, config, shape, note] = fields[..] else {
@@ -144,7 +144,7 @@ impl Account {
                 "trial" => marks.push(mark(Evidence::Unfinished(note.parse().unwrap_or(1)))),
                 "finished" => marks.retain(|mark| is_fault(mark) || mark.subject != subject),
                 "fault" => {
-                    account.faulted = true;
+                    parsed.faulted = true;
                     marks.retain(|mark| mark.subject != subject);
                     marks.push(mark(Evidence::Fault(note.into())));
                 }
@@ -157,10 +157,10 @@ impl Account {
                 _ => {}
             }
         }
-        account.marks.retain(|mark| {
+        parsed.marks.retain(|mark| {
             !mark.subject.config.is_empty() && (causes.is_empty() || causes.contains(&mark.subject))
         });
-        Some(account)
+        Some(parsed)
     }
 }
 
@@ -178,15 +178,16 @@ pub(crate) fn files() -> Vec<PathBuf> {
     files
 }
 
-/// What dead processes hold against the kernel with this key. It deletes files that hold nothing.
+/// The marks that dead processes left for the kernel with this key. It deletes files with no marks.
 pub fn against(key: &str) -> Vec<Mark> {
     let read = |path: PathBuf| {
         let mut file = File::open(&path).ok()?;
-        // A process holds its file's lock for life. Readers share it, so none looks alive.
+        // A process holds its file's lock for life. Readers take it shared, so as not to block each
+        // other.
         tuner_sys::lock::hold_shared(&file).ok()?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).ok()?;
-        let Account { marks, faulted } = Account::parse(&path, &bytes)?;
+        let ParsedFile { marks, faulted } = ParsedFile::parse(&path, &bytes)?;
         let age = || file.metadata().ok()?.modified().ok()?.elapsed().ok();
         if marks.is_empty() && (!faulted || age() > Some(KEEP_FAULTS)) {
             _ = std::fs::remove_file(&path);

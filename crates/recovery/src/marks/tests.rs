@@ -1,11 +1,11 @@
 //! The format of marks. Every later release must read the fixture as this one does.
 
-use super::{Account, Evidence, Mark, Subject};
+use super::{Evidence, Mark, ParsedFile, Subject};
 
 const FIXTURE: &str = include_str!("fixture/v1.marks");
 
 fn parse(text: impl AsRef<[u8]>) -> Vec<Mark> {
-    Account::parse("".as_ref(), text.as_ref()).unwrap().marks
+    ParsedFile::parse("".as_ref(), text.as_ref()).unwrap().marks
 }
 
 fn configs(marks: &[Mark]) -> Vec<&str> {
@@ -69,7 +69,7 @@ fn a_file_cut_at_any_byte_keeps_its_whole_lines() {
 #[test]
 fn a_later_version_is_left_alone() {
     let later = FIXTURE.replace("tuner-marks\t1", "tuner-marks\t2");
-    assert!(Account::parse("".as_ref(), later.as_bytes()).is_none());
+    assert!(ParsedFile::parse("".as_ref(), later.as_bytes()).is_none());
 }
 
 #[test]

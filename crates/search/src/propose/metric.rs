@@ -84,7 +84,10 @@ impl Metric {
             len => {
                 let line = (0..len).map(|at| at as f64 / (len - 1) as f64).collect();
                 let mut features = vec![feature(line, 2.0), feature(Vec::new(), 0.2)];
-                let odd: Vec<_> = values.iter().map(|&value| oddness(value)).collect();
+                let odd: Vec<_> = values
+                    .iter()
+                    .map(|&value| not_power_of_two(value))
+                    .collect();
                 if odd.contains(&0.0) && odd.contains(&1.0) {
                     features.push(feature(odd, 0.4));
                 }
@@ -112,7 +115,7 @@ impl Metric {
     }
 
     /// Prepares to learn from the trials at `points`.
-    pub fn lesson(&self, points: &[&Point], targets: Vec<f64>) -> Lesson {
+    pub fn training_set(&self, points: &[&Point], targets: Vec<f64>) -> TrainingSet {
         let mut all = Vec::new();
         for (axis, features) in self.features.iter().enumerate() {
             let values: Vec<_> = points.iter().map(|point| point[axis]).collect();
@@ -124,14 +127,14 @@ impl Metric {
                 all.push(spans);
             }
         }
-        Lesson {
+        TrainingSet {
             spans: all,
             targets,
         }
     }
 
-    /// Takes a step towards the weights under which the lesson's targets are likeliest.
-    pub fn learn(&mut self, Lesson { spans, targets }: &Lesson) {
+    /// Takes a step towards the weights under which the training targets are likeliest.
+    pub fn learn(&mut self, TrainingSet { spans, targets }: &TrainingSet) {
         let len = targets.len();
         let mut squares = vec![0.0; row(len).start];
         for (feature, spans) in self.features.iter().flatten().zip(spans) {
@@ -161,7 +164,7 @@ impl Metric {
 }
 
 /// Trials to learn from.
-pub(super) struct Lesson {
+pub(super) struct TrainingSet {
     /// For each feature, the lower half of the matrix of their squared distances.
     spans: Vec<Vec<f64>>,
     targets: Vec<f64>,
@@ -173,7 +176,7 @@ fn row(at: usize) -> std::ops::Range<usize> {
 }
 
 /// 0 for zero and the powers of two, which hardware is built around, and 1 for other values.
-pub(super) fn oddness(value: i64) -> f64 {
+pub(super) fn not_power_of_two(value: i64) -> f64 {
     f64::from(value.count_ones() > 1)
 }
 

@@ -1,6 +1,6 @@
 //! Chooses which candidates to try. It does no I/O and knows no backend.
 //!
-//! After a few random configs, a [`Model`] of the ranks so far picks from a [`Pool`] of candidates.
+//! After a few random configs, a `Model` of the ranks so far picks from a `Pool` of candidates.
 //! docs/search.md has the method and its scores.
 
 mod algebra;
@@ -26,11 +26,11 @@ use self::space::Point;
 pub use self::space::{Axis, ConstraintCheck, SearchSpace};
 
 /// The most combinations that a proposal looks at for new candidates.
-const LOOKS: usize = 384;
+const MAX_CHECKS: usize = 384;
 
-/// The fruitless proposals in a row after which a large space is swept in order. That proves its
+/// The failed proposals in a row after which a large space is swept in order. That proves its
 /// exhaustion, but the configs that it finds are all alike.
-const DROUGHT: usize = 16;
+const SWEEP_AFTER: usize = 16;
 
 /// The most combinations of a space that counts as small.
 const SMALL: u128 = 512;
@@ -40,8 +40,8 @@ const PROGRESS: f64 = 0.99;
 
 /// The trials without progress that end a search: so many for each doubling of the number of
 /// combinations, and never fewer than would finish a small space.
-const PATIENCE_PER_BIT: f64 = 6.0;
-const LEAST_PATIENCE: usize = 64;
+const STALL_LIMIT_PER_BIT: f64 = 6.0;
+const MIN_STALL_LIMIT: usize = 64;
 
 /// The configs of an earlier search with their times; `None` for those that failed.
 pub type PriorTrials = Vec<(Config, Option<f64>)>;
@@ -53,11 +53,11 @@ pub struct Search<'a> {
     pool: Pool,
     is_guided: bool,
     /// Configs to propose before any other, the last first.
-    openings: Vec<Point>,
+    queued: Vec<Point>,
     /// The trials that are random.
     random_starts: usize,
     /// The time of the last trial that was progress, and how many have finished since.
-    milestone: f64,
+    last_progress: f64,
     stalled: usize,
     /// The proposals since the last that did not need the sweep.
     fruitless: usize,
@@ -71,9 +71,9 @@ impl<'a> Search<'a> {
             sampler: Sampler::new(space, seed),
             pool: Pool::default(),
             is_guided: true,
-            openings: Vec::new(),
+            queued: Vec::new(),
             random_starts: 4,
-            milestone: f64::INFINITY,
+            last_progress: f64::INFINITY,
             stalled: 0,
             fruitless: 0,
         }
@@ -92,25 +92,31 @@ impl<'a> Search<'a> {
 
     /// Lets searches under other conditions guide this one, the most alike first. Their times are
     /// compared only among themselves, and their configs are still proposed.
-    pub fn warm_start(&mut self, experiences: &[PriorTrials]) {
-        let rank = |experience: &PriorTrials| {
+    pub fn warm_start(&mut self, priors: &[PriorTrials]) {
+        let rank = |prior: &PriorTrials| {
             let mut ranking = Ranking::default();
-            for (config, time) in experience {
+            for (config, time) in prior {
                 let point = self.sampler.space.nearest(config);
                 ranking.insert(point, time.unwrap_or(f64::INFINITY));
             }
             ranking
         };
-        let mut studies: Vec<_> = experiences.iter().map(rank).collect();
-        studies.retain(|study| study.trials.len() > 1 && study.trials[0].time.is_finite());
-        if studies.is_empty() {
+        let mut earlier_searches: Vec<_> = priors.iter().map(rank).collect();
+        earlier_searches
+            .retain(|ranking| ranking.trials.len() > 1 && ranking.trials[0].time.is_finite());
+        if earlier_searches.is_empty() {
             return;
         }
-        self.model.recall(&studies);
-        let winners = studies.iter().map(|study| study.trials[0].point.clone());
-        self.openings = winners.rev().collect();
-        let favourites =
-            (1..12).flat_map(|rank| studies.iter().filter_map(move |it| it.trials.get(rank)));
+        self.model.warm_start(&earlier_searches);
+        let winners = earlier_searches
+            .iter()
+            .map(|ranking| ranking.trials[0].point.clone());
+        self.queued = winners.rev().collect();
+        let favourites = (1..12).flat_map(|rank| {
+            earlier_searches
+                .iter()
+                .filter_map(move |it| it.trials.get(rank))
+        });
         for trial in favourites {
             if self.sampler.is_open(&trial.point) {
                 self.pool
@@ -132,8 +138,8 @@ impl<'a> Search<'a> {
         self.claim(config);
         let time = time.unwrap_or(f64::INFINITY);
         self.stalled += 1;
-        if time < self.milestone * PROGRESS {
-            (self.milestone, self.stalled) = (time, 0);
+        if time < self.last_progress * PROGRESS {
+            (self.last_progress, self.stalled) = (time, 0);
         }
         if self.is_guided {
             self.model.observe(self.sampler.space.nearest(config), time);
@@ -144,8 +150,8 @@ impl<'a> Search<'a> {
     pub fn has_converged(&self) -> bool {
         let axes = self.sampler.space.axes.iter();
         let bits: f64 = axes.map(|axis| (axis.values.len() as f64).log2()).sum();
-        let patience = LEAST_PATIENCE.max((PATIENCE_PER_BIT * bits) as usize);
-        self.milestone.is_finite() && self.stalled >= patience
+        let limit = MIN_STALL_LIMIT.max((STALL_LIMIT_PER_BIT * bits) as usize);
+        self.last_progress.is_finite() && self.stalled >= limit
     }
 
     /// Forgets how long there has been no progress, as when the space has grown.
@@ -167,8 +173,9 @@ impl<'a> Search<'a> {
         let chosen = self.choose();
         self.fruitless = chosen.as_ref().map_or(self.fruitless + 1, |_| 0);
         let point = chosen.or_else(|| {
-            let is_due = self.fruitless >= DROUGHT || self.sampler.space.combinations() <= SMALL;
-            self.sampler.allowance = if is_due { LOOKS } else { 0 };
+            let is_due =
+                self.fruitless >= SWEEP_AFTER || self.sampler.space.combinations() <= SMALL;
+            self.sampler.allowance = if is_due { MAX_CHECKS } else { 0 };
             self.sampler.sweep()
         })?;
         self.pool.remove(self.sampler.take(&point));
@@ -185,8 +192,8 @@ impl<'a> Search<'a> {
             sampler.allowance = 8;
             return sampler.draw();
         }
-        sampler.allowance = LOOKS;
-        while let Some(point) = self.openings.pop() {
+        sampler.allowance = MAX_CHECKS;
+        while let Some(point) = self.queued.pop() {
             if sampler.is_open(&point) {
                 return Some(point);
             }

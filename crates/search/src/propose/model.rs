@@ -1,9 +1,9 @@
 //! Predicts how a config will rank, from the trials so far and those that are under way.
 
 use super::algebra::{add_scaled, dot};
-use super::metric::{Lesson, Metric};
+use super::metric::{Metric, TrainingSet};
 use super::prior::Prior;
-use super::process::{Probe, Process};
+use super::process::{Process, Query};
 use super::ranking::Ranking;
 use super::space::{Axis, Point};
 
@@ -11,10 +11,10 @@ use super::space::{Axis, Point};
 const MODELLED: usize = 96;
 
 /// The most trials that the metric learns from.
-const STUDIED: usize = 48;
+const MAX_TRAINING: usize = 48;
 
 /// The most trials under way that a process starts with.
-const AWAITED: usize = 24;
+const MAX_PENDING: usize = 24;
 
 /// A point of the process.
 struct Member {
@@ -35,7 +35,7 @@ pub(super) struct Model {
     renewal: usize,
     /// The steps of learning that remain before that, and what they learn from.
     steps: usize,
-    lesson: Option<Lesson>,
+    training_set: Option<TrainingSet>,
 }
 
 /// The model's belief at one moment.
@@ -54,19 +54,19 @@ impl Model {
         let metric = Metric::new(axes);
         Self {
             ranking: Ranking::default(),
-            prior: Prior::habit(axes),
+            prior: Prior::powers_of_two(axes),
             process: Process::new(metric.clone()),
             metric,
             members: Vec::new(),
             pending: Vec::new(),
             renewal: 0,
             steps: 0,
-            lesson: None,
+            training_set: None,
         }
     }
 
-    pub fn recall(&mut self, studies: &[Ranking]) {
-        self.prior = Prior::recall(studies, &mut self.metric);
+    pub fn warm_start(&mut self, earlier_searches: &[Ranking]) {
+        self.prior = Prior::warm_start(earlier_searches, &mut self.metric);
     }
 
     /// How many trials have finished or are under way.
@@ -78,7 +78,7 @@ impl Model {
         self.prior.hint(point)
     }
 
-    /// Notes a trial that is under way. Its surroundings become less attractive.
+    /// Notes a trial that is under way. Configs near it are then less likely to be proposed.
     pub fn expect(&mut self, point: Point) {
         self.pending.push(point.clone());
         if !self.is_stale() {
@@ -109,16 +109,16 @@ impl Model {
         self.ranking.trials.len() >= self.renewal
     }
 
-    /// Builds the process anew with the metric as it now is, which voids every [`Probe`].
+    /// Builds the process anew with the metric as it now is, which voids every [`Query`].
     pub fn renew(&mut self) {
         let finished = self.ranking.trials.len();
         self.renewal = finished + (finished / 6).clamp(4, 16);
-        (self.steps, self.lesson) = (2, None);
+        (self.steps, self.training_set) = (2, None);
         self.process = Process::new(self.metric.clone());
         self.members.clear();
-        let finished = self.ranking.digest(MODELLED).into_iter();
+        let finished = self.ranking.subsample(MODELLED).into_iter();
         let finished = finished.map(|trial| (trial.point.clone(), Some(trial.time)));
-        let pending = self.pending.iter().rev().take(AWAITED).rev();
+        let pending = self.pending.iter().rev().take(MAX_PENDING).rev();
         let pending = pending.map(|point| (point.clone(), None));
         for (point, time) in finished.chain(pending).collect::<Vec<_>>() {
             self.admit(point, time);
@@ -126,18 +126,18 @@ impl Model {
     }
 
     /// Does one small part of learning the metric for the next renewal, if any is left.
-    pub fn study(&mut self) {
+    pub fn train(&mut self) {
         if self.steps == 0 || self.ranking.trials.len() < 8 {
             return;
         }
-        if let Some(lesson) = &self.lesson {
-            self.metric.learn(lesson);
+        if let Some(training_set) = &self.training_set {
+            self.metric.learn(training_set);
             self.steps -= 1;
         } else {
-            let trials = self.ranking.digest(STUDIED);
+            let trials = self.ranking.subsample(MAX_TRAINING);
             let points: Vec<_> = trials.iter().map(|trial| &trial.point).collect();
             let targets = trials.iter().map(|trial| self.ranking.target(trial.time));
-            self.lesson = Some(self.metric.lesson(&points, targets.collect()));
+            self.training_set = Some(self.metric.training_set(&points, targets.collect()));
         }
     }
 
@@ -150,14 +150,15 @@ impl Model {
         let targets: Vec<_> = members().map(target).collect();
         let mut rest = factor.whiten(&targets, &unknown);
         // Takes out a multiple of `trend`: a compromise between `usual` and the best fit.
-        let mut explain = |trend: Vec<f64>, usual: f64, firmness: f64| {
+        let mut explain = |trend: Vec<f64>, usual: f64, prior_weight: f64| {
             let trend = factor.whiten(&trend, &unknown);
-            let share = (dot(&trend, &rest) + usual * firmness) / (dot(&trend, &trend) + firmness);
+            let share =
+                (dot(&trend, &rest) + usual * prior_weight) / (dot(&trend, &trend) + prior_weight);
             add_scaled(&mut rest, -share, &trend);
             share
         };
         let hints = members().map(|member| member.hint).collect();
-        let trust = explain(hints, self.prior.credit(), 10.0);
+        let trust = explain(hints, self.prior.initial_trust(), 10.0);
         let offset = explain(vec![1.0; targets.len()], 0.0, 1.0);
         let finished = members().filter(|member| member.time.is_some()).count();
         Forecast {
@@ -175,21 +176,21 @@ impl Model {
         forecast: &Forecast,
         point: &[usize],
         hint: f64,
-        probe: &mut Probe,
+        query: &mut Query,
     ) -> f64 {
-        self.process.relate(point, probe);
-        forecast.offset + forecast.trust * hint + dot(&probe.covariances, &forecast.weights)
+        self.process.relate(point, query);
+        forecast.offset + forecast.trust * hint + dot(&query.covariances, &forecast.weights)
     }
 
-    pub fn refine(&self, probe: &mut Probe) -> usize {
-        self.process.refine(probe)
+    pub fn refine(&self, query: &mut Query) -> usize {
+        self.process.refine(query)
     }
 }
 
 impl Forecast {
-    /// The expected improvement on the best trial, of a point with this mean and probe.
-    pub fn promise(&self, mean: f64, probe: &Probe) -> f64 {
-        let deviation = self.scale * probe.deviation();
+    /// The expected improvement on the best trial, of a point with this mean and query.
+    pub fn improvement(&self, mean: f64, query: &Query) -> f64 {
+        let deviation = self.scale * query.deviation();
         let z = (self.best - mean) / deviation;
         // `φ(x) - x Φ(-x)`, by a rational fit that keeps its relative accuracy far into the tail.
         let x = z.abs();

@@ -2,7 +2,7 @@
 //! keep what was computed for them, and the pool drifts towards what is promising.
 
 use super::model::Model;
-use super::process::Probe;
+use super::process::Query;
 use super::sampler::Sampler;
 use super::space::Point;
 
@@ -11,7 +11,7 @@ const KEPT: usize = 48;
 
 /// The mutants and the random configs that each proposal adds.
 const MUTANTS: usize = 24;
-const STRANGERS: usize = 6;
+const RANDOM_CONFIGS: usize = 6;
 
 /// The most multiplications that a proposal spends on exact deviations.
 const REFINING: usize = 120_000;
@@ -20,10 +20,10 @@ struct Candidate {
     point: Point,
     key: u128,
     hint: f64,
-    probe: Probe,
+    query: Query,
     mean: f64,
     /// An upper bound on its expected improvement.
-    promise: f64,
+    improvement: f64,
 }
 
 #[derive(Default)]
@@ -55,9 +55,9 @@ impl Pool {
                 hint: model.hint(&point),
                 point,
                 key,
-                probe: Probe::default(),
+                query: Query::default(),
                 mean: 0.0,
-                promise: 0.0,
+                improvement: 0.0,
             });
         }
     }
@@ -66,7 +66,7 @@ impl Pool {
     pub fn choose(&mut self, sampler: &mut Sampler, model: &mut Model) -> Option<Point> {
         let renews = model.is_stale();
         if !renews || self.candidates.len() < KEPT / 2 {
-            self.recruit(sampler, model);
+            self.replenish(sampler, model);
         }
         if self.candidates.is_empty() {
             return None;
@@ -76,26 +76,26 @@ impl Pool {
             model.renew();
             self.candidates.truncate(KEPT / 2);
             for candidate in &mut self.candidates {
-                candidate.probe = Probe::default();
+                candidate.query = Query::default();
             }
         } else {
-            model.study();
+            model.train();
         }
         let forecast = model.forecast();
         for each in &mut self.candidates {
-            each.mean = model.mean(&forecast, &each.point, each.hint, &mut each.probe);
-            each.promise = forecast.promise(each.mean, &each.probe);
+            each.mean = model.mean(&forecast, &each.point, each.hint, &mut each.query);
+            each.improvement = forecast.improvement(each.mean, &each.query);
         }
         self.sort();
         // The deviation is the costly part, and is needed only while a bound is above the best.
         let (mut best, mut work) = (None::<&Candidate>, 0);
         for each in &mut self.candidates {
-            if work > REFINING || best.is_some_and(|best| best.promise >= each.promise) {
+            if work > REFINING || best.is_some_and(|best| best.improvement >= each.improvement) {
                 break;
             }
-            work += model.refine(&mut each.probe);
-            each.promise = forecast.promise(each.mean, &each.probe);
-            if best.is_none_or(|best| each.promise > best.promise) {
+            work += model.refine(&mut each.query);
+            each.improvement = forecast.improvement(each.mean, &each.query);
+            if best.is_none_or(|best| each.improvement > best.improvement) {
                 best = Some(each);
             }
         }
@@ -107,11 +107,11 @@ impl Pool {
 
     fn sort(&mut self) {
         self.candidates
-            .sort_by(|a, b| b.promise.total_cmp(&a.promise));
+            .sort_by(|a, b| b.improvement.total_cmp(&a.improvement));
     }
 
     /// Adds mutants of fast trials and of promising candidates, and random configs.
-    fn recruit(&mut self, sampler: &mut Sampler, model: &mut Model) {
+    fn replenish(&mut self, sampler: &mut Sampler, model: &mut Model) {
         for turn in 0..MUTANTS {
             let trials = &model.ranking.trials;
             let among = 1 + sampler.random.below(12);
@@ -124,7 +124,7 @@ impl Pool {
                 self.add(point, sampler, model);
             }
         }
-        for _ in 0..STRANGERS.max(KEPT.saturating_sub(self.candidates.len())) {
+        for _ in 0..RANDOM_CONFIGS.max(KEPT.saturating_sub(self.candidates.len())) {
             if let Some(point) = sampler.draw() {
                 self.add(point, sampler, model);
             }

@@ -21,13 +21,13 @@ struct Column {
 
 /// A point's relation to those of one [`Process`]. It is brought up to date only on demand.
 #[derive(Default)]
-pub(super) struct Probe {
+pub(super) struct Query {
     pub covariances: Vec<f64>,
     white: Vec<f64>,
     explained: f64,
 }
 
-impl Probe {
+impl Query {
     /// The point's standard deviation when it was last refined. More points can only lower it.
     pub fn deviation(&self) -> f64 {
         (1.0 - self.explained).max(1e-12).sqrt()
@@ -46,23 +46,23 @@ impl Process {
 
     pub fn push(&mut self, point: &[usize]) {
         self.columns.resize(point.len(), Column::default());
-        let mut probe = Probe::default();
-        self.relate(point, &mut probe);
-        self.factor.push(&probe.covariances, self.metric.variance());
+        let mut query = Query::default();
+        self.relate(point, &mut query);
+        self.factor.push(&query.covariances, self.metric.variance());
         for (column, &value) in self.columns.iter_mut().zip(point) {
             column.values.push(value);
         }
         self.len += 1;
     }
 
-    /// Brings the covariances in the probe of `point` up to date.
-    pub fn relate(&mut self, point: &[usize], probe: &mut Probe) {
-        let known = probe.covariances.len();
+    /// Brings the covariances in the query of `point` up to date.
+    pub fn relate(&mut self, point: &[usize], query: &mut Query) {
+        let known = query.covariances.len();
         if known == self.len {
             return;
         }
-        probe.covariances.resize(self.len, 0.0);
-        let squares = probe.covariances.split_at_mut(known).1;
+        query.covariances.resize(self.len, 0.0);
+        let squares = query.covariances.split_at_mut(known).1;
         let (columns, mut axis) = (self.columns.as_mut_slice(), 0);
         while axis < columns.len() {
             let (Column { values, spans }, at) = (&mut columns[axis], point[axis]);
@@ -82,12 +82,13 @@ impl Process {
         to_covariances(squares);
     }
 
-    /// Brings the deviation up to date in a probe whose covariances are. Returns the multiplications.
-    pub fn refine(&self, probe: &mut Probe) -> usize {
-        let work = (self.len.pow(2) - probe.white.len().pow(2)) / 2;
+    /// Brings the deviation up to date in a query whose covariances are. Returns the
+    /// multiplications.
+    pub fn refine(&self, query: &mut Query) -> usize {
+        let work = (self.len.pow(2) - query.white.len().pow(2)) / 2;
         self.factor
-            .whiten_rest(&probe.covariances, &[], &mut probe.white);
-        probe.explained = dot(&probe.white, &probe.white);
+            .whiten_rest(&query.covariances, &[], &mut query.white);
+        query.explained = dot(&query.white, &query.white);
         work
     }
 }

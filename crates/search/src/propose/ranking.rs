@@ -22,7 +22,7 @@ impl Ranking {
     }
 
     /// At most `most` trials: the fastest half of that, and the others evenly through the rest.
-    pub fn digest(&self, most: usize) -> Vec<&Tried> {
+    pub fn subsample(&self, most: usize) -> Vec<&Tried> {
         let (len, half) = (self.trials.len(), most / 2);
         let pick = |at: usize| match len <= most || at < half {
             true => &self.trials[at],

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::space::{Axis, Point, SearchSpace};
 use crate::random::Random;
 
-/// Rejections in a row after which a draw keeps the leading values that nothing objects to. That
+/// Rejections in a row after which a draw keeps the leading values that break no constraint. That
 /// is no longer uniform, but finds configs where hardly any combination is valid.
 const UNIFORM_ATTEMPTS: usize = 100;
 

@@ -18,7 +18,7 @@ pub struct Axis {
     pub ordered: bool,
 }
 
-/// All combinations of the axes' values that meet no objection.
+/// All combinations of the axes' values that meet the constraints.
 pub struct SearchSpace<'a> {
     pub(super) axes: Vec<Axis>,
     pub(super) broken_constraint: ConstraintCheck<'a>,

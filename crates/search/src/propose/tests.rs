@@ -95,9 +95,9 @@ fn a_fruitless_proposal_is_brief_and_claims_no_exhaustion() {
         Some(config.len())
     };
     let mut search = Search::new(SearchSpace::new(axes(&[10; 12]), Box::new(never)), 0);
-    for _ in 0..2 * DROUGHT {
+    for _ in 0..2 * SWEEP_AFTER {
         assert_eq!(search.propose(), None);
-        assert!(looks.take() <= 2 * LOOKS && !search.is_exhausted());
+        assert!(looks.take() <= 2 * MAX_CHECKS && !search.is_exhausted());
     }
 }
 

@@ -1,4 +1,5 @@
-//! Times the finalists and the default again, in turns, so that drift and noise touch all alike.
+//! The final race. It times the finalists and the default again, in turns, so that drift and noise
+//! affect all equally.
 
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ const MAX_ROUNDS: usize = 31;
 /// The least gain for which the default is given up.
 const WORTHWHILE: f64 = 0.01;
 
-/// Who won.
+/// The result of the final race.
 pub struct Finish {
     /// The winner, which may be the default.
     pub config: Config,
@@ -31,7 +32,6 @@ pub struct Finish {
 
 struct Entrant<'a> {
     config: &'a Config,
-
     samples: Vec<f64>,
 }
 
@@ -39,7 +39,6 @@ impl<'a> Entrant<'a> {
     fn new(config: &'a Config) -> Self {
         Self {
             config,
-
             samples: Vec::new(),
         }
     }
@@ -60,26 +59,16 @@ impl<'a> Entrant<'a> {
 
 /// The samples of the entrant whose times are lowest beside the others' of the same rounds.
 fn leader<'e>(entrants: &[&'e Entrant]) -> &'e [f64] {
+    let samples = || entrants.iter().map(|entrant| &entrant.samples);
     let typical = |round: usize| {
-        let times: Vec<f64> = entrants
-            .iter()
-            .filter_map(|entrant| entrant.samples.get(round).copied())
-            .collect();
+        let times: Vec<f64> = samples().filter_map(|it| it.get(round).copied()).collect();
         median(&times)
     };
-    let rounds = entrants
-        .iter()
-        .map(|entrant| entrant.samples.len())
-        .max()
-        .unwrap_or(0);
+    let rounds = samples().map(Vec::len).max().unwrap_or(0);
     let typical: Vec<f64> = (0..rounds).map(typical).collect();
     let standing = |entrant: &Entrant| {
-        let relative: Vec<f64> = entrant
-            .samples
-            .iter()
-            .zip(&typical)
-            .map(|(time, typical)| time / typical)
-            .collect();
+        let pairs = entrant.samples.iter().zip(&typical);
+        let relative: Vec<f64> = pairs.map(|(time, typical)| time / typical).collect();
         median(&relative)
     };
     let standings = entrants.iter().map(|entrant| (standing(entrant), entrant));

@@ -51,7 +51,7 @@ pub fn gather_text(group: &dyn Group, text: &str) -> io::Result<Vec<String>> {
         .collect())
 }
 
-/// What this machine has in common with its containers, and with no other machine.
+/// An ID of this machine, which is the same in all its containers.
 pub fn machine() -> String {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
@@ -65,7 +65,7 @@ pub fn name_devices(group: &dyn Group, model: &str, id: &str) -> io::Result<Stri
     for (name, place) in names.into_iter().zip(places) {
         models.entry(name).or_default().insert(place);
     }
-    let counted = |(name, local_devices): (String, BTreeSet<_>)| match local_devices.len() {
+    let counted = |(name, ids): (String, BTreeSet<_>)| match ids.len() {
         1 => name,
         count => format!("{count} × {name}"),
     };
@@ -81,6 +81,6 @@ pub trait PointToPoint {
     /// Sends `bytes` to `rank`.
     fn send(&self, rank: usize, bytes: &[u8]);
 
-    /// A message that has come, after its sender's rank.
+    /// The sender's rank and the bytes of the next message, if one has arrived.
     fn poll(&self) -> Option<(usize, Vec<u8>)>;
 }

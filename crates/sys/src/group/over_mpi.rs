@@ -44,8 +44,8 @@ impl<C: Communicator + ?Sized> Group for C {
     }
 }
 
-/// A rest in a wait that began at `start`. MPI's own waits spin, on cores that compilers and host
-/// kernels need.
+/// Sleeps briefly in a wait that began at `start`. MPI's own waits spin, on cores that compilers
+/// and host kernels need.
 fn pause(start: Instant) {
     std::thread::sleep((start.elapsed() / 8).min(Duration::from_millis(1)));
 }

@@ -13,15 +13,11 @@ use crate::kernel::group::agree;
 use crate::launch::embedded::Spec;
 use crate::launch::load::Variants;
 
-/// The model of the context's device, and what names that device among the machine's.
+/// The model of the context's device, and an ID that tells it from the machine's other devices.
 fn identify(context: Context) -> Result<(Device, String), Error> {
-    let identify = || {
-        Ok((
-            context.model()?,
-            context.driver.device_id(context.device()?)?,
-        ))
-    };
-    identify().map_err(Error::from_cuda)
+    let model = context.model().map_err(Error::from_cuda)?;
+    let id = context.device().and_then(|it| context.driver.device_id(it));
+    Ok((model, id.map_err(Error::from_cuda)?))
 }
 
 impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
@@ -37,18 +33,12 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
         let open = || {
             // SAFETY: the caller's promise.
             let context = unsafe { Context::from_raw(context) }.map_err(Error::from_cuda)?;
-            Ok((
-                context,
-                context.enter().map_err(Error::from_cuda)?,
-                identify(context)?,
-            ))
+            let current = context.enter().map_err(Error::from_cuda)?;
+            Ok((context, current, identify(context)?))
         };
         let (context, _current, (device, id)) = agree::<K, _>(group, open())?;
-        let modules = Modules {
-            context,
-            loaded: Vec::new(),
-        };
-        let selector = LoadedKernel::load_in_group(modules, &device, &id, variants, group)?;
+        let selector =
+            LoadedKernel::load_in_group(Modules::new(context), &device, &id, variants, group)?;
         agree::<K, _>(group, Self::new(selector, context))
     }
 

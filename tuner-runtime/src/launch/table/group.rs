@@ -1,9 +1,9 @@
-//! A table from which all ranks of a group pick alike.
+//! A table from which all ranks of a group pick the same config.
 
 use tuner_core::device::{Device, Ranks};
 use tuner_sys::group::{Group, gather_text};
 
-use super::{Candidate, Fallback, Table};
+use super::{Candidate, Table};
 use crate::error::Error;
 use crate::launch::embedded::Spec;
 use crate::launch::load::Backend;
@@ -24,17 +24,9 @@ impl<K: Spec, B: Backend> Table<K, B> {
         }
 
         let usable = || self.candidates.iter().filter(|it| !it.is_refused());
-        let lists = gather(
-            &usable()
-                .map(Candidate::describe)
-                .collect::<Vec<_>>()
-                .join("\n"),
-        )?;
-        let is_common = |line: &&str| {
-            lists
-                .iter()
-                .all(|list| list.lines().any(|other| other == *line))
-        };
+        let own: Vec<_> = usable().map(Candidate::describe).collect();
+        let lists = gather(&own.join("\n"))?;
+        let is_common = |line: &&str| lists.iter().all(|list| list.lines().any(|it| it == *line));
         let common = lists[0].lines().filter(is_common).filter_map(|line| {
             let candidate = usable().find(|it| it.describe() == line)?;
             Some(Candidate {
@@ -70,19 +62,10 @@ impl<K: Spec, B: Backend> Table<K, B> {
             })
         };
         let devices = gather(&format!("{sm} {sm_count} {max_shared}"))?;
-        let fallbacks = self.fallbacks.iter().map(|fallback| Fallback {
-            config: fallback.config,
-            loaded: fallback.loaded.clone(),
-        });
         Ok(Self {
             default_tracker: self.default_tracker,
             members: (0..).zip(&devices).filter_map(member).collect(),
-            ..Self::new(
-                self.device.clone(),
-                candidates,
-                fallbacks.collect(),
-                no_winner,
-            )
+            ..self.with_candidates(candidates, no_winner)
         })
     }
 }
@@ -90,16 +73,8 @@ impl<K: Spec, B: Backend> Table<K, B> {
 impl<K: Spec, B: Backend> Candidate<K, B> {
     /// All that decides where it is picked, on one line.
     fn describe(&self) -> String {
-        let winner = self.winner;
-        let shape = K::fields(winner.shape);
-        format!(
-            "{:?}",
-            (
-                shape.as_ref(),
-                winner.config.to_string(),
-                winner.__record.reusable,
-                self.device
-            )
-        )
+        let (shape, config) = (K::fields(self.winner.shape), self.winner.config.to_string());
+        let reusable = self.winner.__record.reusable;
+        format!("{:?}", (shape.as_ref(), config, reusable, self.device))
     }
 }

@@ -4,14 +4,14 @@ use std::sync::OnceLock;
 
 use tuner_recovery::history::CrashHistory;
 
-use super::{Candidate, Fallback, Table};
+use super::{Candidate, Table};
 use crate::error::Refusal;
 use crate::launch::embedded::Spec;
 use crate::launch::load::{Backend, why_no_winner};
 
 impl<K: Spec, B: Backend> Table<K, B> {
     /// This table with `retuned` in place of the device's winners for the same shapes, with the
-    /// docket's suspects refused, and with a tracker for each variant.
+    /// crash suspects refused, and with a tracker for each variant.
     pub fn revised(&self, mut retuned: Vec<Candidate<K, B>>, crashes: &CrashHistory) -> Self {
         let shapes: Vec<_> = retuned.iter().map(|new| new.winner.shape).collect();
         let stays = |old: &&Candidate<K, B>| !(old.is_own() && shapes.contains(&old.winner.shape));
@@ -29,30 +29,26 @@ impl<K: Spec, B: Backend> Table<K, B> {
                 _ = candidate.refused.set(Refusal::Suspect);
             }
         }
-        let fallbacks = self.fallbacks.iter().map(|fallback| Fallback {
-            config: fallback.config,
-            loaded: fallback.loaded.clone(),
-        });
         let no_winner = why_no_winner::<K>(!retuned.is_empty());
         Self {
             default_tracker: crashes.tracker(""),
-            ..Self::new(self.device.clone(), retuned, fallbacks.collect(), no_winner)
+            ..self.with_candidates(retuned, no_winner)
         }
     }
 
     /// The shapes whose winner is a suspect, and that this device has no other for.
     #[cfg(feature = "tune")]
-    pub fn vacancies(&self) -> Vec<K::Shape> {
+    pub fn shapes_to_retune(&self) -> Vec<K::Shape> {
         let is_suspect = |candidate: &Candidate<K, B>| {
             candidate.refused.get() == Some(&Refusal::Suspect)
                 && !self.is_default(candidate.winner.shape, candidate)
         };
-        let is_vacant = |&shape: &K::Shape| {
+        let has_no_other = |&shape: &K::Shape| {
             let mut own = self.candidates.iter().filter(|it| it.is_own());
             !own.any(|other| other.winner.shape == shape && !is_suspect(other))
         };
         let suspects = self.candidates.iter().filter(|it| is_suspect(it));
         let shapes = suspects.map(|suspect| suspect.winner.shape);
-        shapes.filter(is_vacant).collect()
+        shapes.filter(has_no_other).collect()
     }
 }
