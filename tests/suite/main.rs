@@ -6,6 +6,7 @@
 pub mod harness;
 
 mod adopting;
+mod c_header;
 mod cache;
 mod candidates;
 mod commands;

@@ -5,7 +5,7 @@ use tuner_core::plan::Values;
 use super::layout::{Code, Writer};
 use super::shared::Shared;
 use super::text::string;
-use super::{Kernel, SHARED_MODULE, spec, types};
+use super::{Kernel, spec, types};
 
 const FUNCTIONS: &str = "\
 /// The config for this machine's device at the first shape in tuner.toml.
@@ -34,8 +34,8 @@ pub fn verify_env_at(shape: Shape) -> Result<(), EnvError> {
     rt::verify_env::<Spec>(shape)
 }
 
-/// Replaces the process, once, by one that has the variables that it started without. A value that
-/// it started with is kept, with a warning if it differs. Call it early in `main`.
+/// Restarts the process, at most once, to set the variables that it lacks. A variable that is
+/// already set keeps its value, with a warning if that differs. Call it early in `main`.
 ///
 /// # Errors
 /// If the process cannot be started again, or still lacks a variable then.
@@ -48,29 +48,22 @@ pub fn ensure_env_at(shape: Shape) -> Result<(), EnvError> {
     rt::ensure_env::<Spec>(shape)
 }";
 
-/// The content of the module.
+/// The content of the module, after the imports that it has in common with a kernel's.
 pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
     let plan = kernel.plan;
-    out.line(format!("use super::{SHARED_MODULE} as shared;"));
 
-    out.line("use ::tuner_runtime::__private::{self as rt, Int};");
     out.line("use ::tuner_runtime::command::EnvError;");
     types::write(out, kernel, shared);
     out.gap();
     let first = kernel.shape(&plan.space.shapes[0]);
-    out.code(first.between("const FIRST_SHAPE: Shape = ", ";"));
-    out.gap();
-    out.line(FUNCTIONS);
-    out.gap();
-    out.line("/// What the runtime knows of tuner.toml and of the build.\nstruct Spec;");
+    out.assign("const FIRST_SHAPE: Shape", first);
+    out.paragraph(FUNCTIONS);
+    out.paragraph("/// What the runtime knows of tuner.toml and of the build.\nstruct Spec;");
     out.gap();
     out.block("impl rt::Command for Spec", |out| {
         out.line("type Shape = Shape;\ntype Config = Config;");
         out.gap();
-        out.line(format!(
-            "const NAME: &'static str = {};",
-            string(&plan.name)
-        ));
+        out.assign("const NAME: &'static str", string(&plan.name));
         out.line("const WINNERS: &'static [rt::Winner<Shape, Config>] = WINNERS;");
         spec::default_config(out, kernel);
         variables(out, kernel);
@@ -80,10 +73,7 @@ pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shar
 fn variables(out: &mut Writer, kernel: &Kernel) {
     let invocation = kernel.plan.as_command().into_iter();
     let variable = |&index: &usize| {
-        let (param, field) = (
-            &kernel.plan.space.params[index],
-            &kernel.config_fields[index],
-        );
+        let (param, field) = (&kernel.params()[index], &kernel.config_fields[index]);
         let value = match param.values {
             Values::Bools(_) => format!("u8::from(config.{field})"),
             _ => format!("config.{field}"),

@@ -70,7 +70,7 @@ impl Term {
             let (left, right) = match binding {
                 Binding::Sum => (Binding::Sum, Binding::Product),
                 Binding::Product => (Binding::Product, Binding::Prefix),
-                // Few readers know how shifts and bit operators rank, so none is left to chance.
+                // Few readers know the precedence of shifts and bit operators, so parenthesise.
                 _ => (Binding::Prefix, Binding::Prefix),
             };
             Self(
@@ -116,31 +116,23 @@ pub(super) struct Locals<'a> {
 }
 
 impl<'a> Locals<'a> {
-    /// One for each name that `exprs` use.
+    /// A variable for each name that `exprs` use.
     pub fn new<'e>(kernel: &'a Kernel<'a>, exprs: impl IntoIterator<Item = &'e Expr>) -> Self {
         let plan = kernel.plan;
         let used: Vec<Var> = exprs
             .into_iter()
             .flat_map(|expr| expr.vars(&plan.space.lets))
             .collect();
-        let shape = plan
-            .space
-            .shape_fields
-            .iter()
-            .enumerate()
-            .map(|(index, name)| (Var::Shape(index), name.as_str()));
-        let params = plan
-            .space
-            .params
-            .iter()
-            .enumerate()
-            .map(|(index, param)| (Var::Param(index), &*param.name));
-        let lets = plan
-            .space
-            .lets
-            .iter()
-            .enumerate()
-            .map(|(index, named)| (Var::Let(index), &*named.name));
+        let space = &plan.space;
+        let shape = (0..)
+            .map(Var::Shape)
+            .zip(space.shape_fields.iter().map(String::as_str));
+        let params = (0..)
+            .map(Var::Param)
+            .zip(space.params.iter().map(|param| &*param.name));
+        let lets = (0..)
+            .map(Var::Let)
+            .zip(space.lets.iter().map(|named| &*named.name));
         let builtin = [
             (Var::Sm, "sm"),
             (Var::SmCount, "sm_count"),
@@ -182,19 +174,16 @@ impl<'a> Locals<'a> {
         })
     }
 
-    /// A `let` statement for each.
+    /// A `let` statement for each variable.
     pub fn declare(&self, out: &mut Writer) {
-        let Kernel {
-            plan,
-            shape_fields,
-            config_fields,
-            ..
-        } = self.kernel;
+        let (kernel, plan) = (self.kernel, self.kernel.plan);
         for (var, name) in &self.names {
             let value: Code = match *var {
-                Var::Shape(index) => format!("Int::from(shape.{})", shape_fields[index]).into(),
+                Var::Shape(index) => {
+                    format!("Int::from(shape.{})", kernel.shape_fields[index]).into()
+                }
                 Var::Param(index) => {
-                    let field = format!("config.{}", config_fields[index]);
+                    let field = format!("config.{}", kernel.config_fields[index]);
                     match &plan.space.params[index].values {
                         Values::Strings(values) => {
                             let values = Code::slice(values.iter().map(|value| string(value)));
@@ -214,7 +203,7 @@ impl<'a> Locals<'a> {
                     self.int(&plan.space.lets[index].expr).into()
                 }
             };
-            out.code(value.between(&format!("let {name} = "), ";"));
+            out.assign(format!("let {name}"), value);
         }
     }
 

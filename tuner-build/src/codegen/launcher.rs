@@ -6,64 +6,17 @@ use super::layout::{Code, Writer};
 use super::names::Names;
 use super::text::{self, quoted};
 use super::types::Structs;
-use super::{Kernel, group};
+use super::{Kernel, recovery};
 
 const HOST_KERNEL: &str = "\
 /// The kernel, in every variant that this CPU may run.
 #[derive(Debug)]
 pub struct Kernel(rt::HostLauncher<Spec>);";
 
-const HOST_LOAD: &str = "\
-/// Finds the variants that this CPU may run.
-///
-/// # Errors
-/// If the build had no compiler for the kernel.
-pub fn load() -> rt::Result<Self> {
-    rt::HostLauncher::load(rt::Variants::All).map(Self)
-}
-
-/// As [`Self::load`], but it always runs the default: the baseline for a comparison.
-///
-/// # Errors
-/// As for [`Self::load`].
-pub fn load_default() -> rt::Result<Self> {
-    rt::HostLauncher::load(rt::Variants::Defaults).map(Self)
-}";
-
 const CUDA_KERNEL: &str = "\
 /// The kernel, loaded into one context. It must outlive any graph that captured it.
 #[derive(Debug)]
 pub struct Kernel(rt::CudaLauncher<Spec>);";
-
-const TYPED_LOAD: &str = "\
-/// Loads every variant that the context's GPU may run.
-///
-/// # Errors
-/// If the default cannot be loaded. The error says what to install.
-pub fn load(context: &rt::Arc<rt::CudaContext>) -> rt::Result<Self> {
-    rt::CudaLauncher::load(context, rt::Variants::All).map(Self)
-}
-
-/// As [`Self::load`], but it always runs the default: the baseline for a comparison.
-///
-/// # Errors
-/// As for [`Self::load`].
-pub fn load_default(context: &rt::Arc<rt::CudaContext>) -> rt::Result<Self> {
-    rt::CudaLauncher::load(context, rt::Variants::Defaults).map(Self)
-}";
-
-const RAW_LOAD: &str = "\
-/// Loads every variant that the context's GPU may run.
-///
-/// # Errors
-/// If the default cannot be loaded. The error says what to install.
-///
-/// # Safety
-/// `context` must be a `CUcontext` that outlives the kernel.
-pub unsafe fn load_raw(context: *mut rt::c_void) -> rt::Result<Self> {
-    // SAFETY: the caller's promise.
-    unsafe { rt::CudaLauncher::load_raw(context, rt::Variants::All) }.map(Self)
-}";
 
 const CHOICE: &str = "\
 /// The config that a launch at `shape` runs, and where it came from.
@@ -110,25 +63,16 @@ enum Style {
 pub(super) fn write(out: &mut Writer, kernel: &Kernel, structs: &Structs) {
     let in_group = kernel.plan.is_group();
     let methods = |out: &mut Writer, style| {
-        let load = match (style, in_group) {
-            (Style::Slices, false) => HOST_LOAD,
-            (Style::Cudarc, false) => TYPED_LOAD,
-            (Style::Raw, false) => RAW_LOAD,
-            (Style::Slices, true) => group::HOST_LOAD,
-            (Style::Cudarc, true) => group::TYPED_LOAD,
-            (Style::Raw, true) => group::RAW_LOAD,
-        };
         out.gap();
         out.block("impl Kernel", |out| {
-            out.line(load);
+            load(out, style, in_group);
             if style != Style::Cudarc {
-                out.gap();
-                out.line(CHOICE);
+                out.paragraph(CHOICE);
             }
             out.gap();
             launch(out, kernel, structs, style);
             if style != Style::Cudarc {
-                super::recovery::methods(out, in_group);
+                recovery::methods(out, in_group);
             }
         });
     };
@@ -141,10 +85,9 @@ pub(super) fn write(out: &mut Writer, kernel: &Kernel, structs: &Structs) {
             });
             out.gap();
             out.block("rt::if_cudarc!", |out| methods(out, Style::Cudarc));
-            // It would choose for one rank alone.
+            // A `Selector` sees one device, so it cannot choose for a group.
             if !in_group {
-                out.gap();
-                out.line(SELECTOR);
+                out.paragraph(SELECTOR);
             }
         }
         _ => {
@@ -154,15 +97,59 @@ pub(super) fn write(out: &mut Writer, kernel: &Kernel, structs: &Structs) {
     }
 }
 
+/// `load` and `load_default`, or `load_raw`.
+fn load(out: &mut Writer, style: Style, in_group: bool) {
+    let (summary, errors) = match (style, in_group) {
+        (Style::Slices, false) => (
+            "Finds the variants that this CPU may run.",
+            "If the build had no compiler for the kernel.",
+        ),
+        (_, false) => (
+            "Loads every variant that the context's GPU may run.",
+            "If the default cannot be loaded. The error says what to install.",
+        ),
+        (_, true) => (
+            "Loads the variants that every rank of `group` may run. All ranks must call it together.",
+            "On all ranks, if one cannot load the default or has another spec.",
+        ),
+    };
+    let (launcher, method, context) = match style {
+        Style::Slices => ("Host", "load", None),
+        Style::Cudarc => ("Cuda", "load", Some("context: &rt::Arc<rt::CudaContext>")),
+        Style::Raw => ("Cuda", "load_raw", Some("context: *mut rt::c_void")),
+    };
+    let group = in_group.then_some("group: &impl rt::Group");
+    let parameters = || context.into_iter().chain(group);
+    let signature = |head| Code::signature(head, parameters(), "rt::Result<Self>");
+    let call = |variants| {
+        let suffix = if in_group { "_in_group" } else { "" };
+        let names = parameters().filter_map(|it| it.split(':').next());
+        let arguments = Vec::from_iter(names.chain([variants])).join(", ");
+        format!("rt::{launcher}Launcher::{method}{suffix}({arguments})")
+    };
+    let all = call("rt::Variants::All");
+    out.line(format!("/// {summary}\n///\n/// # Errors\n/// {errors}"));
+    if style == Style::Raw {
+        out.line(
+            "///\n/// # Safety\n/// `context` must be a `CUcontext` that outlives the kernel.",
+        );
+        return out.block(signature("pub unsafe fn load_raw"), |out| {
+            out.line("// SAFETY: the caller guarantees that the context is valid.");
+            out.line(format!("unsafe {{ {all} }}.map(Self)"));
+        });
+    }
+    out.block(signature("pub fn load"), |out| out.line(all + ".map(Self)"));
+    out.paragraph(
+        "/// As [`Self::load`], but it always runs the default: the baseline for a comparison.\n\
+         ///\n/// # Errors\n/// As for [`Self::load`].",
+    );
+    let body = call("rt::Variants::Defaults") + ".map(Self)";
+    out.block(signature("pub fn load_default"), |out| out.line(body));
+}
+
 fn launch(out: &mut Writer, kernel: &Kernel, structs: &Structs, style: Style) {
     let mut names = Names::besides(&["stream", "shape", "arguments"]);
-    let args: Vec<(&Arg, String)> = kernel
-        .plan
-        .kernel()
-        .args
-        .iter()
-        .map(|arg| (arg, names.lower(&arg.name)))
-        .collect();
+    let args = Vec::from_iter(kernel.args().map(|arg| (arg, names.lower(&arg.name))));
     let (method, stream) = match style {
         Style::Slices => ("launch", None),
         Style::Cudarc => ("launch", Some("stream: &rt::CudaStream")),
@@ -173,30 +160,22 @@ fn launch(out: &mut Writer, kernel: &Kernel, structs: &Structs, style: Style) {
         ArgKind::Given { ty, .. } => Some(format!("{name}: {}", structs.spell(ty))),
         ArgKind::Computed { .. } | ArgKind::Constant { .. } => None,
     });
-    let leading = ["&self"]
-        .into_iter()
-        .chain(stream)
-        .chain(["shape: Shape"])
-        .map(String::from);
+    let leading = ["&self"].into_iter().chain(stream).chain(["shape: Shape"]);
+    let parameters = leading.map(String::from).chain(passed);
+    let head = format!("pub unsafe fn {method}");
     launch_docs(out, &args, style);
     out.line("#[inline]");
     out.block(
-        Code::signature(
-            &format!("pub unsafe fn {method}"),
-            leading.chain(passed),
-            "rt::Result<()>",
-        ),
+        Code::signature(&head, parameters, "rt::Result<()>"),
         |out| {
             if style == Style::Cudarc {
                 out.line("self.0.check_stream(stream)?;");
                 args.iter().for_each(|(arg, name)| track(out, arg, name));
             }
             let arguments = args.iter().map(|(arg, name)| argument(arg, name, style));
-            out.code(Code::array(arguments).between("let arguments = ", ";"));
+            out.assign("let arguments", Code::array(arguments));
             let stream = if stream.is_some() { "stream, " } else { "" };
-            out.line(
-                "// SAFETY: these are the arguments in tuner.toml, which the caller vouches for.",
-            );
+            out.line("// SAFETY: the caller guarantees that the kernel takes these arguments.");
             out.line(format!(
                 "unsafe {{ self.0.{method}({stream}shape, &arguments) }}"
             ));
@@ -210,28 +189,21 @@ fn launch_docs(out: &mut Writer, args: &[(&Arg, String)], style: Style) {
         Style::Cudarc => "/// Queues the best config for `shape` on `stream`.",
         Style::Raw => "/// Queues the best config for `shape` on `stream`, given device addresses.",
     });
-    let mut lengths = args
-        .iter()
-        .filter_map(|(arg, name)| match &arg.kind {
-            ArgKind::Buffer(Buffer {
-                len: Some(len),
-                peers: true,
-                ..
-            }) => Some(format!(
-                "/// - `{name}` holds every rank's pointer, in order, to at least {} elements.",
-                quoted(&len.text)
-            )),
-            ArgKind::Buffer(Buffer { len: Some(len), .. }) => Some(format!(
-                "/// - `{name}` holds at least {} elements.",
-                quoted(&len.text)
-            )),
-            _ => None,
-        })
-        .peekable();
-    if lengths.peek().is_some() {
-        out.line("///");
+    let mut separator = "///\n";
+    for (arg, name) in args {
+        if let ArgKind::Buffer(buffer) = &arg.kind
+            && let Some(len) = &buffer.len
+        {
+            let pointers = buffer
+                .peers
+                .then_some("every rank's pointer, in order, to ");
+            let (pointers, len) = (pointers.unwrap_or_default(), quoted(&len.text));
+            out.line(format!(
+                "{separator}/// - `{name}` holds {pointers}at least {len} elements."
+            ));
+            separator = "";
+        }
     }
-    lengths.for_each(|line| out.line(line));
     out.line("///\n/// # Errors");
     out.line(match style {
         Style::Slices => {
@@ -280,16 +252,17 @@ fn buffer_type(buffer: &Buffer, style: Style) -> String {
     }
 }
 
-/// Tells cudarc of a buffer's use, until the end of the function.
+/// Whether the kernel writes what the caller passes. A table of peers' pointers is only read.
+fn is_written(buffer: &Buffer) -> bool {
+    buffer.output.is_some() && !buffer.peers
+}
+
+/// Tells cudarc that the buffer is in use until the end of the generated function.
 fn track(out: &mut Writer, arg: &Arg, name: &str) {
     let ArgKind::Buffer(buffer) = &arg.kind else {
         return;
     };
-    let access = if buffer.output.is_some() && !buffer.peers {
-        "write"
-    } else {
-        "read"
-    };
+    let access = if is_written(buffer) { "write" } else { "read" };
     let tracked = format!("rt::Tracked::{access}({name}, stream)");
     if buffer.optional {
         out.line(format!("let {name} = {name}.map(|{name}| {tracked});"));
@@ -307,16 +280,12 @@ fn argument(arg: &Arg, name: &str, style: Style) -> String {
         ArgKind::Given { .. } => return format!("rt::Argument::value(&{name})"),
         ArgKind::Buffer(buffer) => buffer,
     };
-    let slice = if buffer.output.is_some() && !buffer.peers {
-        "slice_mut"
-    } else {
-        "slice"
-    };
+    let suffix = if is_written(buffer) { "_mut" } else { "" };
     match (style, buffer.optional) {
         (Style::Raw, _) => format!("rt::Argument::address({name})"),
-        (Style::Slices, false) => format!("rt::Argument::{slice}({name})"),
+        (Style::Slices, false) => format!("rt::Argument::slice{suffix}({name})"),
         (Style::Slices, true) => {
-            format!("{name}.map_or(rt::Argument::NULL, rt::Argument::{slice})")
+            format!("{name}.map_or(rt::Argument::NULL, rt::Argument::slice{suffix})")
         }
         (Style::Cudarc, false) => format!("{name}.argument()"),
         (Style::Cudarc, true) => format!("rt::Tracked::or_null({name}.as_ref())"),

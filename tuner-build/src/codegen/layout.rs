@@ -1,4 +1,4 @@
-//! Indents and wraps code by rustfmt's rules, which a build cannot count on being installed.
+//! Indents and wraps code by rustfmt's rules, since rustfmt may not be installed.
 
 use std::fmt::Display;
 
@@ -9,7 +9,7 @@ const LIST_WIDTH: usize = 60;
 const RECORD_WIDTH: usize = 18;
 const INDENT: &str = "    ";
 
-/// Text, and then perhaps a list that goes on one line if it fits, else on a line for each item.
+/// Text that may enclose a list. The list goes on one line if it fits, else on a line for each item.
 pub(super) struct Code {
     open: String,
     items: Vec<Code>,
@@ -19,12 +19,7 @@ pub(super) struct Code {
 
 impl<T: Into<String>> From<T> for Code {
     fn from(text: T) -> Self {
-        Self {
-            open: text.into(),
-            items: Vec::new(),
-            close: String::new(),
-            width: 0,
-        }
+        Self::list(text.into(), Vec::<Self>::new(), "", 0)
     }
 }
 
@@ -54,17 +49,18 @@ impl Code {
         parameters: impl IntoIterator<Item = T>,
         result: &str,
     ) -> Self {
-        Self::list(
-            format!("{head}("),
-            parameters,
-            &format!(") -> {result}"),
-            LINE_WIDTH,
-        )
+        let close = format!(") -> {result}");
+        Self::list(format!("{head}("), parameters, &close, LINE_WIDTH)
     }
 
     /// `[items]`
     pub fn array<T: Into<Code>>(items: impl IntoIterator<Item = T>) -> Self {
         Self::list("[".into(), items, "]", LIST_WIDTH)
+    }
+
+    /// `{items}`, for a `use`.
+    pub fn braces<T: Into<Code>>(items: impl IntoIterator<Item = T>) -> Self {
+        Self::list("{".into(), items, "}", LINE_WIDTH)
     }
 
     /// `&[items]`
@@ -91,24 +87,17 @@ impl Code {
     }
 
     fn on_one_line(&self) -> Option<String> {
-        let items = self
-            .items
-            .iter()
-            .map(Self::on_one_line)
-            .collect::<Option<Vec<_>>>()?
-            .join(", ");
-        let space = if self.open.ends_with('{') && !items.is_empty() {
-            " "
-        } else {
-            ""
-        };
+        let items: Option<Vec<_>> = self.items.iter().map(Self::on_one_line).collect();
+        let items = items?.join(", ");
+        let is_padded = self.open.ends_with(" {") && !items.is_empty();
+        let space = if is_padded { " " } else { "" };
         let lone_item = self.items.len() == 1 && self.width == LIST_WIDTH;
         (lone_item || items.len() <= self.width)
             .then(|| format!("{}{space}{items}{space}{}", self.open, self.close))
     }
 }
 
-/// A file of Rust in the making.
+/// Collects indented lines of Rust.
 #[derive(Default)]
 pub(super) struct Writer {
     text: String,
@@ -116,15 +105,13 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    /// The content of a block at the top of the file.
-    pub fn indented() -> Self {
-        Self {
-            text: String::new(),
-            depth: 1,
-        }
+    /// A writer for the content of a block that is `depth` levels deep.
+    pub fn indented(depth: usize) -> Self {
+        let text = String::new();
+        Self { text, depth }
     }
 
-    /// All that `other` holds, as it is.
+    /// Appends the text of `other`, with its own indentation.
     pub fn append(&mut self, other: Self) {
         self.text += &other.text;
     }
@@ -152,6 +139,17 @@ impl Writer {
         }
     }
 
+    /// `text`, after an empty line.
+    pub fn paragraph(&mut self, text: impl AsRef<str>) {
+        self.gap();
+        self.line(text);
+    }
+
+    /// `head = value;`
+    pub fn assign(&mut self, head: impl Display, value: impl Into<Code>) {
+        self.code(value.into().between(&format!("{head} = "), ";"));
+    }
+
     /// `code`, wrapped where it is too wide.
     pub fn code(&mut self, mut code: Code) {
         let room = LINE_WIDTH.saturating_sub(self.depth * INDENT.len());
@@ -161,9 +159,9 @@ impl Writer {
         {
             return self.verbatim(&line);
         }
-        let hugs =
+        let shares_brackets =
             matches!(&code.items[..], [item] if code.width == LIST_WIDTH && !item.items.is_empty());
-        if hugs {
+        if shares_brackets {
             return self.code(code.items.remove(0).between(&code.open, &code.close));
         }
         self.verbatim(&code.open);

@@ -2,7 +2,6 @@
 
 mod command;
 mod expression;
-mod group;
 mod launcher;
 mod layout;
 mod names;
@@ -15,7 +14,7 @@ mod text;
 mod transfer;
 mod types;
 
-use tuner_core::plan::{Kind, Plan};
+use tuner_core::plan::{Arg, Kind, Param, Plan};
 use tuner_engine::artifacts::Artifacts;
 
 use self::layout::{Code, Writer};
@@ -23,30 +22,23 @@ use self::names::Names;
 use self::shared::Shared;
 use self::text::quoted;
 
+/// The module around all generated code. An included file cannot have inner attributes, so this
+/// is what lets one `allow` cover it all.
+const OUTER_MODULE: &str = "__tuned";
+
 /// The module that holds what kernels share.
-const SHARED_MODULE: &str = "__tuned";
+const SHARED_MODULE: &str = "__shared";
 
-/// Lints about what the spec decides: names, sizes, expressions, and which items get used.
-const ALLOWED_LINTS: [&str; 16] = [
-    "dead_code",
-    "nonstandard_style",
-    "unreachable_pub",
-    "unsafe_code",
-    "unused_imports",
-    "unused_qualifications",
-    "clippy::approx_constant",
-    "clippy::disallowed_names",
-    "clippy::eq_op",
-    "clippy::just_underscores_and_digits",
-    "clippy::module_inception",
-    "clippy::modulo_one",
-    "clippy::nursery",
-    "clippy::pedantic",
-    "clippy::too_many_arguments",
-    "clippy::upper_case_acronyms",
-];
+const ALLOWED_LINTS: &str = "\
+// tuner.toml decides the names, sizes and expressions here, and a program may use only some items.
+#[allow(
+    dead_code, nonstandard_style, unreachable_pub, unsafe_code, unused_imports,
+    unused_qualifications, clippy::approx_constant, clippy::disallowed_names, clippy::eq_op,
+    clippy::just_underscores_and_digits, clippy::module_inception, clippy::modulo_one,
+    clippy::nursery, clippy::pedantic, clippy::too_many_arguments, clippy::upper_case_acronyms
+)]";
 
-/// One kernel or variant, with the Rust names of its fields.
+/// One kernel, variant or command, with the Rust names of its fields.
 struct Kernel<'a> {
     plan: &'a Plan,
     artifacts: &'a Artifacts,
@@ -54,57 +46,55 @@ struct Kernel<'a> {
     config_fields: Vec<String>,
 }
 
-/// All of `tuned.rs`. It expects each CUDA image beside it, as `binaries/DIGEST`.
+/// All of `tuned.rs`. It expects each CUDA image beside it, as `binaries/DIGEST`, and the files
+/// of [`recovery::write_files`].
 pub(crate) fn generate(kernels: &[(&Plan, &Artifacts)]) -> String {
+    // The variants of one table of tuner.toml are adjacent.
+    let tables = kernels.chunk_by(|(a, _), (b, _)| a.name == b.name);
+    let mut names = Names::besides(&[OUTER_MODULE, SHARED_MODULE]);
+    let modules: Vec<_> = tables.map(|it| (names.claim(&it[0].0.name), it)).collect();
+
     let mut out = Writer::default();
     out.line("// Written by tuner-build from tuner.toml. Each build writes it anew.");
-    let mut shared = Shared::default();
-    let mut modules = Names::besides(&[SHARED_MODULE]);
-    for (index, &(plan, artifacts)) in kernels.iter().enumerate() {
-        let same_table = |(other, _): &&(&Plan, &Artifacts)| other.name == plan.name;
-        if kernels[..index].iter().any(|kernel| same_table(&kernel)) {
-            continue;
+    out.paragraph("#[allow(unreachable_pub, unused_imports)]");
+    let exported = Code::braces(modules.iter().map(|(name, _)| name));
+    out.code(exported.between(&format!("pub use self::{OUTER_MODULE}::"), ";"));
+    out.paragraph(ALLOWED_LINTS);
+    out.block(format!("mod {OUTER_MODULE}"), |out| {
+        let mut shared = Shared::default();
+        for (name, variants) in &modules {
+            let plan = variants[0].0;
+            out.paragraph(match plan.kind() {
+                Kind::Transfer => "/// Copies between the host and the device.".into(),
+                Kind::Command => format!("/// The command {}.", quoted(&plan.name)),
+                _ => format!("/// The kernel {}.", quoted(&plan.name)),
+            });
+            out.block(format!("pub mod {name}"), |out| {
+                module(out, variants, &mut shared)
+            });
         }
-        out.gap();
-        out.line(match plan.kind() {
-            Kind::Transfer => "/// Copies between the host and the device.".into(),
-            Kind::Command => format!("/// The command {}.", quoted(&plan.name)),
-            _ => format!("/// The kernel {}.", quoted(&plan.name)),
-        });
-        allow_lints(&mut out);
-        out.block(format!("pub mod {}", modules.claim(&plan.name)), |out| {
-            if plan.kind() == Kind::Transfer {
-                return transfer::write(out, plan, artifacts);
-            }
-            if plan.kind() == Kind::Command {
-                return command::write(out, &Kernel::new(plan, artifacts), &mut shared);
-            }
-            let mut variants = Names::besides(&[]);
-            for &(plan, artifacts) in kernels.iter().filter(same_table) {
-                let kernel = Kernel::new(plan, artifacts);
-                let Some(variant) = &plan.variant else {
-                    kernel.write(out, &mut shared, "super");
-                    continue;
-                };
-                out.gap();
-                out.line(format!("/// The variant {}.", quoted(variant)));
-                out.block(format!("pub mod {}", variants.claim(variant)), |out| {
-                    kernel.write(out, &mut shared, "super::super");
-                });
-            }
-        });
-    }
-    out.gap();
-    out.line("/// What the kernels share, so that each thing is embedded once.");
-    allow_lints(&mut out);
-    out.block(format!("mod {SHARED_MODULE}"), |out| shared.write(out));
+        out.paragraph("/// What the kernels share, so that each thing is embedded once.");
+        out.block(format!("mod {SHARED_MODULE}"), |out| shared.write(out));
+    });
     out.finish()
 }
 
-fn allow_lints(out: &mut Writer) {
-    out.line("#[allow(");
-    out.line(format!("    {}", ALLOWED_LINTS.join(",\n    ")));
-    out.line(")]");
+/// The content of the module for one table of tuner.toml.
+fn module<'a>(out: &mut Writer, variants: &[(&'a Plan, &'a Artifacts)], shared: &mut Shared<'a>) {
+    let mut names = Names::default();
+    for &(plan, artifacts) in variants {
+        let kernel = Kernel::new(plan, artifacts);
+        match &plan.variant {
+            _ if plan.kind() == Kind::Transfer => transfer::write(out, plan, artifacts),
+            None => kernel.write(out, shared, "super"),
+            Some(variant) => {
+                out.paragraph(format!("/// The variant {}.", quoted(variant)));
+                out.block(format!("pub mod {}", names.claim(variant)), |out| {
+                    kernel.write(out, shared, "super::super");
+                });
+            }
+        }
+    }
 }
 
 impl<'a> Kernel<'a> {
@@ -117,35 +107,37 @@ impl<'a> Kernel<'a> {
         }
     }
 
-    /// The content of its module, from which `root` leads to the top of the file.
+    /// The content of its module. `root` is the path from there to the outer module.
     fn write(&self, out: &mut Writer, shared: &mut Shared<'a>, root: &str) {
         out.line(format!("use {root}::{SHARED_MODULE} as shared;"));
         out.line("use ::tuner_runtime::__private::{self as rt, Int};");
+        if self.plan.kind() == Kind::Command {
+            return command::write(out, self, shared);
+        }
         let structs = types::Structs::export(out, self, shared);
         types::write(out, self, shared);
         launcher::write(out, self, &structs);
         spec::write(out, self, shared);
     }
 
+    fn params(&self) -> &'a [Param] {
+        &self.plan.space.params
+    }
+
+    fn args(&self) -> std::slice::Iter<'a, Arg> {
+        self.plan.kernel().args.iter()
+    }
+
     /// `Shape { n: 512 }`
     fn shape(&self, shape: &[i64]) -> Code {
-        Code::record(
-            "Shape",
-            self.shape_fields
-                .iter()
-                .zip(shape.iter().map(|&size| text::number(size))),
-        )
+        let sizes = shape.iter().map(|&size| text::number(size));
+        Code::record("Shape", self.shape_fields.iter().zip(sizes))
     }
 
     /// `Config { bm: 64 }`
     fn config(&self, config: &[i64]) -> Code {
-        let values = self
-            .plan
-            .space
-            .params
-            .iter()
-            .zip(config)
-            .map(|(param, &code)| text::value(&param.value(code)));
+        let params = self.params().iter().zip(config);
+        let values = params.map(|(param, &code)| text::value(&param.value(code)));
         Code::record("Config", self.config_fields.iter().zip(values))
     }
 }

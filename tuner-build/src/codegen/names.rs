@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-/// The words that some edition reserves, and that `r#` frees.
+/// The words that some edition reserves, but that can be identifiers with `r#`.
 const KEYWORDS: &str = "abstract as async await become box break const continue do dyn else enum \
     extern false final fn for gen if impl in let loop macro match mod move mut override priv pub \
     ref return static struct trait true try type typeof unsafe unsized use virtual where while yield";
 
-/// The words that it does not.
+/// The words that cannot be identifiers even with `r#`.
 const NEVER_IDENTIFIERS: [&str; 6] = ["", "_", "Self", "crate", "self", "super"];
 
 /// The identifiers of one scope.

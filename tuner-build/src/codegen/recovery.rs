@@ -16,7 +16,7 @@ pub(crate) const MODE_IS_OFF: &str = "the mode is `off`";
 
 const METHODS: &str = "\
 /// Tunes for `shapes` on this device, or for those in tuner.toml if there are none, and
-/// switches to the winners. It goes on from the cache, for about `budget` at most.
+/// switches to the winners. It continues from the cache, for about `budget` at most.
 ///
 /// # Errors
 /// If `main` does not start with `tuner_runtime::init()`, or nothing can be tuned here.
@@ -24,7 +24,7 @@ pub fn retune(&self, shapes: &[Shape], budget: rt::Duration) -> rt::Result<()> {
     self.0.retune(shapes, budget)?.wait()
 }
 
-/// As [`Self::retune`], but it returns at once. Launches go on meanwhile.
+/// As [`Self::retune`], but it returns at once. Launches continue meanwhile.
 ///
 /// # Errors
 /// If `main` does not start with `tuner_runtime::init()`.
@@ -36,13 +36,25 @@ pub fn retune_in_background(
     self.0.retune(shapes, budget)
 }";
 
+const GROUP_METHODS: &str = "\
+/// Tunes for `shapes`, or for those in tuner.toml if there are none, and switches all ranks to
+/// the winners. All ranks of the group that loaded it must call it together, while none
+/// launches it. It continues from the caches, for about rank 0's `budget` at most.
+///
+/// # Errors
+/// On all ranks, if one cannot tune, or has another spec or other `shapes`.
+pub fn retune(
+    &self,
+    group: &impl rt::Group,
+    shapes: &[Shape],
+    budget: rt::Duration,
+) -> rt::Result<()> {
+    self.0.retune_in_group(group, shapes, budget)
+}";
+
 /// The methods of `Kernel`.
 pub(super) fn methods(out: &mut Writer, in_group: bool) {
-    let methods = if in_group {
-        super::group::RETUNE
-    } else {
-        METHODS
-    };
+    let methods = if in_group { GROUP_METHODS } else { METHODS };
     out.gap();
     out.block("rt::if_tune!", |out| out.line(methods));
 }
@@ -51,9 +63,9 @@ pub(super) fn methods(out: &mut Writer, in_group: bool) {
 pub(super) fn items<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
     let plan = kernel.plan;
     let key = string(&digest_of(&PortableKey::new(plan)));
-    out.line(format!("const KEY: &'static str = {key};"));
+    out.assign("const KEY: &'static str", key);
     let fields = Code::slice(plan.space.shape_fields.iter().map(|field| string(field)));
-    out.code(fields.between("const SHAPE_FIELDS: &'static [&'static str] = ", ";"));
+    out.assign("const SHAPE_FIELDS: &'static [&'static str]", fields);
     if plan.kind() == Kind::Host && may_start_threads(plan) {
         out.line("const HAS_THREADS: bool = true;");
     }
@@ -63,47 +75,28 @@ pub(super) fn items<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shar
 
 fn may_start_threads(plan: &Plan) -> bool {
     let signs = ["openmp", "pthread", "<thread>", "<threads.h>", "<future>"];
-    let mut texts = plan
-        .kernel()
-        .code
-        .flags
-        .iter()
-        .chain(plan.kernel().code.files.values());
+    let code = &plan.kernel().code;
+    let mut texts = code.flags.iter().chain(code.files.values());
     texts.any(|text| signs.iter().any(|sign| text.contains(sign)))
 }
 
 fn retuning<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
-    const HEAD: &str = "const PLAN: rt::Plan = ";
-    let Kernel {
-        plan, artifacts, ..
-    } = *kernel;
+    let (plan, artifacts) = (kernel.plan, kernel.artifacts);
     if artifacts.untuned_because.as_deref() == Some(MODE_IS_OFF) {
-        return out.line(format!(
-            "{HEAD}rt::Plan::Err(\"it was built in the mode `off`\");"
-        ));
+        let error = Code::call("rt::Plan::Err", [string("it was built in the mode `off`")]);
+        return out.assign("const PLAN: rt::Plan", error);
     }
     if !artifacts.embed_source {
         return;
     }
-    let mut portable = plan.clone();
-    let data: Vec<_> = portable
-        .kernel_mut()
-        .data_files_mut()
-        .map(|file| {
-            file.path.clear();
-            Code::call("include_bytes!", [string(&data_path(file))])
-        })
-        .collect();
-    portable.kernel_mut().code.files.clear();
-    let json = portable.to_json();
-    out.line(format!("{HEAD}rt::Plan::Ok({});", string(&json)));
-    let files = format!(
-        "shared::{}.files",
-        shared.source(&plan.name, &plan.kernel().code)
-    );
-    out.line(format!("const FILES: rt::Files = {files};"));
+    let json = Code::call("include_str!", [string(&plan_path(plan))]);
+    out.assign("const PLAN: rt::Plan", Code::call("rt::Plan::Ok", [json]));
+    let source = shared.source(&plan.name, &plan.kernel().code);
+    out.assign("const FILES: rt::Files", format!("shared::{source}.files"));
+    let include = |file: &mut DataFile| Code::call("include_bytes!", [string(&data_path(file))]);
+    let data = Vec::from_iter(plan.clone().kernel_mut().data_files_mut().map(include));
     if !data.is_empty() {
-        out.code(Code::slice(data).between("const DATA: &'static [&'static [u8]] = ", ";"));
+        out.assign("const DATA: &'static [&'static [u8]]", Code::slice(data));
     }
 
     let sizes = (0..plan.space.shape_fields.len()).map(|index| format!("shape[{index}] as usize"));
@@ -139,14 +132,24 @@ fn data_path(file: &DataFile) -> String {
     format!("data/{}-{}", file.digest, file.offset)
 }
 
-/// Transport the plan's data files, which lie under `root`, into `out_dir`. Only a program that can
-/// re-tune reads them, so a copy would mostly be wasted.
-pub(crate) fn link_data(plan: &Plan, root: &Path, out_dir: &Path) -> std::io::Result<()> {
-    for file in plan.clone().kernel_mut().data_files_mut() {
+/// Where generated code expects the plan.
+fn plan_path(plan: &Plan) -> String {
+    format!("plans/{}.json", plan.id().replace("::", "/"))
+}
+
+/// Writes into `out_dir` what a program includes to re-tune: the plan, less its sources and this
+/// machine's paths, and its data files, which lie under `root`. Those are linked and not copied,
+/// since most programs never include them.
+pub(crate) fn write_files(plan: &Plan, root: &Path, out_dir: &Path) -> std::io::Result<()> {
+    let mut portable = plan.clone();
+    for file in portable.kernel_mut().data_files_mut() {
         let link = out_dir.join(data_path(file));
         std::fs::create_dir_all(link.parent().unwrap_or(out_dir))?;
         _ = std::fs::remove_file(&link);
-        tuner_sys::fs::symlink(root.join(&file.path), link)?;
+        tuner_sys::fs::symlink(root.join(std::mem::take(&mut file.path)), link)?;
     }
-    Ok(())
+    portable.kernel_mut().code.files.clear();
+    let file = out_dir.join(plan_path(plan));
+    std::fs::create_dir_all(file.parent().unwrap_or(out_dir))?;
+    std::fs::write(file, portable.to_json())
 }

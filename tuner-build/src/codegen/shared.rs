@@ -12,9 +12,14 @@ use super::layout::{Code, Writer};
 use super::names::Names;
 use super::text::{self, number, quoted, string};
 
-/// The types that a kernel's module names, and so a struct may not.
-pub(super) const RESERVED_TYPES: &str = "Config Int Kernel Option Selector Shape Spec rt shared \
+/// The names that a kernel's module needs for itself, which a user's struct therefore cannot have.
+const RESERVED_TYPES: &str = "Config Int Kernel Option Selector Shape Spec rt shared \
     bool f32 f64 i8 i16 i32 i64 isize str u8 u16 u32 u64 usize";
+
+/// A scope for the names of users' structs.
+pub(super) fn type_names() -> Names {
+    Names::besides(&RESERVED_TYPES.split(' ').collect::<Vec<_>>())
+}
 
 /// The items of the shared module. Each method returns an item's name, and adds the item if it is new.
 pub(super) struct Shared<'a> {
@@ -41,11 +46,10 @@ enum Key<'a> {
 
 impl Default for Shared<'_> {
     fn default() -> Self {
-        let mut items = Writer::indented();
+        let mut items = Writer::indented(2);
         items.line("use ::tuner_runtime::__private as rt;");
-        let names = Names::besides(&RESERVED_TYPES.split(' ').collect::<Vec<_>>());
         Self {
-            names,
+            names: type_names(),
             items,
             known: BTreeMap::new(),
         }
@@ -83,10 +87,8 @@ impl<'a> Shared<'a> {
                     format!("rt::Ranks::of({})", device.ranks.world).into(),
                 ),
             ];
-            out.code(
-                Code::record("rt::Device", fields)
-                    .between(&format!("pub static {name}: rt::Device = "), ";"),
-            );
+            let device = Code::record("rt::Device", fields);
+            out.assign(format!("pub static {name}: rt::Device"), device);
         };
         self.item(
             Key::Device(device),
@@ -120,8 +122,12 @@ impl<'a> Shared<'a> {
                     let symbol = string(&image.symbol);
                     out.line(format!("#[link(name = {symbol}, kind = \"static\")]"));
                     // Cargo gives a build script's libraries to the package's library alone.
-                    for library in backends::for_kernel(plan).libraries(plan) {
-                        out.line(format!("#[link(name = {})]", string(library)));
+                    let libraries = backends::for_kernel(plan).libraries(plan);
+                    for (index, library) in libraries.iter().enumerate() {
+                        // Clippy rejects a repeated attribute, and the linker needs only the last.
+                        if !libraries[index + 1..].contains(library) {
+                            out.line(format!("#[link(name = {})]", string(library)));
+                        }
                     }
                     out.block("unsafe extern \"C\"", |out| {
                         out.line(format!("#[link_name = {symbol}]"));
@@ -167,10 +173,8 @@ impl<'a> Shared<'a> {
             key,
             |names| names.constant(&format!("{kernel} source")),
             |out, name| {
-                out.code(
-                    Code::record("rt::Source", fields)
-                        .between(&format!("pub static {name}: rt::Source = "), ";"),
-                );
+                let source = Code::record("rt::Source", fields);
+                out.assign(format!("pub static {name}: rt::Source"), source);
             },
         )
     }
@@ -200,11 +204,8 @@ impl<'a> Shared<'a> {
                 out.block(format!("pub struct {name}"), |out| {
                     let mut names = Names::default();
                     for (field, ty) in fields {
-                        out.line(format!(
-                            "/// {}\npub {}: {ty},",
-                            quoted(field),
-                            names.claim(field)
-                        ));
+                        let (doc, field) = (quoted(field), names.claim(field));
+                        out.line(format!("/// {doc}\npub {field}: {ty},"));
                     }
                 });
             },

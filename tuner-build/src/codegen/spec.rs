@@ -12,8 +12,7 @@ use super::text::{self, number, string};
 use super::types::{fixed_default, fixed_value};
 
 pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
-    out.gap();
-    out.line("/// What the runtime knows of tuner.toml and of the build.\n#[derive(Debug)]\nstruct Spec;");
+    out.paragraph("/// What the runtime knows of tuner.toml and of the build.\n#[derive(Debug)]\nstruct Spec;");
     out.gap();
     out.block("impl rt::Spec for Spec", |out| {
         tables(out, kernel, shared);
@@ -27,74 +26,52 @@ pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shar
 }
 
 fn tables<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
-    let Kernel {
-        plan, artifacts, ..
-    } = *kernel;
+    let (plan, artifacts) = (kernel.plan, kernel.artifacts);
     let code = match plan.kind() {
         Kind::Cuda => "rt::CudaCode",
         _ => "rt::HostFunction",
     };
-    out.line(format!(
-        "type Shape = Shape;\ntype Config = Config;\ntype Code = {code};"
-    ));
+    out.line("type Shape = Shape;\ntype Config = Config;");
+    out.assign("type Code", code);
     out.gap();
-    let mut constant =
-        |head: &str, value: Code| out.code(value.between(&format!("const {head} = "), ";"));
-    constant("NAME: &'static str", string(&plan.id()).into());
-    constant("FIRST_SHAPE: Shape", kernel.shape(&plan.space.shapes[0]));
+    out.assign("const NAME: &'static str", string(&plan.id()));
+    out.assign(
+        "const FIRST_SHAPE: Shape",
+        kernel.shape(&plan.space.shapes[0]),
+    );
     if !plan.borrows() {
-        constant("BORROW: bool", "false".into());
+        out.line("const BORROW: bool = false;");
     }
     if plan.kernel().code.min_sm != 0 {
-        constant("MIN_SM: u32", plan.kernel().code.min_sm.to_string().into());
+        out.assign("const MIN_SM: u32", plan.kernel().code.min_sm.to_string());
     }
     if let Some(because) = &artifacts.untuned_because {
-        constant(
-            "UNTUNED_BECAUSE: Option<&'static str>",
-            Code::call("Some", [string(because)]),
-        );
+        let because = Code::call("Some", [string(because)]);
+        out.assign("const UNTUNED_BECAUSE: Option<&'static str>", because);
     }
     if artifacts.embed_source && plan.kind() == Kind::Cuda {
-        let source = format!(
-            "Some(&shared::{})",
-            shared.source(&plan.name, &plan.kernel().code)
-        );
-        constant("SOURCE: Option<&'static rt::Source>", source.into());
+        let name = shared.source(&plan.name, &plan.kernel().code);
+        let source = format!("Some(&shared::{name})");
+        out.assign("const SOURCE: Option<&'static rt::Source>", source);
     }
-    let constraints = plan
-        .space
-        .constraints
-        .iter()
-        .map(|constraint| string(&constraint.text));
-    constant(
-        "CONSTRAINTS: &'static [&'static str]",
-        Code::slice(constraints),
-    );
-    constant(
-        "WINNERS: &'static [rt::Winner<Shape, Config>]",
-        "WINNERS".into(),
-    );
-    let programs = artifacts
-        .programs
-        .iter()
-        .map(|each| program(kernel, each, shared));
-    constant(
-        "PROGRAMS: &'static [rt::Program<Config, Self::Code>]",
-        Code::slice(programs),
+    let constraints = Code::slice(plan.space.constraints.iter().map(|it| string(&it.text)));
+    out.assign("const CONSTRAINTS: &'static [&'static str]", constraints);
+    out.line("const WINNERS: &'static [rt::Winner<Shape, Config>] = WINNERS;");
+    let programs = artifacts.programs.iter();
+    out.assign(
+        "const PROGRAMS: &'static [rt::Program<Config, Self::Code>]",
+        Code::slice(programs.map(|each| program(kernel, each, shared))),
     );
 }
 
 fn program<'a>(kernel: &Kernel<'a>, program: &'a Program, shared: &mut Shared<'a>) -> Code {
     let plan = kernel.plan;
-    let mut params = plan
-        .space
-        .params
-        .iter()
-        .zip(plan.compiled_params())
-        .zip(&program.config);
-    let serves_default = params.all(|((param, compiled), &code)| {
-        !compiled || fixed_value(kernel, &param.default).is_none_or(|default| default == code)
-    });
+    let params = kernel.params().iter().zip(plan.compiled_params());
+    let serves_default = params
+        .zip(&program.config)
+        .all(|((param, compiled), &code)| {
+            !compiled || fixed_value(kernel, &param.default).is_none_or(|default| default == code)
+        });
     let images = program.images.iter().map(|each| image(plan, each, shared));
     let fields = [
         ("config", kernel.config(&program.config)),
@@ -112,43 +89,30 @@ fn image<'a>(plan: &Plan, image: &'a Image, shared: &mut Shared<'a>) -> Code {
         ("static_shared", image.resources.static_shared),
         ("max_threads", image.resources.max_threads),
     ];
+    let resources = resources.map(|(name, count)| (name, number(count.into())));
     let fields = [
         ("target", string(&image.target).into()),
         ("symbol", string(&image.symbol).into()),
-        (
-            "resources",
-            Code::record(
-                "rt::Resources",
-                resources.map(|(name, count)| (name, number(count.into()))),
-            ),
-        ),
+        ("resources", Code::record("rt::Resources", resources)),
         ("code", shared.code(plan, image).into()),
     ];
     Code::record("rt::Image", fields)
 }
 
-fn function(out: &mut Writer, signature: Code, body: impl FnOnce(&mut Writer)) {
-    out.gap();
-    out.line("#[inline]");
-    out.block(signature, body);
+/// Starts a method of `Spec`, and returns its signature for [`Writer::block`].
+fn method(out: &mut Writer, name: &str, parameters: &[impl AsRef<str>], result: &str) -> Code {
+    out.paragraph("#[inline]");
+    let parameters = parameters.iter().map(AsRef::as_ref);
+    Code::signature(&format!("fn {name}"), parameters, result)
 }
 
 fn fields(out: &mut Writer, kernel: &Kernel) {
     let fields = &kernel.shape_fields;
-    let parameter = if fields.is_empty() {
-        "_shape: Shape"
-    } else {
-        "shape: Shape"
-    };
-    function(
-        out,
-        Code::signature("fn fields", [parameter], "impl rt::AsRef<[usize]>"),
-        |out| {
-            out.code(Code::array(
-                fields.iter().map(|field| format!("shape.{field}")),
-            ));
-        },
-    );
+    let unused = if fields.is_empty() { "_" } else { "" };
+    let parameter = format!("{unused}shape: Shape");
+    let sizes = fields.iter().map(|field| format!("shape.{field}"));
+    let signature = method(out, "fields", &[parameter], "impl rt::AsRef<[usize]>");
+    out.block(signature, |out| out.code(Code::array(sizes)));
 }
 
 fn same_program(out: &mut Writer, kernel: &Kernel) {
@@ -166,56 +130,44 @@ fn same_program(out: &mut Writer, kernel: &Kernel) {
         _ if tests.join(" && ").len() <= 80 => (["a: &Config", "b: &Config"], tests.join(" && ")),
         _ => (["a: &Config", "b: &Config"], tests.join("\n    && ")),
     };
-    function(
-        out,
-        Code::signature("fn same_program", parameters, "bool"),
-        |out| out.line(body),
-    );
+    let signature = method(out, "same_program", &parameters, "bool");
+    out.block(signature, |out| out.line(body));
 }
 
 pub(super) fn default_config(out: &mut Writer, kernel: &Kernel) {
-    let params = &kernel.plan.space.params;
-    let varying = params
-        .iter()
-        .map(|param| &param.default)
-        .filter(|expr| fixed_value(kernel, expr).is_none());
+    let params = kernel.params();
+    let defaults = params.iter().map(|param| &param.default);
+    let varying = defaults.filter(|expr| fixed_value(kernel, expr).is_none());
     let locals = Locals::new(kernel, varying);
     let parameters = [locals.shape_parameter(), locals.device_parameter()];
-    function(
-        out,
-        Code::signature("fn default_config", parameters, "rt::Checked<Config>"),
-        |out| {
-            if fixed_default(kernel).is_some() {
-                return out.line("Ok(DEFAULT)");
-            }
-            locals.declare(out);
-            let values = params.iter().map(|param| {
-                match (fixed_value(kernel, &param.default), &param.values) {
+    let signature = method(out, "default_config", &parameters, "rt::Checked<Config>");
+    out.block(signature, |out| {
+        if fixed_default(kernel).is_some() {
+            return out.line("Ok(DEFAULT)");
+        }
+        locals.declare(out);
+        let values =
+            params.iter().map(
+                |param| match (fixed_value(kernel, &param.default), &param.values) {
                     (Some(code), _) => text::value(&param.value(code)).into(),
                     (None, Values::Bools(_)) => locals
                         .check("rt::value", &param.default)
                         .between("", " != 0"),
                     (None, _) => locals.check("rt::value", &param.default),
-                }
-            });
-            out.code(
-                Code::record("Config", kernel.config_fields.iter().zip(values)).between("Ok(", ")"),
+                },
             );
-        },
-    );
+        out.code(
+            Code::record("Config", kernel.config_fields.iter().zip(values)).between("Ok(", ")"),
+        );
+    });
 }
 
 fn buffers(out: &mut Writer, kernel: &Kernel) {
-    let buffers = kernel
-        .plan
-        .kernel()
-        .args
-        .iter()
-        .filter_map(|arg| match &arg.kind {
-            ArgKind::Buffer(buffer) => Some((&arg.name, buffer)),
-            _ => None,
-        });
-    // Of peers' buffers, the launcher sees only the table of pointers.
+    let buffers = kernel.args().filter_map(|arg| match &arg.kind {
+        ArgKind::Buffer(buffer) => Some((&arg.name, buffer)),
+        _ => None,
+    });
+    // For a buffer that all ranks share, the launcher sees only the table of pointers.
     let len = |buffer: &Buffer| match buffer.peers {
         true => Expr {
             text: "world".into(),
@@ -225,7 +177,7 @@ fn buffers(out: &mut Writer, kernel: &Kernel) {
     };
     let lens: Vec<_> = buffers.clone().map(|(_, buffer)| len(buffer)).collect();
     let locals = Locals::new(kernel, &lens);
-    let demand = |(name, buffer): (&String, &Buffer)| {
+    let requirement = |(name, buffer): (&String, &Buffer)| {
         let align = match buffer.peers {
             true => size_of::<u64>(),
             false => buffer.element.size().max(buffer.align as usize),
@@ -238,31 +190,23 @@ fn buffers(out: &mut Writer, kernel: &Kernel) {
         Code::record("rt::Buffer", fields)
     };
     let parameters = [locals.shape_parameter(), locals.device_parameter()];
-    function(
-        out,
-        Code::signature("fn buffers", parameters, "impl rt::AsRef<[rt::Buffer]>"),
-        |out| {
-            locals.declare(out);
-            out.code(Code::array(buffers.map(demand)));
-        },
-    );
+    let signature = method(out, "buffers", &parameters, "impl rt::AsRef<[rt::Buffer]>");
+    out.block(signature, |out| {
+        locals.declare(out);
+        out.code(Code::array(buffers.map(requirement)));
+    });
 }
 
 fn launch(out: &mut Writer, kernel: &Kernel) {
     let plan = kernel.plan;
     let step = &plan.kernel().step;
-    let computed = plan.kernel().args.iter().filter_map(|arg| match &arg.kind {
+    let computed = kernel.args().filter_map(|arg| match &arg.kind {
         ArgKind::Computed { element, value } => Some((element, value)),
         _ => None,
     });
-    let sizes = step.sizes();
-    let exprs = plan
-        .space
-        .constraints
-        .iter()
-        .chain(sizes)
-        .chain(computed.clone().map(|(_, value)| value));
-    let locals = Locals::new(kernel, exprs);
+    let values = computed.clone().map(|(_, value)| value);
+    let exprs = plan.space.constraints.iter().chain(step.sizes());
+    let locals = Locals::new(kernel, exprs.chain(values));
     let size = |expr: &Expr| match expr.as_constant() {
         Some(size) if u32::try_from(size).is_ok() => number(size).into(),
         _ => locals.check("rt::size", expr),
@@ -274,19 +218,17 @@ fn launch(out: &mut Writer, kernel: &Kernel) {
             locals.check(&format!("rt::scalar::<{}>", element.name()), value)
         }));
     let result = match plan.kind() {
-        Kind::Cuda => Code::record(
-            "rt::Launch",
-            [
+        Kind::Cuda => {
+            let shared_bytes = step.shared.as_ref().map_or("0".into(), size);
+            let fields = [
                 ("grid", axes(&step.grid)),
                 ("block", axes(&step.block)),
                 ("cluster", axes(&step.cluster)),
-                (
-                    "shared_bytes",
-                    step.shared.as_ref().map_or("0".into(), size),
-                ),
+                ("shared_bytes", shared_bytes),
                 ("scalars", scalars),
-            ],
-        ),
+            ];
+            Code::record("rt::Launch", fields)
+        }
         _ => Code::call("rt::Launch::call", [scalars]),
     };
     let parameters = [
@@ -294,19 +236,13 @@ fn launch(out: &mut Writer, kernel: &Kernel) {
         locals.config_parameter(),
         locals.device_parameter(),
     ];
-    function(
-        out,
-        Code::signature(
-            "fn launch",
-            parameters,
-            "rt::Checked<rt::Launch<impl rt::AsRef<[rt::Scalar]>>>",
-        ),
-        |out| {
-            locals.declare(out);
-            for constraint in &plan.space.constraints {
-                out.code(locals.check("rt::require", constraint).between("", ";"));
-            }
-            out.code(result.between("Ok(", ")"));
-        },
-    );
+    let ty = "rt::Checked<rt::Launch<impl rt::AsRef<[rt::Scalar]>>>";
+    let signature = method(out, "launch", &parameters, ty);
+    out.block(signature, |out| {
+        locals.declare(out);
+        for constraint in &plan.space.constraints {
+            out.code(locals.check("rt::require", constraint).between("", ";"));
+        }
+        out.code(result.between("Ok(", ")"));
+    });
 }

@@ -13,7 +13,7 @@ use tuner_core::score::Score;
 use tuner_engine::artifacts::{Artifacts, Image, Program, Provenance, Winner};
 use tuner_engine::backends::host;
 
-use super::generate;
+use super::{generate, recovery};
 use crate::spec::Spec;
 
 const HOSTILE: &str = "\"x\" */ \\ `{}`\r\n```\npanic!() \u{202e}";
@@ -55,7 +55,7 @@ fn winner(device: Device, shape: &[i64], config: &[i64], program: usize) -> Winn
     }
 }
 
-fn assemble(plan: &Plan) -> Artifacts {
+fn artifacts(plan: &Plan) -> Artifacts {
     let gpu = |name: &'static str, sm| Device {
         name: name.into(),
         ..typical_device(sm)
@@ -94,7 +94,7 @@ fn generated() -> (String, Vec<Plan>, Vec<Artifacts>) {
     let plans = Spec::load(&fixture("tuner.toml"))
         .unwrap_or_else(|error| panic!("{error}"))
         .plans;
-    let all_artifacts: Vec<_> = plans.iter().map(assemble).collect();
+    let all_artifacts: Vec<_> = plans.iter().map(artifacts).collect();
     (
         generate(&plans.iter().zip(&all_artifacts).collect::<Vec<_>>()),
         plans,
@@ -120,7 +120,10 @@ impl UserCrate {
         let folder = tempfile::tempdir().unwrap();
         let write =
             |path: &str, content: &[u8]| fs::write(folder.path().join(path), content).unwrap();
-        let (rust, _, all_artifacts) = generated();
+        let (rust, plans, all_artifacts) = generated();
+        for plan in &plans {
+            recovery::write_files(plan, &fixture(""), folder.path()).unwrap();
+        }
         write("tuned.rs", rust.as_bytes());
         fs::create_dir(folder.path().join("binaries")).unwrap();
         for image in all_artifacts
@@ -297,6 +300,8 @@ fn what_variants_and_kernels_share_is_embedded_once() {
     assert_eq!(rust.matches("include_bytes!").count(), 2);
     assert_eq!(rust.matches("Embedded once").count(), 1);
     assert_eq!(rust.matches("pub struct Copy").count(), 1);
+    assert_eq!(rust.matches("clippy::pedantic").count(), 1);
+    assert!(rust.contains(r#"include_str!("plans/scale/f32.json")"#));
 }
 
 #[test]

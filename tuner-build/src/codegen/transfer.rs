@@ -13,7 +13,7 @@ use super::text;
 
 const COPIER: &str = "\
 rt::if_cuda! {
-    /// Copies by [`TABLES`], or plainly on a GPU that has none.
+    /// Copies by [`TABLES`], or with the plain copy on a GPU that has no table.
     #[derive(Debug)]
     pub struct Copier(::tuner_runtime::transfer::Copier);
 
@@ -23,7 +23,7 @@ rt::if_cuda! {
         /// # Safety
         /// `context` must be a `CUcontext` that outlives the copier.
         pub unsafe fn load_raw(context: *mut rt::c_void) -> rt::Result<Self> {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller guarantees that the context is valid.
             unsafe { rt::load_copier_raw(context, rt::Policy::Tables(TABLES)) }.map(Self)
         }
     }
@@ -35,7 +35,6 @@ rt::if_cuda! {
             &self.0
         }
     }
-
 }
 
 rt::if_cudarc! {
@@ -45,7 +44,7 @@ rt::if_cudarc! {
             rt::load_copier(context, rt::Policy::Tables(TABLES)).map(Self)
         }
 
-        /// A copier that takes `protocol` wherever that can serve, to compare with.
+        /// A copier that uses `protocol` wherever it can, for comparisons.
         pub fn load_with(context: &rt::Arc<rt::CudaContext>, protocol: Protocol) -> rt::Result<Self> {
             rt::load_copier(context, rt::Policy::Always(protocol)).map(Self)
         }
@@ -58,8 +57,7 @@ pub(super) fn write(out: &mut Writer, plan: &Plan, artifacts: &Artifacts) {
     out.line(
         "pub use ::tuner_runtime::transfer::{Band, Direction, Domain, Pipeline, Protocol, Table};",
     );
-    out.gap();
-    out.line("/// The crossovers of each GPU that was tuned, by domain and direction.");
+    out.paragraph("/// The crossovers of each GPU that was tuned, by domain and direction.");
     out.line("pub const TABLES: &[Table] = &[");
     let devices: BTreeSet<_> = artifacts.winners.iter().map(|it| &it.device).collect();
     for device in devices {
@@ -85,8 +83,7 @@ pub(super) fn write(out: &mut Writer, plan: &Plan, artifacts: &Artifacts) {
         out.line("    ]),");
     }
     out.line("];");
-    out.gap();
-    out.line(COPIER);
+    out.paragraph(COPIER);
 }
 
 fn write_bands(out: &mut Writer, points: &[Point]) {
@@ -122,14 +119,14 @@ fn write_bands(out: &mut Writer, points: &[Point]) {
     out.line("            ],");
 }
 
-/// Each protocol's time as a share of the plain copy's, read against the protocol where the search
-/// and the final race disagree.
+/// Each protocol's time as a share of the plain copy's. Where the search and the final race
+/// disagree, the less favourable share counts.
 fn shares(winner: &Winner) -> Vec<(Protocol, f64)> {
     let searched = || (winner.rivals.iter()).map(|(config, us)| (protocol_of(config), *us));
     let plain = searched().filter(|(protocol, _)| *protocol == Protocol::Plain);
     let plain_us = plain.fold(winner.default_score.value, |least, (_, us)| us.min(least));
     let won = protocol_of(&winner.config);
-    // Search times are each the best of several, and the race's are medians: like goes with like.
+    // Search times are minima and the race's are medians, so a ratio never mixes the two.
     let best = winner.score.value / winner.default_score.value;
     let others = searched().filter(|(protocol, _)| *protocol != won);
     others

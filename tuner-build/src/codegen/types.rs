@@ -9,7 +9,7 @@ use tuner_engine::backends::host;
 use super::Kernel;
 use super::layout::{Code, Writer};
 use super::names::Names;
-use super::shared::{RESERVED_TYPES, Shared};
+use super::shared::{Shared, type_names};
 use super::text::{self, microseconds, quoted, string};
 
 const DERIVES: &str = "#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]";
@@ -20,17 +20,12 @@ pub(super) struct Structs<'a>(Vec<(&'a ValueType, String)>);
 impl<'a> Structs<'a> {
     /// Re-exports them from the shared module, so that one value serves several kernels.
     pub fn export(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) -> Self {
-        let mut names = Names::besides(&RESERVED_TYPES.split(' ').collect::<Vec<_>>());
+        let mut names = type_names();
         let mut exported = Vec::new();
-        let given = kernel
-            .plan
-            .kernel()
-            .args
-            .iter()
-            .filter_map(|arg| match &arg.kind {
-                ArgKind::Given { ty, .. } => Some(ty),
-                _ => None,
-            });
+        let given = kernel.args().filter_map(|arg| match &arg.kind {
+            ArgKind::Given { ty, .. } => Some(ty),
+            _ => None,
+        });
         let mut pending: Vec<_> = given.rev().collect();
         while let Some(ty) = pending.pop() {
             match ty {
@@ -73,7 +68,7 @@ impl<'a> Structs<'a> {
     }
 }
 
-/// The value of `expr`, if it has one and uses no name.
+/// The value of `expr`, if that is the same for every shape, config and device.
 pub(super) fn fixed_value(kernel: &Kernel, expr: &Expr) -> Option<i64> {
     let plan = kernel.plan;
     let anywhere = plan.at(host::cpu(), &[]);
@@ -93,23 +88,19 @@ pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shar
 
 fn shape(out: &mut Writer, kernel: &Kernel) {
     let names = &kernel.plan.space.shape_fields;
-    out.gap();
-    out.line(format!("/// The size of a problem.\n{DERIVES}"));
+    out.paragraph(format!("/// The size of a problem.\n{DERIVES}"));
     out.block("pub struct Shape", |out| {
         for (name, field) in names.iter().zip(&kernel.shape_fields) {
-            out.line(format!(
-                "/// {} in tuner.toml.\npub {field}: usize,",
-                quoted(name)
-            ));
+            let name = quoted(name);
+            out.line(format!("/// {name} in tuner.toml.\npub {field}: usize,"));
         }
     });
     display(out, "Shape", names.iter().zip(&kernel.shape_fields));
 }
 
 fn config(out: &mut Writer, kernel: &Kernel) {
-    let params = &kernel.plan.space.params;
-    out.gap();
-    out.line(format!("/// One value for each parameter.\n{DERIVES}"));
+    let params = kernel.params();
+    out.paragraph(format!("/// One value for each parameter.\n{DERIVES}"));
     out.block("pub struct Config", |out| {
         for (param, field) in params.iter().zip(&kernel.config_fields) {
             let ty = match param.values {
@@ -117,24 +108,15 @@ fn config(out: &mut Writer, kernel: &Kernel) {
                 Values::Bools(_) => "bool",
                 Values::Strings(_) => "&'static str",
             };
-            out.line(format!(
-                "/// {}, {}.\npub {field}: {ty},",
-                quoted(&param.name),
-                space(param)
-            ));
+            let (name, space) = (quoted(&param.name), space(param));
+            out.line(format!("/// {name}, {space}.\npub {field}: {ty},"));
         }
     });
-    display(
-        out,
-        "Config",
-        params
-            .iter()
-            .map(|param| &param.name)
-            .zip(&kernel.config_fields),
-    );
+    let names = params.iter().map(|param| &param.name);
+    display(out, "Config", names.zip(&kernel.config_fields));
 }
 
-/// What the search could choose from.
+/// Describes the values that the search could choose from.
 fn space(param: &Param) -> String {
     const MOST_LISTED: usize = 8;
     let codes = param.codes();
@@ -188,8 +170,7 @@ fn default(out: &mut Writer, kernel: &Kernel) {
     };
     // In a group, the default may depend on its size.
     if !kernel.plan.is_group() {
-        out.gap();
-        out.line(format!(
+        out.paragraph(format!(
             "\
 impl Config {{
     /// The default config at `shape` on {device}.
@@ -203,25 +184,15 @@ impl Config {{
         ));
     }
     if let Some(config) = fixed_default(kernel) {
-        out.gap();
-        out.line("/// The default config: the baseline of tuning, and the fallback.");
-        out.code(
-            kernel
-                .config(&config)
-                .between("pub const DEFAULT: Config = ", ";"),
-        );
+        out.paragraph("/// The default config: the baseline of tuning, and the fallback.");
+        out.assign("pub const DEFAULT: Config", kernel.config(&config));
     }
 }
 
 /// The default config, if it is the same for every shape and device.
 pub(super) fn fixed_default(kernel: &Kernel) -> Option<Vec<i64>> {
-    kernel
-        .plan
-        .space
-        .params
-        .iter()
-        .map(|param| fixed_value(kernel, &param.default))
-        .collect()
+    let defaults = kernel.params().iter().map(|param| &param.default);
+    defaults.map(|expr| fixed_value(kernel, expr)).collect()
 }
 
 fn winners<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
@@ -230,13 +201,9 @@ fn winners<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
     for winner in &kernel.artifacts.winners {
         let shape = kernel.plan.describe_shape(&winner.shape);
         let name = names.constant(&format!("{} {shape}", winner.device.name));
-        out.gap();
-        out.line(comment(winner, &shape));
-        out.code(
-            kernel
-                .config(&winner.config)
-                .between(&format!("pub const {name}: Config = "), ";"),
-        );
+        out.paragraph(comment(winner, &shape));
+        let config = kernel.config(&winner.config);
+        out.assign(format!("pub const {name}: Config"), config);
         let fields = [
             ("device", string(&winner.device.name).into()),
             ("shape", kernel.shape(&winner.shape)),
@@ -250,19 +217,15 @@ fn winners<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
         ];
         entries.push(Code::record("rt::Winner", fields));
     }
-    out.gap();
-    out.line("/// The best config for each device and shape that was tuned.");
-    out.code(
-        Code::slice(entries).between("pub const WINNERS: &[rt::Winner<Shape, Config>] = ", ";"),
+    out.paragraph("/// The best config for each device and shape that was tuned.");
+    out.assign(
+        "pub const WINNERS: &[rt::Winner<Shape, Config>]",
+        Code::slice(entries),
     );
 }
 
 fn comment(winner: &Winner, shape: &str) -> String {
-    let Winner {
-        score,
-        default_score,
-        ..
-    } = winner;
+    let (score, default_score) = (&winner.score, &winner.default_score);
     let exact = |score: &Score| match score.unitless {
         true => score.to_string(),
         false => format!("{:.2} µs", score.value),

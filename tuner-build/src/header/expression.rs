@@ -1,4 +1,4 @@
-//! Expressions and values as C, for functions that have `ok`, `device`, `shape` and `config`.
+//! Expressions and values as C, for functions with the variables `ok`, `device`, `shape` and `config`.
 
 use tuner_core::expr::{Binary, Expr, Op, Unary, Var};
 use tuner_core::plan::{Value, Values};
@@ -35,8 +35,12 @@ impl Kernel<'_> {
         format!("{}__values_{param}", self.prefix)
     }
 
-    /// A `let` is a variable and a flag, since one with no value matters only where it is used.
-    pub(super) fn expression(&self, expr: &Expr, ok: &str) -> String {
+    /// `expr` as C. If its arithmetic fails, it clears `ok`.
+    pub(super) fn expression(&self, expr: &Expr) -> String {
+        self.with_flag(expr, "ok")
+    }
+
+    fn with_flag(&self, expr: &Expr, ok: &str) -> String {
         expr.fold(|op, operands: &[String]| match (op, operands) {
             (Op::Const(value), _) => integer(value),
             (Op::Var(var), _) => self.variable(var, ok),
@@ -71,7 +75,8 @@ impl Kernel<'_> {
         }
     }
 
-    /// Statements that evaluate the `let`s that `exprs` need.
+    /// Statements that evaluate the `let`s that `exprs` need. Each has a flag of its own, since a
+    /// failure in a `let` matters only where its value is used.
     pub(super) fn lets<'e>(&self, exprs: impl Iterator<Item = &'e Expr>) -> String {
         let lets = &self.plan.space.lets;
         let mut needed: Vec<Op> = exprs.flat_map(|expr| expr.ops.iter().copied()).collect();
@@ -79,7 +84,7 @@ impl Kernel<'_> {
         for (index, named) in lets.iter().enumerate().rev() {
             if needed.contains(&Op::Var(Var::Let(index))) {
                 needed.extend(&named.expr.ops);
-                let value = self.expression(&named.expr, &format!("let_{index}_ok"));
+                let value = self.with_flag(&named.expr, &format!("let_{index}_ok"));
                 let name = &named.name;
                 let pair = format!(
                     "    bool let_{index}_ok = true;\n    const int64_t let_{index} = {value}; /* {name} */\n"

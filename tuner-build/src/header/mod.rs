@@ -1,12 +1,18 @@
 //! Writes `tuned.h`: the winners and defaults, for launch code in C or C++. docs/adopting.md
 //! describes it.
+//!
+//! The header is `prelude.h`, then `cpu.h` if there is a host kernel, then `kernel.h` filled in for
+//! each kernel. They repeat `tuner_core::select`, `tuner_core::limits` and `tuner_sys::cpu` in C,
+//! and tests/suite/c_header.rs checks that both give the same answers.
 
 mod expression;
 
 use std::collections::BTreeSet;
 
-use tuner_core::plan::{Kind, Plan, Value, Values};
-use tuner_engine::artifacts::{Artifacts, Winner};
+use tuner_core::expr::Expr;
+use tuner_core::plan::{ArgKind, Element, Kind, Plan, Value, Values};
+use tuner_core::target;
+use tuner_engine::artifacts::{Artifacts, Image, Winner};
 
 use self::expression::{integer, string, value};
 
@@ -32,9 +38,12 @@ struct Kernel<'a> {
 /// All of `tuned.h`.
 pub(crate) fn generate(kernels: &[(&Plan, &Artifacts)]) -> String {
     let mut header = include_str!("prelude.h").to_owned();
+    if kernels.iter().any(|(plan, _)| plan.kind() == Kind::Host) {
+        header += include_str!("cpu.h");
+    }
     let mut prefixes = BTreeSet::new();
     for &(plan, artifacts) in kernels {
-        if matches!(plan.kind(), Kind::Cuda | Kind::Host) && !plan.is_group() {
+        if plan.as_kernel().is_some() && !plan.is_group() {
             let name = format!("tuned_{}", plan.id().replace("::", "_"));
             let kernel = Kernel {
                 plan,
@@ -43,16 +52,11 @@ pub(crate) fn generate(kernels: &[(&Plan, &Artifacts)]) -> String {
                 shape_fields: fields(plan.space.shape_fields.iter()),
                 config_fields: fields(plan.space.params.iter().map(|param| &param.name)),
             };
-            header += &format!("\n/* The kernel {}. */\n", plan.id());
-            let parts = [
-                Kernel::types,
-                Kernel::variants,
-                Kernel::winners,
-                Kernel::default,
-                Kernel::allows,
-                Kernel::select,
-            ];
-            header.extend(parts.map(|part| part(&kernel)));
+            let mut pieces = include_str!("kernel.h").split('@');
+            while let Some(text) = pieces.next() {
+                header += text;
+                header.extend(pieces.next().map(|name| kernel.fill(name)));
+            }
         }
     }
     header
@@ -72,52 +76,81 @@ fn fields<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {
     names.map(|name| claim(&mut taken, name)).collect()
 }
 
-/// An initialiser. C has no empty struct, so one with no fields has a spare.
-fn braces(items: impl Iterator<Item = String>) -> String {
-    let list = items.collect::<Vec<_>>().join(", ");
-    format!("{{{}}}", if list.is_empty() { "0" } else { &list })
+/// `items` between `separator`s, or `if_empty`. C has no empty struct or initialiser.
+fn join(items: impl Iterator<Item = String>, separator: &str, if_empty: &str) -> String {
+    let joined = items.reduce(|list, item| list + separator + &item);
+    joined.unwrap_or(if_empty.into())
 }
 
-fn structure(name: &str, fields: impl Iterator<Item = String>) -> String {
-    let fields: String = fields.map(|field| format!(" {field};")).collect();
-    let fields = if fields.is_empty() {
-        " int unused;"
-    } else {
-        &fields
-    };
-    format!("typedef struct {{{fields} }} {name};\n")
+fn braces(items: impl Iterator<Item = String>) -> String {
+    format!("{{{}}}", join(items, ", ", "0"))
+}
+
+/// The least and the greatest value that a computed argument of this type can have.
+fn range(element: Element) -> (i64, i64) {
+    let spare_bits = 64 - 8 * element.size();
+    match element {
+        Element::Bool => (0, 1),
+        _ if element.is_float() => (i64::MIN, i64::MAX),
+        _ if element.is_signed() => (i64::MIN >> spare_bits, i64::MAX >> spare_bits),
+        _ => (0, (u64::MAX >> spare_bits.max(1)) as i64),
+    }
 }
 
 impl Kernel<'_> {
-    fn types(&self) -> String {
-        let p = &self.prefix;
-        let shape = self
-            .shape_fields
-            .iter()
-            .map(|name| format!("int64_t {name}"));
-        let params = self.plan.space.params.iter().zip(&self.config_fields);
-        let config = params.map(|(param, name)| match param.values {
-            Values::Ints(_) => format!("int64_t {name}"),
-            Values::Bools(_) => format!("bool {name}"),
-            Values::Strings(_) => format!("const char *{name}"),
-        });
-        let winner = [
-            "tuned_device device".into(),
-            format!("{p}_shape shape"),
-            format!("{p}_config config"),
-            "bool lendable".into(),
-        ];
-        let mut text = structure(&format!("{p}_shape"), shape)
-            + &structure(&format!("{p}_config"), config)
-            + &structure(&format!("{p}_winner"), winner.into_iter());
+    /// The text for `@name@` in `kernel.h`.
+    fn fill(&self, name: &str) -> String {
+        let (p, plan) = (&self.prefix, self.plan);
+        let shape = |each: fn(&String) -> String| self.shape_fields.iter().map(each);
+        let winners = self.artifacts.winners.iter();
+        match name {
+            "p" => p.clone(),
+            "id" => plan.id(),
+            "borrow" => plan.borrows().to_string(),
+            "shape_fields" => join(shape(|it| format!(" int64_t {it};")), "", " int unused;"),
+            "config_fields" => {
+                let params = plan.space.params.iter().zip(&self.config_fields);
+                let fields = params.map(|(param, name)| match param.values {
+                    Values::Ints(_) => format!(" int64_t {name};"),
+                    Values::Bools(_) => format!(" bool {name};"),
+                    Values::Strings(_) => format!(" const char *{name};"),
+                });
+                join(fields, "", " int unused;")
+            }
+            "zero_shape" => braces(shape(|_| "0".into())),
+            "zero_config" => braces(self.config_fields.iter().map(|_| "0".into())),
+            "string_values" => self.string_values(),
+            "each_macro" => self.each_macro(),
+            "winners" => winners.map(|winner| self.winner(winner)).collect(),
+            "candidates" => (0..winners.len()).map(|at| self.candidates(at)).collect(),
+            "default" => self.default(),
+            "constraints" => {
+                let constraints = plan.space.constraints.iter();
+                let test =
+                    |expr| format!("    if ({} == 0) return false;\n", self.expression(expr));
+                self.lets(constraints.clone()) + &constraints.map(test).collect::<String>()
+            }
+            "launch" => self.launch(),
+            "model" if plan.kind() == Kind::Cuda => "tuned__gpu_model(device.name)".into(),
+            "model" => format!("tuned__cpu_model(device.name, {p}__candidates)"),
+            "other_shape" => {
+                let tests = shape(|it| format!("shape.{it} != winner->shape.{it}"));
+                join(tests, " || ", "false")
+            }
+            "distance" => {
+                let ratios = shape(|it| format!("tuned__ratio(shape.{it}, winner->shape.{it})"));
+                join(ratios, " * ", "1.0")
+            }
+            _ => unreachable!("kernel.h has the unknown placeholder `{name}`"),
+        }
+    }
+
+    /// An array of the values of each string parameter.
+    fn string_values(&self) -> String {
+        let mut text = String::new();
         for (index, param) in self.plan.space.params.iter().enumerate() {
             if let Values::Strings(values) = &param.values {
-                let list = braces(
-                    values
-                        .iter()
-                        .map(|text| string(text))
-                        .chain(["NULL".into()]),
-                );
+                let list = braces(values.iter().map(|it| string(it)).chain(["NULL".into()]));
                 let name = self.values_of(index);
                 text += &format!(
                     "static const char *const {name}[] __attribute__((unused)) = {list};\n"
@@ -128,141 +161,128 @@ impl Kernel<'_> {
     }
 
     /// A macro that calls its argument with each set of compile-time parameters that can be selected.
-    fn variants(&self) -> String {
-        let compiled = self.plan.compiled_params();
+    fn each_macro(&self) -> String {
+        let (params, compiled) = (&self.plan.space.params, self.plan.compiled_params());
         let indices = || (0..compiled.len()).filter(|&index| compiled[index]);
         if indices().next().is_none() {
             return String::new();
         }
-        let is_name = |text: &str| {
-            text.chars()
-                .all(|c| c.is_ascii_alphanumeric() || "_: ".contains(c))
+        let is_in_name = |c: char| c.is_ascii_alphanumeric() || "_: ".contains(c);
+        let call = |config: &Vec<i64>| {
+            let arguments = indices().map(|index| match params[index].value(config[index]) {
+                // It may be a type, for a template.
+                Value::Text(text) if text.chars().all(is_in_name) => text,
+                other => value(&other),
+            });
+            format!(" \\\n    X({})", join(arguments, ", ", ""))
         };
-        let call = |config: &[i64]| {
-            let arguments =
-                indices().map(
-                    |index| match self.plan.space.params[index].value(config[index]) {
-                        // It may be a type, for a template.
-                        Value::Text(text) if is_name(&text) => text,
-                        other => value(&other),
-                    },
-                );
-            format!(" \\\n    X({})", arguments.collect::<Vec<_>>().join(", "))
-        };
-        let programs = self
-            .artifacts
-            .programs
-            .iter()
-            .map(|program| &program.config);
-        let winners = self.artifacts.winners.iter().map(|winner| &winner.config);
-        let calls: BTreeSet<_> = programs.chain(winners).map(|config| call(config)).collect();
-        let names: Vec<_> = indices()
-            .map(|index| &*self.plan.space.params[index].name)
-            .collect();
+        let programs = self.artifacts.programs.iter().map(|it| &it.config);
+        let winners = self.artifacts.winners.iter().map(|it| &it.config);
+        let calls: BTreeSet<_> = programs.chain(winners).map(call).collect();
         format!(
             "/* X({}) */\n#define {}_EACH(X){}\n",
-            names.join(", "),
+            join(indices().map(|index| params[index].name.clone()), ", ", ""),
             self.prefix.to_ascii_uppercase(),
             calls.into_iter().collect::<String>()
         )
     }
 
-    fn winners(&self) -> String {
-        let row = |winner: &Winner| {
-            let device = &winner.device;
-            let name = string(&device.name);
-            let shape = braces(winner.shape.iter().map(|&size| integer(size)));
-            let params = self.plan.space.params.iter().zip(&winner.config);
-            let config = braces(params.map(|(param, &code)| value(&param.value(code))));
-            format!(
-                "    {{{{{name}, {}, {}, {}}}, {shape}, {config}, {}}}, /* {:.2}x the default */\n",
-                device.sm,
-                device.sm_count,
-                device.max_shared,
-                winner.reusable,
-                winner.default_score.value / winner.score.value
-            )
-        };
-        let rows: String = self.artifacts.winners.iter().map(row).collect();
-        let shape = braces(self.shape_fields.iter().map(|_| "0".into()));
-        let config = braces(self.config_fields.iter().map(|_| "0".into()));
-        let p = &self.prefix;
+    fn winner(&self, winner: &Winner) -> String {
+        let device = &winner.device;
+        let name = string(&device.name);
+        let shape = braces(winner.shape.iter().map(|&size| integer(size)));
+        let params = self.plan.space.params.iter().zip(&winner.config);
+        let config = braces(params.map(|(param, &code)| value(&param.value(code))));
+        let speed_up = winner.default_score.value / winner.score.value;
         format!(
-            "static const {p}_winner {p}_winners[] = {{\n{rows}    \
-             {{{{NULL, 0, 0, 0}}, {shape}, {config}, false}}, /* The end. */\n}};\n"
+            "    {{{{{name}, {}, {}, {}}}, {shape}, {config}, {}}}, /* {speed_up:.2}x the default */\n",
+            device.sm, device.sm_count, device.max_shared, winner.reusable,
         )
     }
 
-    fn default(&self) -> String {
-        let params = &self.plan.space.params;
-        let lets = self.lets(params.iter().map(|param| &param.default));
-        let config = braces(
-            params
+    /// A winner's `tuned__candidate`s: one for each range of compute capabilities that share a binary.
+    fn candidates(&self, index: usize) -> String {
+        let winner = &self.artifacts.winners[index];
+        let Some(images) = winner.program.map(|at| &self.artifacts.programs[at].images) else {
+            return String::new();
+        };
+        let (tuned_on, is_cuda) = (&winner.device, self.plan.kernel().is_cuda);
+        // As the launcher does, take the binary that was measured, or else the one that suits best.
+        let resources_on = |sm| {
+            let mut device = tuned_on.clone();
+            device.sm = sm;
+            let fit = |image: &Image| target::distance(&device, &image.target);
+            let suitable = images
                 .iter()
-                .map(|param| match param.default.as_constant() {
-                    Some(code) => value(&param.value(code)),
-                    None => self.expression(&param.default, "ok"),
-                }),
+                .filter_map(|it| Some((fit(it)?, it.resources)));
+            let (_, resources) = match winner.image {
+                Some(image) => (fit(&images[image])?, images[image].resources),
+                None => suitable.min_by_key(|&(fit, _)| fit).unwrap_or_default(),
+            };
+            Some((sm, resources))
+        };
+        // A GPU is compatible if it has the same major version and no earlier minor one.
+        let last = if is_cuda {
+            tuned_on.sm / 10 * 10 + 9
+        } else {
+            0
+        };
+        let usable: Vec<_> = (tuned_on.sm..=last).filter_map(resources_on).collect();
+        let family = if is_cuda { "" } else { &tuned_on.family };
+        let model = [&tuned_on.name, family, &tuned_on.features].map(string);
+        let rows = usable.chunk_by(|a, b| a.1 == b.1).map(|run| {
+            let ((least, uses), (most, _)) = (run[0], run[run.len() - 1]);
+            let numbers = [
+                least,
+                most,
+                uses.registers,
+                uses.static_shared,
+                uses.max_threads,
+            ];
+            let numbers = numbers.map(|number| number.to_string()).join(", ");
+            format!("    {{{index}, {{{}}}, {numbers}}},\n", model.join(", "))
+        });
+        rows.collect()
+    }
+
+    /// Statements that declare the default `config`.
+    fn default(&self) -> String {
+        let params = self.plan.space.params.iter();
+        let lets = self.lets(params.clone().map(|param| &param.default));
+        let config = braces(params.map(|param| match param.default.as_constant() {
+            Some(code) => value(&param.value(code)),
+            None => self.expression(&param.default),
+        }));
+        format!(
+            "{lets}    const {}_config config = {config};\n",
+            self.prefix
+        )
+    }
+
+    /// Statements that check the computed arguments and declare `launch`.
+    fn launch(&self) -> String {
+        let step = &self.plan.kernel().step;
+        let (mut exprs, mut tests) = (Vec::from_iter(step.sizes()), String::new());
+        for arg in &self.plan.kernel().args {
+            if let ArgKind::Computed { element, value } = &arg.kind {
+                exprs.push(value);
+                let (least, most) = range(*element);
+                let (value, least) = (self.expression(value), integer(least));
+                tests +=
+                    &format!("    if (!tuned__within({value}, {least}, {most})) return false;\n");
+            }
+        }
+        let size = |expr: Option<&Expr>, absent: &str| {
+            expr.map_or(absent.into(), |it| self.expression(it))
+        };
+        let axes = |exprs: &Vec<Expr>| braces((0..3).map(|axis| size(exprs.get(axis), "1")));
+        let axes = [&step.grid, &step.block, &step.cluster]
+            .map(axes)
+            .join(", ");
+        let (lets, shared) = (
+            self.lets(exprs.into_iter()),
+            size(step.shared.as_ref(), "0"),
         );
-        let p = &self.prefix;
-        format!(
-            "static inline {p}_config {p}_default(tuned_device device, {p}_shape shape) {{
-    bool ok = true;
-{lets}    const {p}_config config = {config};
-    (void)&ok, (void)device, (void)shape;
-    return config;
-}}
-"
-        )
-    }
-
-    fn allows(&self) -> String {
-        let constraints = &self.plan.space.constraints;
-        let lets = self.lets(constraints.iter());
-        let test = |expr| {
-            format!(
-                "    if ({} == 0) return false;\n",
-                self.expression(expr, "ok")
-            )
-        };
-        let tests: String = constraints.iter().map(test).collect();
-        let p = &self.prefix;
-        format!(
-            "static inline bool {p}_allows(tuned_device device, {p}_shape shape, {p}_config config) {{
-    bool ok = true;
-{lets}{tests}    (void)device, (void)shape, (void)config;
-    return ok;
-}}
-"
-        )
-    }
-
-    fn select(&self) -> String {
-        let ratio = |field| format!(" * tuned__ratio(shape.{field}, winner->shape.{field})");
-        let same = |field| format!(" && shape.{field} == winner->shape.{field}");
-        let ratios: String = self.shape_fields.iter().map(ratio).collect();
-        let same: String = self.shape_fields.iter().map(same).collect();
-        let fits = match self.plan.borrows() {
-            true => "same_shape || winner->lendable",
-            false => "same_shape && kinship == 0",
-        };
-        let p = &self.prefix;
-        format!(
-            "static inline {p}_config {p}_select(tuned_device device, {p}_shape shape) {{
-    {p}_config config = {p}_default(device, shape);
-    int best_kinship = 2;
-    double least = 0;
-    for (const {p}_winner *winner = {p}_winners; winner->device.name; winner++) {{
-        const int kinship = tuned__kinship(device, winner->device);
-        const bool same_shape = true{same};
-        const double distance = 1.0{ratios};
-        const bool closer = kinship < best_kinship || (kinship == best_kinship && distance < least);
-        if (closer && ({fits}) && {p}_allows(device, shape, winner->config))
-            config = winner->config, best_kinship = kinship, least = distance;
-    }}
-    return config;
-}}
-"
-        )
+        format!("{lets}{tests}    const tuned__launch launch = {{{axes}, {shared}}};\n")
     }
 }

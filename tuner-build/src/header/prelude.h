@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <string.h>
 
-/* A GPU, as cudaDeviceProp describes it. For a CPU it is {NULL, 0, 1, 0}. */
+/* A GPU, as cudaDeviceProp describes it. The CPU that this runs on is {NULL, 0, 1, 0}. */
 typedef struct {
     const char *name;
     int64_t sm;         /* 10 * major + minor */
@@ -14,13 +14,13 @@ typedef struct {
     int64_t max_shared; /* sharedMemPerBlockOptin */
 } tuned_device;
 
-/* The arithmetic of tuner.toml. What has no value clears *ok. */
+/* The arithmetic of tuner.toml. An overflow, a division by zero or a bad shift clears *ok. */
 static inline int64_t tuned__fail(bool *ok) { return *ok = false; }
 static inline int64_t tuned__add(bool *ok, int64_t a, int64_t b) { return __builtin_add_overflow(a, b, &a) ? tuned__fail(ok) : a; }
 static inline int64_t tuned__sub(bool *ok, int64_t a, int64_t b) { return __builtin_sub_overflow(a, b, &a) ? tuned__fail(ok) : a; }
 static inline int64_t tuned__mul(bool *ok, int64_t a, int64_t b) { return __builtin_mul_overflow(a, b, &a) ? tuned__fail(ok) : a; }
-static inline int64_t tuned__div(bool *ok, int64_t a, int64_t b) { return b == 0 ? tuned__fail(ok) : b == -1 ? tuned__sub(ok, 0, a) : a / b; }
-static inline int64_t tuned__rem(bool *ok, int64_t a, int64_t b) { return b == 0 ? tuned__fail(ok) : b == -1 ? 0 : a % b; }
+static inline int64_t tuned__div(bool *ok, int64_t a, int64_t b) { return b == 0 || (b == -1 && a == INT64_MIN) ? tuned__fail(ok) : a / b; }
+static inline int64_t tuned__rem(bool *ok, int64_t a, int64_t b) { return b == 0 || (b == -1 && a == INT64_MIN) ? tuned__fail(ok) : a % b; }
 static inline int64_t tuned__shr(bool *ok, int64_t a, int64_t b) { return b < 0 || b > 63 ? tuned__fail(ok) : a >> b; }
 static inline int64_t tuned__shl(bool *ok, int64_t a, int64_t b) {
     const int64_t shifted = (int64_t)((uint64_t)a << (b & 63));
@@ -49,8 +49,76 @@ static inline double tuned__ratio(int64_t a, int64_t b) {
     return (double)tuned__max(tuned__max(a, b), 1) / (double)tuned__max(tuned__min(a, b), 1);
 }
 
-/* 0 for the model that was measured, 1 for another of its compute capability, and 2 for the rest. */
-static inline int tuned__kinship(tuned_device a, tuned_device b) {
-    if (a.sm != b.sm) return 2;
-    return !a.name || (strcmp(a.name, b.name) == 0 && a.sm_count == b.sm_count) ? 0 : 1;
+static inline bool tuned__within(int64_t value, int64_t least, int64_t most) { return least <= value && value <= most; }
+
+/* A device's name and, for a CPU, its architecture and its instruction sets, separated by spaces. */
+typedef struct { const char *name, *family, *features; } tuned__model;
+
+static inline tuned__model tuned__gpu_model(const char *name) {
+    const tuned__model model = {name ? name : "", "", ""};
+    return model;
+}
+
+/* A winner, the devices that can run it, and what its binary uses on them. */
+typedef struct {
+    int winner; /* Its index among the kernel's winners. */
+    tuned__model model;
+    int64_t least_sm, most_sm;
+    int64_t registers, static_shared, max_threads; /* 0 where it is not known. */
+} tuned__candidate;
+
+/* Whether two devices are the same model. */
+static inline bool tuned__is_same(tuned_device a, tuned__model a_model, tuned_device b, tuned__model b_model) {
+    return a.sm == b.sm && a.sm_count == b.sm_count && a.max_shared == b.max_shared &&
+           strcmp(a_model.name, b_model.name) == 0 && strcmp(a_model.features, b_model.features) == 0;
+}
+
+/* Whether each of the words in `needed` is among those in `words`. */
+static inline bool tuned__has_all(const char *words, const char *needed) {
+    if (strcmp(words, needed) == 0) return true;
+    for (size_t length; *needed; needed += length + (needed[length] == ' ')) {
+        length = strcspn(needed, " ");
+        const char *word = words;
+        while (strncmp(word, needed, length) != 0 || (word[length] && word[length] != ' ')) {
+            word = strchr(word, ' ');
+            if (!word) return false;
+            word++;
+        }
+    }
+    return true;
+}
+
+/* Whether the device can run the candidate's binary. */
+static inline bool tuned__runs(tuned_device device, tuned__model model, const tuned__candidate *candidate) {
+    return tuned__within(device.sm, candidate->least_sm, candidate->most_sm) &&
+           strcmp(model.family, candidate->model.family) == 0 && tuned__has_all(model.features, candidate->model.features);
+}
+
+/* The size of a launch. For a host kernel each axis is 1. */
+typedef struct { int64_t grid[3], block[3], cluster[3], shared; } tuned__launch;
+
+/* Whether a launch has threads, and is within the limits of the device and of the binary. */
+static inline bool tuned__can_launch(tuned_device device, const tuned__candidate *candidate, const tuned__launch *launch) {
+    int64_t threads = 1, cluster = 1;
+    for (int axis = 0; axis < 3; axis++) {
+        if (!tuned__within(launch->grid[axis], 1, axis == 0 ? INT32_MAX : 65535) ||
+            !tuned__within(launch->block[axis], 1, axis == 2 ? 64 : 1024) ||
+            !tuned__within(launch->cluster[axis], 1, 8) || launch->grid[axis] % launch->cluster[axis] != 0)
+            return false;
+        threads *= launch->block[axis], cluster *= launch->cluster[axis];
+    }
+    /* Registers go to warps in units of 256, and each of four partitions holds whole warps. */
+    const int64_t registers = (candidate->registers + 7) / 8 * 256 * ((threads + 127) / 128 * 4);
+    return threads <= 1024 && (candidate->max_threads == 0 || threads <= candidate->max_threads) &&
+           cluster <= (device.sm >= 90 ? 8 : 1) && registers <= 65536 &&
+           tuned__within(launch->shared, 0, device.max_shared - candidate->static_shared);
+}
+
+/* Winners are ordered by these fields, the least first. */
+typedef struct { int other_device, other_shape; double distance; } tuned__rank;
+
+static inline bool tuned__is_better(tuned__rank a, tuned__rank b) {
+    if (a.other_device != b.other_device) return a.other_device < b.other_device;
+    if (a.other_shape != b.other_shape) return a.other_shape < b.other_shape;
+    return a.distance < b.distance;
 }

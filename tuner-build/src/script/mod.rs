@@ -222,7 +222,7 @@ fn emit(
         .iter()
         .filter(|(plan, _)| plan.as_kernel().is_some())
     {
-        codegen::recovery::link_data(plan, &engine.site().root, &cargo.out_dir)
+        codegen::recovery::write_files(plan, &engine.site().root, &cargo.out_dir)
             .map_err(|error| Error::io(&cargo.out_dir, error))?;
         for image in artifacts
             .programs
