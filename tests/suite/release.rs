@@ -3,7 +3,7 @@
 //! fixtures/release_778f143 is a user's package that uses every public item. Beside it,
 //! fixtures/release_778f143_results holds what that commit wrote for the package: its cache after
 //! `gc`, its bundle, a crash record and each command's JSON. The GPU results are from a real H100.
-//! Neither folder is ever edited: if a test here fails, mend the product.
+//! Neither folder is ever edited: if a test here fails, fix the product.
 //!
 //! Results belong to a device and a compiler. So that every machine sees the same ones, most tests
 //! hide the compilers, and use a stand-in driver that describes that H100.

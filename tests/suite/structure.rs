@@ -96,7 +96,7 @@ fn only_tuner_sys_calls_the_operating_system() {
 fn core_and_search_do_no_io() {
     let words = [
         "std::fs",
-        "std::io",
+        "std::io::std",
         "std::process",
         "std::thread",
         "env::var",

@@ -10,7 +10,7 @@ use tuner_sys::env::Variable;
 
 use crate::bundle::Bundle;
 use crate::error::{Error, error, invalid};
-use crate::knowledge::KnownResults;
+use crate::known_results::KnownResults;
 use crate::spec::{Mode, Spec, parse_duration};
 
 /// The name of the spec, beside Cargo.toml.

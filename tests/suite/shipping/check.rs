@@ -78,6 +78,8 @@ fn winner_with_large_shared_memory(name: &str) -> Project {
             index["sources"]["shared"] = "SPIN==1000?160000:0".into();
             index["device"]["family"] = "sm_8x".into();
             index["device"]["sm"] = 80.into();
+            index["shapes"][0]["verdict"]["winner"]["built"]["target"] = "sm_80".into();
+            index["binaries"][2]["built"]["target"] = "sm_80".into();
         },
     );
     project

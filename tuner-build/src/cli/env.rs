@@ -14,7 +14,7 @@ use super::output;
 use super::results::origin;
 use super::scope::{self, Scope};
 use crate::error::{Error, error, invalid};
-use crate::knowledge::is_at;
+use crate::known_results::is_at;
 use crate::package::{self, Package};
 use crate::spec::Mode;
 

@@ -17,7 +17,7 @@ use super::results::device_of;
 use super::scope::{self, Scope};
 use crate::bundle::{Bundle, Draft, Entry};
 use crate::error::{Error, error};
-use crate::knowledge::KnownResults;
+use crate::known_results::KnownResults;
 use crate::package::{self, Package};
 
 /// Write the winners and their binaries as a bundle, for builds with no GPU and no toolkit

@@ -19,7 +19,7 @@ use super::output;
 use super::scope::{self, Scope};
 use crate::bundle::{Bundle, Entry};
 use crate::error::{Error, error};
-use crate::knowledge::{IMPORTED_EXTENSION, Imported};
+use crate::known_results::{IMPORTED_EXTENSION, Imported};
 use crate::package::Package;
 
 /// The longest wait for a build that is tuning the same kernel.

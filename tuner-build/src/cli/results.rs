@@ -17,7 +17,7 @@ use tuner_engine::{backends, suspects};
 
 use super::output;
 use crate::error::Error;
-use crate::knowledge::{self, is_at, local_device};
+use crate::known_results::{self, is_at, local_device};
 use crate::package::Package;
 
 /// One row for each kernel, device and shape.
@@ -84,7 +84,7 @@ impl Results {
         if is_deviceless {
             devices.insert(&typical);
         }
-        let before = knowledge::last_tuned(engine, plan);
+        let before = known_results::last_tuned(engine, plan);
         let changes = before.map_or(Vec::new(), |before| before.changes(&resolved.key));
 
         for device in devices {

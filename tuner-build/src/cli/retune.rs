@@ -20,7 +20,7 @@ use super::{output, sanitize};
 use crate::error::Error;
 use crate::package::Package;
 use crate::spec::parse_duration;
-use crate::{idle, knowledge};
+use crate::{known_results, no_effect};
 
 /// Tune now, going on from the cache; the next build picks the results up
 ///
@@ -70,7 +70,7 @@ impl Retune {
                     tuned_all &= report_failure(&package, &resolved.plan, "tune", tuned)?.is_some()
                         && (!self.sanitize || sanitize(&package, &mut engine, &mut resolved)?);
                     let studies = engine.studies(&resolved);
-                    idle::warnings(&package.spec, &resolved.plan, &studies)
+                    no_effect::warnings(&package.spec, &resolved.plan, &studies)
                         .iter()
                         .for_each(output::warn);
                 }
@@ -119,7 +119,7 @@ impl Retune {
         engine.store().touch_stamp(&resolved.key);
         let tuned = method(engine, resolved, &request);
         engine.store().touch_stamp(&resolved.key);
-        tuned.inspect(|()| knowledge::note_tuned(engine, resolved))
+        tuned.inspect(|()| known_results::note_tuned(engine, resolved))
     }
 }
 

@@ -31,7 +31,7 @@ pub fn check_winners(
             };
             is_clean = false;
             let config = plan.describe_config(&flaw.config);
-            let fate = match flaw.is_out {
+            let fate = match flaw.is_excluded {
                 true => "is out",
                 false => "is the default and stays; fix the kernel",
             };
@@ -39,7 +39,7 @@ pub fn check_winners(
             for line in flaw.failure.detail.lines() {
                 eprintln!("  {}", output::plain(line));
             }
-            if !flaw.is_out {
+            if !flaw.is_excluded {
                 break;
             }
             engine.tune(resolved, &request)?;

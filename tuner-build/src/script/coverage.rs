@@ -12,7 +12,7 @@ use tuner_engine::winners::{KnownWinner, select};
 
 use super::cargo;
 use crate::error::{Error, error};
-use crate::knowledge::{KnownResults, local_device};
+use crate::known_results::{KnownResults, local_device};
 use crate::spec::Mode;
 
 /// The kernels that will run their defaults, and the parts of the bundle that go unused.

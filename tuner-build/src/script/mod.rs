@@ -16,10 +16,10 @@ use tuner_sys::env::Variable;
 
 use self::cargo::Cargo;
 use crate::error::Error;
-use crate::knowledge::{self, KnownResults};
+use crate::known_results::{self, KnownResults};
 use crate::package::{self, Package, SPEC_FILE};
 use crate::spec::Mode;
-use crate::{codegen, header, idle};
+use crate::{codegen, header, no_effect};
 
 /// The builder behind [`build`](crate::build).
 ///
@@ -135,7 +135,7 @@ impl Tuner {
                 Mode::Off => KnownResults::none(resolved),
                 _ => package.known_results(&engine, resolved)?,
             };
-            for warning in idle::warnings(&package.spec, &resolved.plan, &results.studies) {
+            for warning in no_effect::warnings(&package.spec, &resolved.plan, &results.studies) {
                 cargo::warn(&warning);
             }
             let winners = results.winners();
@@ -195,7 +195,7 @@ fn tune(
         reasons.push(match engine.tune(resolved, &request) {
             Ok(()) if request.shapes.is_empty() => None,
             Ok(()) => {
-                knowledge::note_tuned(engine, resolved);
+                known_results::note_tuned(engine, resolved);
                 None
             }
             Err(EngineError::Unavailable(why)) => Some(why),

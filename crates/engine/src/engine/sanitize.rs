@@ -25,7 +25,7 @@ pub struct SanitizerFinding {
     /// The sanitizer's report.
     pub failure: Failure,
     /// Whether it is now recorded as failed. The default never is, since nothing could replace it.
-    pub is_out: bool,
+    pub is_excluded: bool,
 }
 
 impl Engine {
@@ -57,8 +57,8 @@ impl Engine {
         let Some((failure, built)) = self.find_flaw(source, &local, shape, &config)? else {
             return Ok(None);
         };
-        let is_out = config != instance.default_config()?;
-        if is_out {
+        let is_excluded = config != instance.default_config()?;
+        if is_excluded {
             let trial = Trial {
                 config: plan.name_config(&config),
                 result: Measurement::new(Err(failure.clone()), Some(built), Stages::default()),
@@ -70,7 +70,7 @@ impl Engine {
         Ok(Some(SanitizerFinding {
             config,
             failure,
-            is_out,
+            is_excluded,
         }))
     }
 

@@ -97,7 +97,7 @@ impl<'a> ShapeSearch<'a> {
             .verdict
             .is_some_and(|verdict| SpaceSummary::of(plan).exceeds(&verdict.space))
         {
-            this.search.renew_patience();
+            this.search.reset_stall_count();
         }
         if this.search.is_guided() {
             let earlier = warm_start::gather(plan, this.journal, &this.shape, &this.default);

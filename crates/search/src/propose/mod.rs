@@ -155,7 +155,7 @@ impl<'a> Search<'a> {
     }
 
     /// Forgets how long there has been no progress, as when the space has grown.
-    pub fn renew_patience(&mut self) {
+    pub fn reset_stall_count(&mut self) {
         self.stalled = 0;
     }
 

@@ -165,6 +165,6 @@ fn it_converges_only_after_many_trials_without_progress() {
     assert!(!observe(&mut search, 100, |_| None));
     assert!(!observe(&mut search, 100, |at| Some(0.998f64.powi(at))));
     assert!(observe(&mut search, 150, |_| Some(1.0)));
-    search.renew_patience();
+    search.reset_stall_count();
     assert!(!search.has_converged());
 }

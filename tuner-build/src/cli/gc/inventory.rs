@@ -12,7 +12,7 @@ use tuner_engine::store::Store;
 use tuner_sys::lock::Lock;
 
 use crate::error::Error;
-use crate::knowledge::{IMPORTED_EXTENSION, Imported};
+use crate::known_results::{IMPORTED_EXTENSION, Imported};
 
 /// The age up to which a file may belong to work that is still under way.
 const RECENT: Duration = Duration::from_secs(3600);

@@ -15,7 +15,7 @@ use tuner_search::propose::SearchSpace;
 
 use crate::cli::results::device_of;
 use crate::error::Error;
-use crate::knowledge::{self, KnownResults};
+use crate::known_results::{self, KnownResults};
 use crate::package::Package;
 
 /// One kernel on one device.
@@ -70,7 +70,7 @@ impl Subject {
         let winners = results.winners();
         let mut warnings = results.outdated();
         if winners.is_empty()
-            && let Some(before) = knowledge::last_tuned(engine, plan)
+            && let Some(before) = known_results::last_tuned(engine, plan)
         {
             let changes = before.changes(&resolved.key).into_iter();
             warnings.extend(changes.map(|change| format!("since it was last tuned, {change}")));
