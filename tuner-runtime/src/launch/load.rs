@@ -160,6 +160,10 @@ impl<B: Backend> Loader<'_, B> {
             let target = record
                 .image
                 .map(|image| K::PROGRAMS[program].images[image].target);
+            // A winner with no binary serves the same GPUs as its cubin would.
+            let sm = record.device.sm;
+            let cubin = (sm > 0).then(|| format!("sm_{sm}"));
+            let target = target.or(cubin.as_deref());
             let device = DeviceMatch::of(self.device, record.device, target, K::BORROW)?;
             let best_image = || self.suitable_images::<K>(program).first().copied();
             let loaded = self.once::<K>((program, record.image.or_else(best_image)));

@@ -119,7 +119,7 @@ fn progress(search: &Search, y: &Axis) -> Html {
         time(search.spent_ms as f64 * 1e3),
         scale_note(y)
     );
-    let description = "The candidates' times against the time spent tuning";
+    let description = "The candidates' scores against the time spent tuning";
     let marks = default.unwrap_or_default();
     let plot = plot(description, &x, &y.ticks(), shapes, marks);
     figure("Best so far", plot, caption)
@@ -167,13 +167,13 @@ fn spread(search: &Search, x: &Axis, times: &[f64]) -> Html {
     let counts = BTreeSet::from([0, most / 2, most]).into_iter();
     let counts: Vec<_> = counts.map(|n| (height(n), n.to_string())).collect();
     let caption = html!(
-        "Candidates by time: fastest {}, median {}, slowest {}.{}",
+        "Candidates by score: fastest {}, median {}, slowest {}.{}",
         search.show(times[0]),
         search.show(tuner_search::statistics::median(times)),
         search.show(times[times.len() - 1]),
         scale_note(x)
     );
-    let description = "A histogram of the candidates' times";
+    let description = "A histogram of the candidates' scores";
     let plot = plot(description, x, &counts, bars.collect(), markers.collect());
     figure("Spread of all candidates", plot, caption)
 }
@@ -209,7 +209,7 @@ fn influences(params: &[String], search: &Search) -> Html {
         ),
     };
     let caption = html!(
-        "Share of the variance of log time that each explains alone. The rest is interplay and noise."
+        "Share of the variance of the log score that each explains alone. The rest is interplay and noise."
     );
     figure("Which parameters matter", content, caption)
 }
