@@ -97,9 +97,38 @@ pub struct WinnerRecord {
     /// The default's.
     #[serde(rename = "default_time")]
     pub default_score: Estimate,
-    /// Whether it passed the probes at other shapes, and so may be reused for them.
+    /// Whether it passed its probes at other shapes.
     #[serde(rename = "lendable")]
     pub reusable: bool,
+    /// Why it did not. Records of the first release do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_reusable: Option<ProbeFailure>,
+    /// How it was confirmed. A command, a transfer and a record of the first release have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confirmed: Option<Confirmation>,
+    /// A doubt about the check or the default, as a whole message for the user.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+}
+
+/// Why a winner serves only the shape that it was tuned for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProbeFailure {
+    /// The shape at which it failed, or could not be checked. `None` if no one shape is the cause.
+    pub shape: Option<NamedShape>,
+    /// What happened, such as "`y[9]` is unwritten and should be 3; 1 of 10 elements differ".
+    pub reason: String,
+}
+
+/// What the checks after the final race showed of a winner.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Confirmation {
+    /// How many checked runs it made.
+    pub runs: usize,
+    /// Whether those include the long run, which a binary makes at one shape only.
+    pub long_run: bool,
+    /// Whether its outputs were the same bit for bit from run to run.
+    pub deterministic: bool,
 }
 
 /// A score and its standard error.

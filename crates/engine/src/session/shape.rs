@@ -347,6 +347,9 @@ impl<'a> ShapeSearch<'a> {
         Ok(WinnerRecord {
             reusable: plan.borrows()
                 && reuse::is_reusable(self.measurer, self.instance, &finish.config)?,
+            not_reusable: None,
+            confirmed: None,
+            warning: None,
             config: plan.name_config(&finish.config),
             built,
             score: estimate(&finish.samples, unitless),
