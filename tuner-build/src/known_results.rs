@@ -1,7 +1,7 @@
 //! What is known of one kernel, from the cache and from bundles. Builds and commands all ask here,
 //! so they agree.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use tuner_engine::artifacts::{Artifacts, Provenance};
 use tuner_engine::engine::artifacts::BinarySource;
 use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::session::TuneRequest;
-use tuner_engine::winners::{KnownWinner, Study, known_winners};
+use tuner_engine::winners::{KnownWinner, Study, known_winners, winner_of};
 use tuner_engine::{backends, suspects};
 
 use crate::bundle::Bundle;
@@ -137,23 +137,58 @@ impl KnownResults {
         self.outdated.iter().map(sentence).collect()
     }
 
+    /// The shipped winners for this machine's device that no search of its own has taken over from.
+    fn shipped_here(&self, resolved: &ResolvedPlan) -> Vec<KnownWinner<'_>> {
+        let here = local_device(resolved);
+        let best = self.winners();
+        let is_tuned = |shape: &Shape| {
+            let mut tuned = best
+                .iter()
+                .filter(|it| it.study.provenance == Provenance::Tuned);
+            tuned.any(|it| here.is_some_and(|here| is_at(it, here, shape)))
+        };
+        let shipped_at = |shape| {
+            let studies = self.shipped.keys().map(|&at| &self.studies[at]);
+            let mut studies = studies.filter(|it| Some(&it.header.environment.device) == here);
+            studies.find_map(|it| winner_of(&self.plan, it, shape, &self.studies, &self.barred))
+        };
+        let shapes = self.plan.space.shapes.iter();
+        shapes
+            .filter_map(shipped_at)
+            .filter(|it| !is_tuned(it.shape))
+            .collect()
+    }
+
+    /// What a build confirms first: those of them that no machine has confirmed.
+    pub fn confirmation_request(&self, resolved: &ResolvedPlan) -> TuneRequest {
+        let mut winners = self.shipped_here(resolved);
+        winners.retain(|it| {
+            let default = self.plan.at(it.device(), it.shape).default_config();
+            let is_challenger = self.plan.as_kernel().is_some()
+                && default.is_ok_and(|default| default != it.config);
+            is_challenger && it.confirmation().is_none()
+        });
+        let with_shape = |it: KnownWinner| (it.shape.clone(), it.verdict.winner.clone());
+        TuneRequest {
+            shipped: winners.into_iter().map(with_shape).collect(),
+            ..TuneRequest::default()
+        }
+    }
+
     /// What a build tunes: every shape but those with a shipped winner for this machine's device,
     /// whatever the compiler. A search that this machine has taken over goes on.
     pub fn build_request(&self, resolved: &ResolvedPlan) -> TuneRequest {
-        let here = local_device(resolved);
-        let shipped = self.shipped.keys().map(|&at| self.studies[at].clone());
-        let shipped: Vec<_> = shipped.collect();
-        let shipped = known_winners(&self.plan, &shipped, &self.barred);
-        let best = self.winners();
-        let is_settled = |shape: &Shape| {
-            let is_here = |it: &&KnownWinner| here.is_some_and(|here| is_at(it, here, shape));
-            let mut best = best.iter().filter(is_here);
-            shipped.iter().any(|found| is_here(&found))
-                && !best.any(|found| found.study.provenance == Provenance::Tuned)
-        };
+        let settled: HashSet<_> = self
+            .shipped_here(resolved)
+            .iter()
+            .map(|it| it.shape)
+            .collect();
         let shapes = self.plan.space.shapes.iter();
         TuneRequest {
-            shapes: shapes.filter(|shape| !is_settled(shape)).cloned().collect(),
+            shapes: shapes
+                .filter(|shape| !settled.contains(shape))
+                .cloned()
+                .collect(),
             barred: self.barred.clone(),
             ..TuneRequest::default()
         }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::record::{Header, NamedConfig, NamedShape, Record, Trial, Verdict, decode};
+use crate::record::{
+    Header, NamedConfig, NamedShape, Record, Trial, Verdict, WinnerRecord, decode,
+};
 use crate::trial::Outcome;
 
 /// All that is known under one key.
@@ -12,6 +14,8 @@ pub struct History {
     pub header: Option<Header>,
     /// What is known of each shape.
     pub shapes: BTreeMap<NamedShape, ShapeHistory>,
+    /// The winners from bundles that were checked here, each with what came of that.
+    pub shipped: BTreeMap<NamedShape, WinnerRecord>,
 }
 
 /// All that is known of one shape.
@@ -71,6 +75,7 @@ impl History {
                 }
             }
             Record::Forget(shape) => _ = self.shapes.remove(&shape),
+            Record::Shipped(shape, winner) => _ = self.shipped.insert(shape, winner),
         }
     }
 }
@@ -91,9 +96,13 @@ impl ShapeHistory {
 
     /// Whether `config` was tried and failed.
     pub fn has_failed(&self, config: &NamedConfig) -> bool {
-        self.positions
-            .get(config)
-            .is_some_and(|&at| self.trials[at].result.outcome != Outcome::Ok)
+        self.failed_trial(config).is_some()
+    }
+
+    /// The trial of `config`, if it failed.
+    pub fn failed_trial(&self, config: &NamedConfig) -> Option<&Trial> {
+        let trial = &self.trials[*self.positions.get(config)?];
+        (trial.result.outcome != Outcome::Ok).then_some(trial)
     }
 
     fn add(&mut self, trial: Trial) {

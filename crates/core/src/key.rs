@@ -96,7 +96,7 @@ fn sorted(items: impl Iterator<Item = String>) -> String {
     listed(items.collect::<BTreeSet<_>>())
 }
 
-fn kernel_parts(plan: &Plan, kernel: &Kernel) -> [(&'static str, String); 14] {
+fn kernel_parts(plan: &Plan, kernel: &Kernel) -> [(&'static str, String); 15] {
     let Kernel { code, step, .. } = kernel;
     let exprs = |exprs: &[Expr]| listed(exprs.iter().map(|expr| canonical(plan, expr)));
     let define = |(name, expr): &(String, Expr)| format!("{name} = {}", canonical(plan, expr));
@@ -118,6 +118,7 @@ fn kernel_parts(plan: &Plan, kernel: &Kernel) -> [(&'static str, String); 14] {
         ("args", listed(kernel.args.iter().map(arg))),
         ("warm l2", flag(kernel.warm_cache)),
         ("group", flag(kernel.group)),
+        ("deterministic", flag(kernel.deterministic)),
     ]
 }
 
@@ -220,6 +221,7 @@ fn buffer(plan: &Plan, buffer: &Buffer) -> String {
         .map_or("null".into(), |len| canonical(plan, len));
     let fill = match &buffer.fill {
         None => "poison".into(),
+        Some(Fill::Unspecified) => "uniform -1 1".into(),
         Some(Fill::Constant(bytes)) => format!("constant {}", short_digest(bytes)),
         Some(Fill::UniformFloat(low, high)) => format!("uniform {low} {high}"),
         Some(Fill::UniformInt(low, high)) => {
@@ -231,10 +233,10 @@ fn buffer(plan: &Plan, buffer: &Buffer) -> String {
     };
     let output = buffer.output.as_ref().map_or("input".into(), |output| {
         let expected = output.expected.as_ref().map_or("", |file| &file.digest);
-        format!(
-            "output {} {} {} {} {expected}",
-            output.rtol, output.atol, output.partial, output.nonfinite
-        )
+        let (rtol, atol) = output.nominal_tolerances(buffer.element);
+        let (partial, nonfinite) = (output.partial, output.nonfinite);
+        let zeros = if output.zeros { " zeros" } else { "" };
+        format!("output {rtol} {atol} {partial} {nonfinite} {expected}{zeros}")
     });
     let peers = if buffer.peers { " peers" } else { "" };
     let scratch = if buffer.scratch { " scratch" } else { "" };

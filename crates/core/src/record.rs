@@ -38,6 +38,8 @@ pub enum Record {
     Retime(NamedShape),
     /// All earlier records of this shape are void.
     Forget(NamedShape),
+    /// A bundle's winner that had not been confirmed, after this machine has checked it.
+    Shipped(NamedShape, WinnerRecord),
 }
 
 /// The key of a journal, spelt out.
@@ -109,6 +111,13 @@ pub struct WinnerRecord {
     /// A doubt about the check or the default, as a whole message for the user.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
+}
+
+impl WinnerRecord {
+    /// Whether a kernel's winner was recorded by a release that did not confirm winners.
+    pub fn awaits_confirmation(&self) -> bool {
+        self.confirmed.is_none() && self.warning.is_none()
+    }
 }
 
 /// Why a winner serves only the shape that it was tuned for.

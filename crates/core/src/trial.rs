@@ -59,6 +59,12 @@ impl Failure {
             detail: detail.into(),
         }
     }
+
+    /// The failure of a config whose output varies, where the spec does not allow that.
+    pub fn not_deterministic() -> Self {
+        let detail = "its output is not the same bit for bit from run to run, as `deterministic = true` demands";
+        Self::new(Outcome::Wrong, detail)
+    }
 }
 
 /// What is known of a binary without its bytes.

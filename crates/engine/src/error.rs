@@ -70,6 +70,16 @@ impl Error {
         }
     }
 
+    /// The same error, saying in which `circumstances` a candidate failed.
+    pub fn prefixed(mut self, circumstances: &str) -> Self {
+        if let Self::Candidate(failure) | Self::Corrupted(failure) | Self::WorkerLost(failure) =
+            &mut self
+        {
+            failure.detail.insert_str(0, &format!("{circumstances}: "));
+        }
+        self
+    }
+
     /// The same error, saying which rank of a group met it.
     pub fn on_rank(mut self, rank: usize) -> Self {
         match &mut self {

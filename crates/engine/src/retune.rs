@@ -41,7 +41,7 @@ pub struct Retuned {
 impl Job {
     /// Tries the suspects in `crashes`, and then tunes without them.
     pub fn run(mut self, crashes: &CrashHistory) -> Result<Retuned> {
-        let start = Instant::now();
+        let start = crate::clock::now();
         let (_folder, mut engine) = self.open()?;
         let deadline = start.checked_add(self.plan.effort.budget);
         let shapes = self.plan.space.shapes.clone();

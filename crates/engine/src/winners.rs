@@ -1,11 +1,11 @@
 //! What is known of a kernel, from every journal of its portable key.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map};
 
 use tuner_core::device::Device;
 use tuner_core::history::{History, ShapeHistory};
 use tuner_core::plan::{Config, Instance, Plan, Shape};
-use tuner_core::record::{Header, SpaceSummary, Verdict};
+use tuner_core::record::{Confirmation, Header, ProbeFailure, SpaceSummary, Verdict, WinnerRecord};
 use tuner_core::select::{self, DeviceMatch, Entry};
 
 use crate::artifacts::Provenance;
@@ -36,6 +36,8 @@ pub struct KnownWinner<'a> {
     /// The winner.
     pub config: Config,
     reusable: bool,
+    not_reusable: Option<ProbeFailure>,
+    confirmation: Option<Confirmation>,
 }
 
 impl<'a> KnownWinner<'a> {
@@ -54,25 +56,105 @@ impl<'a> KnownWinner<'a> {
     pub fn is_reusable(&self) -> bool {
         self.reusable
     }
+
+    /// Why a kernel's winner serves no other shape, if it does not.
+    pub fn why_not_reusable(&self) -> Option<&ProbeFailure> {
+        self.not_reusable.as_ref()
+    }
+
+    /// How it was confirmed, by the machine that tuned it or by this one.
+    pub fn confirmation(&self) -> Option<Confirmation> {
+        self.confirmation
+    }
 }
 
-/// Whether the winner of `verdict` may be reused for other shapes. It must have passed its probes,
-/// with no constraint removed since. It must also have failed at no shape, in its `own` study or
-/// in this cache's studies of the same device.
-fn may_reuse(plan: &Plan, verdict: &Verdict, own: &Study, studies: &[&Study]) -> bool {
-    let device = &own.header.environment.device;
-    let local = studies.iter().filter(|study| {
+/// Why the `winner` of `verdict` may not be reused for other shapes. It must have passed its probes,
+/// with no constraint removed since. It must also have failed at no shape in any of `histories`.
+fn why_not_reusable<'a>(
+    plan: &Plan,
+    verdict: &Verdict,
+    winner: &WinnerRecord,
+    histories: impl Iterator<Item = &'a History>,
+) -> Option<ProbeFailure> {
+    let because = |reason: &str| {
+        Some(ProbeFailure {
+            shape: None,
+            reason: reason.into(),
+        })
+    };
+    if !plan.borrows() {
+        return because("the spec has `borrow = false`");
+    }
+    if !winner.reusable {
+        return winner
+            .not_reusable
+            .clone()
+            .or(because("it has not passed the probes at other shapes"));
+    }
+    if !verdict
+        .space
+        .constraints
+        .is_subset(&SpaceSummary::of(plan).constraints)
+    {
+        return because("a constraint was removed after it was probed");
+    }
+    let mut shapes = histories.flat_map(|history| &history.shapes);
+    shapes.find_map(|(shape, known)| {
+        let failed = &known.failed_trial(&winner.config)?.result;
+        Some(ProbeFailure {
+            shape: Some(shape.clone()),
+            reason: failed.detail.clone(),
+        })
+    })
+}
+
+/// The histories of what this cache has measured on `device`.
+fn local_histories<'a>(
+    studies: &'a [Study],
+    device: &'a Device,
+) -> impl Iterator<Item = &'a History> {
+    let is_local = move |study: &&Study| {
         study.provenance == Provenance::Tuned && study.header.environment.device == *device
-    });
-    let mut shapes = local
-        .chain([&own])
-        .flat_map(|study| study.history.shapes.values());
-    verdict.winner.reusable
-        && verdict
-            .space
-            .constraints
-            .is_subset(&SpaceSummary::of(plan).constraints)
-        && !shapes.any(|known| known.has_failed(&verdict.winner.config))
+    };
+    studies.iter().filter(is_local).map(|study| &study.history)
+}
+
+/// The winner that `study` has at `shape`, unless this machine has since found it wrong there.
+pub fn winner_of<'a>(
+    plan: &'a Plan,
+    study: &'a Study,
+    shape: &'a Shape,
+    studies: &'a [Study],
+    barred: &[Config],
+) -> Option<KnownWinner<'a>> {
+    let (device, named) = (&study.header.environment.device, plan.name_shape(shape));
+    let known = study.history.shapes.get(&named)?;
+    let (verdict, config) = progress::winner(plan.at(device, shape), known, barred)?;
+    let local = || local_histories(studies, device);
+    let mut winner = &verdict.winner;
+    if study.provenance != Provenance::Tuned {
+        let mut checked_here = local().filter_map(|history| history.shipped.get(&named));
+        let checked_here =
+            checked_here.find(|it| it.config == winner.config && it.built == winner.built);
+        let mut tried_here = local().filter_map(|history| history.shapes.get(&named));
+        if checked_here.is_some_and(WinnerRecord::awaits_confirmation)
+            || tried_here.any(|it| it.has_failed(&winner.config))
+        {
+            return None;
+        }
+        winner = checked_here.unwrap_or(winner);
+    }
+    let not_reusable = why_not_reusable(plan, verdict, winner, local().chain([&study.history]));
+    Some(KnownWinner {
+        study,
+        shape,
+        known,
+        verdict,
+        config,
+        reusable: not_reusable.is_none(),
+        not_reusable: not_reusable.filter(|_| plan.as_kernel().is_some()),
+        confirmation: winner.confirmed,
+    })
 }
 
 /// The winner for each device and each of the plan's shapes, in that order. A result from the cache
@@ -87,29 +169,21 @@ pub fn known_winners<'a>(
         Provenance::Shipped => 1,
         Provenance::Stale(_) => 2,
     };
-    let mut studies: Vec<&Study> = studies.iter().collect();
-    studies.sort_by_key(|study| {
+    let mut ranked: Vec<&Study> = studies.iter().collect();
+    ranked.sort_by_key(|study| {
         (
             rank(study),
             std::cmp::Reverse(study.header.environment.compiler.clone()),
         )
     });
     let mut found = BTreeMap::new();
-    for &study in &studies {
+    for study in ranked {
         let device = &study.header.environment.device;
         for (index, shape) in plan.space.shapes.iter().enumerate() {
-            if let Some(known) = study.history.shapes.get(&plan.name_shape(shape))
-                && let Some((verdict, config)) =
-                    progress::winner(plan.at(device, shape), known, barred)
+            if let btree_map::Entry::Vacant(place) = found.entry((device, index))
+                && let Some(winner) = winner_of(plan, study, shape, studies, barred)
             {
-                found.entry((device, index)).or_insert_with(|| KnownWinner {
-                    study,
-                    shape,
-                    known,
-                    verdict,
-                    config,
-                    reusable: may_reuse(plan, verdict, study, &studies),
-                });
+                place.insert(winner);
             }
         }
     }
@@ -127,7 +201,7 @@ pub fn select<'w, 'a>(
         let entry = Entry {
             device: winner.device_match(instance.plan, instance.device)?,
             shape: sizes(winner.shape),
-            reusable: instance.plan.borrows() && winner.is_reusable(),
+            reusable: winner.is_reusable(),
         };
         Some((winner, entry))
     };

@@ -115,3 +115,12 @@ pub fn keep_freed_memory() {
         libc::mallopt(libc::M_TOP_PAD, 16 << 20);
     }
 }
+
+/// How many threads this process has, and how many pages of memory it occupies.
+pub fn footprint() -> Option<(u64, u64)> {
+    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
+    // The second field is the program's name, which may hold spaces. The third follows it.
+    let (_, rest) = stat.rsplit_once(") ")?;
+    let field = |number: usize| rest.split(' ').nth(number - 3)?.parse().ok();
+    Some((field(20)?, field(24)?))
+}

@@ -165,10 +165,17 @@ fn tune(
 ) -> Result<Vec<Option<String>>, Error> {
     let start = Instant::now();
     let mut requests = Vec::new();
-    for resolved in &*resolved_plans {
-        let mut request = package
-            .known_results(engine, resolved)?
-            .build_request(resolved);
+    for resolved in &mut *resolved_plans {
+        let mut known = package.known_results(engine, resolved)?;
+        let mut confirmations = known.confirmation_request(resolved);
+        if !confirmations.shipped.is_empty() {
+            confirmations.time_limit =
+                Some(package.spec.build_budget.saturating_sub(start.elapsed()));
+            // A shipped winner that cannot be checked here is used as it is, like one with no device.
+            _ = engine.tune(resolved, &confirmations);
+            known = package.known_results(engine, resolved)?;
+        }
+        let mut request = known.build_request(resolved);
         if resolved.plan.as_command().is_some() {
             request.shapes.clear();
         }

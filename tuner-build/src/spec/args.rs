@@ -15,13 +15,14 @@ const MAX_ARGS: Limit = Limit(128, "arguments");
 
 const SCALAR_KEYS: [&str; 2] = ["value", "sample"];
 const BUFFER_KEYS: [&str; 3] = ["len", "fill", "align"];
-const OUTPUT_KEYS: [&str; 6] = [
+const OUTPUT_KEYS: [&str; 7] = [
     "scratch",
     "rtol",
     "atol",
     "expected",
     "partial",
     "nonfinite",
+    "zeros",
 ];
 
 pub(super) fn read(
@@ -68,17 +69,6 @@ pub(super) fn read(
         ));
     }
     Ok(args)
-}
-
-/// `rtol` and `atol`: loose enough for floats summed in another order, and exact for integers.
-fn default_tolerances(element: Element) -> (f64, f64) {
-    match element {
-        Element::F64 => (1e-9, 1e-11),
-        Element::F32 => (1e-4, 1e-5),
-        Element::F16 => (4e-3, 1e-3),
-        Element::Bf16 => (3.2e-2, 8e-3),
-        _ => (0.0, 0.0),
-    }
 }
 
 /// Reads one argument's table.
@@ -177,7 +167,7 @@ impl Reader<'_> {
             Some(node) => Some(self.fill(node, element, files)?),
             None if scratch => Some(Fill::Constant(vec![0; element.size()])),
             None if mutable || len.is_none() => None,
-            None if element.is_float() => Some(Fill::UniformFloat(-1.0, 1.0)),
+            None if element.is_float() => Some(Fill::Unspecified),
             None => {
                 return Err(table.problem(
                     format!("the integer input `{name}` needs a `fill`"),
@@ -221,13 +211,14 @@ impl Reader<'_> {
             }
             _ => files.array(node, element),
         })?;
-        let (rtol, atol) = default_tolerances(element);
+
         Ok(Output {
-            rtol: table.optional("rtol", tolerance)?.unwrap_or(rtol),
-            atol: table.optional("atol", tolerance)?.unwrap_or(atol),
+            rtol: table.optional("rtol", tolerance)?,
+            atol: table.optional("atol", tolerance)?,
             expected,
             partial: table.optional("partial", Node::boolean)?.unwrap_or(false),
             nonfinite: table.optional("nonfinite", Node::boolean)?.unwrap_or(false),
+            zeros: table.optional("zeros", Node::boolean)?.unwrap_or(false),
         })
     }
 

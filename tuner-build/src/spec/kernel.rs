@@ -17,7 +17,7 @@ use super::{args, effort, entry, macros};
 
 const MAX_DEFINES: Limit = Limit(256, "`defines`");
 
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 13] = [
     "source",
     "include",
     "flags",
@@ -29,6 +29,7 @@ const KEYS: [&str; 12] = [
     "borrow",
     "embed_source",
     "l2",
+    "deterministic",
     "group",
 ];
 const CUDA_KEYS: [&str; 6] = ["grid", "block", "cluster", "shared", "compiler", "min_sm"];
@@ -140,6 +141,9 @@ impl<'a> KernelTable<'a> {
             args: Vec::new(),
             step,
             reference: None,
+            deterministic: table
+                .optional("deterministic", Node::boolean)?
+                .unwrap_or(false),
             warm_cache: effort::warm_cache(table)?.unwrap_or(context.warm_cache),
             borrow: table.optional("borrow", Node::boolean)?.unwrap_or(true),
             group: space.group,

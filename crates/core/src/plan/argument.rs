@@ -70,21 +70,40 @@ pub struct Buffer {
 /// How an output is checked: `|got - want| <= atol + rtol * |want|`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Output {
-    /// Relative tolerance.
-    pub rtol: f64,
-    /// Absolute tolerance.
-    pub atol: f64,
+    /// Relative tolerance, if the spec sets it.
+    pub rtol: Option<f64>,
+    /// Absolute tolerance, if the spec sets it. Otherwise it follows the size of the right answer.
+    pub atol: Option<f64>,
     /// The right answer, in place of the reference's.
     pub expected: Option<DataFile>,
     /// Whether the reference may leave elements unwritten.
     pub partial: bool,
     /// Whether the reference may hold NaN or infinity.
     pub nonfinite: bool,
+    /// Whether the right answer is meant to be all zeros.
+    pub zeros: bool,
+}
+
+impl Output {
+    /// `rtol` and `atol` for values near 1. The defaults are loose enough for floats summed in
+    /// another order, and exact for integers. Keys hold these, so they never change.
+    pub fn nominal_tolerances(&self, element: Element) -> (f64, f64) {
+        let (rtol, atol) = match element {
+            Element::F64 => (1e-9, 1e-11),
+            Element::F32 => (1e-4, 1e-5),
+            Element::F16 => (4e-3, 1e-3),
+            Element::Bf16 => (3.2e-2, 8e-3),
+            _ => (0.0, 0.0),
+        };
+        (self.rtol.unwrap_or(rtol), self.atol.unwrap_or(atol))
+    }
 }
 
 /// What a buffer holds before a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fill {
+    /// The spec gives none: seeded floats in `[-1, 1)`, and in other ranges to confirm a winner.
+    Unspecified,
     /// One element, as little-endian bytes, throughout.
     Constant(Vec<u8>),
     /// Seeded floats in `[low, high)`.

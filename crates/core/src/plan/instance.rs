@@ -365,3 +365,15 @@ impl<'a> Instance<'a> {
         Ok(text)
     }
 }
+
+impl Instance<'_> {
+    /// How many elements the kernel's longest buffer has.
+    pub fn longest_buffer(&self) -> Result<u64, SpecError> {
+        self.plan
+            .kernel()
+            .buffers()
+            .try_fold(0, |longest, (index, buffer)| {
+                Ok(self.buffer_len(index, buffer)?.unwrap_or(0).max(longest))
+            })
+    }
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Arg, ArgKind, DataFile, Fill};
+use super::{Arg, ArgKind, Buffer, DataFile, Fill};
 use crate::expr::Expr;
 
 /// What a `[kernel.NAME]` table runs.
@@ -26,6 +26,8 @@ pub struct Kernel {
     pub borrow: bool,
     /// Whether the ranks of a group run it together.
     pub group: bool,
+    /// Whether only a config whose outputs are the same bit for bit in every run may win.
+    pub deterministic: bool,
 }
 
 /// One function and the size of its launch. A missing axis is 1, and a host function has none.
@@ -118,4 +120,15 @@ pub struct Unit {
     pub macros: String,
     /// The function's name or template expression.
     pub entry: String,
+}
+
+impl Kernel {
+    /// Its buffers, each with its place among the arguments.
+    pub fn buffers(&self) -> impl Iterator<Item = (usize, &Buffer)> {
+        let args = self.args.iter().enumerate();
+        args.filter_map(|(index, arg)| match &arg.kind {
+            ArgKind::Buffer(buffer) => Some((index, buffer)),
+            _ => None,
+        })
+    }
 }

@@ -2,26 +2,37 @@
 
 use std::collections::VecDeque;
 use std::ffi::c_void;
+use std::time::Instant;
 
 use tuner_core::device::Device;
-use tuner_core::plan::{Plan, Shape};
+use tuner_core::plan::{Instance, Plan, Shape};
 use tuner_core::score::Score;
+use tuner_core::trial::Outcome;
 
-use super::buffers::Buffers;
+use super::buffers::{Buffers, Draw};
 use super::machine::{Call, Machine, Timing};
 use super::peers::common_time;
-use super::routines::BufferOps;
-use super::{Bench, Candidate, Parent, Setup, Work};
+use super::routines::{BufferOps, Reduction};
+use super::{Bench, Candidate, DataSet, Findings, Parent, Poison, Setup, Work};
 use crate::error::{Error, Result};
 
 /// Enough for the finalists and the default to stay loaded while they take turns.
 const LOADED_AT_ONCE: usize = 12;
+
+/// A candidate has leaked once the process has grown by this many pages: 256 MiB on most machines.
+const LEAKED_PAGES: u64 = 1 << 16;
+
+/// The seeds of the further inputs from which the size of a long sum is learnt.
+const FURTHER_SEEDS: [u64; 3] = [6, 7, 8];
 
 /// Runs kernels on `M`.
 pub struct KernelBench<M: Machine> {
     ops: BufferOps<M>,
     prepared: Option<(Shape, Device, Buffers)>,
     loaded: VecDeque<Loaded<M::Function>>,
+    why_check_is_empty: Option<String>,
+    /// The machine's footprint when this shape had been prepared.
+    footprint: Option<(u64, u64)>,
 }
 
 struct Loaded<F> {
@@ -29,6 +40,10 @@ struct Loaded<F> {
     function: F,
     /// Its last time at this shape, if it has run since a check last failed.
     rough_us: Option<f64>,
+    /// The poison and the outputs' checksums of its last repeated run on the present data.
+    last_run: Option<(Poison, Vec<Reduction>)>,
+    /// Whether two such runs with one poison have differed.
+    varies: bool,
 }
 
 impl<M: Machine> KernelBench<M> {
@@ -38,6 +53,8 @@ impl<M: Machine> KernelBench<M> {
             ops: BufferOps::new(machine),
             prepared: None,
             loaded: VecDeque::new(),
+            why_check_is_empty: None,
+            footprint: None,
         }
     }
 
@@ -53,6 +70,8 @@ impl<M: Machine> KernelBench<M> {
                 candidate: candidate.clone(),
                 function: self.ops.machine.load(&candidate.built, image)?,
                 rough_us: None,
+                last_run: None,
+                varies: false,
             },
         };
         self.loaded.push_front(loaded);
@@ -60,16 +79,29 @@ impl<M: Machine> KernelBench<M> {
         Ok(())
     }
 
+    /// Gives `work` the prepared buffers.
+    fn with_buffers<T>(
+        &mut self,
+        plan: &Plan,
+        work: impl FnOnce(&mut Buffers, &mut BufferOps<M>, Instance) -> Result<T>,
+    ) -> Result<T> {
+        let (shape, device, buffers) = self.prepared.as_mut().ok_or_else(not_prepared)?;
+        work(buffers, &mut self.ops, plan.at(device, shape))
+    }
+
+    fn fill(&mut self, plan: &Plan, draw: Draw) -> Result<()> {
+        self.with_buffers(plan, |buffers, ops, instance| {
+            buffers.fill(ops, instance, draw)
+        })
+    }
+
     /// Gives `work` the call of the candidate at the front.
     fn call<T>(
         &mut self,
         plan: &Plan,
-        work: impl FnOnce(&mut BufferOps<M>, &Buffers, &mut Call<M::Function>) -> Result<T>,
+        work: impl FnOnce(&mut BufferOps<M>, &mut Buffers, &mut Call<M::Function>) -> Result<T>,
     ) -> Result<T> {
-        let (shape, device, buffers) = self
-            .prepared
-            .as_ref()
-            .ok_or_else(|| Error::Unavailable("no shape is prepared".into()))?;
+        let (shape, device, buffers) = self.prepared.as_mut().ok_or_else(not_prepared)?;
         let (config, function) = (&self.loaded[0].candidate.config, &self.loaded[0].function);
         let instance = plan.at(device, shape);
         let dims = instance.dims(config)?;
@@ -94,10 +126,11 @@ impl<M: Machine> KernelBench<M> {
         work(&mut self.ops, buffers, &mut call)
     }
 
-    /// Runs the candidate at the front once, on fresh outputs.
-    fn run(&mut self, plan: &Plan, parent: Parent) -> Result<f64> {
+    /// Runs the candidate at the front once, on outputs that hold `poison`.
+    fn run(&mut self, work: Work, poison: Poison) -> Result<f64> {
+        let Work { plan, parent, .. } = work;
         let rough_us = self.call(plan, |ops, buffers, call| {
-            buffers.reset(ops)?;
+            buffers.reset(ops, poison)?;
             // SAFETY: a bench lives in a worker.
             in_step(plan, ops, buffers, parent, 1, |machine| unsafe {
                 machine.run(call)
@@ -119,6 +152,10 @@ impl<M: Machine> KernelBench<M> {
             }
         })
     }
+}
+
+fn not_prepared() -> Error {
+    Error::unavailable("no shape is prepared")
 }
 
 /// Has `launch` run a candidate `runs` times. In a group, no rank starts before all have reset
@@ -166,21 +203,106 @@ impl<M: Machine> Bench for KernelBench<M> {
         let buffers = Buffers::new(&mut self.ops, instance, parent)?;
         self.prepared = Some((setup.shape.clone(), device.clone(), buffers));
         self.load(&setup.reference, image)?;
-        self.run(plan, parent)?;
+        self.run(work, Poison::Nan)?;
         self.verify()?;
-        if let Some((.., buffers)) = &mut self.prepared {
-            buffers.adopt_answers(&mut self.ops, instance)?;
-        }
-        let rough_us = self.run(plan, parent)?;
-        self.call(plan, |ops, buffers, _| {
-            buffers.confirm_answers(ops, instance)
+        let mut needs_more_draws = self.with_buffers(plan, |buffers, ops, _| {
+            buffers.adopt_answers(ops, instance, setup.is_larger)?;
+            Ok(buffers.needs_more_draws(instance))
         })?;
+        if plan.is_group() {
+            needs_more_draws = parent
+                .meet(vec![needs_more_draws.into()])
+                .contains(&vec![1]);
+        }
+        if needs_more_draws {
+            for seed in FURTHER_SEEDS {
+                self.fill(plan, Draw::floats(seed))?;
+                self.run(work, Poison::Nan)?;
+                self.with_buffers(plan, |buffers, ops, _| buffers.learn_scales(ops))?;
+            }
+            self.fill(plan, Draw::USUAL)?;
+        }
+        let rough_us = self.run(work, Poison::Nan)?;
+        self.why_check_is_empty = self.with_buffers(plan, |buffers, ops, _| {
+            buffers.confirm_answers(ops, instance)?;
+            buffers.why_check_is_empty(ops)
+        })?;
+        self.footprint = self.ops.machine.footprint();
         Ok(Score::microseconds(rough_us))
+    }
+
+    fn refill(&mut self, work: Work, reference: &Candidate, data: DataSet) -> Result<Score> {
+        let plan = work.plan;
+        self.load(reference, work.image)?;
+        self.prepared
+            .as_mut()
+            .ok_or_else(not_prepared)?
+            .2
+            .forget_answers();
+        // Large inputs can make a kernel ill-conditioned, as they do a softmax.
+        let is_perturbed = matches!(data, DataSet::Large(_) | DataSet::LargeNegative(_));
+        if is_perturbed {
+            self.fill(plan, Draw::of(data).perturbed())?;
+            self.run(work, Poison::Nan)?;
+            self.verify()?;
+            self.with_buffers(plan, |buffers, ops, _| buffers.keep_outputs(ops))?;
+        }
+        self.fill(plan, Draw::of(data))?;
+        let rough_us = self.run(work, Poison::Nan)?;
+        self.verify()?;
+        self.with_buffers(plan, |buffers, ops, instance| {
+            buffers.adopt_other(ops, instance, data, is_perturbed)
+        })?;
+        for loaded in &mut self.loaded {
+            loaded.last_run = None;
+        }
+        Ok(Score::microseconds(rough_us))
+    }
+
+    fn repeat(
+        &mut self,
+        work: Work,
+        candidate: &Candidate,
+        poison: Poison,
+        count: usize,
+    ) -> Result<Score> {
+        self.load(candidate, work.image)?;
+        let start = Instant::now();
+        for _ in 0..count {
+            self.run(work, poison)?;
+            let checksums =
+                self.with_buffers(work.plan, |buffers, ops, _| buffers.checksum_outputs(ops))?;
+            let Some(checksums) = checksums else {
+                self.verify()?;
+                return Err(Error::candidate(
+                    Outcome::Wrong,
+                    "its output changed after it had returned",
+                ));
+            };
+            let loaded = &mut self.loaded[0];
+            let before = loaded.last_run.replace((poison, checksums.clone()));
+            loaded.varies |=
+                before.is_some_and(|before| before.0 == poison && before.1 != checksums);
+        }
+        // A change to a guard or an input lasts, so one look finds it.
+        self.verify()?;
+        Ok(Score::microseconds(start.elapsed().as_secs_f64() * 1e6))
+    }
+
+    fn findings(&self) -> Findings {
+        let footprints = self.footprint.zip(self.ops.machine.footprint());
+        Findings {
+            scores: Vec::new(),
+            why_check_is_empty: self.why_check_is_empty.clone(),
+            varies: self.loaded.front().is_some_and(|loaded| loaded.varies),
+            has_leaked: footprints
+                .is_some_and(|(then, now)| now.0 > then.0 || now.1 > then.1 + LEAKED_PAGES),
+        }
     }
 
     fn check(&mut self, work: Work, candidate: &Candidate) -> Result<Score> {
         self.load(candidate, work.image)?;
-        let rough_us = self.run(work.plan, work.parent)?;
+        let rough_us = self.run(work, Poison::Nan)?;
         self.verify().map(|()| Score::microseconds(rough_us))
     }
 

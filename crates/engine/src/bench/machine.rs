@@ -24,15 +24,17 @@ pub enum Routine {
     Evaluate,
     Checksum,
     Compare,
+    Measure,
 }
 
 impl Routine {
     /// Their symbols, in the order of the variants.
-    pub const SYMBOLS: [&str; 4] = [
+    pub const SYMBOLS: [&str; 5] = [
         "tuner_fill",
         "tuner_evaluate",
         "tuner_checksum",
         "tuner_compare",
+        "tuner_measure",
     ];
 }
 
@@ -149,6 +151,11 @@ pub trait Machine {
     /// As for [`Self::run`] and [`Self::copy`].
     unsafe fn time(&mut self, call: &mut Call<Self::Function>, timing: &Timing)
     -> Result<Vec<f64>>;
+
+    /// The threads and the pages of memory of this process, if a candidate can add to them.
+    fn footprint(&self) -> Option<(u64, u64)> {
+        None
+    }
 
     /// The share of the device's time that other processes take now. A CPU is always shared, and
     /// is timed in ways that allow for it.

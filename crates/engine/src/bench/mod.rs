@@ -1,19 +1,23 @@
 //! What a worker does with a device: run candidates, check them and time them.
 
 mod buffers;
+mod data;
 mod kernel;
 pub mod machine;
 mod peers;
 mod routines;
+
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tuner_core::plan::{Config, Plan, Shape};
 use tuner_core::score::Score;
 use tuner_core::trial::BinaryInfo;
 
+pub use self::data::{DataSet, Poison};
 pub use self::kernel::KernelBench;
 pub use self::peers::PeerMemory;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The share of a device's time that other processes may take before its times are not final.
 pub const TOLERATED_CONTENTION: f64 = 0.2;
@@ -48,9 +52,58 @@ pub trait Bench {
     /// Times a candidate that has passed its check, at least `count` times.
     fn time(&mut self, work: Work, candidate: &Candidate, count: usize) -> Result<Vec<Score>>;
 
+    /// Runs a kernel `count` times with `poison` in its outputs, and checks each run. Returns the
+    /// wall time of all that.
+    fn repeat(&mut self, _: Work, _: &Candidate, _poison: Poison, _count: usize) -> Result<Score> {
+        Err(Error::unavailable("only a kernel is confirmed"))
+    }
+
+    /// Puts other data in a kernel's buffers, and learns the right answer for it. Candidates stay
+    /// loaded. Returns the reference's wall time.
+    fn refill(&mut self, _: Work, _reference: &Candidate, _: DataSet) -> Result<Score> {
+        Err(Error::unavailable("only a kernel is confirmed"))
+    }
+
+    /// What it has noticed so far, besides scores.
+    fn findings(&self) -> Findings {
+        Findings::default()
+    }
+
     /// The share of the device's time that other processes take now, or zero if it cannot be told.
     fn contention(&mut self) -> Result<f64> {
         Ok(0.0)
+    }
+}
+
+/// A bench's answer to a request.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Findings {
+    /// The scores, or the one figure that was asked for.
+    pub scores: Vec<Score>,
+    /// Why the check at this shape would pass a candidate that computes nothing, if it would.
+    pub why_check_is_empty: Option<String>,
+    /// Whether the last candidate's outputs have differed between its repeated runs.
+    pub varies: bool,
+    /// Whether a candidate has left threads or much memory behind.
+    pub has_leaked: bool,
+}
+
+impl Findings {
+    /// What holds for a group, given two ranks' findings. Each score is the worse of the two.
+    pub fn merge(self, other: Self) -> Self {
+        let scores = self.scores.into_iter().zip(other.scores);
+        let reasons = self.why_check_is_empty.zip(other.why_check_is_empty);
+        Self {
+            scores: scores.map(|(a, b)| a.max(b)).collect(),
+            why_check_is_empty: reasons.map(|(a, b)| a.max(b)),
+            varies: self.varies || other.varies,
+            has_leaked: self.has_leaked || other.has_leaked,
+        }
+    }
+
+    /// The first score, as a wall time.
+    pub fn took(&self) -> Duration {
+        Duration::from_secs_f64(self.scores[0].value / 1e6)
     }
 }
 
@@ -72,6 +125,9 @@ pub struct Setup {
     pub rank: (u32, u32),
     /// What gives the right answer.
     pub reference: Candidate,
+    /// Whether this is a probe beyond the tuned shape. Sums are longer there than the spec's
+    /// tolerances were chosen for, so those are widened.
+    pub is_larger: bool,
 }
 
 /// A worker's connection to its parent process, while it works on a request.

@@ -1,13 +1,17 @@
 //! Typed calls of the support routines.
 
 use tuner_core::expr::{Expr, Op, Scope, Var};
-use tuner_core::plan::{Element, Output};
+use tuner_core::plan::Element;
 
+use super::data::Poison;
 use super::machine::{Address, Machine, Routine, Task, Transfer};
 use crate::error::Result;
 
 /// The most results that one download brings back from the device.
 const RESULT_SLOTS: usize = 256;
+
+/// How many elements of a span [`BufferOps::sample`] looks at.
+const SAMPLES: u64 = 512;
 
 /// The depth of `tuner_evaluate`'s stack, and a bound on its program.
 const MAX_DEPTH: usize = 64;
@@ -92,17 +96,6 @@ impl Span {
     }
 }
 
-/// The bits of an element that nothing has written: for floats, a NaN that no arithmetic makes.
-pub fn poison(element: Element) -> u64 {
-    match element {
-        Element::F16 => 0x7da5,
-        Element::Bf16 => 0x7fa5,
-        Element::F32 => 0x7fa5_a5a5,
-        Element::F64 => 0x7ff5_a5a5_a5a5_a5a5,
-        integer => 0xa5a5_a5a5_a5a5_a5a5 >> (64 - 8 * integer.size()),
-    }
-}
-
 /// What to fill a span with.
 pub enum Pattern {
     Constant(u64),
@@ -121,14 +114,27 @@ pub enum Pattern {
     PoisonUnlike(Span),
 }
 
+/// An element is close enough if `|got - want| <= atol + rtol * |want|`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tolerance {
+    pub rtol: f64,
+    pub atol: f64,
+}
+
 /// What to find out about a span.
 #[derive(Clone, Copy)]
-pub enum Query<'a> {
+pub enum Query {
     Checksum(Span),
-    /// Elements that are not close to the second span's.
-    Differences(Span, Span, &'a Output),
+    /// Elements that are not close to the second span's, after a run that began with this poison.
+    Differences(Span, Span, Tolerance, Poison),
     Poisoned(Span),
     Nonfinite(Span),
+    /// Elements for which a zero would not be close.
+    Nonzero(Span, Tolerance),
+    /// The largest finite float, without its sign.
+    Largest(Span),
+    /// The least `atol` with which the floats are close to the second span's, under this `rtol`.
+    Farthest(Span, Span, f64),
 }
 
 /// A count or checksum, and the first index that was counted.
@@ -138,10 +144,18 @@ pub struct Reduction {
     pub first: u64,
 }
 
+impl Reduction {
+    /// The answer to [`Query::Largest`] or [`Query::Farthest`].
+    pub fn maximum(self) -> f64 {
+        f64::from_bits(!self.first)
+    }
+}
+
 /// Fills, copies and compares buffers, through the support routines of a machine.
 pub struct BufferOps<M> {
     pub machine: M,
     results: Option<Span>,
+    samples: Option<Span>,
 }
 
 impl<M: Machine> BufferOps<M> {
@@ -149,6 +163,7 @@ impl<M: Machine> BufferOps<M> {
         Self {
             machine,
             results: None,
+            samples: None,
         }
     }
 
@@ -157,7 +172,7 @@ impl<M: Machine> BufferOps<M> {
     /// # Safety
     /// No span from before may be used again.
     pub unsafe fn release_all(&mut self) {
-        self.results = None;
+        (self.results, self.samples) = (None, None);
         self.machine.release_all();
     }
 
@@ -217,7 +232,7 @@ impl<M: Machine> BufferOps<M> {
                 assert_eq!(span.bytes(), answer.bytes());
                 Task {
                     mode: 2,
-                    a: poison(span.element),
+                    a: Poison::Nan.bits(span.element),
                     other: answer.address,
                     ..task
                 }
@@ -253,10 +268,22 @@ impl<M: Machine> BufferOps<M> {
 
     /// Answers all `queries` with one wait for the device.
     pub fn ask(&mut self, queries: &[Query]) -> Result<Vec<Reduction>> {
-        let compare = |span: Span, mode| Task {
+        let one = |span: Span, mode| Task {
             mode,
-            a: poison(span.element),
+            a: Poison::Nan.bits(span.element),
             ..span.task()
+        };
+        let within = |task, tolerance: Tolerance| Task {
+            x: tolerance.rtol,
+            y: tolerance.atol,
+            ..task
+        };
+        let two = |span: Span, other: Span, mode| {
+            assert_eq!(span.bytes(), other.bytes());
+            Task {
+                other: other.address,
+                ..one(span, mode)
+            }
         };
         let task = |query: &Query| match *query {
             Query::Checksum(span) if span.address % 8 == 0 && span.bytes() % 8 == 0 => (
@@ -268,26 +295,56 @@ impl<M: Machine> BufferOps<M> {
                 },
             ),
             Query::Checksum(span) => (Routine::Checksum, span.task()),
-            Query::Differences(span, answer, output) => {
-                assert_eq!(span.bytes(), answer.bytes());
-                (
-                    Routine::Compare,
-                    Task {
-                        other: answer.address,
-                        x: output.rtol,
-                        y: output.atol,
-                        ..compare(span, 0)
-                    },
-                )
+            Query::Differences(span, answer, tolerance, poison) => {
+                let task = Task {
+                    b: poison.bits(span.element),
+                    ..two(span, answer, 0)
+                };
+                (Routine::Compare, within(task, tolerance))
             }
-            Query::Poisoned(span) => (Routine::Compare, compare(span, 1)),
-            Query::Nonfinite(span) => (Routine::Compare, compare(span, 2)),
+            Query::Poisoned(span) => (Routine::Compare, one(span, 1)),
+            Query::Nonfinite(span) => (Routine::Compare, one(span, 2)),
+            Query::Nonzero(span, tolerance) => (Routine::Compare, within(one(span, 3), tolerance)),
+            Query::Largest(span) => (Routine::Measure, one(span, 0)),
+            Query::Farthest(span, answer, x) => (
+                Routine::Measure,
+                Task {
+                    x,
+                    ..two(span, answer, 1)
+                },
+            ),
         };
         let mut results = Vec::new();
         for batch in queries.chunks(RESULT_SLOTS) {
             results.extend(self.gather(&batch.iter().map(task).collect::<Vec<_>>())?);
         }
         Ok(results)
+    }
+
+    /// The sizes of some floats from all over `span`. Poison, NaN and infinity count as zero.
+    pub fn sample(&mut self, span: Span) -> Result<Vec<f64>> {
+        let samples = match self.samples {
+            Some(samples) => samples,
+            None => self.allocate(Element::F64, SAMPLES)?,
+        };
+        self.samples = Some(samples);
+        let count = span.count.min(SAMPLES);
+        let task = Task {
+            mode: 2,
+            other: samples.address,
+            count,
+            a: Poison::Nan.bits(span.element),
+            b: span.count,
+            ..span.task()
+        };
+        self.gather(&[(Routine::Measure, task)])?;
+        let mut words = vec![[0; 8]; count as usize];
+        // SAFETY: a span is allocated.
+        unsafe {
+            self.machine
+                .download(samples.address, words.as_flattened_mut())?
+        };
+        Ok(words.into_iter().map(f64::from_le_bytes).collect())
     }
 
     fn gather(&mut self, tasks: &[(Routine, Task)]) -> Result<Vec<Reduction>> {

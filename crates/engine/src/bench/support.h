@@ -75,8 +75,8 @@ HELPER u64 encode(double value, u32 format) {
     s.value = value;
     if (format != F16) return format == BF16 ? s.bits >> 16 : s.bits;
     s.value *= 1 / HALF_SCALE;
-    u32 magnitude = (s.bits & 0x7fffffff) >> 13;
-    return (s.bits >> 16 & 0x8000) | (magnitude < 0x7c00 ? magnitude : 0x7c00);
+    u32 rest = (s.bits & 0x7fffffff) >> 13;
+    return (s.bits >> 16 & 0x8000) | (rest < 0x7c00 ? rest : 0x7c00);
 }
 
 HELPER i64 extend(u64 bits, u32 size) { return (i64)(bits << (64 - 8 * size)) >> (64 - 8 * size); }
@@ -188,9 +188,21 @@ ROUTINE tuner_checksum(Task t) {
     report(t, sum, 0);
 }
 
-// CLOSE: counts the elements that are further from `other`'s than y + x * |other's|; `a` is poison.
+HELPER double magnitude(double value) { return value < 0 ? -value : value; }
+
+// Element `i` of `data`, without its sign. Poison, which is `a`, NaN and infinity count as zero.
+HELPER double size_at(Task t, u64 i) {
+    u64 bits = load(t.data, i, t.size);
+    double value = t.format >= F16 ? decode(bits, t.format)
+                 : t.format == SIGNED ? (double)extend(bits, t.size) : (double)bits;
+    return bits != t.a && value - value == 0 ? magnitude(value) : 0;
+}
+
+// CLOSE: counts the elements that are further from `other`'s than y + x * |other's|. Where `other`
+// holds its poison, `a`, the element may hold this run's poison, `b`.
 // POISONED: counts those with the bits `a`. NONFINITE: counts the other NaNs, and infinities.
-enum { CLOSE, POISONED, NONFINITE };
+// NONZERO: counts those for which a zero would not be close.
+enum { CLOSE, POISONED, NONFINITE, NONZERO };
 ROUTINE tuner_compare(Task t) {
     u64 sum = 0, first = 0;
     EACH(i) {
@@ -201,9 +213,12 @@ ROUTINE tuner_compare(Task t) {
         } else if (t.mode == NONFINITE) {
             double value = decode(bits, t.format);
             counted = bits != t.a && value - value != 0;
+        } else if (t.mode == NONZERO) {
+            double size = size_at(t, i);
+            counted = size ? size > t.y + t.x * size : bits != t.a && bits << (65 - 8 * t.size);
         } else {
             u64 wanted = load(t.other, i, t.size);
-            if (bits == wanted) continue;
+            if (bits == wanted || (wanted == t.a && bits == t.b)) continue;
             double distance, want;
             if (t.format >= F16) {
                 double got = decode(bits, t.format);
@@ -216,9 +231,32 @@ ROUTINE tuner_compare(Task t) {
                 want = is_signed ? (double)(i64)wanted : (double)wanted;
                 distance = (is_signed ? (i64)bits < (i64)wanted : bits < wanted) ? wanted - bits : bits - wanted;
             }
-            counted = !(distance - distance == 0 && distance <= t.y + t.x * (want < 0 ? -want : want));
+            counted = !(distance - distance == 0 && distance <= t.y + t.x * magnitude(want));
         }
         if (counted && !sum++) first = ~i;
     }
     report(t, sum, first);
+}
+
+// Measures floats. LARGEST: keeps in result[1] the bits of the largest size, as a double.
+// FARTHEST: the same for the finite distances to `other`'s elements, each less x * |other's|.
+// SAMPLE: writes to `other`, as doubles, the sizes of `count` elements spread over all `b`.
+enum { LARGEST, FARTHEST, SAMPLE };
+ROUTINE tuner_measure(Task t) {
+    Double most;
+    most.value = 0;
+    EACH(i) {
+        double size = 0;
+        if (t.mode == SAMPLE) {
+            u64 stride = t.b / t.count;
+            ((double*)t.other)[i] = size_at(t, i * t.b / t.count + mix(i) % stride);
+        } else if (t.mode == LARGEST) {
+            size = size_at(t, i);
+        } else {
+            double want = decode(load(t.other, i, t.size), t.format);
+            size = magnitude(decode(load(t.data, i, t.size), t.format) - want) - t.x * magnitude(want);
+        }
+        if (size - size == 0 && size > most.value) most.value = size;
+    }
+    report(t, 0, most.bits);
 }

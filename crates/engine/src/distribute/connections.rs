@@ -10,6 +10,7 @@ use tuner_sys::group::PointToPoint;
 
 use super::messages::{Command, Report, Transport};
 use super::server::{Endpoint, Server};
+use crate::clock;
 use crate::error::Error;
 
 /// How often a wait looks for a message from another rank.
@@ -76,7 +77,7 @@ impl Transport for Connections<'_> {
     fn receive(&mut self, deadline: Option<Instant>) -> Option<(usize, Report)> {
         loop {
             let left = deadline.map_or(Some(Duration::MAX), |deadline| {
-                deadline.checked_duration_since(Instant::now())
+                deadline.checked_duration_since(clock::now())
             })?;
             let Some((post, ranks)) = self.ranks else {
                 return self.reports.recv_timeout(left).ok();

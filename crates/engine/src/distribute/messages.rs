@@ -8,6 +8,7 @@ use tuner_core::score::Score;
 use tuner_core::trial::{BinaryInfo, Measurement};
 
 use crate::error::{Error, Result};
+use crate::measure::{Check, CheckResult};
 
 /// What a measurer is told.
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,8 +30,8 @@ pub enum Command {
     Abandon,
     /// Time a finalist once more.
     Sample(Config),
-    /// Check a winner at another shape.
-    Probe(Shape, Config),
+    /// Make a check that goes beyond a trial.
+    Check(Check),
     /// Look whether something else uses the device.
     Contention,
     /// The search is over.
@@ -50,8 +51,8 @@ pub enum Report {
     OutOfTime,
     /// The answer to [`Command::Sample`].
     Sampled(Result<(Score, BinaryInfo)>),
-    /// The answer to [`Command::Probe`].
-    Probed(Option<bool>),
+    /// The answer to [`Command::Check`].
+    Checked(CheckResult),
     /// The answer to [`Command::Contention`].
     Contended(bool),
     /// It cannot go on, and says no more.

@@ -1,15 +1,15 @@
 //! A measurer that hands candidates to other measurers as they come free.
 
 use std::collections::VecDeque;
-use std::time::Instant;
 
 use tuner_core::plan::{Config, Shape};
 use tuner_core::score::Score;
 use tuner_core::trial::{BinaryInfo, Measurement};
 
 use super::messages::{Command, Report, Transport};
+use crate::clock;
 use crate::error::{Error, Result};
-use crate::measure::{Cutoff, Measurer};
+use crate::measure::{Check, CheckResult, Cutoff, Measurer};
 use crate::observer::{Event, Observer};
 
 /// How many of the best candidates the first measurer compiles ahead of the final race.
@@ -77,7 +77,7 @@ impl<'a> Scheduler<'a> {
             .filter(|(_, measurer)| !measurer.has_halted)
     }
 
-    fn check(&self) -> Result<()> {
+    fn require_first(&self) -> Result<()> {
         self.error.clone().map_or(Ok(()), Err)
     }
 
@@ -97,7 +97,7 @@ impl<'a> Scheduler<'a> {
             let left = self
                 .cutoff
                 .deadline
-                .map(|deadline| deadline.saturating_duration_since(Instant::now()));
+                .map(|deadline| deadline.saturating_duration_since(clock::now()));
             let best = self.cutoff.best;
             self.transport
                 .send(index, Command::Try { config, left, best });
@@ -158,11 +158,11 @@ impl<'a> Scheduler<'a> {
 
     /// Asks the first measurer, whose answer `read` must recognise.
     fn ask<T>(&mut self, command: Command, read: impl Fn(Report) -> Option<T>) -> Result<T> {
-        self.check()?;
+        self.require_first()?;
         self.transport.send(0, command);
         while let Some((from, report)) = self.transport.receive(None) {
             let answer = self.note(from, report).and_then(&read);
-            self.check()?;
+            self.require_first()?;
             if let Some(answer) = answer {
                 return Ok(answer);
             }
@@ -181,7 +181,7 @@ impl Measurer for Scheduler<'_> {
         self.shape = shape.to_vec();
         self.cutoff = Cutoff::default();
         self.tell_all(|| Command::Enter(shape.to_vec()));
-        self.check()
+        self.require_first()
     }
 
     fn submit(&mut self, config: Config) {
@@ -196,7 +196,7 @@ impl Measurer for Scheduler<'_> {
     ) -> Result<Option<(Config, Measurement)>> {
         self.cutoff = cutoff;
         loop {
-            self.check()?;
+            self.require_first()?;
             self.assign();
             match self.unread.pop_front() {
                 Some(Report::Started(config)) => started(&config),
@@ -231,10 +231,9 @@ impl Measurer for Scheduler<'_> {
         })?
     }
 
-    fn probe(&mut self, shape: &[i64], config: &[i64]) -> Result<Option<bool>> {
-        let command = Command::Probe(shape.to_vec(), config.to_vec());
-        self.ask(command, |report| match report {
-            Report::Probed(result) => Some(result),
+    fn check(&mut self, check: &Check) -> Result<CheckResult> {
+        self.ask(Command::Check(check.clone()), |report| match report {
+            Report::Checked(result) => Some(result),
             _ => None,
         })
     }

@@ -1,8 +1,7 @@
 //! A measurer's end of a shared search.
 
-use std::time::Instant;
-
 use super::messages::{Command, Report};
+use crate::clock;
 use crate::error::{Error, Result, split_failure};
 use crate::measure::{Cutoff, Measurer};
 
@@ -63,7 +62,7 @@ impl Server {
                     })
                 }
                 Some(Command::Try { config, left, best }) => {
-                    cutoff.deadline = left.and_then(|left| Instant::now().checked_add(left));
+                    cutoff.deadline = left.and_then(|left| clock::now().checked_add(left));
                     cutoff.best = best;
                     held += 1;
                     measurer.submit(config);
@@ -83,9 +82,7 @@ impl Server {
                 Some(Command::Sample(config)) => Report::Sampled(
                     split_failure(measurer.sample(&config))?.map_err(Error::Candidate),
                 ),
-                Some(Command::Probe(shape, config)) => {
-                    Report::Probed(measurer.probe(&shape, &config)?)
-                }
+                Some(Command::Check(check)) => Report::Checked(measurer.check(&check)?),
                 Some(Command::Contention) => Report::Contended(measurer.is_contended()?),
                 Some(Command::Stop) => return Ok(()),
             };

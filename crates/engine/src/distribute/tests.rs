@@ -12,7 +12,7 @@ use super::Scheduler;
 use super::server::{Endpoint, Server};
 use crate::distribute::connections::Connections;
 use crate::error::{Error, Result};
-use crate::measure::{Cutoff, Measurer};
+use crate::measure::{Check, CheckResult, Cutoff, Measurer};
 use crate::observer::{Event, Observer};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -86,8 +86,8 @@ impl Measurer for StandIn<'_> {
         Err(Error::candidate(Outcome::Wrong, self.number.to_string()))
     }
 
-    fn probe(&mut self, _: &[i64], _: &[i64]) -> Result<Option<bool>> {
-        Ok(None)
+    fn check(&mut self, _: &Check) -> Result<CheckResult> {
+        Ok(CheckResult::Inconclusive(String::new()))
     }
 
     fn is_contended(&mut self) -> Result<bool> {

@@ -25,6 +25,7 @@ use self::devices::Devices;
 pub use self::resolved::ResolvedPlan;
 use crate::artifacts::Provenance;
 use crate::backend::Site;
+use crate::clock::Ticker;
 use crate::collective::Collective;
 use crate::compile::{Compiler, choose};
 use crate::error::{Error, OrUnavailable, Result};
@@ -73,6 +74,7 @@ pub struct Engine {
     pub waited: Duration,
     /// The locks that timed out. Their holder may be suspended, so no later kernel waits for them.
     given_up_on: HashSet<String>,
+    _ticker: Ticker,
     /// Last, so that it outlives the workers.
     _scratch: tempfile::TempDir,
 }
@@ -114,6 +116,7 @@ impl Engine {
             measured: 0,
             waited: Duration::ZERO,
             given_up_on: HashSet::new(),
+            _ticker: Ticker::start(),
             _scratch: scratch,
         })
     }

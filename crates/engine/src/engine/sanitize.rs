@@ -94,6 +94,7 @@ impl Engine {
         let setup = Setup {
             shape: shape.clone(),
             rank: (0, 1),
+            is_larger: false,
             reference: Candidate {
                 config: config.clone(),
                 built: binary.built.clone(),
@@ -117,9 +118,9 @@ impl Engine {
                 String::from_utf8_lossy(&std::fs::read(&log).unwrap_or_default()).into_owned();
             let why = match ((sanitizer.read_log)(&text), reply) {
                 (Ok(Some(failure)), _) => return Ok(Some((failure, binary.built))),
-                (Ok(None), Ok(Reply::Scores(_))) => continue,
+                (Ok(None), Ok(Reply::Findings(_))) => continue,
                 (Ok(None), Err(mistake @ Error::Spec(_))) => return Err(mistake),
-                (Err(why), Ok(Reply::Scores(_))) => why.to_string(),
+                (Err(why), Ok(Reply::Findings(_))) => why.to_string(),
                 (found, reply) => format!(
                     "its run ended in {reply:?}. {}",
                     found.err().map(|why| why.to_string()).unwrap_or_default()

@@ -13,7 +13,8 @@ use tuner_core::record::Record;
 use tuner_core::score::Score;
 use tuner_core::trial::{BinaryInfo, Measurement};
 
-use super::{Cutoff, Measurer, Runner};
+use super::{Check, CheckResult, Cutoff, Measurer, Runner};
+use crate::clock;
 use crate::compile::Delivery;
 use crate::error::{Error, Result};
 
@@ -25,7 +26,7 @@ enum Step {
     /// With the best score so far.
     Attempt(Config, Option<f64>),
     Sample(Config),
-    Probe(Shape, Config),
+    Check(Check),
     Contention,
     End(Result),
 }
@@ -88,7 +89,7 @@ impl<'a> DeviceMeasurer<'a> {
                 }
             }
             wait = deadline.map_or(Some(Duration::MAX), |deadline| {
-                deadline.checked_duration_since(Instant::now())
+                deadline.checked_duration_since(clock::now())
             })?;
             self.submitted.first_key_value()?;
             if let Some((&number, _)) = self.submitted.iter().find(|(_, (_, it))| it.is_some()) {
@@ -161,9 +162,8 @@ impl Measurer for DeviceMeasurer<'_> {
         })
     }
 
-    fn probe(&mut self, shape: &[i64], config: &[i64]) -> Result<Option<bool>> {
-        let step = Step::Probe(shape.to_vec(), config.to_vec());
-        self.step(step, |runner| runner.probe(shape, config))
+    fn check(&mut self, check: &Check) -> Result<CheckResult> {
+        self.step(Step::Check(check.clone()), |runner| runner.check(check))
     }
 
     fn is_contended(&mut self) -> Result<bool> {
@@ -196,7 +196,7 @@ pub fn follow(mut runner: Runner, mut copy: impl FnMut(Record), measured: &mut u
                 runner.compiler.abandon();
                 _ = runner.sample(&config);
             }
-            Step::Probe(shape, config) => _ = runner.probe(&shape, &config),
+            Step::Check(check) => _ = runner.check(&check),
             Step::Contention => _ = runner.is_contended(),
             Step::End(result) => return result,
         }

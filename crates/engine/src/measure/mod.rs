@@ -3,7 +3,9 @@
 //! A search sees only [`Measurer`]. [`DeviceMeasurer`] implements it for one device and for a group
 //! alike: it queues compiles, and has a [`Runner`] take each candidate through a [`WorkerPool`].
 
+mod checks;
 mod device;
+mod exchange;
 mod runner;
 mod workers;
 
@@ -13,6 +15,7 @@ use tuner_core::plan::Config;
 use tuner_core::score::Score;
 use tuner_core::trial::{BinaryInfo, Measurement};
 
+pub use self::checks::{Check, CheckResult};
 pub use self::device::{DeviceMeasurer, follow};
 pub use self::runner::{Runner, Subject};
 pub use self::workers::WorkerPool;
@@ -44,8 +47,8 @@ pub trait Measurer {
     /// One more score for a candidate that has passed, and the binary that gave it.
     fn sample(&mut self, config: &[i64]) -> Result<(Score, BinaryInfo)>;
 
-    /// Whether `config` is right at another shape; `None` if the default fails there.
-    fn probe(&mut self, shape: &[i64], config: &[i64]) -> Result<Option<bool>>;
+    /// Makes one of the checks that go beyond a trial.
+    fn check(&mut self, check: &Check) -> Result<CheckResult>;
 
     /// Whether something else keeps the device busy.
     fn is_contended(&mut self) -> Result<bool>;

@@ -15,10 +15,12 @@ use tuner_core::score::Score;
 use tuner_core::trial::{Binary, BinaryInfo, Failure, Measurement, Outcome, Stages};
 use tuner_search::statistics::trimmed_mean;
 
-use super::Cutoff;
-use super::workers::{Baseline, Call, WorkerPool};
+use super::exchange::Call;
+use super::workers::{Baseline, WorkerPool};
+use super::{Check, CheckResult, Cutoff};
 use crate::backends;
-use crate::bench::{Candidate, Setup, TOLERATED_CONTENTION};
+use crate::bench::{Candidate, Findings, Poison, Setup, TOLERATED_CONTENTION};
+use crate::clock;
 use crate::collective::Collective;
 use crate::compile::{Compiled, Compiler, Delivery, Source, Urgency};
 use crate::error::{Error, Result, split_failure};
@@ -144,6 +146,7 @@ impl Subject {
             shape: shape.to_vec(),
             rank: (self.device.ranks.own, self.device.ranks.world),
             reference: Candidate { config, built },
+            is_larger: false,
         };
         Ok(Baseline {
             plan: self.plan.clone(),
@@ -157,11 +160,11 @@ impl Subject {
 
 /// Checks and times candidates on this process's device, in step with any other ranks.
 pub struct Runner<'a> {
-    subject: Subject,
+    pub(super) subject: Subject,
     pub(super) compiler: &'a Compiler,
     pub(super) ranks: &'a Collective<'a>,
-    shape: Shape,
-    workers: &'a mut WorkerPool,
+    pub(super) shape: Shape,
+    pub(super) workers: &'a mut WorkerPool,
     /// The plan's effort; in a group, rank 0's.
     effort: Effort,
     /// Of the ranks on one device only one looks for other users, or they would see each other.
@@ -170,6 +173,8 @@ pub struct Runner<'a> {
     prepared: Option<(Baseline, Duration)>,
     /// This shape's results by every rank's function and launch, so that equal configs run once.
     measured: HashMap<Vec<String>, std::result::Result<Score, Failure>>,
+    /// The probes made so far. The winners of several shapes often need the same ones.
+    pub(super) probed: HashMap<Check, CheckResult>,
 }
 
 impl<'a> Runner<'a> {
@@ -190,10 +195,11 @@ impl<'a> Runner<'a> {
             workers,
             prepared: None,
             measured: HashMap::new(),
+            probed: HashMap::new(),
         })
     }
 
-    fn instance(&self) -> Instance<'_> {
+    pub(super) fn instance(&self) -> Instance<'_> {
         self.subject.plan.at(&self.subject.device, &self.shape)
     }
 
@@ -231,19 +237,24 @@ impl<'a> Runner<'a> {
         let timeout = self.effort.timeout;
         let for_reference = timeout.unwrap_or(REFERENCE_TIMEOUT.max(self.effort.budget));
         let baseline = self.baseline(&self.shape, for_reference)?;
-        let took = self.workers.prepare(self.ranks, &baseline)?;
-        // In a group, a run also waits for the slowest rank to start.
-        let margin = Duration::from_secs(1 + u64::from(self.ranks.group().is_some()));
-        let timeout = timeout.unwrap_or(margin + took * HANG_FACTOR);
+        let took = self.workers.prepare(self.ranks, &baseline)?.took();
+        let timeout = self.timeout_after(took);
         Ok(self.prepared.insert((baseline, timeout)).clone())
     }
 
-    fn baseline(&self, shape: &[i64], timeout: Duration) -> Result<Baseline> {
+    /// The timeout for one run of a candidate, where one run of the reference `took` so long.
+    pub(super) fn timeout_after(&self, took: Duration) -> Duration {
+        // In a group, a run also waits for the slowest rank to start.
+        let margin = Duration::from_secs(1 + u64::from(self.ranks.group().is_some()));
+        self.effort.timeout.unwrap_or(margin + took * HANG_FACTOR)
+    }
+
+    pub(super) fn baseline(&self, shape: &[i64], timeout: Duration) -> Result<Baseline> {
         self.ranks
             .agree(self.subject.baseline(self.compiler, shape, timeout))
     }
 
-    fn candidate(&self, shape: &[i64], config: &[i64]) -> Result<(Candidate, Binary)> {
+    pub(super) fn candidate(&self, shape: &[i64], config: &[i64]) -> Result<(Candidate, Binary)> {
         let binary = self
             .ranks
             .agree(self.subject.binary(self.compiler, shape, config))?;
@@ -260,16 +271,18 @@ impl<'a> Runner<'a> {
         request: Request,
         image: &[u8],
         deadline: Option<Instant>,
-    ) -> Result<Vec<Score>> {
+    ) -> Result<Findings> {
         let (baseline, timeout) = self.prepare()?;
-        let abandon = &|| deadline.is_some_and(|deadline| Instant::now() > deadline);
+        let abandon = &|| deadline.is_some_and(|deadline| clock::now() > deadline);
         let call = Call {
             request,
             image,
             timeout,
             abandon,
         };
-        self.workers.ask(self.ranks, &baseline, &call)
+        let findings = self.workers.ask(self.ranks, &baseline, &call)?;
+        self.workers.replenish();
+        Ok(findings)
     }
 
     /// Tries one candidate. `started` is called if it comes to run.
@@ -292,7 +305,12 @@ impl<'a> Runner<'a> {
             Some(known) => known.clone(),
             None => {
                 started(config);
-                split_failure(self.measure(&candidate, &binary.bytes, cutoff, &mut stages))?
+                let score = self.measure(&candidate, &binary.bytes, cutoff, &mut stages);
+                let steady = |score| {
+                    self.require_steady(&candidate, &binary.bytes, cutoff)
+                        .map(|()| score)
+                };
+                split_failure(score.and_then(steady))?
             }
         };
         self.measured.insert(signature, result.clone());
@@ -310,10 +328,10 @@ impl<'a> Runner<'a> {
         // A command's one run gives its check and its score together.
         let is_command = self.subject.plan.as_command().is_some();
         let mut best_of = |request, spent_ms: &mut f32| {
-            let start = Instant::now();
+            let start = clock::now();
             let scores = self.ask(request, image, cutoff.deadline);
-            *spent_ms += start.elapsed().as_secs_f32() * 1e3;
-            let best = scores?.into_iter().reduce(Score::min);
+            *spent_ms += clock::since(start).as_secs_f32() * 1e3;
+            let best = scores?.scores.into_iter().reduce(Score::min);
             Ok::<_, Error>(best.expect("a reply has a score"))
         };
         let best = cutoff.best.unwrap_or(f64::INFINITY);
@@ -330,37 +348,36 @@ impl<'a> Runner<'a> {
         Ok(first.min(time(more)?))
     }
 
+    /// Under `deterministic = true`, fails a challenger whose outputs differ within a few runs. The
+    /// confirmation looks for longer, but this spares the final race most such candidates.
+    fn require_steady(&mut self, candidate: &Candidate, image: &[u8], cutoff: Cutoff) -> Result {
+        let is_required = self
+            .subject
+            .plan
+            .as_kernel()
+            .is_some_and(|it| it.deterministic);
+        if is_required && candidate.config != self.prepare()?.0.setup.reference.config {
+            let request = Request::Repeat(candidate.clone(), Poison::Nan, 3);
+            if self.ask(request, image, cutoff.deadline)?.varies {
+                return Err(Error::Candidate(Failure::not_deterministic()));
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn sample(&mut self, config: &[i64]) -> Result<(Score, BinaryInfo)> {
         let (candidate, binary) = self.candidate(&self.shape, config)?;
-        let scores = self.ask(Request::Time(candidate, 1), &binary.bytes, None)?;
+        let scores = self
+            .ask(Request::Time(candidate, 1), &binary.bytes, None)?
+            .scores;
         let values: Vec<_> = scores.iter().map(|score| score.value).collect();
         let value = trimmed_mean(&values);
         Ok((Score { value, ..scores[0] }, binary.built))
     }
 
-    pub(super) fn probe(&mut self, shape: &[i64], config: &[i64]) -> Result<Option<bool>> {
-        let mut check = || {
-            let (_, timeout) = self.prepare()?;
-            let baseline = self.baseline(shape, timeout)?;
-            self.workers.prepare(self.ranks, &baseline)?;
-            let (candidate, binary) = self.candidate(shape, config)?;
-            let call = Call {
-                request: Request::Check(candidate),
-                image: &binary.bytes,
-                timeout,
-                abandon: &|| false,
-            };
-            self.workers.ask(self.ranks, &baseline, &call)
-        };
-        match check() {
-            Err(Error::Reference(_) | Error::Spec(_)) => Ok(None),
-            other => Ok(Some(split_failure(other)?.is_ok())),
-        }
-    }
-
     pub(super) fn is_contended(&mut self) -> Result<bool> {
         let lost = self.ask(Request::Contention(self.looks_for_contention), &[], None);
-        Ok(split_failure(lost)?.is_ok_and(|lost| lost[0].value > TOLERATED_CONTENTION))
+        Ok(split_failure(lost)?.is_ok_and(|lost| lost.scores[0].value > TOLERATED_CONTENTION))
     }
 
     /// Turns a failure of the reference into the spec error that the user must fix.

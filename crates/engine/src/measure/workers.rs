@@ -3,24 +3,26 @@
 //! In a group each rank has a pool, and every call ends alike on all of them. So no branch here may
 //! depend on something that the ranks have not agreed on.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use tuner_core::plan::{Kind, Plan};
-use tuner_core::score::Score;
+use tuner_core::plan::{Config, Kind, Plan};
 use tuner_core::trial::{Binary, Outcome};
 
+use super::exchange::{Call, converse};
 use crate::backend::{LocalDevice, Site};
-use crate::bench::Setup;
+use crate::bench::{Findings, Setup};
+use crate::clock;
 use crate::collective::Collective;
 use crate::error::{Error, Result};
-use crate::worker::{Reply, Request, Worker};
+use crate::worker::{Request, Worker};
 
 /// The pauses, in milliseconds, before trying again on a device that is busy or out of memory.
 const BACKOFF_MS: [u64; 3] = [0, 200, 1000];
+
+/// How often a request is made again because the process was stopped in the middle of it.
+const RETAKES: usize = 3;
 
 /// All that a worker needs to check candidates at one shape.
 #[derive(Clone)]
@@ -34,33 +36,18 @@ pub(super) struct Baseline {
     pub timeout: Duration,
 }
 
-/// One request to a prepared worker.
-pub(super) struct Call<'a> {
-    pub request: Request,
-    /// The candidate's binary.
-    pub image: &'a [u8],
-    /// For each run of the candidate.
-    pub timeout: Duration,
-    /// Whether to stop waiting.
-    pub abandon: &'a dyn Fn() -> bool,
-}
-
 struct Active {
     worker: Worker,
     /// The digest of the support routines that it has loaded.
     support: Option<String>,
-    /// The shape that it is prepared for, and how long the reference took there.
-    prepared: Option<(Setup, Duration)>,
-}
-
-/// What one rank's worker is doing.
-#[derive(Clone, Serialize, Deserialize)]
-enum Status {
-    Busy,
-    /// It waits for the other ranks' workers, with a message for them.
-    Meeting(Vec<u8>),
-    Done(Vec<Score>),
-    Failed(Error),
+    /// The shape that it is prepared for, and what the reference's runs there showed.
+    prepared: Option<(Setup, Findings)>,
+    /// The candidate that it ran last.
+    last: Option<Config>,
+    /// Whether it has run another candidate or kernel too, which may have left some state behind.
+    has_run_others: bool,
+    /// Whether the last candidate left threads or much memory behind.
+    has_leaked: bool,
 }
 
 /// How often one request has been tried again.
@@ -68,6 +55,7 @@ enum Status {
 struct Retries {
     after_loss: bool,
     pauses: usize,
+    after_stops: usize,
 }
 
 /// The workers of one device. It outlives kernels, since a context takes a fifth of a second to make.
@@ -80,7 +68,7 @@ pub struct WorkerPool {
     spares: VecDeque<Worker>,
     /// Workers that are no longer needed. Nothing waits for them: destroying a context is slow.
     dying: Vec<Worker>,
-    has_seen_crash: bool,
+    has_lost_worker: bool,
 }
 
 impl WorkerPool {
@@ -93,7 +81,7 @@ impl WorkerPool {
             active: None,
             spares: VecDeque::new(),
             dying: Vec::new(),
-            has_seen_crash: false,
+            has_lost_worker: false,
         };
         // A failure shows again when the worker is needed.
         _ = pool.add_spare(first);
@@ -112,11 +100,11 @@ impl WorkerPool {
         Ok(())
     }
 
-    /// Ends the workers that crashed, and starts spares. Either holds the driver up for a while, so
-    /// this is put off until a candidate has run to its end.
-    fn replenish(&mut self) {
-        // A crashing candidate costs two workers, but most spaces have none.
-        let wanted = 1 + usize::from(self.has_seen_crash);
+    /// Ends the workers that are not needed, and starts spares. Either holds the driver up for a
+    /// while, so this is put off until a candidate has run to its end.
+    pub(super) fn replenish(&mut self) {
+        // A failing candidate costs up to two workers, but most spaces have none.
+        let wanted = 1 + usize::from(self.has_lost_worker);
         while self.spares.len() < wanted && self.add_spare(None).is_ok() {}
         self.dying.retain_mut(|worker| {
             worker.kill();
@@ -124,12 +112,31 @@ impl WorkerPool {
         });
     }
 
-    /// Has a worker make its buffers and run the reference. Returns how long that run took.
-    pub(super) fn prepare(&mut self, ranks: &Collective, baseline: &Baseline) -> Result<Duration> {
+    /// Has the next request go to a worker that has run nothing yet.
+    pub(super) fn retire(&mut self) {
+        if let Some(mut active) = self.active.take() {
+            if active.has_leaked {
+                active.worker.kill();
+            }
+            self.dying.push(active.worker);
+        }
+    }
+
+    /// Has the next request begin with new buffers.
+    pub(super) fn forget_buffers(&mut self) {
+        if let Some(active) = &mut self.active {
+            active.prepared = None;
+        }
+    }
+
+    /// Has a worker make its buffers and run the reference. The score is that run's wall time.
+    pub(super) fn prepare(&mut self, ranks: &Collective, baseline: &Baseline) -> Result<Findings> {
         let mut retries = Retries::default();
         loop {
+            let is_fresh = self.active.as_ref().is_none_or(|it| it.last.is_none());
             match self.prepare_once(ranks, baseline) {
-                Ok(took) => return Ok(took),
+                Ok(findings) => return Ok(findings),
+                Err(error) if !is_fresh && may_be_anothers(&error, baseline) => self.retire(),
                 Err(error) => {
                     // What killed this worker may have killed the spares too.
                     if matches!(error, Error::WorkerLost(_)) {
@@ -142,24 +149,66 @@ impl WorkerPool {
         }
     }
 
-    /// Has a prepared worker answer `call`. In a group, each score is the worst of the ranks'.
+    /// Has a prepared worker answer `call`. A candidate fails only if it does so in a worker that has
+    /// run no other, and while no rank was stopped.
     pub(super) fn ask(
         &mut self,
         ranks: &Collective,
         baseline: &Baseline,
         call: &Call,
-    ) -> Result<Vec<Score>> {
+    ) -> Result<Findings> {
         let mut retries = Retries::default();
         loop {
-            self.prepare(ranks, baseline)?;
-            match self.exchange(ranks, call) {
-                Ok(scores) => {
-                    self.replenish();
-                    return Ok(scores);
+            let is_fresh = self.make_ready(ranks, baseline, call)?;
+            let paused = clock::paused();
+            let result = self.exchange(ranks, call);
+            let was_stopped = ranks.gather(&(clock::paused() > paused))?.contains(&true);
+            match result {
+                _ if was_stopped && retries.after_stops < RETAKES => retries.after_stops += 1,
+                Ok(findings) => return Ok(findings),
+                Err(error) if !is_fresh && may_be_anothers(&error, baseline) => {
+                    self.has_lost_worker = true;
+                    self.retire();
                 }
                 Err(error) => self.recover(error, &mut retries)?,
             }
         }
+    }
+
+    /// The same with no second try, for a call that depends on what the worker has done before.
+    pub(super) fn ask_once(
+        &mut self,
+        ranks: &Collective,
+        baseline: &Baseline,
+        call: &Call,
+    ) -> Result<Findings> {
+        self.make_ready(ranks, baseline, call)?;
+        self.exchange(ranks, call)
+    }
+
+    /// Prepares a worker for `call`. Returns whether it has run no candidate but that of `call`.
+    fn make_ready(&mut self, ranks: &Collective, baseline: &Baseline, call: &Call) -> Result<bool> {
+        let config = match &call.request {
+            Request::Check(it) | Request::Time(it, _) | Request::Repeat(it, ..) => Some(&it.config),
+            _ => None,
+        };
+        let is_another = |active: &Active| {
+            config
+                .zip(active.last.as_ref())
+                .is_some_and(|(a, b)| a != b)
+        };
+        if self
+            .active
+            .as_ref()
+            .is_some_and(|it| it.has_leaked && is_another(it))
+        {
+            self.retire();
+        }
+        self.prepare(ranks, baseline)?;
+        let active = self.active.as_mut().expect("it was just prepared");
+        active.has_run_others |= is_another(active);
+        active.last = config.cloned().or(active.last.take());
+        Ok(!active.has_run_others)
     }
 
     /// Succeeds if the request deserves another try. One lost worker may be due to another process
@@ -193,10 +242,13 @@ impl WorkerPool {
             worker,
             support: None,
             prepared: None,
+            last: None,
+            has_run_others: false,
+            has_leaked: false,
         })
     }
 
-    fn prepare_once(&mut self, ranks: &Collective, baseline: &Baseline) -> Result<Duration> {
+    fn prepare_once(&mut self, ranks: &Collective, baseline: &Baseline) -> Result<Findings> {
         let Baseline {
             plan,
             setup,
@@ -209,6 +261,7 @@ impl WorkerPool {
         };
         let active = self.active.insert(active);
         if active.worker.use_plan(plan, &self.site) {
+            active.has_run_others |= active.support.is_some();
             active.prepared = None;
         }
         if active.support.as_ref() != Some(&support.built.digest) {
@@ -216,8 +269,8 @@ impl WorkerPool {
             active.worker.post(&Request::Support, &support.bytes);
         }
         active.prepared.take_if(|(known, _)| known != setup);
-        if let Some((_, took)) = active.prepared {
-            return Ok(took);
+        if let Some((_, findings)) = &active.prepared {
+            return Ok(findings.clone());
         }
         let call = Call {
             request: Request::Prepare(setup.clone()),
@@ -225,23 +278,24 @@ impl WorkerPool {
             timeout: baseline.timeout,
             abandon: &|| false,
         };
-        let took = Duration::from_secs_f64(self.exchange(ranks, &call)?[0].value / 1e6);
+        let findings = self.exchange(ranks, &call)?;
         if let Some(active) = &mut self.active {
-            active.prepared = Some((setup.clone(), took));
+            active.prepared = Some((setup.clone(), findings.clone()));
         }
-        Ok(took)
+        Ok(findings)
     }
 
     /// Makes one call, and keeps the worker only if it can go on.
-    fn exchange(&mut self, ranks: &Collective, call: &Call) -> Result<Vec<Score>> {
+    fn exchange(&mut self, ranks: &Collective, call: &Call) -> Result<Findings> {
         let mut active = self.active.take().expect("a worker is prepared first");
         let result = converse(&mut active.worker, ranks, call);
+        active.has_leaked |= result.as_ref().is_ok_and(|it| it.has_leaked);
         // A worker that is dropped is killed and waited for, which ends a kernel that still runs.
         match &result {
             // Other ranks' workers may hang in a barrier, or map a dead rank's memory.
             Err(_) if ranks.group().is_some() => {}
             Err(Error::WorkerLost(failure)) if failure.outcome == Outcome::Crashed => {
-                self.has_seen_crash = true;
+                self.has_lost_worker = true;
                 self.dying.push(active.worker);
             }
             Err(Error::WorkerLost(_) | Error::Abandoned) => {}
@@ -271,57 +325,13 @@ impl Drop for WorkerPool {
     }
 }
 
-/// Sends `call` to every rank's worker, and passes their messages to each other until all are done.
-fn converse(worker: &mut Worker, ranks: &Collective, call: &Call) -> Result<Vec<Score>> {
-    worker.post(&call.request, call.image);
-    loop {
-        // Ranks keep talking while their workers run, so that one's failure stops all at once.
-        let failure = Cell::new(None);
-        let should_stop = || match share(ranks, &Status::Busy) {
-            Ok(_) => (call.abandon)(),
-            Err(error) => {
-                failure.set(Some(error));
-                true
-            }
-        };
-        let own = match worker.wait(call.timeout, &should_stop) {
-            Ok((Reply::Meeting(message), _)) => Status::Meeting(message),
-            Ok((Reply::Scores(scores), _)) if !scores.is_empty() => Status::Done(scores),
-            Ok((other, _)) => {
-                Status::Failed(Error::crashed(format!("the worker answered {other:?}")))
-            }
-            Err(error) => Status::Failed(error),
-        };
-        failure.take().map_or(Ok(()), Err)?;
-        let mut all = share(ranks, &own)?;
-        while all.iter().any(|status| matches!(status, Status::Busy)) {
-            all = share(ranks, &own)?;
+/// Whether `error` could come from what an earlier candidate left in the worker, such as a rounding
+/// mode or a running thread. A lost worker is replaced anyway.
+fn may_be_anothers(error: &Error, baseline: &Baseline) -> bool {
+    baseline.plan.as_kernel().is_some()
+        && match error {
+            Error::Candidate(failure) => failure.outcome != Outcome::OverLimit,
+            Error::Corrupted(_) | Error::Spec(_) | Error::Unavailable(_) => true,
+            _ => false,
         }
-        let (mut messages, mut scores) = (Vec::new(), Vec::new());
-        for status in all {
-            match status {
-                Status::Meeting(message) => messages.push(message),
-                Status::Done(own) => scores.push(own),
-                Status::Busy | Status::Failed(_) => {}
-            }
-        }
-        let worst =
-            |a: Vec<Score>, b: Vec<Score>| a.into_iter().zip(b).map(|(a, b)| a.max(b)).collect();
-        match scores.into_iter().reduce(worst) {
-            None => worker.post(&Request::Met(messages), &[]),
-            Some(scores) if messages.is_empty() => return Ok(scores),
-            Some(_) => return Err(Error::unavailable("the workers are out of step")),
-        }
-    }
-}
-
-/// Every rank's status, unless one has failed.
-fn share(ranks: &Collective, own: &Status) -> Result<Vec<Status>> {
-    let all = ranks.gather(own)?;
-    let error = |status: &Status| match status {
-        Status::Failed(error) => Some(error.clone()),
-        _ => None,
-    };
-    ranks.likeliest_cause(all.iter().map(error).collect())?;
-    Ok(all)
 }

@@ -1,18 +1,23 @@
 //! Tunes one kernel on one device. Cold, warm and resumed runs all start from the journal.
 
+mod confirm;
+
 pub mod progress;
 mod reuse;
 mod shape;
 mod warm_start;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tuner_core::device::Device;
 use tuner_core::plan::{Config, Instance, Plan, Shape};
-use tuner_core::record::{Record, SpaceSummary, Stop, Verdict};
+use tuner_core::record::{Record, SpaceSummary, Stop, Trial, Verdict, WinnerRecord};
+use tuner_core::trial::{Failure, Measurement, Stages};
 
+use self::confirm::Doubt;
 use self::progress::Progress;
 use self::shape::ShapeSearch;
+use crate::clock;
 use crate::error::Result;
 use crate::measure::Measurer;
 use crate::observer::Observer;
@@ -31,6 +36,8 @@ pub struct TuneRequest {
     pub time_limit: Option<Duration>,
     /// Configs that may not win, whatever they measure. The default is exempt.
     pub barred: Vec<Config>,
+    /// Winners from a bundle to confirm on this device, each with its shape.
+    pub shipped: Vec<(Shape, WinnerRecord)>,
 }
 
 /// One kernel on one device, and a request for it.
@@ -63,28 +70,100 @@ impl<'a> Session<'a> {
         self.progress(journal)
             .iter()
             .any(|(_, state)| state.is_open)
-            || !self.due_for_probes(journal).is_empty()
+            || !self.request.shipped.is_empty()
+            || !self.lacking_a_check(journal).is_empty()
     }
 
-    /// The shapes whose winner may have become reusable, each with its verdict and that winner.
-    fn due_for_probes(&self, journal: &Journal) -> Vec<(&'a Shape, Verdict, Config)> {
+    /// The shapes whose winner lacks a check, each with its verdict and that winner.
+    fn lacking_a_check(&self, journal: &Journal) -> Vec<(&'a Shape, Verdict, Config)> {
         let due = |shape: &'a Shape| {
             let known = journal.shape(&self.plan.name_shape(shape))?;
             let (verdict, winner) =
-                progress::deserves_probes(self.instance(shape), known, self.request)?;
+                progress::lacks_a_check(self.instance(shape), known, self.request)?;
             Some((shape, verdict.clone(), winner))
         };
         self.request.shapes.iter().filter_map(due).collect()
     }
 
-    fn probe_again(&self, journal: &mut Journal, measurer: &mut dyn Measurer) -> Result<()> {
-        for (shape, mut verdict, winner) in self.due_for_probes(journal) {
-            measurer.enter(shape)?;
-            verdict.winner.reusable = reuse::is_reusable(measurer, self.instance(shape), &winner)?;
-            verdict.space.constraints = SpaceSummary::of(self.plan).constraints;
-            journal.append(Record::Verdict(self.plan.name_shape(shape), verdict));
+    /// Makes the checks that recorded winners lack, with no search, until the time limit. A winner that
+    /// fails is dropped, which opens its shape's search again.
+    fn check_known_winners(&self, journal: &mut Journal, measurer: &mut dyn Measurer) -> Result {
+        let start = clock::now();
+        let has_time = || {
+            self.request
+                .time_limit
+                .is_none_or(|limit| clock::since(start) < limit)
+        };
+        for (shape, mut verdict, config) in self
+            .lacking_a_check(journal)
+            .into_iter()
+            .take_while(|_| has_time())
+        {
+            let named = self.plan.name_shape(shape);
+            let record =
+                match self.check_winner(journal, measurer, shape, &config, &mut verdict.winner)? {
+                    Some(Doubt::Failed(failure)) => {
+                        self.failed_trial(shape, &verdict.winner, failure)
+                    }
+                    Some(Doubt::EmptyCheck(_)) => Record::Forget(named),
+                    None => {
+                        verdict.space.constraints = SpaceSummary::of(self.plan).constraints;
+                        Record::Verdict(named, verdict)
+                    }
+                };
+            journal.append(record);
+        }
+        for (shape, mut winner) in self
+            .request
+            .shipped
+            .iter()
+            .cloned()
+            .take_while(|_| has_time())
+        {
+            let Some(config) = self.plan.config_from(&winner.config) else {
+                continue;
+            };
+            if let Some(Doubt::Failed(failure)) =
+                self.check_winner(journal, measurer, &shape, &config, &mut winner)?
+            {
+                journal.append(self.failed_trial(&shape, &winner, failure));
+            }
+            journal.append(Record::Shipped(self.plan.name_shape(&shape), winner));
         }
         Ok(())
+    }
+
+    /// Confirms a recorded winner if need be, and probes it. Returns why it cannot stay, if so.
+    fn check_winner(
+        &self,
+        journal: &Journal,
+        measurer: &mut dyn Measurer,
+        shape: &[i64],
+        config: &[i64],
+        winner: &mut WinnerRecord,
+    ) -> Result<Option<Doubt>> {
+        let instance = self.plan.at(self.device, shape);
+        measurer.enter(shape)?;
+        if winner.awaits_confirmation()
+            && let Some(doubt) =
+                confirm::confirm(measurer, instance, journal.history(), config, winner)?
+        {
+            if config != instance.default_config()? {
+                return Ok(Some(doubt));
+            }
+            doubt.note(instance, winner);
+        }
+        confirm::probe(measurer, instance, config, winner).map(|()| None)
+    }
+
+    fn failed_trial(&self, shape: &[i64], winner: &WinnerRecord, failure: Failure) -> Record {
+        let trial = Trial {
+            config: winner.config.clone(),
+            result: Measurement::new(Err(failure), Some(winner.built.clone()), Stages::default()),
+            spent_ms: 0,
+            timeout_ms: self.plan.effort.timeout.map(|it| it.as_millis() as u64),
+        };
+        Record::Trial(self.plan.name_shape(shape), trial)
     }
 
     /// Tunes each shape that needs it, and adds the candidates tried to `measured`.
@@ -95,8 +174,8 @@ impl<'a> Session<'a> {
         observer: &Observer,
         measured: &mut usize,
     ) -> Result<()> {
-        self.probe_again(journal, measurer)?;
-        let start = Instant::now();
+        self.check_known_winners(journal, measurer)?;
+        let start = clock::now();
         let progress = self.progress(journal);
         let budget = self.plan.effort.budget;
         let share = budget / progress.len().max(1) as u32;
@@ -108,7 +187,7 @@ impl<'a> Session<'a> {
         // Gives a shape its even part of what is left for `waiting` shapes, and at least `owed`.
         let mut search = |journal: &mut Journal, shape, waiting: usize, owed| {
             let even_part =
-                |total: Duration| total.saturating_sub(start.elapsed()) / waiting as u32;
+                |total: Duration| total.saturating_sub(clock::since(start)) / waiting as u32;
             let allowance = even_part(unspent).max(owed);
             let limit = self.request.time_limit.map(even_part);
             let limit = limit.filter(|&limit| limit < allowance);
@@ -139,7 +218,7 @@ impl<'a> Session<'a> {
         // time that the later shapes did not use goes to those that ran out.
         let total = unspent.min(self.request.time_limit.unwrap_or(unspent));
         for (done, shape) in unfinished.iter().enumerate() {
-            if total.saturating_sub(start.elapsed()) > total / 5 {
+            if total.saturating_sub(clock::since(start)) > total / 5 {
                 search(journal, shape, unfinished.len() - done, Duration::ZERO)?;
             }
         }

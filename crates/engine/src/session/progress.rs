@@ -76,23 +76,26 @@ pub fn winner<'a>(
     (may_run && !known.has_failed(&verdict.winner.config)).then_some((verdict, config))
 }
 
-/// The last verdict and its config, if constraints were added since it failed its probes. A new
-/// constraint may exclude the shapes at which it failed.
-pub fn deserves_probes<'a>(
+/// The last verdict and its config, if that stands but lacks a check: it was never confirmed, or
+/// never probed, or constraints were added since it failed a probe. A new constraint may exclude
+/// the shapes at which it failed.
+pub fn lacks_a_check<'a>(
     instance: Instance,
     known: &'a ShapeHistory,
     request: &TuneRequest,
 ) -> Option<(&'a Verdict, Config)> {
+    let plan = instance.plan;
+    plan.as_kernel()?;
     let (verdict, config) = winner(instance, known, &request.barred)?;
-    // A group's ranks must all probe or none, and they compare only their trials and winners.
-    let is_withheld =
-        instance.plan.borrows() && !instance.plan.is_group() && !verdict.winner.reusable;
-    let is_narrower = || {
-        let now = SpaceSummary::of(instance.plan);
-        !now.exceeds(&verdict.space) && now.constraints != verdict.space.constraints
-    };
-    let will_stand = !(request.fresh || known.disturbed || known.moved_on);
-    (is_withheld && will_stand && is_narrower()).then_some((verdict, config))
+    let is_withheld = plan.borrows() && !verdict.winner.reusable;
+    let is_unconfirmed = verdict.winner.awaits_confirmation();
+    if request.fresh || known.disturbed || known.moved_on || !(is_withheld || is_unconfirmed) {
+        return None;
+    }
+    let now = SpaceSummary::of(plan);
+    let may_pass_now =
+        verdict.winner.not_reusable.is_none() || now.constraints != verdict.space.constraints;
+    (!now.exceeds(&verdict.space) && (is_unconfirmed || may_pass_now)).then_some((verdict, config))
 }
 
 /// Whether a candidate timed out under less time than the spec now gives it.

@@ -1,19 +1,22 @@
 //! Whether a winner may be reused for shapes that it was not tuned for.
 //!
-//! A winner may need a size to be a multiple of its tile, without a constraint that says so. To find
-//! that out, it is probed at shapes whose sizes are as unaligned as the default can handle. The
+//! A winner may need a size to be a multiple of its tile, or to be small or large enough, without a
+//! constraint that says so. To find that out, it is probed at small shapes, right beside the tuned
+//! one, and at ever larger ones. Their sizes are as unaligned as the default can handle: the
 //! smallest alignment is tried first, and then larger ones until the default passes.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tuner_core::plan::{Instance, Shape};
+use tuner_core::record::ProbeFailure;
 
-use crate::error::Result;
-use crate::measure::Measurer;
+use crate::clock;
+use crate::error::{Error, Result};
+use crate::measure::{Check, CheckResult, Measurer};
 
-/// The rough sizes of a field in the probes: below most tiles, a few tiles, and beyond most tiles.
-const SIZES: [i64; 3] = [3, 190, 4200];
+/// The rough sizes of a field in the small probes: below most tiles, a few tiles, and beyond most.
+const SMALL_SIZES: [i64; 3] = [3, 190, 4200];
 
 /// The most shapes of one size on which the default may fail.
 const ATTEMPTS: usize = 12;
@@ -21,55 +24,280 @@ const ATTEMPTS: usize = 12;
 /// The most time to lose on shapes at which the default crashes or hangs.
 const LOST_TIME_LIMIT: Duration = Duration::from_secs(8);
 
-/// Whether `winner` passes every probe that the default passes, and there is at least one.
-pub fn is_reusable(
+/// The larger probes go to some expense to pass this many elements, where a 16-bit index ends.
+const NARROW_INDEX: u64 = 1 << 16;
+
+/// The longest that a larger probe's runs may be expected to take, until then and after.
+const CHEAP: [Duration; 2] = [Duration::from_secs(1), Duration::from_millis(100)];
+
+/// The most elements of a buffer in a larger probe, on a CPU and on a GPU.
+const MOST_ELEMENTS: [u64; 2] = [1 << 21, 1 << 26];
+
+/// Why `winner` may not be reused, or `None` if it may. It must pass every probe that the default
+/// passes, and there must be at least one.
+pub fn probe(
     measurer: &mut dyn Measurer,
     instance: Instance,
     winner: &[i64],
-) -> Result<bool> {
+) -> Result<Option<ProbeFailure>> {
     let default = instance.default_config()?;
     let mut params = instance.plan.space.params.iter();
     if winner == default && params.all(|param| param.default.as_constant().is_some()) {
-        return Ok(true);
+        return Ok(None);
     }
-    let alignments = alignments(default.iter().chain(winner).copied());
-    let mut tried = BTreeSet::from([instance.shape.to_vec()]);
-    let mut passed = false;
-    let mut smallest = 0;
-    let mut lost = Duration::ZERO;
-    for size in SIZES {
-        let shape_at = |at: usize| unaligned_shape(instance, winner, size, &alignments[at..]);
-        let shapes = (smallest..alignments.len()).filter_map(|at| Some((at, shape_at(at)?)));
+    let mut probes = Probes {
+        measurer,
+        instance,
+        winner,
+        alignments: alignments(default.iter().chain(winner).copied()),
+        tried: BTreeSet::from([instance.shape.to_vec()]),
+        passed: Vec::new(),
+        unchecked: None,
+        lost: Duration::ZERO,
+    };
+    match probes.run() {
+        Ok(()) => Ok(None),
+        Err(End::Failed(failure)) => Ok(Some(failure)),
+        Err(End::Error(error)) => Err(error),
+    }
+}
+
+/// Why the probes end early.
+enum End {
+    Failed(ProbeFailure),
+    Error(Error),
+}
+
+/// The value of a field, by its index, for an alignment. `None` if that alignment gives none.
+type Size<'a> = &'a dyn Fn(usize, i64) -> Option<i64>;
+
+/// The probes of one winner.
+struct Probes<'a, 'm> {
+    measurer: &'a mut (dyn Measurer + 'm),
+    instance: Instance<'a>,
+    winner: &'a [i64],
+    /// Those that the default has not been found to fail with.
+    alignments: Vec<i64>,
+    tried: BTreeSet<Shape>,
+    /// The shapes at which it passed, each with the time that the runs took.
+    passed: Vec<(Shape, Duration)>,
+    /// The last shape at which it could not be checked.
+    unchecked: Option<ProbeFailure>,
+    /// The time spent on such shapes.
+    lost: Duration,
+}
+
+impl Probes<'_, '_> {
+    fn run(&mut self) -> std::result::Result<(), End> {
+        let tuned = self.instance.shape;
+        for size in SMALL_SIZES {
+            let is_tiny = size == SMALL_SIZES[0];
+            // No more than the tuned value, since several fields together could be very large.
+            let near = |field: usize, align: i64| {
+                let spread = if is_tiny { 0 } else { field as i64 % 3 };
+                let (most, odd) = (
+                    tuned[field] / align,
+                    ((size / align).max(1) | 1) + 2 * spread,
+                );
+                (most >= 1).then(|| align * odd.min((most - 1) | 1))
+            };
+            // A tiny shape may fail just for being tiny, so it rules out no alignment.
+            self.try_alignments(&near, if is_tiny { 1 } else { ATTEMPTS })?;
+        }
+        let beside = |steps: i64| {
+            move |field: usize, align: i64| {
+                let odd = (tuned[field] / align).checked_add(steps)?.max(1) | 1;
+                odd.checked_mul(align)
+                    .filter(|_| align <= tuned[field].max(1))
+            }
+        };
+        self.try_alignments(&beside(-2), ATTEMPTS)?;
+        self.try_alignments(&beside(1), ATTEMPTS)?;
+
+        let (Some(smallest), Some(largest)) =
+            (self.passed.first().cloned(), self.passed.last().cloned())
+        else {
+            return Err(self.none_passed());
+        };
+        let fields: Vec<usize> = (0..tuned.len()).collect();
+        self.grow(largest, &fields)?;
+        // A field alone can go much further, if the others are small.
+        for field in fields.chunks(1).filter(|_| fields.len() > 1) {
+            self.grow(smallest.clone(), field)?;
+        }
+        Ok(())
+    }
+
+    fn none_passed(&mut self) -> End {
+        End::Failed(self.unchecked.take().unwrap_or(ProbeFailure {
+            shape: None,
+            reason: "the constraints allow it at no other shape that a probe could use".into(),
+        }))
+    }
+
+    /// Probes at `size` with ever larger alignments, until the default passes or has failed
+    /// `attempts` times.
+    fn try_alignments(&mut self, size: Size, attempts: usize) -> std::result::Result<(), End> {
+        let tuned = self.instance.shape;
         let mut failures = 0;
-        for (at, shape) in shapes {
+        for first in 0..self.alignments.len() {
+            let alignments = self.alignments.get(first..).unwrap_or_default();
+            let Some(shape) = self.unaligned(tuned, size, alignments) else {
+                continue;
+            };
             // Different sizes and alignments can give the same shape, which needs only one probe.
-            if !tried.insert(shape.clone()) {
+            if self.passed.iter().any(|(known, _)| *known == shape) {
+                break;
+            }
+            if !self.tried.insert(shape.clone()) {
                 continue;
             }
-            let start = Instant::now();
-            match measurer.probe(&shape, winner)? {
-                Some(false) => return Ok(false),
-                Some(true) => {
-                    passed = true;
-                    // The next size skips the alignments at which the default failed. A tiny shape
-                    // may fail just for being tiny, so the first size rules out none.
-                    smallest = if size == SIZES[0] { 0 } else { at };
-                    break;
-                }
-                None => {
-                    failures += 1;
-                    lost += start.elapsed();
-                }
+            if self.try_shape(&shape)?.is_some() {
+                self.alignments.drain(..first);
+                break;
             }
-            if lost > LOST_TIME_LIMIT {
-                return Ok(false);
+            if self.lost > LOST_TIME_LIMIT {
+                return Err(self.none_passed());
             }
-            if failures == if size == SIZES[0] { 1 } else { ATTEMPTS } {
+            failures += 1;
+            if failures == attempts {
                 break;
             }
         }
+        Ok(())
     }
-    Ok(passed)
+
+    /// Probes ever larger values of `fields`, from a shape that passed, for as long as is cheap.
+    fn grow(
+        &mut self,
+        (mut shape, mut took): (Shape, Duration),
+        fields: &[usize],
+    ) -> std::result::Result<(), End> {
+        let instance = self.instance;
+        let elements = |shape: &[i64]| {
+            Instance { shape, ..instance }
+                .longest_buffer()
+                .unwrap_or(u64::MAX)
+                .max(1)
+        };
+        let volume = |shape: &[i64]| {
+            shape
+                .iter()
+                .map(|&size| size.max(1) as f64)
+                .product::<f64>()
+        };
+        let most_elements = MOST_ELEMENTS[usize::from(self.instance.plan.kernel().is_cuda)];
+        let mut is_first = true;
+        while self.lost <= LOST_TIME_LIMIT {
+            let is_past_narrow = elements(&shape) > NARROW_INDEX;
+            let larger = |factor: &i64| {
+                let size = |field: usize, align: i64| {
+                    let wanted = shape[field].max(1).checked_mul(*factor)?;
+                    let value = align.checked_mul((wanted / align) | 1)?;
+                    let is_near =
+                        align <= wanted && value > shape[field] && value <= i32::MAX.into();
+                    (is_near && fields.contains(&field)).then_some(value)
+                };
+                self.unaligned(&shape, &size, &self.alignments)
+            };
+            let is_cheap = |next: &Shape| {
+                let growth = f64::max(
+                    elements(next) as f64 / elements(&shape) as f64,
+                    volume(next) / volume(&shape),
+                );
+                // The work of a matrix product grows faster than its elements, by this power.
+                let expected = took.as_secs_f64() * growth.powf(1.5);
+                elements(next) <= most_elements
+                    && expected <= CHEAP[usize::from(is_past_narrow)].as_secs_f64()
+            };
+            let factors = if is_past_narrow && !is_first {
+                &[16, 4][..]
+            } else {
+                &[16, 4, 2]
+            };
+            let Some(next) = factors.iter().filter_map(larger).find(is_cheap) else {
+                break;
+            };
+            let Some(time) = self.try_shape(&next)? else {
+                break;
+            };
+            (shape, took, is_first) = (next, time, false);
+        }
+        Ok(())
+    }
+
+    /// The time that the runs took at `shape`, or `None` if the winner cannot be checked there.
+    fn try_shape(&mut self, shape: &Shape) -> std::result::Result<Option<Duration>, End> {
+        let is_larger = shape.iter().zip(self.instance.shape).any(|(a, b)| a > b);
+        let check = Check::Probe {
+            shape: shape.clone(),
+            config: self.winner.to_vec(),
+            is_larger,
+        };
+        let at_shape = |reason| ProbeFailure {
+            shape: Some(self.instance.plan.name_shape(shape)),
+            reason,
+        };
+        let start = clock::now();
+        let why = match self.measurer.check(&check).map_err(End::Error)? {
+            CheckResult::Passed(took) => {
+                self.passed.push((shape.clone(), took));
+                return Ok(Some(took));
+            }
+            CheckResult::Failed(failure) => return Err(End::Failed(at_shape(failure.detail))),
+            CheckResult::Unavailable(why) if !is_larger => {
+                return Err(End::Failed(at_shape(format!(
+                    "it could not be checked: {why}"
+                ))));
+            }
+            CheckResult::Unavailable(why) => {
+                // Nothing larger will fit either.
+                self.alignments.clear();
+                why
+            }
+            CheckResult::Inconclusive(why) => why,
+            CheckResult::Confirmed(_) => unreachable!("a probe confirms nothing"),
+        };
+        self.unchecked = Some(at_shape(format!(
+            "it could not be checked at any other shape: {why}"
+        )));
+        self.lost += clock::since(start);
+        Ok(None)
+    }
+
+    /// `base`, with each field at its `size` for the smallest of `alignments` that the constraints
+    /// allow. A field keeps its value if they allow none.
+    fn unaligned(&self, base: &[i64], size: Size, alignments: &[i64]) -> Option<Shape> {
+        let fields = 0..base.len();
+        let mut shape = base.to_vec();
+        for field in fields.clone() {
+            let with = |&align: &i64| {
+                Some([&shape[..field], &[size(field, align)?], &shape[field + 1..]].concat())
+            };
+            let mut changed = alignments.iter().filter_map(with);
+            shape = changed.find(|shape| self.is_valid(shape)).unwrap_or(shape);
+        }
+        if shape != base {
+            return Some(shape);
+        }
+        // Constraints may tie the fields together, so change all at once.
+        let together = |&align: &i64| -> Option<Shape> {
+            fields.clone().map(|field| size(field, align)).collect()
+        };
+        let mut changed = alignments.iter().filter_map(together);
+        changed.find(|other| other != base && self.is_valid(other))
+    }
+
+    fn is_valid(&self, shape: &[i64]) -> bool {
+        let instance = Instance {
+            shape,
+            ..self.instance
+        };
+        let launches = |config: &[i64]| instance.launch(config, &Default::default()).is_ok();
+        instance.allows(self.winner)
+            && launches(self.winner)
+            && instance.default_config().is_ok_and(|it| launches(&it))
+    }
 }
 
 /// What a field may have to be a multiple of, smallest first: the powers of two, and each of the
@@ -83,61 +311,4 @@ fn alignments(values: impl Iterator<Item = i64>) -> Vec<i64> {
         .filter(|&align| align <= 1 << 20)
         .collect();
     alignments.into_iter().collect()
-}
-
-/// A shape whose fields are odd multiples, near `size`, of the smallest alignments that the
-/// constraints allow. A field keeps its tuned value if no alignment is allowed.
-fn unaligned_shape(
-    instance: Instance,
-    winner: &[i64],
-    size: i64,
-    alignments: &[i64],
-) -> Option<Shape> {
-    let is_valid = |shape: &[i64]| {
-        let instance = Instance { shape, ..instance };
-        let launches =
-            |config: &[i64]| instance.dims(config).is_ok() && instance.scalars(config).is_ok();
-        instance.allows(winner)
-            && launches(winner)
-            && instance
-                .default_config()
-                .is_ok_and(|default| launches(&default))
-    };
-    // No more than the tuned value, so that a probe never needs much more memory or time.
-    let multiple = |field: usize, align: i64, spread: i64| {
-        let most = instance.shape[field] / align;
-        let odd = ((size / align).max(1) | 1) + 2 * spread;
-        (most >= 1).then(|| align * odd.min((most - 1) | 1))
-    };
-    let fields = 0..instance.shape.len();
-    let mut shape = instance.shape.to_vec();
-    for field in fields.clone() {
-        let spread = if size > SIZES[0] { field as i64 % 3 } else { 0 };
-        let with = |&align: &i64| Some(with_field(&shape, field, multiple(field, align, spread)?));
-        shape = alignments
-            .iter()
-            .filter_map(with)
-            .find(|shape| is_valid(shape))
-            .unwrap_or(shape);
-    }
-    if shape != instance.shape {
-        return Some(shape);
-    }
-    // Constraints may tie the fields together, so change all at once. They may also allow nothing
-    // smaller, so as a last resort make one field three times as large.
-    let together = |&align: &i64| -> Option<Shape> {
-        fields.clone().map(|at| multiple(at, align, 0)).collect()
-    };
-    let triple = |field: usize| with_field(&shape, field, shape[field].saturating_mul(3));
-    let tripled = fields.clone().map(triple);
-    alignments
-        .iter()
-        .filter_map(together)
-        .chain(tripled)
-        .find(|other| *other != shape && is_valid(other))
-}
-
-/// `shape`, with another `value` in one field.
-fn with_field(shape: &[i64], field: usize, value: i64) -> Shape {
-    [&shape[..field], &[value], &shape[field + 1..]].concat()
 }

@@ -5,13 +5,13 @@ mod serve;
 
 use serde::{Deserialize, Serialize};
 use tuner_core::plan::{Kind, Plan, Unit};
-use tuner_core::score::Score;
+
 use tuner_core::trial::BinaryInfo;
 
 pub use self::process::Worker;
 pub use self::serve::{is_initialised, serve_if_worker};
 use crate::backend::{LocalDevice, Site, Toolchain};
-use crate::bench::{Candidate, Setup};
+use crate::bench::{Candidate, DataSet, Findings, Poison, Setup};
 use crate::error::Error;
 
 /// What a worker is asked. Each request has one closing reply; a binary travels beside it.
@@ -33,6 +33,10 @@ pub enum Request {
     Check(Candidate),
     /// Times a checked candidate so many times.
     Time(Candidate, usize),
+    /// Runs a candidate so many times with this poison, and checks each run.
+    Repeat(Candidate, Poison, usize),
+    /// Puts other data in the buffers, and has this reference give the right answer for it.
+    Refill(Candidate, DataSet),
     /// Measures the share of the device's time that others take, or with `false` answers zero.
     Contention(bool),
     /// Goes on after [`Reply::Meeting`], with every rank's message.
@@ -50,8 +54,8 @@ pub enum Reply {
     Devices(Vec<LocalDevice>),
     /// The binary, and how the declared arguments differ from its own.
     Compiled(BinaryInfo, Option<String>),
-    /// Scores, or the one figure that was asked for.
-    Scores(Vec<Score>),
+    /// What a bench found.
+    Findings(Findings),
     /// The work waits for the group's other workers, with a message for them.
     Meeting(Vec<u8>),
     /// The request failed.

@@ -13,8 +13,8 @@ use tuner_sys::{env, fs};
 
 use super::{Reply, Request};
 use crate::backend::Site;
-use crate::channel;
 use crate::error::{Error, OrUnavailable, Result};
+use crate::{channel, clock};
 
 /// For anything but a candidate's own run: compiling, allocating, filling.
 const SETUP_TIMEOUT: Duration = Duration::from_secs(300);
@@ -135,7 +135,7 @@ impl Worker {
         allowed: Duration,
         abandon: &dyn Fn() -> bool,
     ) -> Result<Option<(Reply, Vec<u8>)>> {
-        let start = Instant::now();
+        let start = clock::now();
         let mut first = [0];
         loop {
             _ = self.stream.set_read_timeout(Some(POLL));
@@ -151,7 +151,7 @@ impl Worker {
             if abandon() {
                 return Err(Error::Abandoned);
             }
-            if start.elapsed() > allowed {
+            if clock::since(start) > allowed {
                 return Ok(None);
             }
         }

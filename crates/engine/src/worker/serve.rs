@@ -12,7 +12,7 @@ use tuner_sys::{child, env, memory};
 use super::{Reply, Request};
 use crate::backend::{Compilation, Site};
 use crate::backends::command::reaper;
-use crate::bench::{Bench, Parent, Work};
+use crate::bench::{Bench, Findings, Parent, Work};
 use crate::error::{Error, Result};
 use crate::{backends, channel};
 
@@ -124,14 +124,25 @@ impl State {
                 return Ok((Reply::Compiled(built, product.mismatch), product.bytes));
             }
             Request::Support => bench?.load_support(bytes).map(|()| Reply::Done)?,
-            Request::Prepare(setup) => Reply::Scores(vec![bench?.prepare(work?, &setup)?]),
-            Request::Check(candidate) => Reply::Scores(vec![bench?.check(work?, &candidate)?]),
-            Request::Time(candidate, count) => {
-                Reply::Scores(bench?.time(work?, &candidate, count)?)
+            request => {
+                let (bench, work) = (bench?, work?);
+                let scores = match request {
+                    Request::Prepare(setup) => vec![bench.prepare(work, &setup)?],
+                    Request::Check(candidate) => vec![bench.check(work, &candidate)?],
+                    Request::Time(candidate, count) => bench.time(work, &candidate, count)?,
+                    Request::Repeat(candidate, poison, count) => {
+                        vec![bench.repeat(work, &candidate, poison, count)?]
+                    }
+                    Request::Refill(reference, data) => vec![bench.refill(work, &reference, data)?],
+                    Request::Contention(false) => vec![Score::unitless(0.0)],
+                    Request::Contention(true) => vec![Score::unitless(bench.contention()?)],
+                    _ => return Err(out_of_order()),
+                };
+                Reply::Findings(Findings {
+                    scores,
+                    ..bench.findings()
+                })
             }
-            Request::Met(_) => return Err(out_of_order()),
-            Request::Contention(false) => Reply::Scores(vec![Score::unitless(0.0)]),
-            Request::Contention(true) => Reply::Scores(vec![Score::unitless(bench?.contention()?)]),
         };
         Ok((reply, Vec::new()))
     }

@@ -27,8 +27,8 @@ fn unset_keys_take_their_defaults() {
     );
     assert!(plan.borrows() && !plan.kernel().warm_cache && spec.warnings.is_empty());
     assert_eq!(buffer(plan, 0).fill, None);
-    assert_eq!(buffer(plan, 0).output.as_ref().unwrap().rtol, 1e-4);
-    assert_eq!(buffer(plan, 1).fill, Some(Fill::UniformFloat(-1.0, 1.0)));
+    assert_eq!(buffer(plan, 0).output.as_ref().unwrap().rtol, None);
+    assert_eq!(buffer(plan, 1).fill, Some(Fill::Unspecified));
     assert_eq!(
         spec.watched,
         ["tuner.toml", "scale.cu"].map(|name| spec.root.join(name))
@@ -75,7 +75,7 @@ fn every_key_reaches_the_plan() {
         ([64, 2, 1], [2, 1, 1], 32)
     );
 
-    assert_eq!(buffer(plan, 0).output.as_ref().unwrap().rtol, 0.25);
+    assert_eq!(buffer(plan, 0).output.as_ref().unwrap().rtol, Some(0.25));
     assert_eq!(
         buffer(plan, 1).fill,
         Some(Fill::Literal(vec![0x80, 0x3f, 0, 0xc0]))

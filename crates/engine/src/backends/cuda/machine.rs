@@ -63,7 +63,7 @@ pub struct Gpu {
 
 #[derive(Clone, Copy)]
 struct Support {
-    routines: [Handle; 4],
+    routines: [Handle; 5],
     gate: Handle,
     evict: Handle,
     clock: Handle,
@@ -296,9 +296,9 @@ impl Machine for Gpu {
                 let (module, name) = (dirty_shared.module, symbol.as_ptr().cast());
                 output(|handle| self.driver.cuModuleGetFunction(handle, module, name))
             };
-            let [a, b, c, d] = Routine::SYMBOLS.map(find);
+            let [a, b, c, d, e] = Routine::SYMBOLS.map(find);
             Ok(Support {
-                routines: [a?, b?, c?, d?],
+                routines: [a?, b?, c?, d?, e?],
                 gate: find("tuner_gate")?,
                 evict: find("tuner_evict")?,
                 clock: find("tuner_pulse")?,

@@ -56,6 +56,10 @@ impl Machine for Cpu {
         Ok(Box::<peers::SharedMemory>::default())
     }
 
+    fn footprint(&self) -> Option<(u64, u64)> {
+        tuner_sys::memory::footprint()
+    }
+
     fn release_all(&mut self) {
         self.mappings.clear();
     }

@@ -1,19 +1,19 @@
 //! The search at one shape, from what the journal holds to a verdict.
 
-use std::collections::{HashMap, HashSet};
+mod decide;
+
 use std::time::{Duration, Instant};
 
-use tuner_core::dims::Resources;
 use tuner_core::plan::{Config, Instance};
-use tuner_core::record::{NamedShape, Record, SpaceSummary, Stop, Trial, Verdict, WinnerRecord};
-use tuner_core::trial::{Failure, Measurement, Stages};
+use tuner_core::record::{NamedShape, Record, SpaceSummary, Stop, Trial, Verdict};
+use tuner_core::trial::{Failure, Measurement};
 use tuner_search::propose::{Search, SearchSpace};
 use tuner_search::race;
-use tuner_search::statistics::estimate;
 
-use super::{TuneRequest, progress, reuse, warm_start};
-use crate::error::{Error, Result};
-use crate::measure::{Cutoff, Measurer};
+use super::{TuneRequest, progress, warm_start};
+use crate::clock;
+use crate::error::Result;
+use crate::measure::{Check, CheckResult, Cutoff, Measurer};
 use crate::observer::{Event, Observer};
 use crate::store::journal::Journal;
 
@@ -44,6 +44,8 @@ pub struct ShapeSearch<'a> {
     passed: Vec<Passed>,
     /// How many candidates of the present space have been tried.
     tried: usize,
+    /// Whether a wrong candidate could pass at this shape, so that only the default may win.
+    is_check_empty: bool,
     start: Instant,
     spent_before_ms: u64,
 }
@@ -70,7 +72,8 @@ impl<'a> ShapeSearch<'a> {
             search: Search::new(SearchSpace::of(instance), plan.effort.seed),
             passed: Vec::new(),
             tried: 0,
-            start: Instant::now(),
+            is_check_empty: false,
+            start: clock::now(),
             spent_before_ms: known.spent_ms,
         };
         if plan.effort.exhaustive && plan.effort.trials.is_none() {
@@ -166,7 +169,7 @@ impl<'a> ShapeSearch<'a> {
     }
 
     fn spent_ms(&self) -> u64 {
-        self.spent_before_ms + self.start.elapsed().as_millis() as u64
+        self.spent_before_ms + clock::since(self.start).as_millis() as u64
     }
 
     fn passed_default(&self) -> Option<&Passed> {
@@ -225,7 +228,9 @@ impl<'a> ShapeSearch<'a> {
             let mut stop = None;
             while stop.is_none() && in_flight < self.measurer.width() {
                 let trials = plan.effort.trials;
-                if trials.is_some_and(|trials| self.tried + in_flight >= trials) {
+                if self.is_check_empty {
+                    stop = Some(Stop::Exhausted);
+                } else if trials.is_some_and(|trials| self.tried + in_flight >= trials) {
                     stop = Some(Stop::Trials);
                 } else if !plan.effort.exhaustive && self.search.has_converged() {
                     stop = Some(Stop::Converged);
@@ -243,6 +248,14 @@ impl<'a> ShapeSearch<'a> {
             }
             if !std::mem::replace(&mut checked_contention, true) {
                 self.note_contention()?;
+                if plan.as_kernel().is_some()
+                    && !self.is_check_empty
+                    && let CheckResult::Inconclusive(_) = self.measurer.check(&Check::Strength)?
+                {
+                    self.is_check_empty = true;
+                    self.measurer.abandon();
+                    return self.explore(allowance, measured);
+                }
             }
             let best = self
                 .passed
@@ -257,7 +270,7 @@ impl<'a> ShapeSearch<'a> {
             let deadline = reserve.and_then(|reserve| self.start.checked_add(allowance - reserve));
             // Valid configs are so rare that the search is still looking for the next.
             if in_flight == 0 {
-                if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                if deadline.is_some_and(|deadline| clock::now() >= deadline) {
                     return Ok(Stop::Budget);
                 }
                 continue;
@@ -292,68 +305,5 @@ impl<'a> ShapeSearch<'a> {
             (self.observer)(Event::Warning(&text));
         }
         Ok(())
-    }
-
-    /// The candidates that passed, best first, without those that launch just as another does.
-    fn challengers(&self) -> Vec<(Config, f64)> {
-        let mut ranked: Vec<_> = self.passed.iter().collect();
-        let is_challenger = |passed: &Passed| passed.config != self.default;
-        ranked.sort_by(|a, b| {
-            is_challenger(a)
-                .cmp(&is_challenger(b))
-                .then(a.score.total_cmp(&b.score))
-        });
-        let mut launches = HashSet::new();
-        ranked.retain(|passed| {
-            let launch = self.instance.launch(&passed.config, &Resources::default());
-            launches.insert((&passed.function, launch.ok()))
-        });
-        let challengers = ranked.into_iter().skip(1);
-        challengers
-            .map(|it| (it.config.clone(), it.score))
-            .collect()
-    }
-
-    /// Races the best against the default, and tries the winner at other shapes.
-    fn decide(&mut self, allowance: Duration) -> Result<WinnerRecord> {
-        let deadline = self.start.checked_add(allowance);
-        let overdue = || deadline.is_some_and(|deadline| Instant::now() > deadline);
-        let default = self.passed_default().expect("the default is tried first");
-        let default = (default.config.clone(), default.score);
-        let mut sampled = HashMap::new();
-        let finish = loop {
-            let challengers = self.challengers();
-            let sample = |config: &Config| {
-                let (score, built) = self
-                    .measurer
-                    .sample(config)
-                    .map_err(|error| (config.clone(), error))?;
-                sampled.insert(config.clone(), (score.unitless, built));
-                Ok(score.value)
-            };
-            match race::run(sample, &default, &challengers, overdue) {
-                Ok(finish) => break finish,
-                Err((config, Error::Candidate(failure))) => {
-                    let result = Measurement::new(Err(failure), None, Stages::default());
-                    self.record(&config, &result)?;
-                    self.passed.retain(|passed| passed.config != config);
-                }
-                Err((_, error)) => return Err(error),
-            }
-        };
-        self.note_contention()?;
-        let plan = self.instance.plan;
-        let (unitless, built) = sampled.remove(&finish.config).expect("the winner has run");
-        Ok(WinnerRecord {
-            reusable: plan.borrows()
-                && reuse::is_reusable(self.measurer, self.instance, &finish.config)?,
-            not_reusable: None,
-            confirmed: None,
-            warning: None,
-            config: plan.name_config(&finish.config),
-            built,
-            score: estimate(&finish.samples, unitless),
-            default_score: estimate(&finish.default_samples, unitless),
-        })
     }
 }

@@ -1,0 +1,174 @@
+//! Fills a buffer as its spec says, or with other data of the same kind.
+
+use std::io::{Read, Seek, SeekFrom};
+
+use tuner_core::digest::digest;
+use tuner_core::error::Place;
+use tuner_core::plan::{DataFile, Element, Fill, Instance};
+
+use super::Slot;
+use crate::bench::data::DataSet;
+use crate::bench::machine::Machine;
+use crate::bench::routines::{BufferOps, Pattern, Reduction, Span};
+use crate::error::Result;
+
+/// Which values the random fills take.
+#[derive(Clone, Copy)]
+pub struct Draw {
+    float_seed: u64,
+    integer_seed: u64,
+    /// The range of inputs that have no `fill`.
+    range: (f64, f64),
+    /// Whether those are moved by a few steps of their type's precision.
+    is_perturbed: bool,
+}
+
+impl Draw {
+    /// The data of every trial.
+    pub const USUAL: Self = Self::floats(0);
+
+    /// The usual data, but with random floats from this seed. Guards use the seeds 1 and 2, and
+    /// the data sets 3 to 5.
+    pub const fn floats(float_seed: u64) -> Self {
+        Self {
+            float_seed,
+            integer_seed: 0,
+            range: (-1.0, 1.0),
+            is_perturbed: false,
+        }
+    }
+
+    pub fn of(data: DataSet) -> Self {
+        let (float_seed, integer_seed, range) = match data {
+            DataSet::Reseeded => (3, 3, Self::USUAL.range),
+            DataSet::Negative => (4, 0, (-1.0, -1.0 / 64.0)),
+            // With the usual seed, outputs grow in step with the inputs, and `atol` can follow.
+            DataSet::Large(most) => (0, 0, (-most, most)),
+            DataSet::LargeNegative(most) => (5, 0, (-most, -most / 4.0)),
+        };
+        Self {
+            float_seed,
+            integer_seed,
+            range,
+            is_perturbed: false,
+        }
+    }
+
+    pub fn perturbed(self) -> Self {
+        Self {
+            is_perturbed: true,
+            ..self
+        }
+    }
+
+    fn range_of(self, element: Element) -> (f64, f64) {
+        let step = match element {
+            _ if !self.is_perturbed => 0.0,
+            Element::F16 => 2f64.powi(-10),
+            Element::Bf16 => 2f64.powi(-7),
+            Element::F32 => 2f64.powi(-22),
+            _ => 2f64.powi(-51),
+        };
+        (self.range.0 * (1.0 + step), self.range.1 * (1.0 + step))
+    }
+}
+
+/// A seed that no other rank, argument or `part` has.
+pub fn seed(instance: Instance, arg: usize, part: u64) -> u64 {
+    (u64::from(instance.device.ranks.own) << 48) | ((arg as u64) << 40) | (part << 36)
+}
+
+pub(super) fn fill_slot(
+    ops: &mut BufferOps<impl Machine>,
+    instance: Instance,
+    slot: &Slot,
+    fill: &Fill,
+    draw: Draw,
+) -> Result<()> {
+    let place = Place::Arg(slot.arg);
+    let element = slot.data.element();
+    let bad_fill = |problem: String, help| {
+        let (name, context) = (&slot.name, instance.context(&[]));
+        Err(slot.error(format!("the `fill` of `{name}` {problem}{context}"), help))
+    };
+    let part = if element.is_float() {
+        draw.float_seed
+    } else {
+        draw.integer_seed
+    };
+    let seed = seed(instance, slot.arg, part);
+    match fill {
+        Fill::Unspecified => {
+            let (low, high) = draw.range_of(element);
+            ops.fill(slot.data, Pattern::Floats { low, high, seed })
+        }
+        Fill::Constant(bytes) => {
+            let bits = bytes
+                .iter()
+                .rev()
+                .fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+            ops.fill(slot.data, Pattern::Constant(bits))
+        }
+        &Fill::UniformFloat(low, high) => ops.fill(slot.data, Pattern::Floats { low, high, seed }),
+        Fill::UniformInt(low, high) => {
+            let low = instance.eval(low, &[], place)?;
+            let high = instance.eval(high, &[], place)?;
+            let fits = |value| Element::encode(element, value).is_some();
+            if low >= high || !fits(low) || !fits(high - 1) {
+                return bad_fill(
+                    format!("is the range [{low}, {high})"),
+                    "it must hold a value, and only values of the buffer's type",
+                );
+            }
+            let count = high.abs_diff(low);
+            ops.fill(slot.data, Pattern::Integers { low, count, seed })
+        }
+        Fill::Expr(expr) => match ops.evaluate(slot.data, expr, &instance.scope(&[]))? {
+            None => bad_fill(
+                "is too large an expression".into(),
+                "simplify it, or use a file",
+            ),
+            Some(Reduction { sum: 0, .. }) => Ok(()),
+            Some(Reduction { first, .. }) => bad_fill(
+                format!("has no value of type `{}` at i = {first}", element.name()),
+                "it must not overflow, divide by zero or leave the type's range",
+            ),
+        },
+        Fill::Literal(bytes) => upload(ops, slot, slot.data, bytes),
+        Fill::File(file) => upload(ops, slot, slot.data, &read(file, slot)?),
+    }
+}
+
+pub(super) fn upload(
+    ops: &mut BufferOps<impl Machine>,
+    slot: &Slot,
+    span: Span,
+    bytes: &[u8],
+) -> Result<()> {
+    if bytes.len() as u64 != span.bytes() {
+        let given = bytes.len() / span.element().size();
+        let (name, count) = (&slot.name, span.count());
+        let message = format!("`{name}` has {count} elements, and its data has {given}");
+        return Err(slot.error(message, "given data fits one length only"));
+    }
+    ops.upload(span, bytes)
+}
+
+pub(super) fn read(file: &DataFile, slot: &Slot) -> Result<Vec<u8>> {
+    let read = || {
+        let mut source = std::fs::File::open(&file.path)?;
+        let mut bytes = Vec::new();
+        source.seek(SeekFrom::Start(file.offset))?;
+        source.take(file.bytes).read_to_end(&mut bytes)?;
+        if digest(&bytes) == file.digest {
+            Ok(bytes)
+        } else {
+            Err(std::io::Error::other("it has changed"))
+        }
+    };
+    read().map_err(|error| {
+        let message = format!("cannot use {}: {error}", file.path.display());
+        let help = "tuning needs the file as it was when the spec was read";
+        slot.error(message, help)
+    })
+}

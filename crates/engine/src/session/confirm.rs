@@ -1,0 +1,109 @@
+//! Confirms a winner before it is recorded, and one that an earlier release recorded without that.
+
+use tuner_core::history::History;
+use tuner_core::plan::Instance;
+use tuner_core::record::{Confirmation, NamedShape, WinnerRecord};
+use tuner_core::trial::Failure;
+
+use super::reuse;
+use crate::error::Result;
+use crate::measure::{Check, CheckResult, Measurer};
+
+/// A long run at a shape of fewer elements than this says little about larger ones.
+const TINY: i64 = 4096;
+
+/// Why a winner was not confirmed.
+pub enum Doubt {
+    /// It is wrong.
+    Failed(Failure),
+    /// No check can tell at this shape, for this reason. It is blank if the outputs are empty.
+    EmptyCheck(String),
+}
+
+/// Confirms `winner`, which is the config `config`, and notes the result in it.
+pub fn confirm(
+    measurer: &mut dyn Measurer,
+    instance: Instance,
+    history: &History,
+    config: &[i64],
+    winner: &mut WinnerRecord,
+) -> Result<Option<Doubt>> {
+    let Some(kernel) = instance.plan.as_kernel() else {
+        return Ok(None);
+    };
+
+    // A default that is its own reference runs wherever nothing else does, whatever a long run shows.
+    let is_reference = kernel.reference.is_none() && instance.default_config()? == config;
+    let check = Check::Confirm {
+        config: config.to_vec(),
+        long_run: (kernel.deterministic || !is_reference)
+            && !has_made_long_run(instance, history, winner),
+    };
+    Ok(match measurer.check(&check)? {
+        CheckResult::Confirmed(it) if kernel.deterministic && !it.deterministic => {
+            Some(Doubt::Failed(Failure::not_deterministic()))
+        }
+        CheckResult::Confirmed(confirmation) => {
+            winner.confirmed = Some(confirmation);
+            None
+        }
+        CheckResult::Failed(failure) => Some(Doubt::Failed(failure)),
+        CheckResult::Inconclusive(why) => Some(Doubt::EmptyCheck(why)),
+        CheckResult::Passed(_) | CheckResult::Unavailable(_) => {
+            unreachable!("only other checks end so")
+        }
+    })
+}
+
+/// Whether the same binary and config have made the long run at some shape.
+fn has_made_long_run(instance: Instance, history: &History, winner: &WinnerRecord) -> bool {
+    let size = |shape: &NamedShape| {
+        shape
+            .values()
+            .fold(1i64, |all, &size| all.saturating_mul(size))
+    };
+    let least = size(&instance.plan.name_shape(instance.shape)).min(TINY);
+    let tuned = history.shapes.iter();
+    let tuned = tuned.filter_map(|(shape, known)| Some((shape, &known.verdict.as_ref()?.winner)));
+    let mut same = tuned.chain(&history.shipped).filter(|(shape, other)| {
+        size(shape) >= least && other.config == winner.config && other.built == winner.built
+    });
+    same.any(|(_, other)| other.confirmed.is_some_and(|it| it.long_run))
+}
+
+impl Doubt {
+    /// Notes this doubt in the record of a default, which stays in use for want of anything better.
+    pub fn note(&self, instance: Instance, default: &mut WinnerRecord) {
+        let (name, context) = (instance.plan.id(), instance.context(&[]));
+        default.warning = match self {
+            Self::Failed(Failure { detail, .. }) => Some(format!(
+                "the default config of `{name}`{context} is kept, though it failed a check: {detail}"
+            )),
+            Self::EmptyCheck(why) if why.is_empty() => {
+                default.confirmed = Some(Confirmation {
+                    runs: 0,
+                    long_run: false,
+                    deterministic: true,
+                });
+                None
+            }
+            Self::EmptyCheck(why) => Some(format!(
+                "`{name}`{context} keeps its default config, because a wrong config would pass its check: {why}"
+            )),
+        };
+    }
+}
+
+/// Probes `winner`, which is the config `config`, at other shapes, and notes the result in it.
+pub fn probe(
+    measurer: &mut dyn Measurer,
+    instance: Instance,
+    config: &[i64],
+    winner: &mut WinnerRecord,
+) -> Result {
+    if instance.plan.borrows() {
+        winner.not_reusable = reuse::probe(measurer, instance, config)?;
+        winner.reusable = winner.not_reusable.is_none();
+    }
+    Ok(())
+}
