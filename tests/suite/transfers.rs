@@ -9,12 +9,14 @@ fn project(name: &str) -> Project {
     let flags = ["-shared", "-fPIC", "-o", "libcuda.so.1", "driver.c"];
     project.command("cc").args(flags).succeeds();
     let folder = project.root().to_owned();
+    // cudarc tries this name first, and must not find a real driver.
+    std::os::unix::fs::symlink("libcuda.so.1", folder.join("libcuda.so")).unwrap();
     project.env("LD_LIBRARY_PATH", folder)
 }
 
 #[test]
 fn a_build_finds_crossovers_and_the_copier_follows_them_or_falls_back() {
-    let project = project("transfer-copier").runtime_features(&["cuda"]);
+    let project = project("transfer-copier").with_cudarc();
     let mut build = project.cargo("build");
     build
         .env("PAGEABLE_US", "20000")
@@ -47,6 +49,8 @@ fn a_build_finds_crossovers_and_the_copier_follows_them_or_falls_back() {
             "{name}: {outcome}"
         );
     }
+    // No safe copy outlives its borrow of pinned memory.
+    project.program().arg("borrowed").succeeds();
 }
 
 #[test]

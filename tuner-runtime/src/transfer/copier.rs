@@ -22,12 +22,18 @@ pub enum Policy {
 
 /// Copies between the host and the device of one context.
 ///
-/// A copy is ordered on its stream, and treats host memory as `cuMemcpyHtoDAsync` and
-/// `cuMemcpyDtoHAsync` do: pageable memory is done with when the call returns, and pinned memory
-/// when the stream has reached that point. Each returns the protocol that it took, which is the
-/// plain copy wherever the table's protocol cannot be used.
+/// A copy is ordered on its stream, and returns the protocol that it took, which is the plain copy
+/// wherever the table's protocol cannot be used.
+///
+/// The raw calls treat host memory as `cuMemcpyHtoDAsync` and `cuMemcpyDtoHAsync` do: pageable memory
+/// is done with when the call returns, and pinned memory when the stream has reached that point.
+/// The safe calls are done with any slice, array or `Vec` when they return, so they wait for the
+/// stream if it is pinned. They do not wait for a `PinnedHostSlice`, which waits when it is next used.
+///
+/// On a stream that is being captured, the copy runs when the graph is launched. As with cudarc's
+/// own copies, both buffers must then still exist.
 pub struct Copier {
-    inner: copy::Copier,
+    pub(super) inner: copy::Copier,
     pub(super) context: Context,
     /// What keeps the context alive. It is last, so that the rest is dropped first.
     pub(super) _owner: Option<Box<dyn Any + Send + Sync>>,

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::{CudaContext, CudaStream, DevicePtr, DevicePtrMut, DeviceRepr, HostSlice};
-use tuner_core::transfer::Protocol;
+use cudarc::driver::{
+    CudaContext, CudaStream, DevicePtr, DevicePtrMut, DeviceRepr, HostSlice, SyncOnDrop,
+};
+use tuner_core::transfer::{Direction, Protocol};
+use tuner_cuda::copy::Job;
 
 use super::copier::{Copier, Policy, load_copier_raw};
 use crate::error::Error;
@@ -30,14 +33,19 @@ impl Copier {
         from: &(impl HostSlice<T> + ?Sized),
         to: &mut impl DevicePtrMut<T>,
     ) -> Result<Protocol, Error> {
-        self.check(stream, from.len(), to.len())?;
-        // SAFETY: both buffers are long enough, and their guards record their use on this stream.
-        unsafe {
-            let (from, _read) = from.stream_synced_slice(stream);
-            let (to, _written) = to.device_ptr_mut(stream);
-            let stream = stream.cu_stream().cast();
-            self.to_device_raw(stream, from.as_ptr().cast(), to, size_of_val(from))
-        }
+        self.bind(stream)?;
+        // SAFETY: the slice is used only on this stream.
+        let (from, read) = unsafe { from.stream_synced_slice(stream) };
+        check_lengths(from.len(), to.len())?;
+        let (to, _written) = to.device_ptr_mut(stream);
+        let job = Job {
+            direction: Direction::ToDevice,
+            host: from.as_ptr().cast_mut().cast(),
+            device: to,
+            bytes: size_of_val(from),
+            stream: stream.cu_stream().cast(),
+        };
+        self.copy_borrowed(&job, read)
     }
 
     /// Copies all of `from` to the start of `to`, in order on `stream`.
@@ -51,31 +59,64 @@ impl Copier {
         from: &impl DevicePtr<T>,
         to: &mut (impl HostSlice<T> + ?Sized),
     ) -> Result<Protocol, Error> {
-        self.check(stream, from.len(), to.len())?;
-        let bytes = from.len() * size_of::<T>();
-        // SAFETY: both buffers are long enough, and their guards record their use on this stream.
-        unsafe {
-            let (from, _read) = from.device_ptr(stream);
-            let (to, _written) = to.stream_synced_mut_slice(stream);
-            let stream = stream.cu_stream().cast();
-            self.to_host_raw(stream, from, to.as_mut_ptr().cast(), bytes)
-        }
+        self.bind(stream)?;
+        // SAFETY: the slice is used only on this stream.
+        let (to, written) = unsafe { to.stream_synced_mut_slice(stream) };
+        let len = from.len();
+        check_lengths(len, to.len())?;
+        let (from, _read) = from.device_ptr(stream);
+        let job = Job {
+            direction: Direction::ToHost,
+            host: to.as_mut_ptr().cast(),
+            device: from,
+            bytes: len * size_of::<T>(),
+            stream: stream.cu_stream().cast(),
+        };
+        self.copy_borrowed(&job, written)
     }
 
+    /// Makes the context current. The buffers' guards need it, as in cudarc's own copies.
     #[inline]
-    fn check(&self, stream: &CudaStream, needed: usize, len: usize) -> Result<(), Error> {
+    fn bind(&self, stream: &CudaStream) -> Result<(), Error> {
         if stream.context().cu_ctx().cast() != self.context.handle() {
             return Err(Error::WrongContext { kernel: NAME });
         }
-        if len < needed {
-            return Err(Error::BufferTooShort {
-                kernel: NAME,
-                argument: "to",
-                len,
-                needed,
-            });
-        }
-        // The buffers' guards need the context, as in cudarc's own copies.
         (stream.context().bind_to_thread()).map_err(Error::from_cudarc)
     }
+
+    /// Copies, so that no use of the host memory after the end of its borrow can overlap the copy.
+    /// `guard` came with that memory.
+    #[inline]
+    fn copy_borrowed(&self, job: &Job, mut guard: SyncOnDrop) -> Result<Protocol, Error> {
+        let copies = &self.inner.copies;
+        // A copy that fails may have queued a part of its work.
+        let copied = self.inner.copy(job);
+        // The owner of such an event waits for it before any use. The guard itself would record it
+        // only in a context with several streams.
+        let is_recorded = match &mut guard {
+            SyncOnDrop::Record(target @ Some(_)) if !copies.may_be_capturing(job) => {
+                (target.take()).is_some_and(|(event, stream)| event.record(stream).is_ok())
+            }
+            _ => false,
+        };
+        let waited = match is_recorded {
+            true => Ok(()),
+            false => copies.wait_for_host_memory(job),
+        };
+        (copied.and_then(|protocol| waited.map(|()| protocol))).map_err(Error::from_cuda)
+    }
+}
+
+/// The host's length must be its slice's, since any safe code can implement `HostSlice::len`.
+#[inline]
+fn check_lengths(needed: usize, len: usize) -> Result<(), Error> {
+    if len < needed {
+        return Err(Error::BufferTooShort {
+            kernel: NAME,
+            argument: "to",
+            len,
+            needed,
+        });
+    }
+    Ok(())
 }

@@ -73,14 +73,19 @@ pub struct Copies {
     pub context: Context,
     /// The functions.
     pub calls: &'static Copying,
+    /// Whether the GPU uses the host's page tables, as on Grace Hopper.
+    reaches_pageable: bool,
 }
 
 impl Copies {
     /// Loads the functions.
     pub fn new(context: Context) -> Result<Self> {
+        const USES_HOST_PAGE_TABLES: c_int = 100;
+        let device = context.device()?;
         Ok(Self {
             context,
             calls: Copying::load()?,
+            reaches_pageable: context.driver.attribute(device, USES_HOST_PAGE_TABLES)? != 0,
         })
     }
 
@@ -89,6 +94,20 @@ impl Copies {
         // SAFETY: the job vouches for its stream.
         output(|status| unsafe { self.context.driver.cuStreamIsCapturing(job.stream, status) })
             != Ok(0)
+    }
+
+    /// Waits until the driver is done with the host memory of `job`, which was just queued. A stream
+    /// that is being captured has run nothing, and may not be waited for.
+    pub fn wait_for_host_memory(&self, job: &Job) -> Result {
+        // The driver copies pageable memory before it returns, unless the GPU can reach it in place.
+        let is_done =
+            || !self.reaches_pageable && matches!(self.memory(job.host), Memory::Pageable);
+        if job.bytes == 0 || is_done() || self.may_be_capturing(job) {
+            return Ok(());
+        }
+        let _relaxed = self.context.relax();
+        // SAFETY: the job vouches for its stream.
+        unsafe { self.calls.cuStreamSynchronize(job.stream) }
     }
 
     /// What kind of memory `host` points to.

@@ -22,7 +22,8 @@ use crate::driver::Result;
 
 /// Copies in one context, with the pinned memory, threads and kernel that its protocols need.
 pub struct Copier {
-    copies: Copies,
+    /// The driver calls that it makes.
+    pub copies: Copies,
     /// The protocol for each size, if the GPU was tuned.
     pub table: Option<Table>,
     /// The protocol for all copies, where there is no table.

@@ -84,11 +84,8 @@ impl Ring {
         };
         let (copies, transfers) = (&self.copies, &mut self.transfers);
         let helpers = pipeline.threads.min(run.chunks) - 1;
-        let led = self.thread_pool.run(helpers, &|| run.help(), || {
-            let led = run.lead(copies, transfers);
-            run.is_over.store(true, Relaxed);
-            led
-        });
+        let lead = || run.lead(copies, transfers);
+        let led = (self.thread_pool).run(helpers, &run.is_over, &|| run.help(), lead);
         led.map(|()| Some(pipeline))
     }
 
@@ -140,6 +137,8 @@ impl Run<'_> {
         };
         let (mut moved, mut queued, mut arrived, mut event) = (0, 0, 0, 0);
         while moved < self.chunks || queued < self.chunks {
+            // Its chunk would never be moved.
+            assert!(!self.is_over.load(Relaxed), "a copying thread panicked");
             self.ready
                 .store((arrived + host_lead).min(self.chunks), Release);
             while moved < self.chunks && self.moved[moved % places].load(Acquire) == moved + 1 {

@@ -1,6 +1,7 @@
 //! Threads that sleep between copies, and help with one when called.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
@@ -43,25 +44,49 @@ impl ThreadPool {
     }
 
     /// Runs `lead` here, and meanwhile `task` on those of `helpers` that wake in time. So the work
-    /// must be shared out as it goes, and neither may panic.
-    pub fn run<T>(&mut self, helpers: usize, task: Task, lead: impl FnOnce() -> T) -> T {
+    /// must be shared out as it goes.
+    ///
+    /// `is_over` is set once `lead` has ended or a helper has panicked, and both must end soon after
+    /// that. However this call ends, no helper uses `task` any longer.
+    pub fn run<T>(
+        &mut self,
+        helpers: usize,
+        is_over: &AtomicBool,
+        task: Task,
+        lead: impl FnOnce() -> T,
+    ) -> T {
         if helpers == 0 {
             return lead();
         }
-        // SAFETY: the task is withdrawn below, and the threads that took it are waited for.
-        let borrowed = unsafe { std::mem::transmute::<Task, Task<'static>>(task) };
+        let task = || {
+            if catch_unwind(AssertUnwindSafe(task)).is_err() {
+                is_over.store(true, Ordering::Relaxed);
+            }
+        };
+        let _running = Running(&self.shared, is_over);
+        // SAFETY: `_running` is dropped before the task, in a panic too, and waits for its users.
+        let borrowed = unsafe { std::mem::transmute::<Task, Task<'static>>(&task) };
         *lock(&self.shared.request) = Request {
             task: Some(borrowed),
             wanted: helpers,
             is_closed: false,
         };
         self.shared.wake(helpers);
-        let result = lead();
-        lock(&self.shared.request).task = None;
-        while self.shared.working.load(Ordering::Acquire) > 0 {
+        lead()
+    }
+}
+
+/// When dropped, sets its flag, withdraws the task, and waits for the helpers that took it.
+struct Running<'a>(&'a Shared, &'a AtomicBool);
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        let Self(shared, is_over) = self;
+        is_over.store(true, Ordering::Relaxed);
+        lock(&shared.request).task = None;
+        while shared.working.load(Ordering::Acquire) > 0 {
             std::thread::yield_now();
         }
-        result
     }
 }
 
@@ -101,5 +126,50 @@ impl Drop for ThreadPool {
         for helper in self.helpers.drain(..) {
             _ = helper.join();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+    use std::sync::atomic::Ordering::SeqCst;
+    use std::time::Duration;
+
+    use super::*;
+
+    fn wait_for(flag: &AtomicBool) {
+        while !flag.load(SeqCst) {
+            std::thread::yield_now();
+        }
+    }
+
+    #[test]
+    fn a_panic_of_the_caller_waits_for_the_helpers() {
+        let (mut pool, started) = (ThreadPool::new(2), Barrier::new(3));
+        let (is_over, finished) = (AtomicBool::new(false), AtomicUsize::new(0));
+        let task = || {
+            started.wait();
+            wait_for(&is_over);
+            std::thread::sleep(Duration::from_millis(50));
+            finished.fetch_add(1, SeqCst);
+        };
+        let lead = || {
+            started.wait();
+            panic!("while the helpers work");
+        };
+        let run = AssertUnwindSafe(|| pool.run(2, &is_over, &task, lead));
+        assert!(catch_unwind(run).is_err());
+        assert_eq!(finished.load(SeqCst), 2);
+    }
+
+    #[test]
+    fn a_panic_of_a_helper_ends_the_run_and_the_helper_serves_again() {
+        let (mut pool, runs) = (ThreadPool::new(1), AtomicUsize::new(0));
+        let task = || panic!("in run {}", runs.fetch_add(1, SeqCst));
+        for _ in 0..2 {
+            let is_over = AtomicBool::new(false);
+            pool.run(1, &is_over, &task, || wait_for(&is_over));
+        }
+        assert_eq!(runs.load(SeqCst), 2);
     }
 }
