@@ -66,6 +66,7 @@ struct Support {
     routines: [Handle; 5],
     gate: Handle,
     evict: Handle,
+    demote: Handle,
     clock: Handle,
     dirty_shared: Handle,
 }
@@ -214,6 +215,7 @@ impl Gpu {
                 if !timing.warm_cache {
                     let arguments = &mut [pointer(&eviction), pointer(&vectors)];
                     self.launch(support.evict, wide, arguments)?;
+                    self.launch(support.demote, wide, arguments)?;
                 }
                 self.queue_timed(call, sample, repeats)?;
             }
@@ -301,6 +303,7 @@ impl Machine for Gpu {
                 routines: [a?, b?, c?, d?, e?],
                 gate: find("tuner_gate")?,
                 evict: find("tuner_evict")?,
+                demote: find("tuner_demote")?,
                 clock: find("tuner_pulse")?,
                 dirty_shared: dirty_shared.handle,
             })
