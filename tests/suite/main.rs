@@ -34,3 +34,4 @@ mod timing;
 mod transfers;
 mod unusual_kernels;
 mod without_cuda;
+mod workers;

@@ -19,5 +19,6 @@ pub mod retune;
 pub mod session;
 pub mod store;
 pub mod suspects;
+mod variables;
 pub mod winners;
 pub mod worker;

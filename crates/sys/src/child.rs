@@ -2,25 +2,71 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::{CommandExt, parent_id};
+use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicI32, Ordering};
 
 pub use std::os::unix::net::UnixStream as Socket;
 
-/// A path of this process's executable that still works after the file was replaced.
-pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
+use crate::env::WORKER;
+use crate::process::OWN_EXECUTABLE;
+
+/// A command that starts this process's executable, even if its file was replaced or removed since.
+/// It is the last argument of `wrapper`, a program with its own arguments, if that is not empty.
+pub fn own_program(wrapper: &[String]) -> io::Result<Command> {
+    let Some((program, arguments)) = wrapper.split_first() else {
+        let mut command = Command::new(OWN_EXECUTABLE);
+        command.arg0(std::env::args_os().next().unwrap_or_default());
+        return Ok(command);
+    };
+    // To the wrapper, `self` would mean the wrapper.
+    let executable = std::fs::canonicalize("/proc/self")?.join("exe");
+    let mut command = Command::new(program);
+    command.args(arguments).arg(executable);
+    Ok(command)
+}
+
+/// In a child of [`own_program`], shows its parent's name in lists of processes, in place of `exe`.
+pub fn restore_name() {
+    let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    if let Some(name) = program.file_name() {
+        _ = std::fs::write("/proc/self/comm", name.as_encoded_bytes());
+    }
+}
 
 /// Starts `command` as the leader of a new process group, which Ctrl-C does not reach.
 pub fn spawn_apart(command: &mut Command) -> io::Result<Child> {
     command.process_group(0).spawn()
 }
 
-/// As [`spawn_apart`], with a socket to the child as its standard input.
-pub fn spawn_connected(mut command: Command) -> io::Result<(Child, Socket)> {
+/// As [`spawn_apart`], with a socket to the child as its standard input, and a word for [`role`].
+pub fn spawn_connected(mut command: Command, role: &str) -> io::Result<(Child, Socket)> {
     let (ours, theirs) = Socket::pair()?;
+    let (parent, socket) = (std::process::id(), identity(theirs.as_fd())?);
+    command.env(WORKER, format!("{role} {parent} {socket}"));
     Ok((spawn_apart(command.stdin(OwnedFd::from(theirs)))?, ours))
+}
+
+/// The role that [`spawn_connected`] gave this process, if it was started that way.
+///
+/// The programs that it starts inherit the variable, which cannot be removed while another thread
+/// may read the environment. But they have neither its parent nor its socket, and so have no role.
+pub fn role() -> Option<String> {
+    let value = std::env::var(WORKER).ok()?;
+    let [role, parent, socket] = value.split(' ').collect::<Vec<_>>().try_into().ok()?;
+    // Under a wrapper, or once the parent has died, only the socket tells.
+    let is_meant = parent == parent_id().to_string()
+        || identity(io::stdin().as_fd()).is_ok_and(|input| input == socket);
+    is_meant.then(|| role.to_owned())
+}
+
+/// What names an open file or socket in every process.
+fn identity(descriptor: BorrowedFd) -> io::Result<String> {
+    let metadata = File::from(descriptor.try_clone_to_owned()?).metadata()?;
+    Ok(format!("{}:{}", metadata.dev(), metadata.ino()))
 }
 
 /// In a child of [`spawn_connected`], the socket to its parent. Standard input is empty afterwards,
@@ -44,7 +90,24 @@ pub fn take_socket() -> io::Result<Socket> {
     Ok(socket)
 }
 
-/// Kills the process group that `leader` leads: this process, or a child that is not reaped yet.
+/// Whether the other end of `socket` is closed, and not just done with sending.
+pub fn is_closed(socket: &Socket) -> bool {
+    let mut watched = libc::pollfd {
+        fd: socket.as_raw_fd(),
+        events: 0,
+        revents: 0,
+    };
+    // SAFETY: it gets one entry, whose descriptor is open.
+    unsafe { libc::poll(&mut watched, 1, 0) > 0 }
+}
+
+/// In a child of [`spawn_connected`], kills its process group: itself, its children, and its wrapper.
+pub fn kill_own_group() {
+    // SAFETY: it takes only numbers.
+    unsafe { libc::kill(0, libc::SIGKILL) };
+}
+
+/// Kills the process group that `leader` leads, a child that is not reaped yet.
 pub fn kill_group(leader: u32) {
     // SAFETY: it takes only numbers.
     unsafe { libc::kill(-(leader as libc::pid_t), libc::SIGKILL) };

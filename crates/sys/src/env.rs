@@ -71,7 +71,7 @@ impl Variable {
     }
 }
 
-/// Set in a worker process, to its role. Its standard input is then the socket to its parent.
+/// Set in a worker process, to its role and what tells it from the programs that it starts.
 pub const WORKER: &str = "TUNER_WORKER";
 
 /// Set to a command's name while it is being tuned, so that its checks accept any candidate.

@@ -3,8 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{Command, ExitStatus};
+
+/// A path of this process's executable that still works after the file was replaced.
+pub(crate) const OWN_EXECUTABLE: &str = "/proc/self/exe";
 
 /// The environment that this process started with, whatever it has set since.
 pub fn variables_at_start() -> io::Result<Vec<(OsString, OsString)>> {
@@ -22,7 +27,13 @@ pub fn variables_at_start() -> io::Result<Vec<(OsString, OsString)>> {
 /// A command that starts this program again, with the same arguments.
 pub fn own_command() -> io::Result<Command> {
     let mut arguments = std::env::args_os();
-    let mut command = Command::new(std::env::current_exe()?);
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    // A process is named after the path that started it, so the file's own is used while it lasts.
+    let mut path = std::env::current_exe()?;
+    if identity(&path) != identity(OWN_EXECUTABLE.as_ref()) {
+        path = OWN_EXECUTABLE.into();
+    }
+    let mut command = Command::new(path);
     command
         .arg0(arguments.next().unwrap_or_default())
         .args(arguments);

@@ -4,6 +4,7 @@
 mod cuda;
 mod exec;
 mod faults;
+mod redeployment;
 mod retuning;
 
 use std::io::{BufRead, BufReader};

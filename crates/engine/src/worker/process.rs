@@ -2,19 +2,19 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tuner_core::plan::Plan;
 use tuner_core::trial::{Failure, Outcome};
 use tuner_sys::child::{self, Socket};
-use tuner_sys::{env, fs};
+use tuner_sys::fs;
 
 use super::{Reply, Request};
 use crate::backend::Site;
 use crate::error::{Error, OrUnavailable, Result};
-use crate::{channel, clock};
+use crate::{channel, clock, variables};
 
 /// For anything but a candidate's own run: compiling, allocating, filling.
 const SETUP_TIMEOUT: Duration = Duration::from_secs(300);
@@ -50,18 +50,14 @@ impl Worker {
             let stderr = tempfile::tempfile_in(&site.scratch)?;
             // It holds none of Cargo's pipes, and its own process group keeps Ctrl-C from looking
             // like a candidate's crash.
-            let mut words: Vec<_> = wrapper.iter().map(Into::into).collect();
-            words.push(std::env::current_exe()?);
-            let mut command = Command::new(&words[0]);
-            command.args(&words[1..]);
-            forget_rank(&mut command);
+            let mut command = child::own_program(wrapper)?;
+            variables::clear_for_worker(&mut command);
             command
-                .env(env::WORKER, "1")
                 .env("TMPDIR", &site.scratch)
                 .current_dir(&site.root)
                 .stdout(Stdio::null())
                 .stderr(stderr.try_clone()?);
-            let (child, stream) = child::spawn_connected(command)?;
+            let (child, stream) = child::spawn_connected(command, "worker")?;
             stream.set_write_timeout(Some(SETUP_TIMEOUT))?;
             Ok(Self {
                 child,
@@ -195,22 +191,6 @@ impl Worker {
     /// Whether a killed worker has gone.
     pub fn is_gone(&mut self) -> bool {
         self.killed && !matches!(self.child.try_wait(), Ok(None))
-    }
-}
-
-/// Removes the MPI rank's variables from `command`, or a child that starts MPI would claim that rank.
-fn forget_rank(command: &mut Command) {
-    let names = || std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-    let is_identity = |name: &String| {
-        ["PMI_", "PMIX_", "OMPI_"]
-            .iter()
-            .any(|prefix| name.starts_with(prefix))
-            && !name.starts_with("OMPI_ALLOW_")
-    };
-    if names().any(|name| ["PMI_RANK", "PMIX_RANK"].contains(&&*name)) {
-        names()
-            .filter(is_identity)
-            .for_each(|name| _ = command.env_remove(name));
     }
 }
 

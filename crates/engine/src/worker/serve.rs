@@ -7,7 +7,7 @@ use tuner_core::digest::digest;
 use tuner_core::plan::Plan;
 use tuner_core::score::Score;
 use tuner_core::trial::BinaryInfo;
-use tuner_sys::{child, env, memory};
+use tuner_sys::{child, memory};
 
 use super::{Reply, Request};
 use crate::backend::{Compilation, Site};
@@ -26,7 +26,8 @@ pub fn is_initialised() -> bool {
 /// In a worker, serves and never returns. Elsewhere, notes that workers can be started.
 pub fn serve_if_worker() {
     INITIALISED.store(true, Ordering::Relaxed);
-    if let Some(role) = std::env::var_os(env::WORKER) {
+    if let Some(role) = child::role() {
+        child::restore_name();
         if role == reaper::ROLE {
             std::process::exit(reaper::serve().is_err().into());
         }
@@ -38,9 +39,6 @@ pub fn serve_if_worker() {
 
 fn serve() -> std::io::Result<()> {
     let stream = Arc::new(child::take_socket()?);
-    // No program that a candidate starts may take itself for a worker.
-    // SAFETY: no other thread runs this early.
-    unsafe { std::env::remove_var(env::WORKER) };
     // Crashes are expected here, and a core dump of a GPU process takes seconds.
     child::disable_core_dumps();
     let (sender, requests) = mpsc::channel();
@@ -50,8 +48,14 @@ fn serve() -> std::io::Result<()> {
         while channel::receive::<Request>(&*incoming)
             .is_ok_and(|request| sender.send(request).is_ok())
         {}
-        // A worker leads its own group: itself and its compilers.
-        child::kill_group(std::process::id());
+        // A parent that only stopped sending lets the worker end by itself, so that its wrapper can
+        // finish a report. It may still die before that.
+        let mut sender = Some(sender);
+        while !child::is_closed(&incoming) {
+            drop(sender.take());
+            std::thread::sleep(std::time::Duration::from_millis(25));
+        }
+        child::kill_own_group();
     });
     let mut state = State::default();
     let parent = Parent {

@@ -16,10 +16,10 @@ use tuner_sys::child::{self, Socket};
 use tuner_sys::env;
 use tuner_sys::lock::Lock;
 
-use crate::channel;
 use crate::error::{Error, Result};
+use crate::{channel, variables};
 
-/// The value of [`env::WORKER`] in a reaper.
+/// The [`child::role`] of a reaper.
 pub(crate) const ROLE: &str = "reaper";
 
 /// The longest wait for the previous run's processes to end and free their resources.
@@ -44,12 +44,10 @@ pub struct Reaper {
 impl Reaper {
     /// Starts one whose program writes to `log`, and waits until the reaper before it is done.
     pub fn start(log: &File) -> io::Result<Self> {
-        let mut command = Command::new(child::OWN_EXECUTABLE);
-        command
-            .env(env::WORKER, ROLE)
-            .stdout(log.try_clone()?)
-            .stderr(log.try_clone()?);
-        let (child, stream) = child::spawn_connected(command)?;
+        let mut command = child::own_program(&[])?;
+        variables::restore_for_program(&mut command);
+        command.stdout(log.try_clone()?).stderr(log.try_clone()?);
+        let (child, stream) = child::spawn_connected(command, ROLE)?;
         let reaper = Self { child, stream };
         channel::receive::<()>(&reaper.stream)?;
         Ok(reaper)

@@ -1,0 +1,76 @@
+//! The environment variables that a worker does not inherit.
+
+use std::process::Command;
+
+/// Switches for debugging and profiling. They change times or turn a crash into a wait, and no key
+/// covers them, so nothing is measured under them.
+const DEBUGGING: [&str; 15] = [
+    "CUDA_LAUNCH_BLOCKING",
+    "CUDA_FORCE_PTX_JIT",
+    "CUDA_FORCE_JIT",
+    "CUDA_DEVICE_WAITS_ON_EXCEPTION",
+    "CUDA_ENABLE_COREDUMP_ON_EXCEPTION",
+    "CUDA_ENABLE_USER_TRIGGERED_COREDUMP",
+    "CUDA_DEBUGGER_SOFTWARE_PREEMPTION",
+    "CUDA_MEMCHECK",
+    "CUDA_INJECTION64_PATH",
+    "NVTX_INJECTION64_PATH",
+    "MALLOC_CHECK_",
+    "MALLOC_PERTURB_",
+    "LD_BIND_NOT",
+    "LD_DEBUG",
+    "LD_PROFILE",
+];
+
+/// How a job sets the driver's queues up. A worker needs the driver's defaults, since it queues a
+/// whole batch before any of it runs. A tuned command is that job, and gets them back.
+const QUEUES: [&str; 3] = [
+    "CUDA_SCALE_LAUNCH_QUEUES",
+    "CUDA_DEVICE_MAX_CONNECTIONS",
+    "CUDA_DEVICE_MAX_COPY_CONNECTIONS",
+];
+
+/// The name under which a worker keeps one of [`QUEUES`].
+fn hidden(name: &str) -> String {
+    format!("__TUNER_HIDDEN_{name}")
+}
+
+/// Removes from a worker's `command` all that would distort its times, and the MPI rank.
+pub fn clear_for_worker(command: &mut Command) {
+    for name in DEBUGGING {
+        command.env_remove(name);
+    }
+    for name in QUEUES {
+        rename(command, name, &hidden(name));
+    }
+    forget_rank(command);
+}
+
+/// In a worker, gives the user's program in `command` the settings of its job back.
+pub fn restore_for_program(command: &mut Command) {
+    for name in QUEUES {
+        rename(command, &hidden(name), name);
+    }
+}
+
+fn rename(command: &mut Command, old: &str, new: &str) {
+    if let Some(value) = std::env::var_os(old) {
+        command.env_remove(old).env(new, value);
+    }
+}
+
+/// Removes the MPI rank's variables from `command`, or a child that starts MPI would claim that rank.
+fn forget_rank(command: &mut Command) {
+    let names = || std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let is_identity = |name: &String| {
+        ["PMI_", "PMIX_", "OMPI_"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+            && !name.starts_with("OMPI_ALLOW_")
+    };
+    if names().any(|name| ["PMI_RANK", "PMIX_RANK"].contains(&&*name)) {
+        names()
+            .filter(is_identity)
+            .for_each(|name| _ = command.env_remove(name));
+    }
+}
