@@ -9,6 +9,7 @@ mod adopting;
 mod c_header;
 mod cache;
 mod candidates;
+mod chained_comparisons;
 mod commands;
 mod concurrency;
 mod examples;

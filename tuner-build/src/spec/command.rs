@@ -78,6 +78,7 @@ pub(super) fn read(
         let path = files::join(&context.files.root, node.text()?);
         add_input(node, &path, &mut context.files, &mut command.inputs, &mut 0)?;
     }
+    context.warnings.extend(space.warnings.take());
     let plan = Plan {
         name: table.key.clone(),
         variant: None,

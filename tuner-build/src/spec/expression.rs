@@ -39,6 +39,10 @@ const OPERATORS: [(&str, u8, Binary); 18] = [
     ("%", 10, Binary::Rem),
 ];
 
+/// The precedence of `==` and `!=`, and of the other comparisons.
+const EQUALITY: u8 = 6;
+const ORDER: u8 = 7;
+
 /// Syntax from Python and from mathematics, with what to write in its place.
 const FOREIGN: [(&str, &str); 7] = [
     ("//", "divide with `/`, which rounds toward zero"),
@@ -56,8 +60,13 @@ const FOREIGN: [(&str, &str); 7] = [
 /// Says what a name, at a place in the file, stands for.
 pub(super) type Resolve<'a> = &'a dyn Fn(&str, &Span) -> Parsed<Var>;
 
-/// Parses a string, or takes an integer or boolean as it is.
-pub(super) fn parse(node: &Node, params: &[Param], resolve: Resolve) -> Parsed<Expr> {
+/// Parses a string, or takes an integer or boolean as it is. Likely mistakes go to `warnings`.
+pub(super) fn parse(
+    node: &Node,
+    params: &[Param],
+    resolve: Resolve,
+    warnings: &mut Vec<Problem>,
+) -> Parsed<Expr> {
     let text = match &node.value {
         Value::Text(text, _) => text,
         Value::Int(_) => return node.integer(i64::MIN, i64::MAX).map(Expr::constant),
@@ -73,6 +82,7 @@ pub(super) fn parse(node: &Node, params: &[Param], resolve: Resolve) -> Parsed<E
         at: 0,
         depth: 0,
         ops: Vec::new(),
+        warnings,
     };
     parser.number()?;
     if !parser.rest().is_empty() {
@@ -125,6 +135,7 @@ struct Parser<'a> {
     at: usize,
     depth: usize,
     ops: Vec<Op>,
+    warnings: &'a mut Vec<Problem>,
 }
 
 impl<'a> Parser<'a> {
@@ -186,7 +197,7 @@ impl<'a> Parser<'a> {
     }
 
     fn conditional(&mut self) -> Parsed<Operand<'a>> {
-        let condition = self.binary(1)?;
+        let condition = self.binary(1, &mut Vec::new())?;
         if !self.eat("?") {
             return Ok(condition);
         }
@@ -197,7 +208,9 @@ impl<'a> Parser<'a> {
         Ok(self.push(Op::Select))
     }
 
-    fn binary(&mut self, least: u8) -> Parsed<Operand<'a>> {
+    /// `chain` has the operators of the comparisons in a row that are under way.
+    fn binary(&mut self, least: u8, chain: &mut Vec<Span>) -> Parsed<Operand<'a>> {
+        let start = self.at;
         let mut left = self.unary()?;
         loop {
             let rest = self.rest();
@@ -205,11 +218,25 @@ impl<'a> Parser<'a> {
                 return Err(self.unexpected("an operator"));
             }
             let next = OPERATORS.iter().find(|(token, ..)| rest.starts_with(token));
-            let Some(&(token, level, op)) = next.filter(|(_, level, _)| *level >= least) else {
+            let next = next.filter(|(_, level, _)| *level >= least);
+            if least <= EQUALITY && next.is_none_or(|&(_, level, _)| level < EQUALITY) {
+                self.warn_of_chain(start, &std::mem::take(chain));
+            }
+            let Some(&(token, level, op)) = next else {
                 return Ok(left);
             };
+            if [EQUALITY, ORDER].contains(&level) {
+                chain.push(self.at..self.at + token.len());
+            }
             self.at += token.len();
-            match (left, self.binary(level + 1)?) {
+            // In `a == b < c`, the right operand goes on with the chain.
+            let mut own = Vec::new();
+            let inner = if level == EQUALITY {
+                &mut *chain
+            } else {
+                &mut own
+            };
+            match (left, self.binary(level + 1, inner)?) {
                 (Operand::Choice(name, values, _), Operand::Quoted(text, slot, span))
                 | (Operand::Quoted(text, slot, span), Operand::Choice(name, values, _))
                     if matches!(op, Binary::Eq | Binary::Ne) =>
@@ -225,6 +252,25 @@ impl<'a> Parser<'a> {
             }
             left = self.push(Op::Binary(op));
         }
+    }
+
+    /// Warns if the text from `start` to here has several comparisons, whose `operators` these are.
+    /// Python reads `a < b < c` as a range, and C compares `c` with 0 or 1.
+    fn warn_of_chain(&mut self, start: usize, operators: &[Span]) {
+        if operators.len() < 2 {
+            return;
+        }
+        let starts = std::iter::once(start).chain(operators.iter().map(|it| it.end));
+        let ends = operators.iter().map(|it| it.start).chain([self.at]);
+        let words = |part: Span| Vec::from_iter(self.text[part].split_whitespace()).join(" ");
+        let pairs: Vec<_> = starts.zip(ends.skip(1)).map(|(a, b)| words(a..b)).collect();
+        let message = format!(
+            "`{}` chains comparisons, so as in C one of them compares with the 0 or 1 of another",
+            words(start..self.at)
+        );
+        let help = format!("write `{}`", pairs.join(" && "));
+        let span = self.node.span_of(operators[0].clone());
+        self.warnings.push(Problem::new(&span, message, help));
     }
 
     fn unary(&mut self) -> Parsed<Operand<'a>> {

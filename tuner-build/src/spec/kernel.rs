@@ -55,6 +55,7 @@ pub(super) fn read(table: &Node, context: &mut Context) -> Parsed<(Vec<Plan>, Pl
         let plan = kernel.plan(variant, context);
         plans.push(plan.map_err(|problem| locate(problem, table, &id))?);
     }
+    context.warnings.extend(kernel.space.warnings.take());
     Ok((plans, kernel.places))
 }
 

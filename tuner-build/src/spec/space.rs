@@ -1,5 +1,6 @@
 //! What every tunable table has: shapes, parameters, `let`s and constraints.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use tuner_core::error::Place;
@@ -71,6 +72,8 @@ pub(super) struct SpaceTable {
     /// No parameter has `define` set yet.
     pub space: Space,
     pub group: bool,
+    /// Likely mistakes in the expressions that were parsed so far.
+    pub warnings: RefCell<Vec<Problem>>,
 }
 
 impl SpaceTable {
@@ -108,7 +111,11 @@ impl SpaceTable {
                 define: false,
             });
         }
-        let mut this = Self { space, group };
+        let mut this = Self {
+            space,
+            group,
+            warnings: RefCell::default(),
+        };
         this.read_lets(lets)?;
         for (index, table) in params.iter().enumerate() {
             let param = &this.space.params[index];
@@ -148,9 +155,9 @@ impl SpaceTable {
 
     /// Parses an expression that may use `uses`.
     pub fn expr(&self, node: &Node, uses: Uses) -> Parsed<Expr> {
-        expression::parse(node, &self.space.params, &|name, span| {
-            self.resolve(name, span, uses)
-        })
+        let resolve = |name: &str, span: &Span| self.resolve(name, span, uses);
+        let warnings = &mut self.warnings.borrow_mut();
+        expression::parse(node, &self.space.params, &resolve, warnings)
     }
 
     /// What `name` stands for, if `uses` allows it and all that it depends on.
