@@ -20,6 +20,7 @@ mod launch_cuda;
 mod launch_host;
 mod manual;
 mod mistakes;
+mod outside_headers;
 mod packaging;
 mod ranks;
 mod rebuilds;

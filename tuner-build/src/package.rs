@@ -61,7 +61,8 @@ impl Package {
         engine: &Engine,
         resolved: &ResolvedPlan,
     ) -> Result<KnownResults, Error> {
-        Ok(KnownResults::gather(engine, resolved, self.bundle()?))
+        let bundle = self.bundle()?.for_kernel(engine, resolved);
+        Ok(KnownResults::gather(engine, resolved, &bundle))
     }
 
     /// Keeps the kernels that `names` has, by name or as `name::variant`; all if it is empty.

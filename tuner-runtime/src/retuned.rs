@@ -69,6 +69,7 @@ pub(crate) fn keep<K: Spec>(plan: &Plan, retuned: &Retuned) -> Vec<(Entry, Arc<[
             symbol: image.symbol.clone(),
             replaces: built_winner::<K>(&winner.device, shape),
             suspects: barred.filter(|config| crashes.suspects(config)).collect(),
+            headers: Some(K::HEADERS.into()),
         };
         if let Some(store) = store() {
             store.keep_binary(&image.digest, &image.bytes);
@@ -105,6 +106,7 @@ pub(crate) fn recall<K: Spec, B: Runner>(
         let (shape, _) = K::from_codes(&sizes, &codes)?;
         let instance = plan.at(device, &sizes);
         let holds = entry.device == *device
+            && entry.headers.as_ref().is_none_or(|then| then == K::HEADERS)
             && (SearchSpace::of(instance).contains(&codes)
                 || instance.default_config().ok()? == codes)
             && built_winner::<K>(device, shape).is_none_or(|now| Some(now) == entry.replaces)

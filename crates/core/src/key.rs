@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::device::Device;
 use crate::digest::short_digest;
 use crate::expr::{Expr, Let, Var};
+use crate::headers::HeadersRead;
 use crate::plan::{
     Arg, ArgKind, Buffer, Command, Element, Fill, Kernel, Param, Piece, Plan, ValueType, Workload,
 };
@@ -26,16 +27,23 @@ pub struct PortableKey(pub BTreeMap<String, String>);
 pub struct Environment {
     /// The compiler.
     pub compiler: String,
-    /// The headers from outside the package.
+    /// The version of the system's headers, and a digest of those in absolute include folders.
     pub system_headers: String,
     /// The device's model.
     pub device: Device,
     /// See [`METHOD_VERSION`].
     pub method: u32,
+    /// What tells apart journals that differ only in `headers`. The first has none.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub revision: String,
+    /// What its compiles read from outside the plan. This grows as configs are tried, so it is no
+    /// part of a journal's name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub headers: Vec<HeadersRead>,
 }
 
 impl Environment {
-    /// What differs in `now`, the device aside.
+    /// What differs in `now`, the device and `headers` aside.
     pub fn changes(&self, now: &Self) -> Vec<String> {
         let compiler = (self.compiler != now.compiler)
             .then(|| format!("the compiler was {} and is {}", self.compiler, now.compiler));

@@ -17,6 +17,8 @@ pub mod error;
 #[cfg(feature = "tune")]
 pub mod expr;
 #[cfg(feature = "tune")]
+pub mod headers;
+#[cfg(feature = "tune")]
 pub mod history;
 #[cfg(feature = "tune")]
 pub mod key;

@@ -35,6 +35,10 @@ pub struct Entry {
     pub replaces: Option<String>,
     /// The crash suspects at that time. The entry is dropped once one of them is cleared.
     pub suspects: Vec<String>,
+    /// A digest of the outside headers that the program was built with. A build with others drops
+    /// the entry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub headers: Option<String>,
 }
 
 #[cfg(test)]

@@ -133,6 +133,20 @@ impl Nvrtc {
         options
     }
 
+    /// As [`Self::compile`], and writes to standard error a line for each header that it opens: some
+    /// spaces, and the name of one in memory or the path of one on disk.
+    ///
+    /// NVRTC has no dependency output, so this is an option of its front end, which NVIDIA does not
+    /// document. A release that refuses the option writes nothing.
+    pub fn compile_traced(&self, program: &Program) -> Result<Compiled> {
+        let flags = &[program.flags, &["-Xcudafe=--trace_includes"]].concat();
+        let is_refusal = |log: &str| log.contains("-Xcudafe") || log.contains("trace_includes");
+        match self.compile(&Program { flags, ..*program }) {
+            Err(Error::Compile(log)) if is_refusal(&log) => self.compile(program),
+            result => result,
+        }
+    }
+
     /// Compiles `program`, or returns the compiler's log.
     pub fn compile(&self, program: &Program) -> Result<Compiled> {
         let (names, texts): (Vec<_>, Vec<_>) = headers(program).into_iter().unzip();

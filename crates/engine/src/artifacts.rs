@@ -16,6 +16,8 @@ pub struct Artifacts {
     pub programs: Vec<Program>,
     /// Whether the program carries the source, to compile and re-tune at run time.
     pub embed_source: bool,
+    /// A digest of the headers from outside the package, but for the system's, if there are any.
+    pub outside_headers: Option<String>,
     /// Why there is no winner, where there is none.
     pub untuned_because: Option<String>,
 }

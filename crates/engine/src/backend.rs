@@ -45,7 +45,8 @@ pub trait KernelBackend: Backend {
     /// The source of the routines that its bench needs, which are compiled like a kernel.
     fn support_source(&self) -> String;
 
-    /// Compiles one unit. Called in a worker.
+    /// Compiles one unit. Called in a worker, which must report what the compiler read, even if it
+    /// fails: see `dependencies::report`.
     fn compile(&self, job: &Compilation) -> Result<Product>;
 
     /// What to compile for, to run on `device`.

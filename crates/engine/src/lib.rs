@@ -10,6 +10,7 @@ mod channel;
 mod clock;
 pub mod collective;
 pub mod compile;
+mod dependencies;
 pub mod distribute;
 pub mod engine;
 pub mod error;

@@ -20,13 +20,16 @@ pub enum Variable {
     NvccHost,
     NvccPrepend,
     NvccAppend,
+    Cpath,
+    CIncludePath,
+    CplusIncludePath,
     VisibleDevices,
     DocsRs,
 }
 
 impl Variable {
     /// Every variable's name, in the order of the variants.
-    pub const NAMES: [&str; 15] = [
+    pub const NAMES: [&str; 18] = [
         "TUNER_MODE",
         "TUNER_CACHE_DIR",
         "TUNER_LOCK_DIR",
@@ -40,9 +43,15 @@ impl Variable {
         "NVCC_CCBIN",
         "NVCC_PREPEND_FLAGS",
         "NVCC_APPEND_FLAGS",
+        "CPATH",
+        "C_INCLUDE_PATH",
+        "CPLUS_INCLUDE_PATH",
         "CUDA_VISIBLE_DEVICES",
         "DOCS_RS",
     ];
+
+    /// Those that list folders for GCC and Clang to search for headers.
+    pub const INCLUDE_PATHS: [Self; 3] = [Self::Cpath, Self::CIncludePath, Self::CplusIncludePath];
 
     /// Its name.
     pub fn name(self) -> &'static str {

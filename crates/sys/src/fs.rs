@@ -4,8 +4,9 @@ use std::ffi::CString;
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 pub use std::os::unix::fs::symlink;
 
@@ -56,6 +57,27 @@ pub fn tail(mut file: &File, bytes: u64) -> io::Result<Vec<u8>> {
     let mut end = Vec::new();
     file.take(bytes).read_to_end(&mut end)?;
     Ok(end)
+}
+
+/// What tells, without reading a file, that it is as it was: its inode, its size, and the seconds
+/// and nanoseconds of its last change. Unlike the time of modification, no program can set those.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp(pub [i64; 4]);
+
+impl Stamp {
+    /// The stamp of the file that `path` leads to.
+    pub fn of(path: &Path) -> io::Result<Self> {
+        let file = path.metadata()?;
+        let (inode, size) = (file.ino() as i64, file.size() as i64);
+        Ok(Self([inode, size, file.ctime(), file.ctime_nsec()]))
+    }
+
+    /// Whether the file changed between `start` and now. A later time is from another clock.
+    pub fn changed_since(self, start: SystemTime) -> bool {
+        let [.., seconds, nanoseconds] = self.0;
+        let changed = Duration::new(seconds.max(0) as u64, nanoseconds as u32);
+        (start..=SystemTime::now()).contains(&(SystemTime::UNIX_EPOCH + changed))
+    }
 }
 
 /// The terminal of this process, for writing, even where its output is piped.

@@ -57,3 +57,22 @@ pub fn at_exit(handler: extern "C" fn()) {
     // SAFETY: it only keeps the function's address.
     unsafe { libc::atexit(handler) };
 }
+
+/// Runs `work`, and returns what was written to standard error meanwhile, by any thread. That must
+/// be a file that can be read, as it is in a worker.
+#[cfg(feature = "tune")]
+pub fn watch_stderr<T>(work: impl FnOnce() -> T) -> io::Result<(T, String)> {
+    use std::io::Seek;
+    use std::os::fd::AsFd;
+    use std::os::unix::fs::FileExt;
+
+    let mut file = std::fs::File::from(io::stderr().as_fd().try_clone_to_owned()?);
+    let start = file.stream_position()?;
+    let result = work();
+    let mut written = vec![0; file.stream_position()?.saturating_sub(start) as usize];
+    file.read_exact_at(&mut written, start)?;
+    // The text must not be taken for the last words of a worker that dies later.
+    file.set_len(start)?;
+    file.seek(io::SeekFrom::Start(start))?;
+    Ok((result, String::from_utf8_lossy(&written).into_owned()))
+}

@@ -58,6 +58,22 @@ fn an_unseen_shape_is_tuned_in_the_background_and_kept() {
 }
 
 #[test]
+fn a_winner_that_a_build_with_other_outside_headers_kept_is_dropped() {
+    use tuner_core::{record, retuned::Entry};
+
+    let install = Install::of(&HOST);
+    install.steps("n=333 background").succeeds();
+    let folder = install.cache().join("v1/retuned");
+    for (name, bytes) in files_in(&folder) {
+        let mut entry: Entry = record::decode(&bytes).unwrap();
+        assert!(entry.headers.replace("others".into()).is_some());
+        std::fs::write(folder.join(name), record::encode(&entry)).unwrap();
+    }
+    let later = install.steps("no-init n=333 choice").succeeds();
+    later.says("a: SPIN = 1000 (borrowed");
+}
+
+#[test]
 fn a_retune_that_may_not_run_says_why() {
     let install = Install::of(&HOST);
     install

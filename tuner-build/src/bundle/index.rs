@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tuner_core::device::Device;
 use tuner_core::digest::digest;
+use tuner_core::headers::HeadersRead;
 use tuner_core::key::{Environment, PortableKey};
 use tuner_core::record::{self, Header, NamedConfig, NamedShape, Verdict};
 use tuner_core::trial::BinaryInfo;
@@ -16,7 +17,7 @@ use crate::error::{Error, invalid};
 pub(super) const FORMAT: u64 = 1;
 
 /// An index, without its format number and checksum.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Index {
     pub kernel: String,
     pub device: Device,
@@ -28,18 +29,21 @@ pub(crate) struct Index {
 }
 
 /// The result at one shape, and the compiler and method that it was measured with.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ShapeResult {
     pub shape: NamedShape,
     pub compiler: String,
     pub system_headers: String,
     pub method: u32,
+    /// What was read from outside the package, but for the system's headers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub headers: Vec<HeadersRead>,
     /// `None` if the search is unfinished, and only its trials are in the bundle.
     pub verdict: Option<Verdict>,
 }
 
 /// A binary beside the index.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct BinaryFile {
     pub file: String,
     /// A config that compiles to it.
@@ -48,7 +52,7 @@ pub(crate) struct BinaryFile {
 }
 
 /// The trials beside the index, as lines of a journal.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TrialsFile {
     pub file: String,
     pub digest: String,
@@ -123,6 +127,8 @@ impl Index {
                 system_headers: result.system_headers.clone(),
                 device: self.device.clone(),
                 method: result.method,
+                revision: String::new(),
+                headers: result.headers.clone(),
             },
         }
     }

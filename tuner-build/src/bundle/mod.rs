@@ -15,6 +15,7 @@ use std::sync::Arc;
 use tuner_core::digest::digest;
 use tuner_core::history::History;
 use tuner_core::record::{self, Header, Record};
+use tuner_engine::engine::{Engine, ResolvedPlan};
 
 pub(crate) use self::index::Index;
 #[cfg(feature = "cli")]
@@ -32,6 +33,7 @@ pub(crate) struct Bundle {
 }
 
 /// One kernel on one device.
+#[derive(Clone)]
 pub(crate) struct Entry {
     pub folder: PathBuf,
     pub index: Index,
@@ -51,6 +53,28 @@ impl Bundle {
             }
         }
         Ok(Self { entries })
+    }
+
+    /// Its entries for one kernel. An outside header that differs on this machine is added to an
+    /// entry's `sources`, which makes it an entry for other sources.
+    pub fn for_kernel(&self, engine: &Engine, resolved: &ResolvedPlan) -> Self {
+        let id = resolved.plan.id();
+        let own = self.entries.iter().filter(|it| it.index.kernel == id);
+        let mut entries: Vec<_> = own.cloned().collect();
+        for Entry { index, .. } in &mut entries {
+            let shapes = index
+                .shapes
+                .iter()
+                .filter(|_| index.sources == resolved.key);
+            let changed: Vec<_> = shapes
+                .flat_map(|it| {
+                    (engine.header_changes(resolved, &index.header(it).environment)).files
+                })
+                .map(|name| (format!("file {name}"), "outside".to_owned()))
+                .collect();
+            index.sources.0.extend(changed);
+        }
+        Self { entries }
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tuner_core::device::Device;
 use tuner_core::digest::{digest, digest_of};
+use tuner_core::headers::HeadersRead;
 use tuner_core::key::{Environment, PortableKey};
 use tuner_core::record::{self, NamedConfig, NamedShape, Record, Trial, Verdict};
 use tuner_core::trial::Binary;
@@ -60,6 +61,7 @@ impl Draft {
             compiler: environment.compiler.clone(),
             system_headers: environment.system_headers.clone(),
             method: environment.method,
+            headers: HeadersRead::portable(&environment.headers),
             verdict,
         });
     }

@@ -95,8 +95,9 @@ impl Export {
         };
         for resolved in &package.resolve(&mut engine, Some("an export measures nothing"))? {
             let id = resolved.plan.id();
-            let mut results = KnownResults::gather(&engine, resolved, &present);
-            results.add_bundle(resolved, package.bundle()?);
+            let earlier = present.for_kernel(&engine, resolved);
+            let mut results = KnownResults::gather(&engine, resolved, &earlier);
+            results.add_bundle(resolved, &package.bundle()?.for_kernel(&engine, resolved));
             drop_disturbed(resolved, &mut results.studies);
             let subject = Subject {
                 package,

@@ -107,6 +107,7 @@ fn merge(engine: &Engine, plan: &Plan, entry: &Entry) -> Result<usize, Error> {
     let (store, index) = (engine.store(), &entry.index);
     let mut added = 0;
     for (header, history) in entry.journals() {
+        let header = tuner_engine::store::journal::place(store, plan, header);
         let path = store.journal_path(plan, &index.sources, &header.environment);
         let lock_path = store.lock_path(&path);
         let unusable = |error| Error::io(&lock_path, error);

@@ -85,7 +85,10 @@ impl Results {
             devices.insert(&typical);
         }
         let before = known_results::last_tuned(engine, plan);
-        let changes = before.map_or(Vec::new(), |before| before.changes(&resolved.key));
+        let mut changes = before.map_or(Vec::new(), |before| before.changes(&resolved.key));
+        if (resolved.journal.as_ref()).is_none_or(|own| own.history().header.is_none()) {
+            changes.extend(engine.changed_headers(resolved));
+        }
 
         for device in devices {
             for shape in &plan.space.shapes {

@@ -64,6 +64,9 @@ pub(super) fn items<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shar
     let plan = kernel.plan;
     let key = string(&digest_of(&PortableKey::new(plan)));
     out.assign("const KEY: &'static str", key);
+    if let Some(headers) = &kernel.artifacts.outside_headers {
+        out.assign("const HEADERS: &'static str", string(headers));
+    }
     let fields = Code::slice(plan.space.shape_fields.iter().map(|field| string(field)));
     out.assign("const SHAPE_FIELDS: &'static [&'static str]", fields);
     if plan.kind() == Kind::Host && may_start_threads(plan) {

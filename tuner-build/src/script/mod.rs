@@ -152,7 +152,16 @@ impl Tuner {
         let keys = resolved_plans.iter().map(|resolved| &resolved.key);
         let stamps = keys.map(|key| engine.store().stamp_path(key));
         let optional = stamps.chain([package.bundle_folder()]);
-        cargo.watch(&package.spec.watched, optional)
+        let sources = resolved_plans.iter().filter_map(ResolvedPlan::source);
+        let (read, absent): (Vec<_>, Vec<_>) = sources.map(|source| source.watched()).unzip();
+        // What this script itself writes would look changed after every run.
+        let headers = |paths: Vec<Vec<PathBuf>>| -> BTreeSet<_> {
+            let paths = paths.into_iter().flatten();
+            paths.filter(|it| !it.starts_with(&cargo.out_dir)).collect()
+        };
+        let mut files = package.spec.watched.clone();
+        files.extend(headers(read));
+        cargo.watch(&files, optional.chain(headers(absent)))
     }
 }
 

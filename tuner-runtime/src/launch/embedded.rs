@@ -38,6 +38,8 @@ pub trait Spec: 'static {
     const MIN_SM: u32 = 0;
     /// The digest of its portable key, under which its crashes are recorded.
     const KEY: &'static str = "";
+    /// A digest of the headers that the build read from outside the package, if any.
+    const HEADERS: &'static str = "";
     /// The names of the shape's fields.
     const SHAPE_FIELDS: &'static [&'static str] = &[];
     /// Whether a host kernel may run on threads besides its caller's.

@@ -19,12 +19,13 @@ pub struct ChosenCompiler {
     pub source: Source,
     /// The widest target that the default compiles for.
     pub portable_target: String,
+    /// The default at the first shape.
+    pub default: Unit,
 }
 
 /// The pairs of compiler and target that one kernel could use, best first.
 struct Options {
     pairs: Vec<ChosenCompiler>,
-    default: Unit,
     /// The cache remembers under this which pair worked, so that later builds skip those before it.
     key: String,
 }
@@ -76,29 +77,26 @@ impl Options {
                 pairs.push(ChosenCompiler {
                     source: source.clone(),
                     portable_target: target.clone(),
+                    default: default.clone(),
                 });
             }
         }
         let key = digest_of(&keys);
         let known = compiler.0.store.recall::<usize>(&key);
         pairs.drain(..known.filter(|&known| known < keys.len()).unwrap_or(0));
-        let options = Self {
-            pairs,
-            default,
-            key,
-        };
+        let options = Self { pairs, key };
         options.prefetch(compiler, 0);
         Ok(options)
     }
 
     fn prefetch(&self, compiler: &Compiler, index: usize) {
         let pair = &self.pairs[index];
-        compiler.prefetch(&pair.source, Some(&self.default), &pair.portable_target);
+        compiler.prefetch(&pair.source, Some(&pair.default), &pair.portable_target);
     }
 
     fn compile(&self, compiler: &Compiler, index: usize) -> Result<Compiled> {
         let pair = &self.pairs[index];
-        compiler.compile(&pair.source, Some(&self.default), &pair.portable_target)
+        compiler.compile(&pair.source, Some(&pair.default), &pair.portable_target)
     }
 
     fn choose(mut self, compiler: &Compiler) -> Result<ChosenCompiler> {

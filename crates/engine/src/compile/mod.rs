@@ -4,74 +4,27 @@
 //! longer needed can be killed.
 
 pub mod choose;
+mod inputs;
+mod source;
 
 use std::collections::{HashMap, VecDeque};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak, mpsc};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use tuner_core::digest::digest_of;
-use tuner_core::key::{METHOD_VERSION, PortableKey};
-use tuner_core::plan::{Plan, Unit};
+use tuner_core::headers::HeadersRead;
+use tuner_core::plan::Unit;
 use tuner_core::trial::{Binary, BinaryInfo, Failure, Outcome};
 
+use self::inputs::{InputCache, Inputs};
+pub use self::source::Source;
 use crate::backend::{Site, Toolchain};
-use crate::backends;
+use crate::dependencies;
 use crate::error::{Error, Result};
 use crate::store::Store;
 use crate::worker::{Reply, Request, Worker};
-
-/// A kernel's source with one compiler.
-#[derive(Clone)]
-pub struct Source {
-    /// The kernel.
-    pub plan: Arc<Plan>,
-    /// The compiler.
-    pub toolchain: Arc<Toolchain>,
-    /// A digest of everything in the plan and the toolchain that affects a binary.
-    digest: String,
-    /// The same digest for the compiler alone.
-    compiler_digest: String,
-}
-
-impl Source {
-    /// `plan`, whose key is `key`, with `toolchain`.
-    pub fn new(plan: Arc<Plan>, key: &PortableKey, toolchain: Toolchain) -> Self {
-        let affects_binary = |name: &str| {
-            name.starts_with("file ") || ["source", "include", "flags", "args"].contains(&name)
-        };
-        let parts = key.0.iter().filter(|(name, _)| affects_binary(name));
-        let parts: Vec<_> = parts.collect();
-        // With `-march=native`, machines that share a cache must not share binaries.
-        let is_native = |flag: &String| flag.contains("=native");
-        let machine = (plan.kernel().code.flags.iter().any(is_native)
-            || is_native(&toolchain.identity))
-        .then(|| backends::for_kernel(&plan).typical_device(&plan));
-        let compiler_digest = digest_of(&(&toolchain.identity, &toolchain.system_headers, machine));
-        let headers = &plan.kernel().code.external_headers;
-        let digest = digest_of(&(parts, headers, &compiler_digest));
-        Self {
-            plan,
-            toolchain: Arc::new(toolchain),
-            digest,
-            compiler_digest,
-        }
-    }
-
-    /// Names the compile of `unit`, or of the support routines, for `target`.
-    pub fn key(&self, unit: Option<&Unit>, target: &str) -> String {
-        let version = (env!("CARGO_PKG_VERSION"), METHOD_VERSION);
-        match unit {
-            Some(unit) => digest_of(&(version, &self.digest, unit, target)),
-            None => digest_of(&(
-                version,
-                backends::for_kernel(&self.plan).support_source(),
-                &self.compiler_digest,
-                target,
-            )),
-        }
-    }
-}
 
 /// A finished compile.
 #[derive(Clone, Debug)]
@@ -110,17 +63,19 @@ struct Job {
     abandoned: Arc<AtomicBool>,
 }
 
+type Receiver = Box<dyn FnOnce(Delivery) + Send>;
+
 struct Pending {
     urgency: Urgency,
     abandoned: Arc<AtomicBool>,
-    receivers: Vec<Box<dyn FnOnce(Delivery) + Send>>,
+    receivers: Vec<(Source, Receiver)>,
 }
 
 #[derive(Default)]
 struct State {
     queue: VecDeque<Job>,
     pending: HashMap<String, Pending>,
-    done: HashMap<String, Result<Compiled>>,
+    done: HashMap<String, (Result<Compiled>, Option<Arc<Inputs>>)>,
     idle: Vec<Worker>,
     /// Compiles under way. The first runs on the slot that this process owns, the rest on `tokens`.
     running: usize,
@@ -132,6 +87,7 @@ struct State {
 struct Pool {
     site: Site,
     store: Arc<Store>,
+    inputs: InputCache,
     jobs: usize,
     state: Mutex<State>,
 }
@@ -149,6 +105,7 @@ impl Compiler {
     ) -> Self {
         let pool = Arc::new(Pool {
             site,
+            inputs: InputCache::new(store.clone()),
             store,
             jobs: jobs.max(1),
             state: Mutex::default(),
@@ -188,11 +145,12 @@ impl Compiler {
         };
         let stored = is_new.then(|| self.0.recall(&key)).flatten();
         let mut state = self.0.lock();
-        if let Some(compiled) = stored {
-            state.done.insert(key.clone(), Ok(compiled));
+        if let Some((compiled, inputs)) = stored {
+            state.done.insert(key.clone(), (Ok(compiled), Some(inputs)));
         }
-        if let Some(result) = state.done.get(&key).cloned() {
+        if let Some((result, inputs)) = state.done.get(&key).cloned() {
             drop(state);
+            source.note(unit, target, inputs.as_ref());
             return deliver((result, Duration::ZERO));
         }
         let State { pending, queue, .. } = &mut *state;
@@ -216,7 +174,7 @@ impl Compiler {
                 receivers: Vec::new(),
             }
         });
-        entry.receivers.push(Box::new(deliver));
+        entry.receivers.push((source.clone(), Box::new(deliver)));
         if urgency == Urgency::Needed {
             entry.urgency = urgency;
         }
@@ -237,6 +195,23 @@ impl Compiler {
         receiver
             .recv()
             .unwrap_or_else(|_| Err(Error::Unavailable("the compile was abandoned".into())))
+    }
+
+    /// What a compile reads from outside the plan, whether or not it succeeds. It compiles only if
+    /// the cache cannot tell. `None` if the compiler does not get that far.
+    pub fn headers(&self, source: &Source, unit: &Unit, target: &str) -> Option<HeadersRead> {
+        let key = source.key(Some(unit), target);
+        let done = || self.0.lock().done.get(&key)?.1.clone();
+        let failed = || {
+            let id: String = self.0.store.recall(&failure_key(&key))?;
+            self.0.inputs.recall(&id)
+        };
+        let inputs = done().or_else(failed).or_else(|| {
+            _ = self.compile(source, Some(unit), target);
+            done()
+        })?;
+        source.note(Some(unit), target, Some(&inputs));
+        Some(inputs.of(unit, target))
     }
 
     /// Stops all speculative compiles.
@@ -281,13 +256,38 @@ impl Pool {
         tuner_sys::sync::lock(&self.state)
     }
 
-    fn recall(&self, key: &str) -> Option<Compiled> {
-        let (built, mismatch): (BinaryInfo, _) = self.store.recall(key)?;
+    fn recall(&self, key: &str) -> Option<(Compiled, Arc<Inputs>)> {
+        let (built, mismatch, inputs): (BinaryInfo, _, String) = self.store.recall(key)?;
+        let inputs = self.inputs.recall(&inputs)?;
         let bytes = self.store.binary(&built.digest)?;
-        Some(Compiled {
-            binary: Binary { built, bytes },
-            mismatch,
-        })
+        let binary = Binary { built, bytes };
+        Some((Compiled { binary, mismatch }, inputs))
+    }
+
+    /// Puts into the cache what came of a compile that began at `start` and read `files`.
+    fn keep(
+        &self,
+        job: &Job,
+        result: &Result<Compiled>,
+        files: &[PathBuf],
+        start: SystemTime,
+    ) -> Arc<Inputs> {
+        let missing = match result {
+            Err(Error::Candidate(failure)) => dependencies::missing(&failure.detail),
+            _ => None,
+        };
+        let absent = job.source.absent(files, missing);
+        let inputs = self.inputs.record(files, missing, absent, start);
+        match result {
+            Ok(Compiled { binary, mismatch }) => {
+                self.store.keep_binary(&binary.built.digest, &binary.bytes);
+                let record = (&binary.built, mismatch, &inputs.id);
+                self.store.remember(&job.key, &record);
+            }
+            Err(Error::Candidate(_)) => self.store.remember(&failure_key(&job.key), &inputs.id),
+            Err(_) => {}
+        }
+        inputs
     }
 
     fn receive_token(pool: &Weak<Self>, token: std::io::Result<jobserver::Acquired>) {
@@ -327,7 +327,7 @@ impl Pool {
     }
 
     fn work(self: &Arc<Self>, job: &Job, mut worker: Option<Worker>) {
-        let start = Instant::now();
+        let (start, start_time) = (Instant::now(), SystemTime::now());
         // A compiler that dies once may have been killed from outside.
         let result = match self.attempt(job, &mut worker) {
             Err(Error::WorkerLost(failure)) if failure.outcome == Outcome::Crashed => {
@@ -353,23 +353,24 @@ impl Pool {
             other => other,
         });
         let mut took = start.elapsed();
-        if let Ok(Compiled { binary, mismatch }) = &result {
-            self.store.keep_binary(&binary.built.digest, &binary.bytes);
-            self.store.remember(&job.key, &(&binary.built, mismatch));
-        }
+        let files = (worker.as_ref()).and_then(|it| dependencies::take_report(&self.site, it.id()));
+        let inputs = files.map(|files| self.keep(job, &result, &files, start_time));
         let mut state = self.lock();
         let entry = (!job.abandoned.load(Ordering::Relaxed))
             .then(|| state.pending.remove(&job.key))
             .flatten();
         if entry.is_some() && !matches!(result, Err(Error::Unavailable(_))) {
-            state.done.insert(job.key.clone(), result.clone());
+            state
+                .done
+                .insert(job.key.clone(), (result.clone(), inputs.clone()));
         }
         state.idle.extend(worker);
         state.running -= 1;
         self.dispatch(&mut state);
         drop(state);
         // Only the first receiver is charged the time.
-        for deliver in entry.into_iter().flat_map(|entry| entry.receivers) {
+        for (source, deliver) in entry.into_iter().flat_map(|entry| entry.receivers) {
+            source.note(job.unit.as_ref(), &job.target, inputs.as_ref());
             deliver((result.clone(), std::mem::take(&mut took)));
         }
     }
@@ -398,6 +399,11 @@ impl Pool {
             ))),
         }
     }
+}
+
+/// The cache's name for the inputs of the compile `key` when it last failed.
+fn failure_key(key: &str) -> String {
+    digest_of(&("failed", key))
 }
 
 /// Whether a compiler's log shows that the machine ran out of a resource. That is not cached.

@@ -84,6 +84,7 @@ impl Engine {
             }
             artifacts.winners.push(winner);
         }
+        artifacts.outside_headers = resolved.outside_headers();
         Ok(artifacts)
     }
 

@@ -4,6 +4,7 @@ pub mod artifacts;
 mod devices;
 mod distribute;
 pub mod group;
+mod headers;
 mod locks;
 mod resolved;
 pub mod sanitize;
@@ -17,11 +18,12 @@ use tuner_core::error::SpecError;
 use tuner_core::history::History;
 use tuner_core::key::PortableKey;
 use tuner_core::plan::{Config, Kind, Plan};
-use tuner_core::record::{FORMAT, Header};
+use tuner_core::record::Header;
 use tuner_core::trial::Outcome;
 use tuner_sys::cache;
 
 use self::devices::Devices;
+pub use self::headers::HeaderChanges;
 pub use self::resolved::ResolvedPlan;
 use crate::artifacts::Provenance;
 use crate::backend::Site;
@@ -166,7 +168,7 @@ impl Engine {
                 device,
                 journal: None,
             };
-            resolved.open_journal(&self.store);
+            self.open_journal(&mut resolved);
             Ok(resolved)
         };
         let plans = keyed.into_iter().zip(compilers);
@@ -192,22 +194,25 @@ impl Engine {
         run: impl FnOnce(&mut WorkerPool, &Compiler, &mut Searcher) -> Result<()>,
     ) -> Result<()> {
         let (_, local) = resolved.measurable()?;
-        let journal = resolved
-            .journal
-            .as_mut()
-            .expect("a compiler and a device make a journal");
-        let plan = &resolved.plan;
+        let plan = &resolved.plan.clone();
+        let _key_lock = loop {
+            let Some(journal) = (resolved.journal.as_ref()).filter(|_| resolved.has_work(request))
+            else {
+                return Ok(());
+            };
+            let key_lock = self.lock_journal(journal.path(), &plan.id())?;
+            let key_lock = self.store.tolerate(key_lock);
+            if self.catch_up(resolved) {
+                break key_lock;
+            }
+            self.open_journal(resolved);
+        };
+        let journal = resolved.journal.as_mut().expect("it had work");
         let session = Session {
             plan,
             device: &local.model,
             request,
         };
-        if !session.has_work(journal) {
-            return Ok(());
-        }
-        let key_lock = self.lock_journal(journal.path(), &plan.id())?;
-        let _key_lock = self.store.tolerate(key_lock);
-        journal.catch_up();
         if !session.has_work(journal) {
             return Ok(());
         }
@@ -253,28 +258,23 @@ impl Engine {
     /// Every journal in the cache for this kernel as it is now, on any device.
     pub fn studies(&self, resolved: &ResolvedPlan) -> Vec<Study> {
         let own = resolved.journal.as_ref();
-        let folder = self.store.kernel_folder(&resolved.plan, &resolved.key);
-        let files = folder.read_dir().into_iter().flatten().flatten();
-        let mut paths: Vec<_> = files
-            .map(|file| file.path())
-            .filter(|path| own.is_none_or(|own| own.path() != path))
-            .collect();
-        paths.sort();
-        let others = paths.into_iter().filter_map(|path| {
-            let history = History::parse(&std::fs::read(path).ok()?);
-            let header = history.header.clone()?;
-            let applies = header.format <= FORMAT && header.portable == resolved.key;
-            applies.then_some((header, history))
-        });
-        let study = |(header, history): (Header, History)| Study {
-            provenance: resolved.provenance(&header, Provenance::Tuned),
-            header,
-            history,
+        let others = self.other_journals(resolved, own.map(|own| own.path()));
+        let study = |(header, history): (Header, History)| {
+            let changes = self.journal_changes(resolved, &history);
+            let current = match changes.system {
+                true => Provenance::Stale("the system's headers changed".into()),
+                false => Provenance::Tuned,
+            };
+            changes.files.is_empty().then(|| Study {
+                provenance: resolved.provenance(&header, current),
+                header,
+                history,
+            })
         };
         own.map(|own| (own.header().clone(), own.history().clone()))
             .into_iter()
             .chain(others)
-            .map(study)
+            .filter_map(study)
             .collect()
     }
 }

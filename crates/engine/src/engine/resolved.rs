@@ -1,12 +1,15 @@
 //! A plan, with the compiler, the device and the journal that this machine has for it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tuner_core::device::Device;
+use tuner_core::digest::digest_of;
 use tuner_core::key::{Environment, METHOD_VERSION, PortableKey};
 use tuner_core::plan::Plan;
-use tuner_core::record::{FORMAT, Header};
+use tuner_core::record::Header;
 use tuner_core::trial::Binary;
+use tuner_sys::sync::lock;
 
 use crate::artifacts::Provenance;
 use crate::backend::LocalDevice;
@@ -15,7 +18,6 @@ use crate::compile::choose::ChosenCompiler;
 use crate::error::{Error, Result};
 use crate::measure::Subject;
 use crate::session::{Session, TuneRequest};
-use crate::store::Store;
 use crate::store::journal::Journal;
 
 /// A plan, and what this machine has for it.
@@ -72,26 +74,16 @@ impl ResolvedPlan {
             system_headers,
             device: device.clone(),
             method: METHOD_VERSION,
+            revision: String::new(),
+            headers: Vec::new(),
         })
     }
 
-    /// Opens the journal of its compiler and device, if it lacks neither.
-    pub(super) fn open_journal(&mut self, store: &Arc<Store>) {
-        let environment = self
-            .device
-            .as_ref()
-            .ok()
-            .and_then(|local| self.environment(&local.model));
-        self.journal = environment.map(|environment| {
-            let path = store.journal_path(&self.plan, &self.key, &environment);
-            let header = Header {
-                format: FORMAT,
-                kernel: self.plan.id(),
-                portable: self.key.clone(),
-                environment,
-            };
-            Journal::open(store.clone(), path, header)
-        });
+    /// A digest of the outside headers that its compiles have read so far, but for the system's.
+    pub(super) fn outside_headers(&self) -> Option<String> {
+        let list = lock(&self.source()?.headers);
+        let files: BTreeSet<_> = list.iter().flat_map(|read| &read.files).collect();
+        (!files.is_empty()).then(|| digest_of(&files))
     }
 
     /// Whether `request` needs anything measured that can be measured here.

@@ -3,11 +3,15 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 
+use tuner_core::digest::digest_of;
+use tuner_core::headers::HeadersRead;
 use tuner_core::history::{History, ShapeHistory};
+use tuner_core::plan::Plan;
 use tuner_core::record::{Header, NamedShape, Record, encode};
 use tuner_sys::fs;
+use tuner_sys::sync::lock;
 
 use super::Store;
 
@@ -16,6 +20,8 @@ pub struct Journal {
     store: Arc<Store>,
     path: PathBuf,
     header: Header,
+    /// What the compiles behind its new records have read.
+    headers: Arc<Mutex<Vec<HeadersRead>>>,
     history: History,
     /// The bytes that `history` accounts for.
     read_len: u64,
@@ -26,11 +32,13 @@ pub struct Journal {
 
 impl Journal {
     /// Reads the journal at `path`; a missing one is empty.
-    pub fn open(store: Arc<Store>, path: PathBuf, header: Header) -> Self {
+    pub fn open(store: Arc<Store>, path: PathBuf, mut header: Header) -> Self {
+        let headers = std::mem::take(&mut header.environment.headers);
         let mut journal = Self {
             store,
             path,
             header,
+            headers: Arc::new(Mutex::new(headers)),
             history: History::default(),
             read_len: 0,
             file: None,
@@ -49,6 +57,27 @@ impl Journal {
             let bytes = std::fs::read(&self.path).unwrap_or_default();
             self.history = History::parse(&bytes);
             self.read_len = bytes.len() as u64;
+            let listed = self.history.header.as_ref();
+            let listed = listed.map(|it| it.environment.headers.clone());
+            self.header.environment.headers = listed.unwrap_or_default();
+        }
+    }
+
+    /// Has it list all that is or will be in `headers`, ahead of the records that follow.
+    pub fn list_headers_of(&mut self, headers: Arc<Mutex<Vec<HeadersRead>>>) {
+        self.headers = headers;
+    }
+
+    /// Writes its key, if it is new or has come to cover more headers.
+    pub fn write_header(&mut self) {
+        if self.history.header.is_none() {
+            self.append(Record::Header(self.header.clone()));
+        }
+        let listed = &mut self.header.environment.headers;
+        let before = listed.len();
+        lock(&self.headers).iter().for_each(|it| it.add_to(listed));
+        if listed.len() > before {
+            self.append(Record::Header(self.header.clone()));
         }
     }
 
@@ -87,8 +116,8 @@ impl Journal {
 
     /// Adds a record. Once this returns, the record survives the death of this process.
     pub fn append(&mut self, record: Record) {
-        if self.history.header.is_none() && !matches!(record, Record::Header(_)) {
-            self.append(Record::Header(self.header.clone()));
+        if !matches!(record, Record::Header(_)) {
+            self.write_header();
         }
         let written = self.write(&encode(&record));
         if self.store.tolerate(written).is_none() {
@@ -106,6 +135,21 @@ impl Journal {
         file.write_all(line)?;
         self.read_len += line.len() as u64;
         Ok(())
+    }
+}
+
+/// The key under which this cache takes in results from elsewhere: `header`, with a revision by
+/// which they do not join results of other headers.
+pub fn place(store: &Store, plan: &Plan, mut header: Header) -> Header {
+    loop {
+        let path = store.journal_path(plan, &header.portable, &header.environment);
+        let ours = History::parse(&std::fs::read(path).unwrap_or_default()).header;
+        let theirs = &mut header.environment;
+        let mut ours = ours.iter().flat_map(|ours| &ours.environment.headers);
+        if !ours.any(|ours| theirs.headers.iter().any(|it| it.contradicts(ours))) {
+            return header;
+        }
+        theirs.revision = digest_of(&(&theirs.revision, &theirs.headers));
     }
 }
 

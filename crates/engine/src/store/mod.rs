@@ -70,8 +70,12 @@ impl Store {
         key: &PortableKey,
         environment: &Environment,
     ) -> PathBuf {
+        let named = Environment {
+            headers: Vec::new(),
+            ..environment.clone()
+        };
         self.kernel_folder(plan, key)
-            .join(format!("{}.journal", digest_of(environment)))
+            .join(format!("{}.journal", digest_of(&named)))
     }
 
     /// The lock that guards a journal. It lies apart, so that clearing journals never deletes it.

@@ -71,6 +71,11 @@ impl Worker {
         spawn().or_unavailable("cannot start a worker process")
     }
 
+    /// Its process ID.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Sends a request and does not wait. If it fails, so does the next [`Self::wait`].
     pub fn post(&mut self, request: &Request, bytes: &[u8]) {
         self.unanswered += 1;

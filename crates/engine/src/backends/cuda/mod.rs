@@ -7,7 +7,8 @@ mod nvcc;
 mod ptx;
 mod sanitizer;
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use tuner_core::device::Device;
 use tuner_core::plan::{Code, Plan, Unit};
@@ -23,6 +24,7 @@ use crate::backend::{
 };
 use crate::bench::machine::SUPPORT_SOURCE;
 use crate::bench::{Bench, KernelBench};
+use crate::dependencies;
 use crate::error::{Error, OrUnavailable, Result};
 
 const NVRTC_ADVICE: &str = "NVRTC was not found: install it, set CUDA_HOME to a toolkit that has it, or remove `compiler = \"nvrtc\"`";
@@ -81,8 +83,10 @@ impl KernelBackend for Cuda {
         });
         // The support routines suit either compiler, and NVRTC is the quicker.
         let compiled = if job.toolchain.at_run_time || job.unit.is_none() && Nvrtc::get().is_ok() {
-            compile_with_nvrtc(job, code, unit)
-                .map_err(|error| Error::compile(with_advice(error.to_string(), job)))?
+            let watched = tuner_sys::process::watch_stderr(|| compile_with_nvrtc(job, code, unit));
+            let (compiled, trace) = watched.or_unavailable("cannot read NVRTC's output")?;
+            dependencies::report(job.site, &traced_files(&trace, code, job.site))?;
+            compiled.map_err(|error| Error::compile(with_advice(error.to_string(), job)))?
         } else {
             nvcc::compile(job, code, unit)?
         };
@@ -186,7 +190,7 @@ fn compile_with_nvrtc(job: &Compilation, code: &Code, unit: &Unit) -> tuner_cuda
     let include: Vec<_> = code.include.iter().map(String::as_str).collect();
     let compile = |extra: Option<&str>| {
         let flags = code.flags.iter().map(String::as_str).chain(extra);
-        Nvrtc::get()?.compile(&Program {
+        Nvrtc::get()?.compile_traced(&Program {
             files: &files,
             main: &code.main,
             include: &include,
@@ -215,6 +219,16 @@ fn compile_with_nvrtc(job: &Compilation, code: &Code, unit: &Unit) -> tuner_cuda
         }
     }
     compile(None)
+}
+
+/// The files in the trace of [`Nvrtc::compile_traced`] that were read from disk.
+fn traced_files(trace: &str, code: &Code, site: &Site) -> Vec<PathBuf> {
+    // The plan's files are in memory, and answer to the ends of their paths too.
+    let is_in_memory = |name: &str| code.files.keys().any(|it| Path::new(it).ends_with(name));
+    let names: BTreeSet<_> = trace.lines().map(str::trim_start).collect();
+    let on_disk = names.into_iter().filter(|name| !is_in_memory(name));
+    let paths = on_disk.map(|name| site.root.join(name));
+    paths.filter(|path| path.is_file()).collect()
 }
 
 /// NVRTC's log, with advice to use nvcc if it mentions something that only nvcc compiles.

@@ -16,6 +16,7 @@ use tuner_sys::lock::Lock;
 use super::module;
 use crate::backend::{Compilation, Site, Toolchain, run_tool};
 use crate::backends::host::toolchain::cc_build;
+use crate::dependencies;
 use crate::error::{Error, OrUnavailable, Result};
 
 /// The longest wait for another worker that compiles the same file.
@@ -121,6 +122,19 @@ impl Nvcc<'_> {
         self.job.target.replace("sm_", "compute_")
     }
 
+    fn command(&self, options: &[&str], input: &str, output: &str) -> Command {
+        let (words, include) = (&self.job.toolchain.command, self.code.include.iter());
+        let mut command = Command::new(&words[0]);
+        command
+            .args(&words[1..])
+            .current_dir(&self.folder)
+            .args(include.map(|path| format!("-I{}", if path.is_empty() { "." } else { path })))
+            .args(flags::for_nvcc(&self.code.flags))
+            .args(options)
+            .args(["-Wno-deprecated-gpu-targets", input, "-o", output]);
+        command
+    }
+
     /// Writes `input`, runs nvcc on it, and returns `output` and the compiler's log.
     fn run(
         &self,
@@ -130,37 +144,33 @@ impl Nvcc<'_> {
     ) -> Result<(Vec<u8>, String)> {
         std::fs::write(self.folder.join(input), text)
             .or_unavailable(&format!("cannot write {input}"))?;
-        let command = &self.job.toolchain.command;
-        let include = self.code.include.iter();
-        let log = run_tool(
-            Command::new(&command[0])
-                .args(&command[1..])
-                .current_dir(&self.folder)
-                .args(include.map(|path| format!("-I{}", if path.is_empty() { "." } else { path })))
-                .args(flags::for_nvcc(&self.code.flags))
-                .args(options)
-                .args(["-Wno-deprecated-gpu-targets", input, "-o", output]),
-        )?;
+        let log = run_tool(&mut self.command(options, input, output))?;
         let bytes = std::fs::read(self.folder.join(output))
             .or_unavailable(&format!("cannot read {output}"))?;
         Ok((bytes, log))
     }
 
-    /// The PTX of the whole file, in which [`module::POINTER`] has the value `pointer`.
-    fn translate(&self, macros: &str, pointer: &str) -> Result<String> {
+    /// The PTX of the whole file, in which [`module::POINTER`] has the value `pointer`; and the
+    /// files that were read for it, which are reported.
+    fn translate(&self, macros: &str, pointer: &str) -> Result<(String, Vec<PathBuf>)> {
         // The macros follow nvcc's own headers, whose names they would otherwise replace.
         let (main, name) = (&self.code.main, module::POINTER);
         let text = format!(
             "{macros}#include \"{main}\"\n__device__ const void* {name} = (const void*){pointer};\n"
         );
-        let options = ["-ptx", &format!("-arch={}", self.architecture())];
-        let (ptx, _) = self.run(&options, ("tuner_unit.cu", &text), "tuner_unit.ptx")?;
+        let (input, arch) = ("tuner_unit.cu", format!("-arch={}", self.architecture()));
+        // nvcc's own `-MD` would preprocess the file a second time, for the host.
+        let list = format!("-Xcompiler=-MD,-MF,{}", dependencies::LIST);
+        let compiled = self.run(&["-ptx", &arch, &list], (input, &text), "tuner_unit.ptx");
+        let trace = || self.command(&["-E", &arch, "-Xcompiler=-H"], input, "tuner_unit.ii");
+        let files = dependencies::listed(&self.folder, input, trace);
+        dependencies::report(self.job.site, &files)?;
+        let (ptx, _) = compiled?;
         // In line information, the assembler adds its own folder to a relative path, and the time
         // of change to one that exists.
         let folder = format!("{}/", self.folder.display());
-        Ok(module::without_path_hash(
-            &String::from_utf8_lossy(&ptx).replace(&folder, "/source/"),
-        ))
+        let ptx = String::from_utf8_lossy(&ptx).replace(&folder, "/source/");
+        Ok((module::without_path_hash(&ptx), files))
     }
 
     /// [`Self::translate`], done once for all the entries that a file spells out.
@@ -171,11 +181,18 @@ impl Nvcc<'_> {
         let path = self.job.site.scratch.join(format!("{key}.ptx"));
         let lock = Lock::private(&path.with_extension("lock"));
         _ = lock.as_ref().map(|lock| lock.take(LOCK_TIMEOUT, || ()));
-        std::fs::read_to_string(&path).or_else(|_| {
-            let ptx = self.translate(macros, "0")?;
-            _ = fs::write_atomically(&path, ptx.as_bytes(), Readers::Owner);
-            Ok(ptx)
-        })
+        // A line with the files, and then the PTX.
+        let shared = std::fs::read_to_string(&path).unwrap_or_default();
+        if let Some((files, ptx)) = shared.split_once('\n')
+            && let Ok(files) = serde_json::from_str::<Vec<PathBuf>>(files)
+        {
+            dependencies::report(self.job.site, &files)?;
+            return Ok(ptx.into());
+        }
+        let (ptx, files) = self.translate(macros, "0")?;
+        let shared = format!("{}\n{ptx}", serde_json::json!(files));
+        _ = fs::write_atomically(&path, shared.as_bytes(), Readers::Owner);
+        Ok(ptx)
     }
 
     /// PTX that holds the unit's entry, and its symbol there.
@@ -188,7 +205,7 @@ impl Nvcc<'_> {
             }
         }
         // Taking its address instantiates a template, and has the compiler spell the symbol.
-        let ptx = self.translate(&unit.macros, &format!("({})", unit.entry))?;
+        let (ptx, _) = self.translate(&unit.macros, &format!("({})", unit.entry))?;
         let symbol = module::pointed_at(&ptx).ok_or_else(|| {
             Error::compile(format!("`{}` is not a `__global__` function", unit.entry))
         })?;

@@ -22,6 +22,7 @@ use crate::backend::{
 };
 use crate::bench::machine::SUPPORT_SOURCE;
 use crate::bench::{Bench, KernelBench};
+use crate::dependencies;
 use crate::error::{Error, OrUnavailable, Result};
 
 /// C and C++ kernels.
@@ -97,10 +98,12 @@ impl KernelBackend for Host {
         let folder = job.site.lay_out(code)?;
         let file = |name: &str| folder.path().join(name);
         let read = |name| std::fs::read(file(name)).or_unavailable(&format!("cannot read {name}"));
+        // It would keep the system's headers, and those of `-isystem`, out of the compiler's list.
+        let is_kept = |flag: &&String| *flag != "-MMD";
         let compiler = || {
             let mut command = Command::new(&job.toolchain.command[0]);
             command
-                .args(&job.toolchain.command[1..])
+                .args(job.toolchain.command[1..].iter().filter(is_kept))
                 .current_dir(folder.path());
             command
         };
@@ -111,20 +114,27 @@ impl KernelBackend for Host {
         };
         std::fs::write(file(unit_file), text)
             .or_unavailable(&format!("cannot write {unit_file}"))?;
-        let include = code
-            .include
-            .iter()
-            .map(|folder| format!("-I{}", if folder.is_empty() { "." } else { folder }));
-        let mut compile = compiler();
-        compile
-            .args(["-fvisibility=hidden", "-fno-common"])
-            .args(include)
-            .args(&code.flags);
-        if cpp && !job.toolchain.identity.contains("clang") {
-            // GCC's "unique" symbols cannot be made local.
-            compile.arg("-fno-gnu-unique");
-        }
-        run_tool(compile.args(["-fno-lto", "-c", unit_file, "-o", "unit.o"]))?;
+        let compile = |options: &[&str]| {
+            let include = (code.include.iter())
+                .map(|folder| format!("-I{}", if folder.is_empty() { "." } else { folder }));
+            let mut compile = compiler();
+            compile
+                .args(["-fvisibility=hidden", "-fno-common"])
+                .args(include)
+                .args(code.flags.iter().filter(is_kept));
+            if cpp && !job.toolchain.identity.contains("clang") {
+                // GCC's "unique" symbols cannot be made local.
+                compile.arg("-fno-gnu-unique");
+            }
+            compile.args(["-fno-lto", unit_file]).args(options);
+            compile
+        };
+        let options = ["-c", "-o", "unit.o", "-MD", "-MF", dependencies::LIST];
+        let compiled = run_tool(&mut compile(&options));
+        let trace = || compile(&["-E", "-H", "-o", "unit.i"]);
+        let files = dependencies::listed(folder.path(), unit_file, trace);
+        dependencies::report(job.site, &files)?;
+        compiled?;
 
         let symbol = format!("tuner_{}", short_digest(read("unit.o")?));
         let mut object = "unit.o";

@@ -1,8 +1,11 @@
 //! A search that the ranks of a job share. They need no common file system.
 
+use tuner_core::digest::digest_of;
+use tuner_core::headers::HeadersRead;
 use tuner_core::key::Environment;
 use tuner_core::record::{Header, NamedShape, Record};
 use tuner_sys::group::{self, PointToPoint};
+use tuner_sys::sync::lock;
 
 use crate::backend::Sharing;
 use crate::backends;
@@ -18,7 +21,7 @@ use crate::error::Result;
 use crate::measure::WorkerPool;
 use crate::observer::Event;
 use crate::session::TuneRequest;
-use crate::store::journal::Journal;
+use crate::store::journal::{self, Journal};
 
 /// What a rank measures with, and which physical device that is; or why it cannot.
 type Offer = Result<(Environment, String)>;
@@ -27,8 +30,8 @@ type Offer = Result<(Environment, String)>;
 type Results = (Header, Vec<(NamedShape, Vec<Record>)>, usize);
 
 impl Engine {
-    /// Carries out `request` with all ranks, each on its own device. Ranks with the same device model
-    /// and compiler share a search, which the lowest of them leads. Rank 0's cache gets all results.
+    /// Carries out `request` with all ranks, each on its own device. Ranks with the same device model,
+    /// compiler and headers share a search, which the lowest of them leads. Rank 0's cache gets all results.
     pub fn tune_on_all_ranks(
         &mut self,
         collective: &Collective,
@@ -39,8 +42,12 @@ impl Engine {
         compare::compare(collective, resolved, &request.shapes, None)?;
         let own: Offer = resolved.measurable().map(|(_, local)| {
             let environment = resolved.environment(&local.model);
+            let environment = Environment {
+                revision: digest_of(&self.default_headers(resolved)),
+                ..environment.expect("it has a compiler")
+            };
             let place = group::machine() + &local.id;
-            (environment.expect("it has a compiler"), place)
+            (environment, place)
         });
         let offers = collective.gather(&own)?;
         if offers.iter().all(Result::is_err) {
@@ -70,14 +77,10 @@ impl Engine {
         }
 
         let before = self.measured;
-        let mut outcome: Option<Result<Results>> = None;
+        let mut searched = None;
         match team.split_first() {
             Some((&leader, helpers)) if leader == collective.rank() => {
-                let result = self.tune_spread(resolved, request, &[], Some((post, helpers)));
-                outcome = Some(
-                    result
-                        .map(|()| results(resolved, request, self.measured - before, leader != 0)),
-                );
+                searched = Some(self.tune_spread(resolved, request, &[], Some((post, helpers))));
             }
             Some((&leader, helpers)) if helpers.contains(&collective.rank()) => {
                 let takes_lock = first_on_device.contains(&collective.rank());
@@ -85,6 +88,17 @@ impl Engine {
             }
             _ => {}
         }
+        // Helpers compile what they measure, so only they know what those configs read.
+        let read = resolved.source().map(|it| lock(&it.headers).clone());
+        let read = collective.gather(&read.unwrap_or_default())?;
+        let outcome: Option<Result<Results>> = searched.map(|result| {
+            result?;
+            if team.len() > 1 && self.measured > before {
+                self.list_headers(resolved, team[1..].iter().flat_map(|&rank| &read[rank]))?;
+            }
+            let measured = self.measured - before;
+            Ok(results(resolved, request, measured, collective.rank() != 0))
+        });
         let mut result = Ok(());
         for (rank, outcome) in collective.gather(&outcome)?.into_iter().enumerate() {
             match outcome {
@@ -118,9 +132,27 @@ impl Engine {
         super::serve(server, &subject, &self.compiler, &mut workers, endpoint);
     }
 
+    /// Has the plan's journal cover what the compiles that other ranks have `read` do here.
+    fn list_headers<'a>(
+        &mut self,
+        resolved: &mut ResolvedPlan,
+        read: impl Iterator<Item = &'a HeadersRead>,
+    ) -> Result {
+        let Some(source) = resolved.source() else {
+            return Ok(());
+        };
+        read.for_each(|it| _ = self.compiler.headers(source, &it.unit, &it.target));
+        let journal = resolved.journal.as_mut().expect("it has been tuned");
+        let _lock = self.lock_journal(journal.path(), &resolved.plan.id())?;
+        journal.catch_up();
+        journal.write_header();
+        Ok(())
+    }
+
     /// Adds another leader's results to this cache.
     fn merge(&mut self, resolved: &ResolvedPlan, (header, shapes, measured): Results) -> Result {
         self.measured += measured;
+        let header = journal::place(&self.store, &resolved.plan, header);
         let path = self
             .store
             .journal_path(&resolved.plan, &resolved.key, &header.environment);

@@ -1,5 +1,7 @@
 //! What ranks must have in common before they tune a kernel together.
 
+use std::collections::BTreeMap;
+
 use tuner_core::device::Device;
 use tuner_core::error::{Place, SpecError};
 use tuner_core::key::canonical;
@@ -52,4 +54,18 @@ pub fn compare(
     );
     let help = "give all ranks the same tuner.toml, sources and shapes";
     Err(SpecError::new(Place::Kernel, message, help).into())
+}
+
+/// Fails on all ranks unless their defaults read the same outside `headers`.
+pub fn compare_headers(collective: &Collective, headers: BTreeMap<String, String>) -> Result<()> {
+    let all = collective.gather(&headers)?;
+    for (rank, own) in all.iter().enumerate() {
+        let mut names = own.keys().chain(all[0].keys());
+        if let Some(name) = names.find(|&name| own.get(name) != all[0].get(name)) {
+            let message = format!("rank {rank} reads another {name} than rank 0");
+            let help = "give all ranks the same headers and include paths";
+            return Err(SpecError::new(Place::Kernel, message, help).into());
+        }
+    }
+    Ok(())
 }

@@ -38,7 +38,7 @@ impl Engine {
             model,
             ..local.clone()
         });
-        resolved.open_journal(&self.store);
+        self.open_journal(resolved);
         Ok(())
     }
 
@@ -56,6 +56,7 @@ impl Engine {
         let (subject, _) = resolved.measurable()?;
         let (plan, device) = (&subject.plan, &subject.device);
         compare::compare(collective, resolved, &request.shapes, Some(device))?;
+        compare::compare_headers(collective, self.default_headers(resolved))?;
         let machines = collective.gather(&group::machine())?;
         let mut args = plan.kernel().args.iter();
         let has_peers = args.any(|arg| matches!(&arg.kind, ArgKind::Buffer(it) if it.peers));
@@ -65,16 +66,18 @@ impl Engine {
             ));
         }
 
-        let journal = resolved.journal.as_mut().expect("it has joined");
+        let journal = resolved.journal.as_ref().expect("it has joined");
         let lock_path = self.store.lock_path(journal.path());
         let is_writer = locks::is_first_at(collective, &lock_path)?;
         let results = format!("the results of `{}`", plan.id());
         let _key_lock = self.hold_together(collective, &results, || {
             is_writer.then(|| Lock::private(&lock_path))
         })?;
-        journal.catch_up();
+        let taken = "a process with other headers has begun to tune it; try again";
+        let applies = self.catch_up(resolved).then_some(());
+        collective.agree(applies.ok_or(Error::unavailable(taken)))?;
         let mut own = RankJournal {
-            journal,
+            journal: resolved.journal.as_mut().expect("it has joined"),
             is_writer,
             subject: &subject,
         };
