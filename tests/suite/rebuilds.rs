@@ -25,6 +25,8 @@ fn a_second_build_measures_nothing() {
 #[test]
 fn editing_a_nested_header_retunes_and_an_unchanged_package_is_not_rebuilt() {
     let project = Project::new("nested-header").fixture("scale");
+    let outside = project.scratch("outside");
+    let project = project.env("CPATH", &outside);
     project.edit("scale.c", "void", "#include \"detail/outer.h\"\nvoid");
     project.edit("scale.c", "spin(SPIN)", "spin(SPIN == BEST ? 0 : 400000)");
     project.write("detail/outer.h", "#include \"inner.h\"\n");
@@ -34,8 +36,12 @@ fn editing_a_nested_header_retunes_and_an_unchanged_package_is_not_rebuilt() {
     let unchanged = project.cargo("build").arg("--verbose").succeeds();
     unchanged.says("Fresh nested-header");
 
-    project.write("detail/inner.h", "#define BEST 100000\n");
+    project.write(outside.join("best.h"), "#define BEST 100000\n");
+    project.write("detail/inner.h", "#include <best.h>\n");
     project.cargo("run").succeeds().says("SPIN = 100000, tuned");
+
+    project.write(outside.join("best.h"), "#define BEST 1000\n");
+    project.cargo("run").succeeds().says("SPIN = 1000, tuned");
 }
 
 #[test]
