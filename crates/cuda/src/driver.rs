@@ -40,6 +40,12 @@ impl Error {
 
     /// Whether the error is sticky, so that the context cannot be used again.
     pub fn is_fatal(&self) -> bool {
+        // An MPS server ended its client (810), or a device outside CUDA failed (911).
+        self.is_kernel_fault() || matches!(self, Self::Driver(810 | 911))
+    }
+
+    /// Whether the error is sticky, and a kernel may have caused it.
+    pub fn is_kernel_fault(&self) -> bool {
         matches!(self, Self::Driver(226 | 700 | 702 | 710 | 714..=719 | 721))
     }
 }
@@ -360,5 +366,21 @@ impl Driver {
         };
         // SAFETY: the caller's promise; `config` and `attribute` outlive the call.
         unsafe { self.cuLaunchKernelEx(&config, function, arguments, null_mut()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Error;
+
+    #[test]
+    fn errors_from_outside_end_the_context_but_blame_no_kernel() {
+        let kind = |code| Error::Driver(code);
+        let kinds =
+            [700, 810, 911, 701].map(|it| (kind(it).is_fatal(), kind(it).is_kernel_fault()));
+        assert_eq!(
+            kinds,
+            [(true, true), (true, false), (true, false), (false, false)]
+        );
     }
 }

@@ -126,7 +126,7 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
         self.selector.launch(shape, arguments, run)
     }
 
-    /// Converts `error`. If it is fatal, the variants in flight are first recorded as suspects.
+    /// Converts `error`. If it is a kernel's fault, the variants in flight first become suspects.
     #[cold]
     pub(super) fn record_error(&self, error: CudaError) -> Error {
         #[cfg(feature = "recovery")]

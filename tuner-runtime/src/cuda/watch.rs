@@ -191,14 +191,17 @@ impl Watch {
     #[cold]
     fn note_launch_error(&self, tracker: &LaunchTracker, error: &CudaError) {
         let waits = || std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value == "1");
-        if error.is_fatal() && waits() && !trackers(self.context).any(LaunchTracker::is_blamed) {
+        if error.is_kernel_fault()
+            && waits()
+            && !trackers(self.context).any(LaunchTracker::is_blamed)
+        {
             tracker.blame(&error.to_string());
         } else {
             self.note_error(error);
         }
     }
 
-    /// If `error` is fatal, records the variants in flight.
+    /// If `error` is a kernel's fault, records the variants in flight.
     #[cold]
     pub fn note_error(&self, error: &CudaError) {
         blame(self.context, Err(error.clone()));
@@ -230,10 +233,10 @@ fn trackers(context: Context) -> impl Iterator<Item = &'static LaunchTracker> {
     tracker::all().filter(move |tracker| tracker.scope == context.scope())
 }
 
-/// Records the variants in flight if `result` is a fatal error, and returns whether it is.
+/// Records the variants in flight if `result` is a kernel's fault. Returns whether it is fatal.
 fn blame(context: Context, result: Result<(), CudaError>) -> bool {
     let fatal = result.err().filter(|error| error.is_fatal());
-    if let Some(error) = &fatal {
+    if let Some(error) = fatal.as_ref().filter(|error| error.is_kernel_fault()) {
         let in_flight = trackers(context).filter(|tracker| tracker.is_in_flight());
         in_flight.for_each(|tracker| tracker.blame(&error.to_string()));
     }
