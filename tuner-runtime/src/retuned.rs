@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use tuner_core::device::Device;
@@ -13,6 +14,7 @@ use tuner_core::select::DeviceMatch;
 use tuner_engine::artifacts;
 use tuner_engine::retune::Retuned;
 use tuner_engine::store::Store;
+use tuner_engine::suspects::SUBSTITUTE_EXTENSION;
 use tuner_recovery::history::CrashHistory;
 use tuner_search::propose::SearchSpace;
 use tuner_sys::cache;
@@ -50,13 +52,20 @@ fn built_winner<K: Spec>(device: &Device, shape: K::Shape) -> Option<String> {
 /// The winners of a re-tune, with their binaries. They are saved too, if the cache can be written.
 pub(crate) fn keep<K: Spec>(plan: &Plan, retuned: &Retuned) -> Vec<(Entry, Arc<[u8]>)> {
     let Retuned {
-        artifacts, barred, ..
+        artifacts,
+        barred,
+        paused,
+        ..
     } = retuned;
     let entry = |winner: &artifacts::Winner| {
         let image = &artifacts.programs[winner.program?].images[winner.image?];
         let (shape, _) = K::from_codes(&winner.shape, &winner.config)?;
         let crashes = crash_history::<K>(&winner.device, 0);
-        let barred = barred.iter().map(|config| plan.describe_config(config));
+        // A pause may have ended during the re-tune, and must still end this entry.
+        let suspects = barred.iter().filter_map(|config| {
+            let text = plan.describe_config(config);
+            (paused.contains(config) || crashes.suspects(&text)).then_some(text)
+        });
         let entry = Entry {
             device: winner.device.clone(),
             shape: plan.name_shape(&winner.shape),
@@ -68,13 +77,17 @@ pub(crate) fn keep<K: Spec>(plan: &Plan, retuned: &Retuned) -> Vec<(Entry, Arc<[
             digest: image.digest.clone(),
             symbol: image.symbol.clone(),
             replaces: built_winner::<K>(&winner.device, shape),
-            suspects: barred.filter(|config| crashes.suspects(config)).collect(),
             headers: Some(K::HEADERS.into()),
+            suspects: suspects.collect(),
         };
         if let Some(store) = store() {
             store.keep_binary(&image.digest, &image.bytes);
             let name = digest_of(&(&entry.device, &entry.shape));
-            store.write(&store.retuned_folder(K::KEY).join(name), &encode(&entry));
+            let mut file = store.retuned_folder(K::KEY).join(name);
+            if !paused.is_empty() {
+                file.set_extension(SUBSTITUTE_EXTENSION);
+            }
+            store.write(&file, &encode(&entry));
         }
         Some((entry, image.bytes.clone()))
     };
@@ -96,7 +109,10 @@ pub(crate) fn recall<K: Spec, B: Runner>(
         return Vec::new();
     };
     let mut paths: Vec<_> = files.flatten().map(|file| file.path()).collect();
-    paths.sort();
+    let is_substitute = |path: &PathBuf| path.extension() == Some(SUBSTITUTE_EXTENSION.as_ref());
+    paths.retain(|path| path.extension().is_none() || is_substitute(path));
+    // Of two winners for one shape, the first runs.
+    paths.sort_by_key(|path| (!is_substitute(path), path.clone()));
     let read = |path| {
         let entry: Entry = decode(&std::fs::read(path).ok()?)?;
         let (sizes, codes) = (

@@ -5,9 +5,11 @@ use std::sync::{Arc, Mutex, Once};
 use std::time::Instant;
 
 use tuner_core::device::Device;
+use tuner_core::digest::digest_of;
 use tuner_core::plan::{Config, Plan};
 use tuner_core::trial::Outcome;
 use tuner_recovery::history::CrashHistory;
+use tuner_recovery::marks;
 use tuner_sys::sync::lock;
 
 use crate::artifacts::Artifacts;
@@ -15,6 +17,8 @@ use crate::collective::Collective;
 use crate::engine::{Engine, EngineOptions, ResolvedPlan};
 use crate::error::{Error, OrUnavailable, Result};
 use crate::session::TuneRequest;
+use crate::store::Store;
+use crate::store::journal::Journal;
 use crate::suspects::{self, Suspect};
 use crate::winners::known_winners;
 
@@ -34,6 +38,8 @@ pub struct Retuned {
     pub artifacts: Artifacts,
     /// The configs that were kept from winning.
     pub barred: Vec<Config>,
+    /// Those of them that are only paused. If there are any, the winners are their substitutes.
+    pub paused: Vec<Config>,
     /// What kept it from tuning every shape.
     pub error: Option<Error>,
 }
@@ -45,20 +51,29 @@ impl Job {
         let (_folder, mut engine) = self.open()?;
         let deadline = start.checked_add(self.plan.effort.budget);
         let shapes = self.plan.space.shapes.clone();
+        let device = marks::device_field(&self.device);
         engine.only_device = Some(self.device);
         let mut resolved = resolve(&mut engine, self.plan)?;
         resolved.measurable()?;
         try_suspects(&mut engine, &resolved, crashes, deadline);
 
+        let barred = suspects::barred(&resolved);
+        let here = suspects::list(&resolved).into_iter();
+        let here = here.filter(|it| it.device == device).map(|it| it.config);
+        let paused: Vec<_> = here.filter(|config| !barred.contains(config)).collect();
+        if !paused.is_empty() {
+            switch_to_copy(engine.store(), &mut resolved, &paused);
+        }
         let request = TuneRequest {
             shapes,
-            barred: suspects::barred(&resolved),
+            barred: [barred, paused.clone()].concat(),
             ..TuneRequest::default()
         };
         let measured = engine.measured;
         let error = engine.tune(&mut resolved, &request).err();
-        let has_changed = engine.measured > measured;
-        Retuned::collect(engine, &resolved, request, error, has_changed)
+        let has_changed = engine.measured > measured && paused.is_empty();
+        let retuned = Retuned::collect(engine, &resolved, request, error, has_changed)?;
+        Ok(Retuned { paused, ..retuned })
     }
 
     /// The same on every rank of a group, where this one's device has the id `local`.
@@ -132,17 +147,34 @@ impl Retuned {
         if has_changed {
             engine.store().touch_stamp(&resolved.key);
         }
+        // The plan's own journal comes first.
         let mut studies = engine.studies(resolved);
-        let own = resolved.journal.as_ref().map(|journal| journal.header());
-        studies.retain(|study| Some(&study.header) == own);
+        studies.truncate(resolved.journal.iter().len());
         let found = known_winners(&resolved.plan, &studies, &request.barred);
         let artifacts = engine.collect_artifacts(resolved, &found, None);
         Ok(Self {
             artifacts: artifacts?,
             barred: request.barred,
+            paused: Vec::new(),
             error,
         })
     }
+}
+
+/// Has the search go on in a copy of the journal, so that the `paused` configs stay the winners in
+/// the journal itself. A later start finds the copy again, unless the journal has changed.
+fn switch_to_copy(store: &Arc<Store>, resolved: &mut ResolvedPlan, paused: &[Config]) {
+    let Some(journal) = &mut resolved.journal else {
+        return;
+    };
+    let bytes = std::fs::read(journal.path()).unwrap_or_default();
+    let name = digest_of(&(journal.header(), bytes.len(), paused));
+    let folder = store.retuned_folder(&digest_of(&resolved.key));
+    let copy = folder.join("search").with_extension(name);
+    if !copy.exists() {
+        store.write(&copy, &bytes);
+    }
+    *journal = Journal::open(store.clone(), copy, journal.header().clone());
 }
 
 /// Runs each suspect once at the shape that it died on. One that faults again is the cause, which

@@ -1,11 +1,16 @@
 //! The suspects of a kernel, as builds and commands need them.
 
 use tuner_core::digest::digest_of;
-use tuner_core::plan::{Config, Param, Plan, Shape};
+use tuner_core::plan::{Config, Instance, Param, Plan, Shape};
+use tuner_core::record::decode;
+use tuner_core::retuned::Entry;
 use tuner_recovery::marks::{self, Evidence, Mark};
 
 use crate::engine::ResolvedPlan;
 use crate::store::Store;
+
+/// The extension of the entry for a winner that runs only while a suspect is paused.
+pub const SUBSTITUTE_EXTENSION: &str = "substitute";
 
 /// A config that was running when a program died.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +23,8 @@ pub struct Suspect {
     pub shape: Option<Shape>,
     /// What happened, in words.
     pub reason: String,
+    /// How many more starts of a program go without it. `None` if it is confirmed, and so barred.
+    pub starts_left: Option<u32>,
 }
 
 impl Suspect {
@@ -46,24 +53,78 @@ impl Suspect {
                     format!("{runs} runs in a row died during its first launch")
                 }
             },
+            starts_left: mark.pause.as_ref().map(|pause| pause.left()),
         })
+    }
+
+    /// Whether a program refuses to run `config` for `instance` because of it.
+    pub fn rules_out(&self, instance: Instance, config: &Config) -> bool {
+        self.config == *config
+            && self.device == marks::device_field(instance.device)
+            && instance.default_config().ok().as_ref() != Some(config)
+    }
+
+    /// When it runs again, in words.
+    pub fn way_back(&self) -> String {
+        match self.starts_left {
+            None => "`retune --fresh` clears it".into(),
+            Some(1) => "it runs again after one more start of the program".into(),
+            Some(starts) => format!("it runs again after {starts} more starts of the program"),
+        }
     }
 }
 
-/// The kernel's suspects, on any device.
+/// The kernel's suspects, on any device. Those that stay out longest come first.
 pub fn list(resolved: &ResolvedPlan) -> Vec<Suspect> {
-    let mut suspects = Vec::new();
-    for mark in marks::against(&digest_of(&resolved.key)) {
-        let suspect = Suspect::of(&resolved.plan, &mark);
-        suspects.extend(suspect.filter(|suspect| !suspects.contains(suspect)));
+    let marks = marks::against(&digest_of(&resolved.key));
+    let all = marks
+        .iter()
+        .filter_map(|it| Suspect::of(&resolved.plan, it));
+    let mut all: Vec<_> = all.collect();
+    all.sort_by_key(|it| std::cmp::Reverse(it.starts_left.unwrap_or(u32::MAX)));
+    let mut suspects = Vec::<Suspect>::new();
+    for new in all {
+        let is_same = |old: &Suspect| {
+            (&old.config, &old.device, &old.shape) == (&new.config, &new.device, &new.shape)
+        };
+        if !suspects.iter().any(is_same) {
+            suspects.push(new);
+        }
     }
     suspects
 }
 
 /// The configs that may not win. Programs reuse winners on other devices, so all devices count.
+///
+/// A suspect that is only paused is not among them. It stays the winner, so that it is still there
+/// when its pause ends.
 pub fn barred(resolved: &ResolvedPlan) -> Vec<Config> {
     let suspects = list(resolved).into_iter();
-    suspects.map(|suspect| suspect.config).collect()
+    let confirmed = suspects.filter(|suspect| suspect.starts_left.is_none());
+    confirmed.map(|suspect| suspect.config).collect()
+}
+
+/// The winner that a program has found for `instance`, to run while some of `suspects` are paused.
+pub fn substitute(
+    store: &Store,
+    resolved: &ResolvedPlan,
+    instance: Instance,
+    suspects: &[Suspect],
+) -> Option<Entry> {
+    let plan = instance.plan;
+    let name = digest_of(&(instance.device, &plan.name_shape(instance.shape)));
+    let file = store.retuned_folder(&digest_of(&resolved.key)).join(name);
+    let entry: Entry = decode(&std::fs::read(file.with_extension(SUBSTITUTE_EXTENSION)).ok()?)?;
+    let is_suspect = |config: &str| {
+        let is_it = |it: &&Suspect| plan.describe_config(&it.config) == config;
+        let mut named = suspects.iter().filter(is_it);
+        named.any(|it| it.device == marks::device_field(instance.device))
+    };
+    let config = plan.config_from(&entry.config)?;
+    let holds = entry.suspects.iter().all(|config| is_suspect(config))
+        && !suspects.iter().any(|it| it.rules_out(instance, &config))
+        && store.binary(&entry.digest).is_some();
+    holds.then_some(entry)
 }
 
 /// Forgets the kernel's suspects, and what programs have re-tuned for themselves.

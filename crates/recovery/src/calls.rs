@@ -10,7 +10,38 @@ use crate::tracker::{self, LaunchTracker, MAX_FIELDS};
 struct Call {
     tracker: Cell<Option<&'static LaunchTracker>>,
     is_running: Cell<bool>,
+    has_threads: Cell<bool>,
+    /// The signals that were recorded against it and not taken back.
+    signals: Cell<usize>,
+    /// Where the stack stood when this thread last passed a signal on.
+    handler_stack: Cell<usize>,
     shape: [Cell<usize>; MAX_FIELDS],
+}
+
+impl Call {
+    /// Its variant, until it returns.
+    fn running(&self) -> Option<&'static LaunchTracker> {
+        self.tracker.get().filter(|_| self.is_running.get())
+    }
+
+    /// Ends a call that the program's signal handler has jumped out of, to go on elsewhere.
+    #[cold]
+    fn leave_by_jump(&self) {
+        if let Some(tracker) = self.running() {
+            (0..self.signals.take()).for_each(|_| tracker.withdraw_signal());
+            tracker
+                .flight
+                .fetch_sub(self.has_threads.get().into(), Relaxed);
+            self.is_running.set(false);
+        }
+    }
+}
+
+/// About where this thread's stack stands.
+#[inline(never)]
+fn stack_position() -> usize {
+    let local = 0_u8;
+    std::ptr::from_ref(std::hint::black_box(&local)).addr()
 }
 
 thread_local! {
@@ -19,6 +50,9 @@ thread_local! {
         Call {
             tracker: Cell::new(None),
             is_running: Cell::new(false),
+            has_threads: Cell::new(false),
+            signals: Cell::new(0),
+            handler_stack: Cell::new(0),
             shape: [const { Cell::new(0) }; MAX_FIELDS],
         }
     };
@@ -34,6 +68,10 @@ impl LaunchTracker {
             self.flight.fetch_add(1, Relaxed);
         }
         LAST.with(|last| {
+            if last.signals.get() > 0 {
+                last.leave_by_jump();
+            }
+            last.has_threads.set(has_threads);
             last.tracker.set(Some(self));
             for (cell, &size) in last.shape.iter().zip(shape) {
                 cell.set(size);
@@ -43,9 +81,14 @@ impl LaunchTracker {
             run();
             compiler_fence(SeqCst);
             last.is_running.set(false);
+            // The call has returned, so the program survived them.
+            for _ in 0..last.signals.take() {
+                self.withdraw_signal();
+            }
         });
-        if has_threads {
-            self.flight.fetch_sub(1, Relaxed);
+        // A call whose thread has a real fault never returns, so the count would not reach zero.
+        if has_threads && self.flight.fetch_sub(1, Relaxed) == 1 {
+            while self.withdraw_signal_elsewhere() {}
         }
         if is_on_trial {
             self.end_trial(true);
@@ -62,14 +105,67 @@ pub(crate) fn blame_last(fault: &str) {
     });
 }
 
-/// Blames whatever variant this thread may be working for.
-pub(crate) fn blame_running(fault: &str) {
-    if LAST.with(|last| last.is_running.get()) {
-        return blame_last(fault);
-    }
-    // A panicking thread runs Rust, so it is not one of a kernel's threads.
-    if !std::thread::panicking() {
-        let calls = tracker::all().filter(|tracker| tracker.scope == 0 && tracker.is_in_flight());
-        calls.for_each(|tracker| tracker.blame(fault));
-    }
+fn host_trackers() -> impl Iterator<Item = &'static LaunchTracker> {
+    tracker::all().filter(|tracker| tracker.scope == 0)
+}
+
+/// Blames whatever variant this thread may be working for. Returns whether there is one.
+pub(crate) fn blame_running(signal: &str) -> bool {
+    LAST.with(|last| {
+        if let Some(tracker) = last.running() {
+            last.signals.set(last.signals.get() + 1);
+            tracker.blame_signal(&last.shape.each_ref().map(Cell::get), signal);
+            return true;
+        }
+        // A panicking thread runs Rust, so it is not one of a kernel's threads.
+        let calls = host_trackers().filter(|it| it.is_in_flight() && !std::thread::panicking());
+        calls.fold(false, |_, tracker| {
+            tracker.blame_signal_elsewhere(signal);
+            true
+        })
+    })
+}
+
+/// Takes back this thread's last [`blame_running`].
+pub(crate) fn withdraw_signal() {
+    LAST.with(|last| match last.running() {
+        Some(tracker) if last.signals.get() > 0 => {
+            last.signals.set(last.signals.get() - 1);
+            tracker.withdraw_signal();
+        }
+        Some(_) => {}
+        None => host_trackers().for_each(|tracker| _ = tracker.withdraw_signal_elsewhere()),
+    });
+}
+
+/// Notes that this thread is about to call the program's own signal handler.
+pub(crate) fn note_handler() {
+    let position = stack_position();
+    LAST.with(|last| last.handler_stack.set(position));
+}
+
+/// Unless a signal handler is what exits, the program has survived every signal.
+pub(crate) extern "C" fn at_exit() {
+    // More than a handler uses. Stacks grow downwards.
+    const DEEPEST: usize = 1 << 20;
+    LAST.with(|last| {
+        let depth = last.handler_stack.get().checked_sub(stack_position());
+        if depth.is_some_and(|depth| depth < DEEPEST) {
+            return;
+        }
+        if last.signals.get() > 0 {
+            last.leave_by_jump();
+        }
+        host_trackers().for_each(|tracker| while tracker.withdraw_signal_elsewhere() {});
+    });
+}
+
+/// In a child of `fork`, the only call in flight is that of the thread which forked.
+pub(crate) fn forget_parent() {
+    LAST.with(|last| {
+        last.signals.set(0);
+        if let Some(tracker) = last.running().filter(|_| last.has_threads.get()) {
+            tracker.flight.store(1, Relaxed);
+        }
+    });
 }

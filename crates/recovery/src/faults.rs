@@ -1,11 +1,19 @@
 //! Finds the variants to blame for a fault.
 
-use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Once, OnceLock};
 
-use tuner_sys::signal::Fault;
+use tuner_sys::process;
+use tuner_sys::signal::{self, Fault};
 
 use crate::mark_file::MarkFile;
+use crate::marks::REPORTED;
 use crate::{calls, tracker};
+
+/// How many signals a process records before it passes them to the program's handler. A program
+/// that handles them as a matter of course would else grow its file without end.
+const RECORDED_AHEAD: usize = 1000;
 
 /// Checks for an asynchronous fault, such as a CUDA kernel's, and records it.
 pub struct FaultCheck {
@@ -25,7 +33,6 @@ pub static FAULT_CHECK: OnceLock<FaultCheck> = OnceLock::new();
 /// exit handlers, does. If no CUDA context is broken, the host variant that this thread ran last
 /// counts as in flight too.
 pub fn report_fault() -> bool {
-    const REPORTED: &str = "the program reported it";
     if !FAULT_CHECK.get().is_some_and(|backend| (backend.examine)()) {
         calls::blame_last(REPORTED);
         for tracker in tracker::all().filter(|tracker| tracker.is_in_flight()) {
@@ -35,13 +42,41 @@ pub fn report_fault() -> bool {
     tracker::all().any(tracker::LaunchTracker::is_blamed)
 }
 
+/// Starts to catch faults, in this process and in those that it forks.
+pub(crate) fn watch_process() {
+    static START: Once = Once::new();
+    START.call_once(|| {
+        signal::catch_faults(on_signal);
+        process::in_forked_child(on_fork);
+        // It is added after the mark file's handler, so it runs before it.
+        process::at_exit(calls::at_exit);
+    });
+}
+
+extern "C" fn on_fork() {
+    MarkFile::leave_parents();
+    tracker::all().for_each(tracker::LaunchTracker::forget_parent);
+    calls::forget_parent();
+}
+
 /// Runs in the handler of a fault's signal.
-pub(crate) fn on_signal(fault: Fault) {
-    if fault.is_own {
-        calls::blame_running(fault.name);
-    }
+///
+/// The program's own handler may never return, so the fault is recorded first, and taken back if the
+/// program goes on.
+fn on_signal(fault: Fault, pass_on: &dyn Fn() -> bool) {
+    static RECORDED: AtomicUsize = AtomicUsize::new(0);
+    let blame = || fault.is_own && calls::blame_running(fault.name);
+    let is_ahead = !fault.is_handled || fault.is_abort || RECORDED.load(SeqCst) < RECORDED_AHEAD;
+    let has_blamed = is_ahead && blame();
+    RECORDED.fetch_add(has_blamed.into(), SeqCst);
     if let Some(backend) = FAULT_CHECK.get().filter(|_| fault.is_abort) {
         (backend.examine_from_handler)();
     }
     MarkFile::note_end();
+    calls::note_handler();
+    match pass_on() {
+        true if has_blamed => calls::withdraw_signal(),
+        false if !is_ahead => _ = blame(),
+        _ => {}
+    }
 }

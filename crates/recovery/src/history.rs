@@ -1,7 +1,6 @@
 //! The crash marks that earlier processes left for one kernel.
 
 use tuner_core::device::Device;
-use tuner_sys::signal;
 
 use crate::faults;
 use crate::mark_file::MarkFile;
@@ -24,15 +23,10 @@ impl CrashHistory {
         device: &Device,
         scope: usize,
     ) -> Self {
-        // A MIG slice can have the same name as the whole GPU.
-        let device = match device.sm_count {
-            ..=1 => device.name.to_string(),
-            count => format!("{} with {count} SMs", device.name),
-        };
         Self {
             default: Subject {
                 key: key.into(),
-                device: marks::field(&device),
+                device: marks::device_field(device),
                 config: String::new(),
             },
             marks: marks::against(key),
@@ -65,10 +59,22 @@ impl CrashHistory {
         self.against(config).any(Mark::is_suspect)
     }
 
+    /// Counts this process as a start towards the end of each pause, once it has ended.
+    pub fn count_start(&self) {
+        for mark in self.marks() {
+            if let Some(pause) = &mark.pause
+                && let Some(name) = MarkFile::open().and_then(MarkFile::name)
+                && !pause.processes.contains(&name)
+            {
+                _ = mark.amend_with("started", &name);
+            }
+        }
+    }
+
     /// The tracker of `config`, or of the default if that is empty; `None` with no usable cache.
     pub fn tracker(&self, config: &str) -> Option<&'static LaunchTracker> {
         let mark_file = MarkFile::open()?;
-        signal::catch_faults(faults::on_signal);
+        faults::watch_process();
         let earlier = self.against(config).cloned().collect();
         LaunchTracker::of(
             &self.subject(config),

@@ -1,25 +1,20 @@
 //! This process's file of marks.
 
-use std::fs::File;
-use std::io::{IoSlice, Write};
-use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use tuner_sys::{fs, lock, process};
+use tuner_sys::own_file::OwnFile;
+use tuner_sys::process;
 
 use crate::marks;
 
 /// It is locked for as long as the process lives. Writing to it is safe in a signal handler.
 pub(crate) struct MarkFile {
-    file: File,
-    path: PathBuf,
-    /// A child of `fork` shares the file, but its exit is not the owner's.
-    owner: u32,
+    file: OwnFile,
     has_trials: AtomicBool,
-    has_faults: AtomicBool,
+    /// The faults that were written and not taken back.
+    faults: AtomicUsize,
 }
 
 static MARK_FILE: OnceLock<Option<MarkFile>> = OnceLock::new();
@@ -37,61 +32,56 @@ impl MarkFile {
     }
 
     fn create() -> Option<Self> {
-        let (folder, owner) = (marks::folder()?, std::process::id());
-        fs::create_private(&folder).ok()?;
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?;
-        // Readers would take it for a dead process's until it is locked, so it is named last.
-        let draft = folder.join(format!("{owner}-{}.new", now.as_nanos()));
-        let path = draft.with_extension(marks::EXTENSION);
-        let mut options = fs::private_options();
-        options.read(true).append(true).create_new(true);
-        let mut file = options.open(&draft).ok()?;
-        lock::hold_exclusive(&file)
-            .and_then(|()| writeln!(file, "{}", marks::HEADER))
-            .and_then(|()| std::fs::rename(&draft, &path))
-            .inspect_err(|_| _ = std::fs::remove_file(&draft))
-            .ok()?;
+        let file = OwnFile::create(&marks::folder()?, marks::EXTENSION, marks::HEADER)?;
         process::at_exit(close);
         Some(Self {
             file,
-            path,
-            owner,
             has_trials: AtomicBool::new(false),
-            has_faults: AtomicBool::new(false),
+            faults: AtomicUsize::new(0),
         })
     }
 
-    /// Adds a line in one write, so that threads do not mix theirs. A full disk loses it.
-    pub fn write(&self, word: &str, subject: &str, shape: &[u8], note: &[u8]) {
-        let (start, subject) = (word.as_bytes(), subject.as_bytes());
-        let parts = [start, b"\t", subject, b"\t", shape, b"\t", note, b"\n"];
-        _ = (&self.file).write_vectored(&parts.map(IoSlice::new));
+    /// Its name. A child of `fork` gets a file for it.
+    pub fn name(&self) -> Option<String> {
+        self.file.append([]);
+        self.file.name()
+    }
+
+    /// Adds a line, whose note is in two parts.
+    pub fn write(&self, word: &str, subject: &str, shape: &[u8], note: [&[u8]; 2]) {
+        let (start, subject, [note, rest]) = (word.as_bytes(), subject.as_bytes(), note);
+        let tab = b"\t";
+        (self.file).append([start, tab, subject, tab, shape, tab, note, rest, b"\n"]);
         match word {
             "trial" => self.has_trials.store(true, SeqCst),
-            "fault" => self.has_faults.store(true, SeqCst),
+            "fault" => _ = self.faults.fetch_add(1, SeqCst),
+            "survived" => _ = self.faults.fetch_sub(1, SeqCst),
             _ => {}
         }
     }
 
     /// Notes that the process ends for a known reason, so that its open trials mean nothing.
     pub fn note_end() {
-        if let Some(own) = Self::get().filter(|file| file.is_own())
+        if let Some(own) = Self::get()
             && own.has_trials.swap(false, SeqCst)
         {
-            _ = (&own.file).write(b"ended\n");
+            own.file.append([b"ended\n"]);
         }
     }
 
-    fn is_own(&self) -> bool {
-        self.owner == std::process::id()
+    /// In a child of `fork`, leaves the parent's file. The child's first line starts its own.
+    pub fn leave_parents() {
+        if let Some(own) = Self::get() {
+            own.file.close_inherited();
+            own.has_trials.store(false, SeqCst);
+            own.faults.store(0, SeqCst);
+        }
     }
 }
 
 extern "C" fn close() {
-    if let Some(mark_file) = MarkFile::get().filter(|mark_file| mark_file.is_own()) {
-        MarkFile::note_end();
-        if !mark_file.has_faults.load(SeqCst) {
-            _ = std::fs::remove_file(&mark_file.path);
-        }
+    MarkFile::note_end();
+    if let Some(own) = MarkFile::get().filter(|own| own.faults.load(SeqCst) == 0) {
+        own.file.remove();
     }
 }

@@ -10,7 +10,8 @@ use crate::marks::{self, ParsedFile};
 pub struct Ending {
     /// Its exit status.
     pub status: ExitStatus,
-    /// Whether that very process recorded a kernel's fault and failed, and nobody asked it to stop.
+    /// Whether it failed, it or a child of its `fork` recorded a kernel's fault, and nobody asked it
+    /// to stop.
     pub deserves_restart: bool,
 }
 

@@ -10,7 +10,7 @@ use tuner_sys::sync::lock;
 use tuner_sys::{cache, signal};
 
 use crate::mark_file::MarkFile;
-use crate::marks::{ATTEMPTS, Evidence, Mark, Subject};
+use crate::marks::{ATTEMPTS, ELSEWHERE, Evidence, Mark, Subject};
 
 /// The most fields of a shape that a mark holds.
 pub(crate) const MAX_FIELDS: usize = 16;
@@ -30,6 +30,8 @@ pub struct LaunchTracker {
     /// What one fault takes down: a CUDA context's address, or 0 for the process.
     pub scope: usize,
     blamed: AtomicBool,
+    /// The signals on other threads that were recorded against it and not taken back.
+    signals_elsewhere: AtomicUsize,
     mark_file: &'static MarkFile,
     subject: String,
     shape_fields: &'static [&'static str],
@@ -37,6 +39,8 @@ pub struct LaunchTracker {
     stamp: SystemPath,
     /// The trials of earlier processes that were never seen to end.
     unfinished: Vec<Mark>,
+    /// The note of its `returned` line, if it was paused after an earlier crash.
+    returned: Option<String>,
     next: OnceLock<&'static Self>,
 }
 
@@ -53,7 +57,7 @@ impl LaunchTracker {
         subject: &Subject,
         scope: usize,
         shape_fields: &'static [&'static str],
-        unfinished: Vec<Mark>,
+        mut earlier: Vec<Mark>,
         mark_file: &'static MarkFile,
     ) -> Option<&'static Self> {
         static ADDING: Mutex<()> = Mutex::new(());
@@ -64,6 +68,11 @@ impl LaunchTracker {
         }
         let stamps = cache::folder()?.join("stamps");
         _ = fs::create_private(&stamps);
+        let returns = earlier
+            .iter()
+            .filter_map(|it| it.pause.as_ref()?.returned());
+        let returned = returns.min_by_key(|it| it.starts).map(|it| it.note());
+        earlier.retain(|mark| matches!(mark.evidence, Evidence::Unfinished(_)));
         let tracker = Box::leak(Box::new(LaunchTracker {
             flight: AtomicUsize::new(0),
             launches: AtomicUsize::new(0),
@@ -76,11 +85,13 @@ impl LaunchTracker {
             shape: Default::default(),
             scope,
             blamed: AtomicBool::new(false),
+            signals_elsewhere: AtomicUsize::new(0),
             mark_file,
             subject: fields,
             shape_fields,
             stamp: SystemPath::new(&stamps.join(&subject.key)).ok()?,
-            unfinished,
+            unfinished: earlier,
+            returned,
             next: OnceLock::new(),
         }));
         let end = all().last().map_or(&FIRST, |last| &last.next);
@@ -130,7 +141,7 @@ impl LaunchTracker {
         });
         let attempt = earlier.max().unwrap_or(0).min(ATTEMPTS) + 1;
         signal::watch_stops(MarkFile::note_end);
-        self.write("trial", shape, &[b'0' + attempt as u8]);
+        self.write("trial", shape, [&[b'0' + attempt as u8], b""]);
         if attempt >= ATTEMPTS {
             self.stamp.touch();
         }
@@ -140,7 +151,7 @@ impl LaunchTracker {
     /// Takes the mark back. Unless its launch was seen to finish, the next one is on trial again.
     #[cold]
     pub fn end_trial(&self, has_finished: bool) {
-        self.write("finished", &[], &[]);
+        self.write("finished", &[], [b""; 2]);
         signal::unwatch_stops();
         if has_finished {
             for mark in &self.unfinished {
@@ -153,17 +164,63 @@ impl LaunchTracker {
 
     /// Records that its last launch was in flight at `fault`. It is safe in a signal handler.
     pub fn blame(&self, fault: &str) {
-        self.blame_at(&self.shape.each_ref().map(|size| size.load(Relaxed)), fault);
+        self.blame_at(&self.last_shape(), fault);
     }
 
     pub(crate) fn blame_at(&self, shape: &[usize], fault: &str) {
         if !self.blamed.swap(true, SeqCst) {
-            self.write("fault", shape, fault.as_bytes());
-            self.stamp.touch();
+            self.write_fault(shape, fault, "");
         }
     }
 
-    fn write(&self, word: &str, shape: &[usize], note: &[u8]) {
+    /// Records a signal on the thread that runs it.
+    pub(crate) fn blame_signal(&self, shape: &[usize], signal: &str) {
+        self.write_fault(shape, signal, "");
+    }
+
+    /// Takes one [`Self::blame_signal`] back.
+    #[cold]
+    pub(crate) fn withdraw_signal(&self) {
+        self.write("survived", &[], [b""; 2]);
+    }
+
+    /// Records a signal on a thread that it may have started.
+    pub(crate) fn blame_signal_elsewhere(&self, signal: &str) {
+        self.write_fault(&self.last_shape(), signal, ELSEWHERE);
+        self.signals_elsewhere.fetch_add(1, SeqCst);
+    }
+
+    /// Takes one [`Self::blame_signal_elsewhere`] back. Returns false if none is left.
+    #[inline]
+    pub(crate) fn withdraw_signal_elsewhere(&self) -> bool {
+        let signals = &self.signals_elsewhere;
+        let before = signals.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+        let note = [ELSEWHERE.trim_start().as_bytes(), b""];
+        before.map(|_| self.write("survived", &[], note)).is_ok()
+    }
+
+    /// In a child of `fork`, forgets the parent's launches and faults.
+    pub(crate) fn forget_parent(&self) {
+        self.flight.store(0, SeqCst);
+        self.blamed.store(false, SeqCst);
+        self.signals_elsewhere.store(0, SeqCst);
+        _ = (self.state).compare_exchange(ON_TRIAL, UNTRIED, SeqCst, SeqCst);
+    }
+
+    fn last_shape(&self) -> [usize; MAX_FIELDS] {
+        self.shape.each_ref().map(|size| size.load(Relaxed))
+    }
+
+    fn write_fault(&self, shape: &[usize], fault: &str, place: &str) {
+        if let Some(note) = &self.returned {
+            self.write("returned", &[], [note.as_bytes(), b""]);
+        }
+        self.write("fault", shape, [fault, place].map(str::as_bytes));
+        self.stamp.touch();
+    }
+
+    #[cold]
+    fn write(&self, word: &str, shape: &[usize], note: [&[u8]; 2]) {
         let mut text = Cursor::new([0; 256]);
         let mut fields = self.shape_fields.iter().zip(shape).enumerate();
         let written = fields.try_for_each(|(index, (name, size))| {

@@ -16,6 +16,8 @@ pub mod library;
 pub mod lock;
 #[cfg(feature = "tune")]
 pub mod memory;
+#[cfg(feature = "recovery")]
+pub mod own_file;
 pub mod process;
 #[cfg(feature = "recovery")]
 pub mod signal;

@@ -76,3 +76,10 @@ pub fn watch_stderr<T>(work: impl FnOnce() -> T) -> io::Result<(T, String)> {
     file.seek(io::SeekFrom::Start(start))?;
     Ok((result, String::from_utf8_lossy(&written).into_owned()))
 }
+
+/// Has `handler` run in each child of `fork`. It may do only what a signal handler may.
+#[cfg(feature = "recovery")]
+pub fn in_forked_child(handler: extern "C" fn()) {
+    // SAFETY: it only keeps the function's address.
+    unsafe { libc::pthread_atfork(None, None, Some(handler)) };
+}

@@ -1,7 +1,9 @@
 //! Signal handlers that report a signal, and then do what would have happened without them.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::io;
+use std::mem::transmute;
 use std::process::{Command, ExitStatus};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::AtomicI32;
@@ -24,7 +26,7 @@ const FAULTS: [(c_int, &str); 6] = [
 /// The usual ways to stop a program from outside.
 const STOPS: [c_int; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
 
-/// A signal that ends a process which has gone wrong.
+/// A signal that ends a process which has gone wrong, unless the program handles it.
 pub struct Fault {
     /// Its name, such as `SIGSEGV`.
     pub name: &'static str,
@@ -32,12 +34,17 @@ pub struct Fault {
     pub is_own: bool,
     /// Whether it is an abort, which may be the program's answer to an error.
     pub is_abort: bool,
+    /// Whether the program has a handler for it, or ignores it.
+    pub is_handled: bool,
 }
 
-/// The function to call on a fault, and the earlier action of each of [`FAULTS`].
-type FaultListener = (fn(Fault), [sigaction; FAULTS.len()]);
+/// What hears of a fault. It must call its second argument once, which does what would have happened
+/// without it. If that returns true, the program has handled the signal and goes on. False means
+/// that it is probably about to end. It does not return if the program's handler exits or jumps.
+pub type FaultListener = fn(Fault, &dyn Fn() -> bool);
 
-static FAULT_LISTENER: OnceLock<FaultListener> = OnceLock::new();
+/// The listener, and the earlier action of each of [`FAULTS`].
+static FAULT_LISTENER: OnceLock<(FaultListener, [sigaction; FAULTS.len()])> = OnceLock::new();
 static STOP_LISTENER: OnceLock<fn()> = OnceLock::new();
 
 /// How many calls of [`watch_stops`] are in force.
@@ -78,12 +85,21 @@ fn die_of(signal: c_int) {
     unsafe { libc::raise(signal) };
 }
 
-/// Calls `listener` on each fault, before any handler that was there. Only the first call counts.
-pub fn catch_faults(listener: fn(Fault)) {
+/// Calls `listener` on each fault. Only the first call counts.
+pub fn catch_faults(listener: FaultListener) {
     let former = FAULTS.map(|(signal, _)| action(signal));
-    if FAULT_LISTENER.set((listener, former)).is_ok() {
-        for (signal, _) in FAULTS {
+    if FAULT_LISTENER.set((listener, former)).is_err() {
+        return;
+    }
+    for ((signal, _), mut action) in FAULTS.into_iter().zip(former) {
+        if matches!(action.sa_sigaction, SIG_DFL | SIG_IGN) {
             set(signal, Some(on_fault));
+        } else {
+            // The program's handler runs inside this one, so this one takes its mask and flags.
+            action.sa_sigaction = on_fault as Handler as sighandler_t;
+            action.sa_flags |= libc::SA_SIGINFO;
+            // SAFETY: the handler has the signature of `SA_SIGINFO`.
+            unsafe { sigaction(signal, &action, null_mut()) };
         }
     }
 }
@@ -99,26 +115,42 @@ extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut c_void
             .filter(|it| it.si_code <= 0)
             .map(|it| it.si_pid())
     };
-    listener(Fault {
+    let former = &former[index];
+    let is_handled = match former.sa_sigaction {
+        SIG_DFL => false,
+        SIG_IGN => sender.is_some(),
+        _ => true,
+    };
+    let fault = Fault {
         name: FAULTS[index].1,
         is_own: sender.is_none_or(|sender| sender as u32 == std::process::id()),
         is_abort: signal == libc::SIGABRT,
-    });
-    let former = &former[index];
-    if former.sa_flags & libc::SA_RESETHAND != 0 {
-        set(signal, None);
-    }
-    // SAFETY: the flag tells which signature the former handler has.
-    unsafe {
-        match former.sa_sigaction {
-            SIG_IGN if sender.is_some() => {}
-            SIG_DFL | SIG_IGN => die_of(signal),
-            handler if former.sa_flags & libc::SA_SIGINFO != 0 => {
-                std::mem::transmute::<sighandler_t, Handler>(handler)(signal, info, context);
+        is_handled,
+    };
+    // SAFETY: it is this thread's own `errno`, which the program must not see the listener change.
+    let errno = unsafe { &*libc::__errno_location().cast::<Cell<c_int>>() };
+    let kept = Cell::new(errno.get());
+    listener(fault, &|| {
+        let before = action(signal).sa_sigaction;
+        errno.set(kept.get());
+        // SAFETY: the flag tells which signature the former handler has.
+        unsafe {
+            match former.sa_sigaction {
+                _ if !is_handled => die_of(signal),
+                SIG_IGN => {}
+                handler if former.sa_flags & libc::SA_SIGINFO != 0 => {
+                    transmute::<sighandler_t, Handler>(handler)(signal, info, context);
+                }
+                handler => transmute::<sighandler_t, extern "C" fn(c_int)>(handler)(signal),
             }
-            handler => std::mem::transmute::<sighandler_t, extern "C" fn(c_int)>(handler)(signal),
         }
-    }
+        kept.set(errno.get());
+        // A handler that gives up, as Rust's own does, sets another action and lets the fault recur.
+        // `abort` ends the process whatever the handler does.
+        let after = action(signal).sa_sigaction;
+        after == before && after != SIG_DFL && signal != libc::SIGABRT
+    });
+    errno.set(kept.get());
 }
 
 /// Until [`unwatch_stops`], calls `listener` before a stop signal with no handler ends the process.

@@ -59,3 +59,13 @@ fn gpu_a_suspect_that_faults_again_clears_the_others() {
     install.steps("await a=1 sync").succeeds();
     install.assert_choices(NEXT_BEST, BEST);
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_a_fault_in_a_kernel_that_is_not_tuned_bars_no_winner_for_good() {
+    let install = Install::of(&GPU);
+    install.dies("no-init a=0 b=0 sync sleep a=0 b=0 sync untuned-fault sync");
+    let starts = [(); 4].map(|()| install.start("a=0 b=0 sync"));
+    assert_eq!(starts[0], ["1000000", "1000000"]);
+    assert_eq!(starts[3], ["1000", "1000"]);
+}

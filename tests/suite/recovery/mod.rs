@@ -4,6 +4,8 @@
 mod cuda;
 mod exec;
 mod faults;
+mod pauses;
+mod programs;
 mod redeployment;
 mod retuning;
 

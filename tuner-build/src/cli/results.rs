@@ -8,11 +8,12 @@ use tuner_core::device::Device;
 use tuner_core::history::ShapeHistory;
 use tuner_core::plan::{Instance, Plan};
 use tuner_core::record::{NamedConfig, NamedShape, SpaceSummary, Stop};
+use tuner_core::retuned::Entry;
 use tuner_core::score::Score;
 use tuner_core::trial::Outcome;
 use tuner_engine::artifacts::Provenance;
 use tuner_engine::engine::{Engine, ResolvedPlan};
-use tuner_engine::winners::{KnownWinner, Study, select};
+use tuner_engine::winners::{KnownWinner, Study, known_winners, select};
 use tuner_engine::{backends, suspects};
 
 use super::output;
@@ -64,6 +65,10 @@ struct SuspectRow {
     shape: Option<NamedShape>,
     config: NamedConfig,
     reason: String,
+    /// How many more starts of the program go without it; null if it is confirmed.
+    starts_left: Option<u32>,
+    #[serde(skip)]
+    way_back: String,
 }
 
 impl Results {
@@ -90,6 +95,9 @@ impl Results {
             changes.extend(engine.changed_headers(resolved));
         }
 
+        let suspects = suspects::list(resolved);
+        let built = known_winners(plan, &results.studies, &[]);
+
         for device in devices {
             for shape in &plan.space.shapes {
                 let mut row = match winners.iter().find(|it| is_at(it, device, shape)) {
@@ -99,6 +107,17 @@ impl Results {
                         ..Row::untuned(resolved, plan.at(device, shape), &winners)
                     },
                 };
+                let instance = plan.at(device, shape);
+                // Unless a search has replaced it, a program still picks a suspect, and refuses it.
+                let own = winners.iter().find(|it| is_at(it, device, shape));
+                if let Some(picked) = own.or_else(|| select(instance, &built))
+                    && let Some(suspect) =
+                        (suspects.iter()).find(|it| it.rules_out(instance, &picked.config))
+                {
+                    let substitute =
+                        suspects::substitute(engine.store(), resolved, instance, &suspects);
+                    row.replace_suspect(instance, suspect, substitute);
+                }
                 row.stale.extend(results.outdated());
                 self.rows.push(Row {
                     package: package.name.clone(),
@@ -109,14 +128,16 @@ impl Results {
                 });
             }
         }
-        let suspects = suspects::list(resolved).into_iter();
-        self.suspects.extend(suspects.map(|suspect| SuspectRow {
-            kernel: plan.id(),
-            device: suspect.device,
-            shape: suspect.shape.map(|shape| plan.name_shape(&shape)),
-            config: plan.name_config(&suspect.config),
-            reason: suspect.reason,
-        }));
+        self.suspects
+            .extend(suspects.into_iter().map(|suspect| SuspectRow {
+                starts_left: suspect.starts_left,
+                way_back: suspect.way_back(),
+                kernel: plan.id(),
+                device: suspect.device,
+                shape: suspect.shape.map(|shape| plan.name_shape(&shape)),
+                config: plan.name_config(&suspect.config),
+                reason: suspect.reason,
+            }));
         Ok(())
     }
 
@@ -144,11 +165,12 @@ impl Results {
         );
         for suspect in &self.suspects {
             output::line(format_args!(
-                "suspect: `{}` with {} on {}: {}; `retune --fresh` clears it",
+                "suspect: `{}` with {} on {}: {}; {}",
                 suspect.kernel,
                 assignments(&suspect.config),
                 suspect.device,
-                suspect.reason
+                suspect.reason,
+                suspect.way_back
             ));
         }
     }
@@ -235,6 +257,28 @@ impl Row {
             trials: trials(known),
             ..Self::default()
         }
+    }
+
+    /// Shows what a program runs in place of `suspect`: its `substitute`, or else the default.
+    fn replace_suspect(
+        &mut self,
+        at: Instance,
+        suspect: &suspects::Suspect,
+        substitute: Option<Entry>,
+    ) {
+        self.time_us = substitute.as_ref().map(|it| it.time_us);
+        self.default_time_us = substitute.as_ref().map(|it| it.default_time_us);
+        (self.origin, self.config, self.reason) = match substitute {
+            Some(entry) => ("tuned", entry.config, None),
+            None => {
+                let default = at
+                    .plan
+                    .name_config(&at.default_values().unwrap_or_default());
+                let winner = assignments(&at.plan.name_config(&suspect.config));
+                let reason = format!("its winner, {winner}, is a suspect in a crash");
+                ("default", default, Some(reason))
+            }
+        };
     }
 
     fn cells(&self, with_package: bool) -> [String; 8] {

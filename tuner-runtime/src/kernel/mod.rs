@@ -37,6 +37,7 @@ impl<K: Spec, B: Runner<Code = K::Code>> LoadedKernel<K, B> {
         #[cfg(feature = "recovery")]
         let table = if runs_winners {
             let crashes = load::crash_history::<K>(&table.device, backend.scope());
+            crashes.count_start();
             #[cfg(feature = "tune")]
             let retuned = crate::retuned::recall(&mut backend, &table.device, &crashes);
             #[cfg(not(feature = "tune"))]

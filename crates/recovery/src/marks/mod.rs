@@ -1,18 +1,32 @@
 //! Reads the marks that processes left. docs/recovery.md describes them; released ones must stay
 //! readable.
 
+mod parse;
+mod pause;
+
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use tuner_core::device::Device;
 use tuner_sys::cache;
+
+pub(crate) use self::parse::ParsedFile;
+pub use self::pause::Pause;
 
 /// The first line of a file of marks.
 pub(crate) const HEADER: &str = "tuner-marks\t1";
 
 /// The extension of such a file.
 pub(crate) const EXTENSION: &str = "marks";
+
+/// The note of a fault that the program reported.
+pub(crate) const REPORTED: &str = "the program reported it";
+
+/// What follows a signal's name in a note, if the thread that got it was not running the variant.
+pub(crate) const ELSEWHERE: &str = " on another thread";
 
 /// So many processes in a row must vanish during a variant's first launch to make it a suspect.
 /// One or two may well have been killed from outside.
@@ -29,6 +43,15 @@ pub(crate) fn folder() -> Option<PathBuf> {
 /// `text` as a field of a line.
 pub fn field(text: &str) -> String {
     text.replace(char::is_control, " ")
+}
+
+/// `device` as a field of a line.
+pub fn device_field(device: &Device) -> String {
+    // A MIG slice can have the same name as the whole GPU.
+    match device.sm_count {
+        ..=1 => field(&device.name),
+        count => field(&format!("{} with {count} SMs", device.name)),
+    }
 }
 
 /// One config of one kernel on one model of device.
@@ -73,6 +96,9 @@ pub struct Mark {
     pub evidence: Evidence,
     /// Whether a re-tune has tried it at that shape.
     pub tried: bool,
+    /// How long programs go without the config. `None` if it is confirmed as the cause, and for a
+    /// launch that never ended.
+    pub pause: Option<Pause>,
 }
 
 /// Why a config is marked.
@@ -85,82 +111,22 @@ pub enum Evidence {
 }
 
 impl Mark {
-    /// Whether the evidence is enough to exclude the config.
+    /// Whether the program's next start goes without the config.
     pub fn is_suspect(&self) -> bool {
         !matches!(self.evidence, Evidence::Unfinished(..ATTEMPTS))
+            && self.pause.as_ref().is_none_or(|pause| pause.left() > 0)
     }
 
     /// Adds a line about its subject to its file.
     pub fn amend(&self, word: &str) -> std::io::Result<()> {
+        self.amend_with(word, "")
+    }
+
+    pub(crate) fn amend_with(&self, word: &str, note: &str) -> std::io::Result<()> {
         // The first line end closes a line that was cut short.
-        let line = format!("\n{word}\t{}\t\t\n", self.subject.fields());
+        let line = format!("\n{word}\t{}\t\t{note}\n", self.subject.fields());
         let mut file = File::options().append(true).open(&self.file)?;
         file.write_all(line.as_bytes())
-    }
-}
-
-/// The result of reading one process's file.
-#[derive(Default)]
-pub(crate) struct ParsedFile {
-    pub marks: Vec<Mark>,
-    /// Whether the process saw a kernel's fault, even one of the default.
-    pub faulted: bool,
-}
-
-impl ParsedFile {
-    /// `None` if a later release wrote it. Damage costs only the lines that it touches.
-    pub fn parse(file: &Path, bytes: &[u8]) -> Option<Self> {
-        let mut parsed = Self::default();
-        let mut causes = Vec::new();
-        let text = String::from_utf8_lossy(bytes);
-        let lines = text.split_inclusive('\n');
-        for line in lines.filter_map(|line| line.strip_suffix('\n')) {
-            let marks = &mut parsed.marks;
-            let is_fault = |mark: &Mark| matches!(mark.evidence, Evidence::Fault(_));
-            let fields: Vec<_> = line.split('\t').collect();
-            let [word, key, device, config, shape, note] = fields[..] else {
-                match fields[..] {
-                    ["tuner-marks", version] if version.parse().is_ok_and(|n: u32| n > 1) => {
-                        return None;
-                    }
-                    ["ended"] => marks.retain(is_fault),
-                    _ => {}
-                }
-                continue;
-            };
-            let subject = Subject {
-                key: key.into(),
-                device: device.into(),
-                config: config.into(),
-            };
-            let mark = |evidence| Mark {
-                file: file.into(),
-                subject: subject.clone(),
-                shape: shape.into(),
-                evidence,
-                tried: false,
-            };
-            match word {
-                "trial" => marks.push(mark(Evidence::Unfinished(note.parse().unwrap_or(1)))),
-                "finished" => marks.retain(|mark| is_fault(mark) || mark.subject != subject),
-                "fault" => {
-                    parsed.faulted = true;
-                    marks.retain(|mark| mark.subject != subject);
-                    marks.push(mark(Evidence::Fault(note.into())));
-                }
-                "tried" | "cause" => {
-                    let own = marks.iter_mut().filter(|mark| mark.subject == subject);
-                    own.for_each(|mark| mark.tried = true);
-                    causes.extend((word == "cause").then_some(subject));
-                }
-                "cleared" => marks.retain(|mark| mark.subject != subject),
-                _ => {}
-            }
-        }
-        parsed.marks.retain(|mark| {
-            !mark.subject.config.is_empty() && (causes.is_empty() || causes.contains(&mark.subject))
-        });
-        Some(parsed)
     }
 }
 
@@ -178,23 +144,52 @@ pub(crate) fn files() -> Vec<PathBuf> {
     files
 }
 
-/// The marks that dead processes left for the kernel with this key. It deletes files with no marks.
-pub fn against(key: &str) -> Vec<Mark> {
-    let read = |path: PathBuf| {
-        let mut file = File::open(&path).ok()?;
-        // A process holds its file's lock for life. Readers take it shared, so as not to block each
-        // other.
-        tuner_sys::lock::hold_shared(&file).ok()?;
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).ok()?;
-        let ParsedFile { marks, faulted } = ParsedFile::parse(&path, &bytes)?;
-        let age = || file.metadata().ok()?.modified().ok()?.elapsed().ok();
-        if marks.is_empty() && (!faulted || age() > Some(KEEP_FAULTS)) {
-            _ = std::fs::remove_file(&path);
-        }
-        Some(marks)
+/// The file at `path`, which is deleted if it has no marks. It fails if its process lives.
+fn read_if_dead(path: &Path) -> std::io::Result<Option<ParsedFile>> {
+    let Ok(mut file) = File::open(path) else {
+        return Ok(None);
     };
-    let marks = files().into_iter().filter_map(read).flatten();
+    // A process holds its file's lock for life. Readers take it shared, so as not to block each
+    // other.
+    tuner_sys::lock::hold_shared(&file)?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    let age = || file.metadata().ok()?.modified().ok()?.elapsed().ok();
+    Ok(ParsedFile::parse(path, &bytes).inspect(|parsed| {
+        if parsed.marks.is_empty() && (!parsed.faulted || age() > Some(KEEP_FAULTS)) {
+            _ = std::fs::remove_file(path);
+        }
+    }))
+}
+
+/// The marks that dead processes left for the kernel with this key.
+pub fn against(key: &str) -> Vec<Mark> {
+    let (mut living, mut dead) = (Vec::new(), BTreeMap::new());
+    for path in files() {
+        let name = path.file_name().unwrap_or_default().display().to_string();
+        match read_if_dead(&path) {
+            Ok(parsed) => dead.extend(parsed.map(|parsed| (name, parsed))),
+            Err(_) => living.push(name),
+        }
+    }
+    let update = |mut mark: Mark| {
+        let Some(pause) = &mut mark.pause else {
+            return Some(mark);
+        };
+        let ended = pause.processes.iter().filter(|it| !living.contains(it));
+        pause.starts = ended.count() as u32;
+        // A later start that met the same fault with no winner in flight shows another cause.
+        let later = pause.processes.iter().filter_map(|name| dead.get(name));
+        let mut faults = later.flat_map(|parsed| &parsed.faults_of_defaults);
+        if pause.is_long_over() || faults.any(|fault| fault.evidence == mark.evidence) {
+            _ = mark.amend("cleared");
+            return None;
+        }
+        Some(mark)
+    };
+    // Other kernels' marks are updated too, since the files that clear them are not kept long.
+    let marks = dead.values().flat_map(|parsed| parsed.marks.clone());
+    let marks = marks.filter_map(update);
     marks.filter(|mark| mark.subject.key == key).collect()
 }
 

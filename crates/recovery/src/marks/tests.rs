@@ -82,3 +82,27 @@ fn the_order_of_parameters_does_not_matter() {
     assert!(known.is(&with("BN = 64, BM = 128")));
     assert!(!known.is(&with("BN = 128, BM = 64")));
 }
+
+/// The pause of each variant after one crash, where each came back as its note says.
+fn pauses(returns: &[Option<&str>]) -> Vec<Option<u32>> {
+    let lines = returns.iter().enumerate().map(|(index, note)| {
+        let line = |word, note| format!("{word}\tkey\tGPU\tX = {index}\t\t{note}\n");
+        note.map_or(String::new(), |note| line("returned", note)) + &line("fault", "an error")
+    });
+    let marks = parse(String::from_iter(lines)).into_iter();
+    marks.map(|mark| Some(mark.pause?.left())).collect()
+}
+
+#[test]
+fn only_the_pause_of_the_last_to_come_back_grows() {
+    assert_eq!(pauses(&[None]), [Some(8)]);
+    assert_eq!(pauses(&[None, None]), [Some(2), Some(3)]);
+    assert_eq!(pauses(&[Some("2 1"), Some("3 0")]), [Some(2), Some(13)]);
+    assert_eq!(pauses(&[Some("8 5")]), [Some(32)]);
+}
+
+#[test]
+fn one_that_alone_faults_at_once_after_a_long_pause_is_confirmed() {
+    assert_eq!(pauses(&[Some("2 11"), Some("13 0")]), [Some(2), None]);
+    assert_eq!(pauses(&[Some("8 0"), Some("8 0")]), [Some(32), Some(33)]);
+}
