@@ -34,6 +34,7 @@ mod shipping;
 mod structure;
 mod timing;
 mod transfers;
+mod trust;
 mod unusual_kernels;
 mod without_cuda;
 mod workers;

@@ -1,0 +1,77 @@
+//! A failure is held only against the candidate that caused it.
+
+use std::process::Command;
+use std::time::Duration;
+
+use super::{On, project, table};
+use crate::harness::{Run, eventually};
+
+#[test]
+fn what_a_candidate_leaves_behind_harms_no_other() {
+    let edits = [
+        ("kernels.c'", "leaks.c'\nflags = ['-pthread', '-lm']"),
+        ("'&mut [f32]',", "'&mut [f32]', rtol = 0, atol = 0,"),
+        ("n = 1000", "n = [1000, 2000]"),
+        ("[0, 2, 1]", "[0, 2, 1, 3]"),
+    ];
+    let tables = ["rounding_mode", "running_thread", "no_memory_left"].map(|it| table(it, &edits));
+    for tuning in project("leaks", On::Host, &tables).retune().results {
+        assert_eq!(tuning.winner("MODE"), "1", "{tuning:#?}");
+        for mode in ["0", "1", "3"] {
+            assert_eq!(tuning.trial("MODE", mode).outcome, "ok", "{tuning:#?}");
+        }
+    }
+}
+
+#[test]
+fn a_default_that_alone_differs_is_named() {
+    let tables = [table("wrong_default", &[]), table("all_differ", &[])];
+    let project = project("odd-default", On::Host, &tables);
+    let build = project.build_script().succeeds();
+    build
+        .says("the default config of `wrong_default` for n = 1000 is the odd one out")
+        .says("name a `reference`")
+        .never_says("all_differ`");
+    assert_eq!(project.status().kernel("wrong_default").winner("MODE"), "0");
+}
+
+#[test]
+fn time_in_which_the_tuner_was_stopped_is_charged_to_no_one() {
+    let edits = [
+        ("kernels.c'", "stops.c'\nbudget = '2s'\ntimeout = '1s'"),
+        ("n = 1000", "n = 10"),
+    ];
+    let project = project("stopped", On::Host, &[table("stops", &edits)]);
+    // MODE 2 stops the tuner and itself the first time that it runs, as a frozen container would.
+    project.write(
+        "stops.c",
+        r#"#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+#include "spin.h"
+void stops(float *y, const float *x, int n) {
+    FILE *note = MODE == 2 ? fopen("stopped", "wx") : NULL;
+    if (note) {
+        fprintf(note, "%d %d\n", getpid(), getppid());
+        fclose(note);
+        kill(getppid(), SIGSTOP);
+        raise(SIGSTOP);
+    }
+    spin(MODE == 2 ? 1000 : 400000);
+    for (int i = 0; i < n; i++) y[i] = x[i];
+}"#,
+    );
+    let note = project.root().join("stopped");
+    let report = std::thread::scope(|scope| {
+        let retune = scope.spawn(|| project.retune());
+        let read = || std::fs::read_to_string(&note).unwrap_or_default();
+        eventually("the stop", || read().ends_with('\n'));
+        std::thread::sleep(Duration::from_millis(2500));
+        let mut resume = Command::new("sh");
+        resume.args(["-c", "kill -CONT $0", &read()]).succeeds();
+        retune.join().unwrap()
+    });
+    let tuning = report.kernel("stops");
+    assert_eq!(tuning.winner("MODE"), "2", "{tuning:#?}");
+    assert!(tuning.trial("MODE", "2").time_us < Some(1e6), "{tuning:#?}");
+}

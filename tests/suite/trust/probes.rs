@@ -1,0 +1,66 @@
+//! Which winners may serve other shapes.
+
+use super::{On, project, table};
+use crate::harness::Run;
+
+fn flaws_at_other_shapes_are_found(on: On) {
+    let two_fields = [
+        ("n = 1000", "rows = 30, n = 40"),
+        ("len = 'n'", "len = 'rows * n'"),
+        (
+            "{ name = 'n',",
+            "{ name = 'rows', type = 'i32' }, { name = 'n',",
+        ),
+    ];
+    let tables = [
+        table("large_tail", &[("1000", "5000")]),
+        table("narrow_index", &[]),
+        table("narrow_column", &two_fields),
+        table("tiny_shape", &[("1000", "1")]),
+        table("flawless", &[]),
+    ];
+    let project = project("probes", on, &tables);
+    project.build_script().succeeds();
+    for tuning in project.status().results {
+        assert_eq!(tuning.winner("MODE"), "2", "{tuning:#?}");
+    }
+    let generated = project.generated();
+    assert_eq!(generated.matches("reusable: true").count(), 1);
+    assert_eq!(generated.matches("reusable: false").count(), 4);
+}
+
+#[test]
+fn a_winner_that_is_wrong_beside_or_beyond_its_shape_serves_no_other() {
+    flaws_at_other_shapes_are_found(On::Host);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_a_winner_that_is_wrong_beside_or_beyond_its_shape_serves_no_other() {
+    flaws_at_other_shapes_are_found(On::Gpu);
+}
+
+#[test]
+fn nothing_but_the_default_wins_at_an_empty_shape() {
+    let project = project(
+        "empty-shape",
+        On::Host,
+        &[table("tiny_shape", &[("1000", "0")])],
+    );
+    project.build_script().succeeds().never_says("warning");
+    assert_eq!(project.status().kernel("tiny_shape").winner("MODE"), "0");
+}
+
+#[test]
+fn a_probe_that_runs_out_of_memory_leaves_a_winner_for_its_own_shape() {
+    // No address space holds this input at any other shape.
+    let huge = (
+        "'&[f32]', len = 'n'",
+        "'&[f32]', len = 'n == 1000 ? n : 1 << 46'",
+    );
+    let project = project("no-memory", On::Host, &[table("flawless", &[huge])]);
+    project.build_script().succeeds();
+    assert_eq!(project.status().kernel("flawless").winner("MODE"), "2");
+    assert!(project.generated().contains("reusable: false"));
+    project.cli("status").succeeds().says("cannot allocate");
+}
