@@ -145,7 +145,7 @@ impl<M: Machine> KernelBench<M> {
             return Ok(());
         };
         buffers.verify(&mut self.ops).inspect_err(|_| {
-            // Timing resets no buffer, so the next candidate would be blamed for what a wrong one
+            // Timing resets no scratch buffer, so the next candidate would be blamed for what a wrong one
             // left behind. A candidate with no time is checked first, which resets the buffers.
             for loaded in &mut self.loaded {
                 loaded.rough_us = None;
@@ -328,6 +328,8 @@ impl<M: Machine> Bench for KernelBench<M> {
         let discarded = usize::from(plan.is_group());
         let count = count + discarded;
         let mut times = self.call(plan, |ops, buffers, call| {
+            // Otherwise runs that do nothing would pass on the last run's outputs.
+            buffers.poison_outputs(ops, Poison::Nan)?;
             let timing = Timing {
                 count,
                 rough_us,

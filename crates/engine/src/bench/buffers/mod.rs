@@ -190,22 +190,30 @@ impl Buffers {
             .collect()
     }
 
-    /// Restores in-place buffers, and fills the other outputs with `poison`.
+    /// Restores in-place and scratch buffers, and fills the other outputs with `poison`.
     pub fn reset(&mut self, ops: &mut BufferOps<impl Machine>, poison: Poison) -> Result<()> {
+        for slot in &self.slots {
+            if let Some(pristine) = slot.pristine {
+                ops.copy(pristine, slot.data)?;
+            }
+        }
+        self.poison_outputs(ops, poison)
+    }
+
+    /// Fills the outputs that have no `fill` with `poison`.
+    pub fn poison_outputs(
+        &mut self,
+        ops: &mut BufferOps<impl Machine>,
+        poison: Poison,
+    ) -> Result<()> {
         self.poison = poison;
         let can_avoid_answer = self.copies.is_some() && poison == Poison::Nan;
-        for slot in &self.slots {
-            match (&slot.answer, slot.pristine) {
-                (_, Some(pristine)) => ops.copy(pristine, slot.data)?,
-                (None, _) => {}
-                (Some(answer), None) if can_avoid_answer && !answer.output.partial => {
-                    ops.fill(slot.data, Pattern::PoisonUnlike(answer.span))?;
-                }
-                _ => ops.fill(
-                    slot.data,
-                    Pattern::Constant(poison.bits(slot.data.element())),
-                )?,
-            }
+        for (slot, answer) in self.outputs().filter(|(slot, _)| slot.pristine.is_none()) {
+            let pattern = match can_avoid_answer && !answer.output.partial {
+                true => Pattern::PoisonUnlike(answer.span),
+                false => Pattern::Constant(poison.bits(slot.data.element())),
+            };
+            ops.fill(slot.data, pattern)?;
         }
         Ok(())
     }
