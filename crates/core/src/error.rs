@@ -11,6 +11,8 @@ pub enum Place {
     Entry,
     /// `reference`
     Reference,
+    /// `flags`
+    Flags,
     /// `args` as a whole.
     Args,
     /// One of `args`.

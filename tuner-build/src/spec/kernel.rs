@@ -130,6 +130,7 @@ impl<'a> KernelTable<'a> {
             (Place::Source, "source"),
             (Place::Entry, "entry"),
             (Place::Reference, "reference"),
+            (Place::Flags, "flags"),
             (Place::Shared, "shared"),
         ] {
             places.extend(table.get(key).map(|node| (place, node.span.clone())));

@@ -1,6 +1,6 @@
 //! A plan's expressions, evaluated for one device and shape.
 
-use super::{ArgKind, Buffer, Config, MAX_BUFFER_BYTES, Piece, Plan, Unit, Value};
+use super::{ArgKind, Buffer, Config, Kind, MAX_BUFFER_BYTES, Piece, Plan, Unit, Value};
 use crate::device::{Device, Ranks};
 use crate::dims::{LaunchDims, Resources};
 use crate::error::{Place, SpecError};
@@ -255,7 +255,7 @@ impl<'a> Instance<'a> {
             Outcome::OverLimit => (
                 Place::Kernel,
                 "cannot be launched",
-                "choose a default with a smaller block or less shared memory",
+                "choose a default whose `grid`, `block`, `cluster` and `shared` suit the kernel and the device",
             ),
             Outcome::OutOfBounds => (
                 Place::Args,
@@ -275,8 +275,20 @@ impl<'a> Instance<'a> {
             Outcome::Wrong | Outcome::Ok => (
                 Place::Source,
                 "is wrong",
-                "fix the kernel, widen `rtol` and `atol`, or declare a buffer that it writes as `&mut`",
+                "fix the kernel, or raise `rtol` and `atol` if rounding explains the difference",
             ),
+        };
+        let help = match (self.plan.kind(), failure.outcome) {
+            (Kind::Transfer, outcome) if outcome != Outcome::TimedOut => {
+                "none of your code runs in a transfer: check the GPU, its driver and the free memory"
+            }
+            _ => help,
+        };
+        let (place, help) = self.advice(failure).unwrap_or((place, help.into()));
+        // A failure of the reference comes here too.
+        let help = match self.plan.as_kernel().and_then(|it| it.reference.as_ref()) {
+            Some(_) => help.replace("`entry`", "`entry` or `reference`"),
+            None => help,
         };
         let context = self.context(&self.default_config().unwrap_or_default());
         SpecError::new(

@@ -1,5 +1,6 @@
 //! A table of tuner.toml, checked and resolved: a space, an effort and a workload.
 
+mod advice;
 mod argument;
 mod command;
 mod instance;
