@@ -343,6 +343,25 @@ fn a_metric_with_no_unit_is_not_shown_as_a_time() {
     );
     assert_eq!(train.rest["unitless"], true);
 
+    let trials = |format| {
+        let options = ["--shape=layers=2", "--format", format];
+        let outcome = project.cli("report").args(options).succeeds();
+        assert!(outcome.stderr.contains("has no unit"), "{outcome}");
+        outcome.stdout
+    };
+    let csv = trials("csv");
+    let has_row = |part, end| csv.lines().any(|it| it.contains(part) && it.ends_with(end));
+    assert!(
+        has_row(",time_ms,", ",unitless_metric") && has_row(",0.032,ok,", ",32"),
+        "{csv}"
+    );
+    let t4: Value = serde_json::from_str(&trials("t4")).unwrap();
+    let default = json!([
+        { "name": "time", "value": 0.032, "unit": "ms" },
+        { "name": "unitless_metric", "value": 32.0, "unit": "" },
+    ]);
+    assert_eq!(t4["results"][0]["measurements"], default);
+
     // A bundle keeps the difference too.
     project.cli("export").succeeds();
     let check = || {
@@ -355,4 +374,13 @@ fn a_metric_with_no_unit_is_not_shown_as_a_time() {
     check();
     std::fs::remove_dir_all(project.cache()).unwrap();
     check();
+}
+
+#[test]
+fn a_negative_size_is_a_wrong_command_line() {
+    let project = project("command-negative-size");
+    for command in ["env", "report"] {
+        let outcome = project.cli(command).arg("--shape=layers=-2").fails();
+        assert_eq!(outcome.says("from 0 up").status.code(), Some(2));
+    }
 }

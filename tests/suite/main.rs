@@ -6,6 +6,7 @@
 pub mod harness;
 
 mod adopting;
+mod advice;
 mod c_header;
 mod cache;
 mod candidates;
@@ -14,6 +15,7 @@ mod commands;
 mod concurrency;
 mod examples;
 mod existing_files;
+mod failing_kernels;
 mod groups;
 mod kills;
 mod launch_cuda;

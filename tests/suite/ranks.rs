@@ -195,6 +195,25 @@ fn mpi_ranks_that_differ_get_a_clear_error() {
 
 #[test]
 #[ignore = "needs MPI"]
+fn mpi_a_kernel_that_fails_on_one_rank_stops_neither_the_others_nor_the_json() {
+    let ranks = [0, 1].map(|rank| group_project(&format!("mpi-go-on-{rank}")));
+    let ranks = ranks.map(|project| {
+        let group = project.read("tuner.toml");
+        let project = project.fixture("scale");
+        project.write("tuner.toml", project.read("tuner.toml") + &group);
+        project
+    });
+    ranks[1].edit("scale.c", "2 * x", "no_such_name * x");
+    let outcome = mpirun(&[(1, &ranks[0]), (1, &ranks[1])], &[]).fails();
+    assert_eq!(winner(&outcome.report()), "1");
+    for text in [&outcome.stdout, &outcome.stderr] {
+        assert!(text.contains("no_such_name"), "{outcome}");
+    }
+    assert_eq!(outcome.stderr.matches("on rank 1, the default").count(), 1);
+}
+
+#[test]
+#[ignore = "needs MPI"]
 fn mpi_four_ranks_share_a_search_and_measure_each_candidate_once() {
     let ranks = [0, 1, 2, 3].map(|rank| {
         let project = Project::logged(&format!("mpi-shared-{rank}"));

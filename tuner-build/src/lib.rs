@@ -15,6 +15,7 @@ mod no_effect;
 mod package;
 mod script;
 mod spec;
+mod warnings;
 
 pub use error::Error;
 pub use script::Tuner;

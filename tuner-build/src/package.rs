@@ -84,15 +84,18 @@ impl Package {
     }
 
     /// Finds each kernel's compiler and, unless `no_device` gives a reason not to, its device.
+    /// It fails on the first default that does not compile.
     pub fn resolve(
         &self,
         engine: &mut Engine,
         no_device: Option<&str>,
     ) -> Result<Vec<ResolvedPlan>, Error> {
-        let plans = &self.spec.plans;
-        engine
-            .resolve(plans.clone(), no_device)
-            .map_err(|(index, mistake)| self.spec.diagnostic(&plans[index], &mistake))
+        let all = engine.resolve(self.spec.plans.clone(), no_device);
+        for resolved in &all {
+            let compiled = resolved.check_default();
+            compiled.map_err(|error| self.explain(&resolved.plan, error))?;
+        }
+        Ok(all)
     }
 
     /// An error of the engine, as a diagnostic that points into the spec if the mistake is there.
@@ -101,6 +104,23 @@ impl Package {
             EngineError::Spec(mistake) => self.spec.diagnostic(plan, &mistake),
             other => Error::new(other),
         }
+    }
+}
+
+/// Why the machine could not tune a kernel, with what to do if it ran out of memory or disk space.
+pub(crate) fn with_advice(why: &str) -> String {
+    let lowercase = why.to_lowercase();
+    let says = |signs: &[&str]| signs.iter().any(|sign| lowercase.contains(sign));
+    if says(&["no space left", "quota exceeded"]) {
+        format!("{why}; free some disk space: `cargo tuner gc` shrinks the cache")
+    } else if says(&["(sigkill)", "killed signal"]) {
+        format!("{why}; memory has probably run out: free some, or run fewer jobs")
+    } else if says(&["cannot allocate", "out of memory"]) {
+        format!(
+            "{why}; free some memory, or list smaller `shapes`. Tuning needs room for up to three copies of each output"
+        )
+    } else {
+        why.into()
     }
 }
 

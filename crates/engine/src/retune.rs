@@ -221,6 +221,6 @@ fn scratch_folder() -> std::io::Result<tempfile::TempDir> {
 }
 
 fn resolve(engine: &mut Engine, plan: Plan) -> Result<ResolvedPlan> {
-    let resolved = engine.resolve(vec![plan], None);
-    Ok(resolved.map_err(|(_, mistake)| mistake)?.remove(0))
+    let resolved = engine.resolve(vec![plan], None).remove(0);
+    resolved.check_default().map(|()| resolved)
 }

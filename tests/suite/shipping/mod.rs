@@ -1,6 +1,7 @@
 //! Tuning on one machine and building on another: bundles, the commands and cleaning the cache.
 
 mod check;
+mod checks_shown;
 mod commands;
 mod damage;
 mod gc;

@@ -14,8 +14,7 @@ use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::error::split_failure;
 use tuner_engine::winners::{KnownWinner, select};
 
-use super::output;
-use super::results::assignments;
+use super::output::{self, assignments};
 use super::scope::{self, Scope};
 use crate::error::Error;
 use crate::package::parse_archs;
@@ -54,7 +53,7 @@ struct Checked {
     outcome: Outcome,
     registers: Option<u32>,
     detail: Option<String>,
-    help: Option<&'static str>,
+    help: Option<String>,
 }
 
 impl Check {
@@ -152,7 +151,7 @@ fn check(
                 }
                 None => Ok(Binary::none().built),
             };
-            configs.push(Checked::new(role, plan.name_config(config), result));
+            configs.push(Checked::new(role, instance, config, result));
         }
     }
     let axes: Vec<_> = plan.space.params.iter().map(Param::codes).collect();
@@ -182,20 +181,24 @@ fn count_valid(instance: Instance, axes: &[Vec<i64>], config: &mut Config) -> us
 }
 
 impl Checked {
-    fn new(role: &'static str, config: NamedConfig, result: Result<BinaryInfo, Failure>) -> Self {
+    fn new(
+        role: &'static str,
+        instance: Instance,
+        config: &[i64],
+        result: Result<BinaryInfo, Failure>,
+    ) -> Self {
         let failure = result.as_ref().err();
         let help = failure.map(|failure| match (failure.outcome, role) {
-            (Outcome::CompileError, _) => {
-                "guard what this architecture lacks with `__CUDA_ARCH__`, or set `min_sm`"
-            }
-            (_, "default") => {
-                "choose a default with a smaller block or less shared memory (it may depend on `sm` and `max_shared`), or set `min_sm`"
-            }
-            _ => "rule it out there with a constraint on `sm` or `max_shared`, and tune on such a device",
+            (Outcome::CompileError, _) => instance.advice(failure).map_or(
+                "guard what this architecture lacks with `__CUDA_ARCH__`, or set `min_sm`".into(),
+                |(_, help)| help,
+            ),
+            (_, "default") => instance.default_fails(failure).help,
+            _ => "rule it out there with a constraint on `sm` or `max_shared`, and tune on such a device".into(),
         });
         Self {
             role,
-            config,
+            config: instance.plan.name_config(config),
             outcome: failure.map_or(Outcome::Ok, |failure| failure.outcome),
             registers: result.as_ref().ok().map(|built| built.resources.registers),
             detail: failure.map(|failure| failure.detail.clone()),
@@ -218,7 +221,7 @@ impl Row {
             for line in checked.detail.iter().flat_map(|detail| detail.lines()) {
                 output::line(format_args!("    {line}"));
             }
-            if let Some(help) = checked.help {
+            if let Some(help) = &checked.help {
                 output::line(format_args!("    help: {help}"));
             }
         }

@@ -13,7 +13,7 @@ use tuner_engine::winners::KnownWinner;
 use super::output;
 use super::results::origin;
 use super::scope::{self, Scope};
-use crate::error::{Error, error, invalid};
+use crate::error::{Error, error};
 use crate::known_results::is_at;
 use crate::package::{self, Package};
 use crate::spec::Mode;
@@ -41,7 +41,7 @@ enum Format {
 #[derive(clap::Args)]
 pub struct Job {
     /// The command's shape, as in tp=2,cp=1 [default: the first in tuner.toml]
-    #[arg(long, value_name = "FIELD=N", value_delimiter = ',', value_parser = parse_field)]
+    #[arg(long, value_name = "FIELD=N", value_delimiter = ',', value_parser = scope::parse_size)]
     shape: Vec<(String, i64)>,
     /// Part of the name of the tuned device that the job runs on [default: this machine's]
     #[arg(long, value_name = "NAME")]
@@ -55,14 +55,6 @@ pub struct Environment {
     pub variables: Vec<(String, OsString)>,
     /// Each command's choice, for JSON.
     choices: Vec<Value>,
-}
-
-fn parse_field(text: &str) -> Result<(String, i64), Error> {
-    let field = text.split_once('=').and_then(|(name, size)| {
-        let size = size.trim().parse().ok().filter(|&size: &i64| size >= 0)?;
-        Some((name.trim().to_owned(), size))
-    });
-    field.ok_or_else(|| invalid!("write a field's name and its size, as in `tp=2`"))
 }
 
 impl Env {

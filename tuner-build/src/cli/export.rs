@@ -191,7 +191,7 @@ fn drop_disturbed(resolved: &ResolvedPlan, studies: &mut [Study]) {
                 output::warn(format_args!(
                     "leaving out `{}` at {} on {device}: something else used the device while it was timed. Run `retune` again",
                     resolved.plan.id(),
-                    super::results::assignments(shape)
+                    output::assignments(shape)
                 ));
             }
             !known.disturbed

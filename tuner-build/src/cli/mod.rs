@@ -7,6 +7,7 @@
 //! ```
 
 mod check;
+mod checks;
 mod env;
 mod exec;
 mod export;

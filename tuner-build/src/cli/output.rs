@@ -1,5 +1,6 @@
 //! What commands print: results on standard output, and all else on standard error.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
@@ -42,6 +43,12 @@ pub fn exit(succeeded: bool) -> ExitCode {
 /// A time to three or four digits, in a fitting unit.
 pub fn time(us: f64) -> String {
     Score::microseconds(us).to_string()
+}
+
+/// A shape or a config, as `BM=64 BN=128`.
+pub fn assignments(values: &BTreeMap<String, impl Display>) -> String {
+    let pairs = values.iter().map(|(name, value)| format!("{name}={value}"));
+    pairs.collect::<Vec<_>>().join(" ")
 }
 
 /// Prints aligned columns, each row with its notes beneath it.

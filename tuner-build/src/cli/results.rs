@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tuner_core::device::Device;
 use tuner_core::history::ShapeHistory;
@@ -13,13 +13,15 @@ use tuner_core::score::Score;
 use tuner_core::trial::Outcome;
 use tuner_engine::artifacts::Provenance;
 use tuner_engine::engine::{Engine, ResolvedPlan};
+use tuner_engine::error::Error as EngineError;
 use tuner_engine::winners::{KnownWinner, Study, known_winners, select};
 use tuner_engine::{backends, suspects};
 
-use super::output;
+use super::checks::WinnerChecks;
+use super::output::{self, assignments};
 use crate::error::Error;
 use crate::known_results::{self, is_at, local_device};
-use crate::package::Package;
+use crate::package::{self, Package};
 
 /// One row for each kernel, device and shape.
 #[derive(Default)]
@@ -28,6 +30,41 @@ pub struct Results {
     pub measured: usize,
     rows: Vec<Row>,
     suspects: Vec<SuspectRow>,
+    /// The kernels that failed in this call. Add a kernel's error before the kernel.
+    pub errors: Vec<KernelError>,
+}
+
+/// Why one kernel failed.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct KernelError {
+    package: String,
+    kernel: String,
+    /// The whole diagnostic.
+    pub message: String,
+}
+
+impl KernelError {
+    /// For an `error` in a kernel's `action`, such as `tune`.
+    pub fn new(package: &Package, plan: &Plan, action: &str, error: EngineError) -> Self {
+        let message = match error {
+            EngineError::Spec(mistake) => package.spec.diagnostic(plan, &mistake).to_string(),
+            other => {
+                let why = package::with_advice(&other.to_string());
+                format!("error: cannot {action} `{}`: {why}", plan.id())
+            }
+        };
+        Self {
+            package: package.name.clone(),
+            kernel: plan.id(),
+            message,
+        }
+    }
+
+    /// Its first line, without the level.
+    fn title(&self) -> String {
+        let line = self.message.lines().next().unwrap_or_default();
+        line.trim_start_matches("error: ").into()
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -47,6 +84,8 @@ struct Row {
     /// Whether the scores are a metric with no unit, rather than times.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     unitless: bool,
+    #[serde(flatten)]
+    checks: WinnerChecks,
     trials: Vec<TrialRow>,
 }
 
@@ -90,6 +129,8 @@ impl Results {
             devices.insert(&typical);
         }
         let before = known_results::last_tuned(engine, plan);
+        let mut errors = self.errors.iter();
+        let error = errors.find(|it| it.package == package.name && it.kernel == plan.id());
         let mut changes = before.map_or(Vec::new(), |before| before.changes(&resolved.key));
         if (resolved.journal.as_ref()).is_none_or(|own| own.history().header.is_none()) {
             changes.extend(engine.changed_headers(resolved));
@@ -104,7 +145,7 @@ impl Results {
                     Some(found) => Row::won(plan, found),
                     None => Row {
                         stale: changes.clone(),
-                        ..Row::untuned(resolved, plan.at(device, shape), &winners)
+                        ..Row::untuned(resolved, plan.at(device, shape), &winners, error)
                     },
                 };
                 let instance = plan.at(device, shape);
@@ -141,6 +182,12 @@ impl Results {
         Ok(())
     }
 
+    /// Prints a kernel's error, and keeps it for the JSON and the exit status.
+    pub fn fail(&mut self, error: KernelError) {
+        eprintln!("{}", error.message);
+        self.errors.push(error);
+    }
+
     /// How many rows are untuned or stale.
     pub fn untuned_or_stale(&self) -> usize {
         let needs_tuning = |row: &&Row| row.reason.is_some() || !row.stale.is_empty();
@@ -152,6 +199,7 @@ impl Results {
         if as_json {
             return output::print_json(json!({
                 "measured": self.measured, "results": self.rows, "suspects": self.suspects,
+                "errors": self.errors,
             }));
         }
         let rows = self.rows.iter();
@@ -222,12 +270,18 @@ impl Row {
             time_us: Some(winner.score.value),
             default_time_us: Some(winner.default_score.value),
             unitless: winner.score.unitless,
+            checks: WinnerChecks::of(plan, found),
             trials: trials(Some(found.known)),
             ..Self::default()
         }
     }
 
-    fn untuned(resolved: &ResolvedPlan, instance: Instance, winners: &[KnownWinner]) -> Self {
+    fn untuned(
+        resolved: &ResolvedPlan,
+        instance: Instance,
+        winners: &[KnownWinner],
+        error: Option<&KernelError>,
+    ) -> Self {
         let plan = instance.plan;
         let journal = resolved.journal.iter();
         let mut journal = journal.filter(|own| own.header().environment.device == *instance.device);
@@ -241,10 +295,13 @@ impl Row {
                 ("borrowed", found.config.clone(), reason)
             }
             None => {
-                let reason = match (resolved.measurable(), known) {
-                    (Err(why), _) => format!("it is not tuned, and cannot be here: {why}"),
-                    (Ok(_), Some(_)) => "its search has not ended".into(),
-                    (Ok(_), None) => "it has not been tuned".into(),
+                let reason = match (resolved.measurable(), error) {
+                    (Err(why), _) if resolved.check_default().is_ok() => {
+                        format!("it is not tuned, and cannot be here: {why}")
+                    }
+                    (_, Some(error)) => error.title(),
+                    _ if known.is_some() => "its search has not ended".into(),
+                    _ => "it has not been tuned".into(),
                 };
                 let default = instance.default_values().unwrap_or_default();
                 ("default", default, reason)
@@ -310,14 +367,9 @@ impl Row {
             let count = failed.iter().filter(|&outcome| outcome == kind).count();
             format!("{count} of {} trials: {kind}", self.trials.len())
         });
-        reason.cloned().chain(stale).chain(failures).collect()
+        let notes = reason.cloned().chain(stale).chain(self.checks.notes());
+        notes.chain(failures).collect()
     }
-}
-
-/// A shape or a config, as `BM=64 BN=128`.
-pub fn assignments(values: &std::collections::BTreeMap<String, impl std::fmt::Display>) -> String {
-    let pairs = values.iter().map(|(name, value)| format!("{name}={value}"));
-    pairs.collect::<Vec<_>>().join(" ")
 }
 
 /// The device that `study` was measured on.

@@ -7,24 +7,24 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use tuner_core::plan::{Kind, Plan};
+use tuner_core::plan::Kind;
 use tuner_engine::engine::group::NEEDS_A_GROUP;
 use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::error::Error as EngineError;
 use tuner_engine::session::TuneRequest;
 use tuner_engine::suspects;
 
-use super::results::Results;
+use super::results::{KernelError, Results};
 use super::scope::{self, Scope};
 use super::{output, sanitize};
 use crate::error::Error;
 use crate::package::Package;
 use crate::spec::parse_duration;
-use crate::{known_results, no_effect};
+use crate::{known_results, warnings};
 
 /// Tune now, going on from the cache; the next build picks the results up
 ///
-/// Ctrl-C loses no finished trial. It fails if some kernel cannot be tuned on this machine.
+/// Ctrl-C loses no finished trial. If a kernel cannot be tuned, it tunes the others and then fails.
 #[derive(clap::Args)]
 pub struct Retune {
     /// Forget the cached results and the crash suspects, and measure again
@@ -58,28 +58,33 @@ impl Retune {
             ));
         }
         let mut results = Results::default();
-        let mut tuned_all = true;
+        let mut is_clean = true;
         for package in self.packages(scope)? {
             let mut engine = scope::engine(&package)?;
-            for mut resolved in package.resolve(&mut engine, None)? {
-                if resolved.plan.is_group() {
-                    let id = resolved.plan.id();
-                    output::warn(format_args!("`{id}` is left out: {NEEDS_A_GROUP}"));
-                } else {
-                    let tuned = self.tune(&mut engine, &mut resolved, Engine::tune_on_all_devices);
-                    tuned_all &= report_failure(&package, &resolved.plan, "tune", tuned)?.is_some()
-                        && (!self.sanitize || sanitize(&package, &mut engine, &mut resolved)?);
-                    let studies = engine.studies(&resolved);
-                    no_effect::warnings(&package.spec, &resolved.plan, &studies)
-                        .iter()
-                        .for_each(output::warn);
+            for mut resolved in engine.resolve(package.spec.plans.clone(), None) {
+                let plan = resolved.plan.clone();
+                let failure = |action, error| KernelError::new(&package, &plan, action, error);
+                if let Err(error) = resolved.check_default() {
+                    results.fail(failure("compile", error));
+                } else if plan.is_group() {
+                    output::warn(format_args!("`{}` is left out: {NEEDS_A_GROUP}", plan.id()));
+                } else if let Err(error) =
+                    self.tune(&mut engine, &mut resolved, Engine::tune_on_all_devices)
+                {
+                    results.fail(failure("tune", error));
+                } else if self.sanitize {
+                    match sanitize(&mut engine, &mut resolved) {
+                        Ok(has_no_findings) => is_clean &= has_no_findings,
+                        Err(error) => results.fail(failure("sanitize", error)),
+                    }
                 }
+                warn(&package, &engine, &resolved)?;
                 results.add(&package, &engine, &resolved)?;
             }
             results.measured += engine.measured;
         }
         results.print(scope.json);
-        Ok(output::exit(tuned_all))
+        Ok(output::exit(is_clean && results.errors.is_empty()))
     }
 
     /// The chosen packages, with the effort that the options ask for.
@@ -123,28 +128,16 @@ impl Retune {
     }
 }
 
-/// The value of `result`, or `None` after printing why the kernel's `action` failed. Only a spec
-/// error stops the command.
-fn report_failure<T>(
-    package: &Package,
-    plan: &Plan,
-    action: &str,
-    result: Result<T, EngineError>,
-) -> Result<Option<T>, Error> {
-    match &result {
-        Ok(_) => {}
-        Err(EngineError::Spec(mistake)) => return Err(package.spec.diagnostic(plan, mistake)),
-        Err(why) => eprintln!("error: cannot {action} `{}`: {why}", plan.id()),
-    }
-    Ok(result.ok())
+/// Prints the warnings that a kernel's results call for.
+fn warn(package: &Package, engine: &Engine, resolved: &ResolvedPlan) -> Result<(), Error> {
+    let known = package.known_results(engine, resolved)?;
+    let warnings = warnings::after_tuning(&package.spec, &resolved.plan, &known);
+    warnings.iter().for_each(output::warn);
+    Ok(())
 }
 
 /// Sanitizes a kernel's winners, and those that replace flawed ones. Returns whether all were clean.
-fn sanitize(
-    package: &Package,
-    engine: &mut Engine,
-    resolved: &mut ResolvedPlan,
-) -> Result<bool, Error> {
+fn sanitize(engine: &mut Engine, resolved: &mut ResolvedPlan) -> Result<bool, EngineError> {
     if resolved.plan.kind() != Kind::Cuda {
         let id = resolved.plan.id();
         output::warn(format!("`{id}` is not sanitized: only CUDA kernels are"));
@@ -152,5 +145,5 @@ fn sanitize(
     }
     let result = sanitize::check_winners(engine, resolved);
     engine.store().touch_stamp(&resolved.key);
-    Ok(report_failure(package, &resolved.plan, "sanitize", result)? == Some(true))
+    result
 }

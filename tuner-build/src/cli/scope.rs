@@ -6,7 +6,7 @@ use tuner_engine::engine::{Engine, EngineOptions};
 
 use super::manifest::{self, Located, Manifest};
 use super::{output, progress};
-use crate::error::{Error, error};
+use crate::error::{Error, error, invalid};
 use crate::package::{self, Package, SPEC_FILE};
 
 /// The options that every command takes.
@@ -149,6 +149,15 @@ impl Scope {
 
 fn spec_of(package: &Located) -> PathBuf {
     package.manifest_path.with_file_name(SPEC_FILE)
+}
+
+/// One field of a `--shape`, with its size.
+pub fn parse_size(text: &str) -> Result<(String, i64), Error> {
+    let field = text.split_once('=').and_then(|(name, size)| {
+        let size = size.trim().parse().ok().filter(|&size: &i64| size >= 0)?;
+        Some((name.trim().to_owned(), size))
+    });
+    field.ok_or_else(|| invalid!("write a field's name and its size, from 0 up, as in n=512"))
 }
 
 /// How a command sets the engine up for `package`.

@@ -2,9 +2,11 @@
 
 use std::process::ExitCode;
 
-use super::results::Results;
+use super::output;
+use super::results::{KernelError, Results};
 use super::scope::{self, Scope};
 use crate::error::{Error, error};
+use crate::warnings;
 
 /// Show the config, origin and speed-up of each kernel, device and shape
 ///
@@ -21,7 +23,14 @@ impl Status {
         let mut results = Results::default();
         for package in scope.packages()? {
             let mut engine = scope::engine(&package)?;
-            for resolved in package.resolve(&mut engine, None)? {
+            for resolved in engine.resolve(package.spec.plans.clone(), None) {
+                if let Err(error) = resolved.check_default() {
+                    results.fail(KernelError::new(&package, &resolved.plan, "compile", error));
+                }
+                let known = package.known_results(&engine, &resolved)?;
+                warnings::of_winners(&known.winners())
+                    .iter()
+                    .for_each(output::warn);
                 results.add(&package, &engine, &resolved)?;
             }
         }
@@ -31,7 +40,7 @@ impl Status {
                 "untuned or stale results: {count}\n\
                  help: run `cargo tuner retune` on each device, then `cargo tuner export` if the package ships a bundle"
             )),
-            _ => Ok(ExitCode::SUCCESS),
+            _ => Ok(output::exit(results.errors.is_empty())),
         }
     }
 }

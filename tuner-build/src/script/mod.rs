@@ -19,7 +19,7 @@ use crate::error::Error;
 use crate::known_results::{self, KnownResults};
 use crate::package::{self, Package, SPEC_FILE};
 use crate::spec::Mode;
-use crate::{codegen, header, no_effect};
+use crate::{codegen, header, warnings};
 
 /// The builder behind [`build`](crate::build).
 ///
@@ -135,7 +135,7 @@ impl Tuner {
                 Mode::Off => KnownResults::none(resolved),
                 _ => package.known_results(&engine, resolved)?,
             };
-            for warning in no_effect::warnings(&package.spec, &resolved.plan, &results.studies) {
+            for warning in warnings::after_tuning(&package.spec, &resolved.plan, &results) {
                 cargo::warn(&warning);
             }
             let winners = results.winners();
@@ -214,7 +214,7 @@ fn tune(
                 known_results::note_tuned(engine, resolved);
                 None
             }
-            Err(EngineError::Unavailable(why)) => Some(why),
+            Err(EngineError::Unavailable(why)) => Some(package::with_advice(&why)),
             Err(error) => return Err(package.explain(&resolved.plan, error)),
         });
     }

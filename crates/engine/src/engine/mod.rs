@@ -14,7 +14,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tuner_core::error::SpecError;
 use tuner_core::history::History;
 use tuner_core::key::PortableKey;
 use tuner_core::plan::{Config, Kind, Plan};
@@ -134,12 +133,8 @@ impl Engine {
     }
 
     /// Finds a compiler for each plan and, unless `no_device` gives a reason not to, a device.
-    /// A spec error comes with the index of its plan.
-    pub fn resolve(
-        &mut self,
-        plans: Vec<Plan>,
-        no_device: Option<&str>,
-    ) -> std::result::Result<Vec<ResolvedPlan>, (usize, SpecError)> {
+    /// A default that does not compile shows in [`ResolvedPlan::check_default`].
+    pub fn resolve(&mut self, plans: Vec<Plan>, no_device: Option<&str>) -> Vec<ResolvedPlan> {
         let is_cross = self.site.cross_target.is_some();
         let no_device = no_device.or(is_cross.then_some("this build is for another target"));
         if no_device.is_none() {
@@ -152,10 +147,7 @@ impl Engine {
             .map(|plan| (PortableKey::new(&plan), Arc::new(plan)))
             .collect();
         let compilers = choose::choose_all(&self.compiler, &keyed);
-        let resolve = |(index, ((key, plan), compiler)): (usize, ((PortableKey, Arc<Plan>), _))| {
-            if let Err(Error::Spec(mistake)) = compiler {
-                return Err((index, mistake));
-            }
+        let resolve = |((key, plan), compiler): ((PortableKey, Arc<Plan>), _)| {
             let no_device = no_device.or(plan.is_group().then_some(group::NEEDS_A_GROUP));
             let device = no_device.map_or_else(
                 || self.device_for(&plan),
@@ -169,10 +161,9 @@ impl Engine {
                 journal: None,
             };
             self.open_journal(&mut resolved);
-            Ok(resolved)
+            resolved
         };
-        let plans = keyed.into_iter().zip(compilers);
-        plans.enumerate().map(resolve).collect()
+        keyed.into_iter().zip(compilers).map(resolve).collect()
     }
 
     /// Carries out `request`, as far as the journal does not already.

@@ -40,6 +40,14 @@ impl ResolvedPlan {
         Some(&self.compiler.as_ref().ok()?.as_ref()?.source)
     }
 
+    /// Fails with [`Error::Spec`] if there are compilers, and none compiles the default.
+    pub fn check_default(&self) -> Result {
+        match &self.compiler {
+            Err(mistake @ Error::Spec(_)) => Err(mistake.clone()),
+            _ => Ok(()),
+        }
+    }
+
     /// What to measure and where, or why nothing can be measured here.
     pub fn measurable(&self) -> Result<(Subject, LocalDevice)> {
         let local = match (&self.compiler, &self.device) {

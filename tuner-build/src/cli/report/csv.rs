@@ -2,8 +2,8 @@
 
 use tuner_core::plan::Value;
 
-use super::subject::{Candidate, Search, Subject, all_trials};
-use crate::cli::results::assignments;
+use super::subject::{Candidate, Search, Subject, all_trials, has_metric};
+use crate::cli::output::assignments;
 
 /// The columns after the parameters.
 const COLUMNS: [&str; 15] = [
@@ -24,6 +24,9 @@ const COLUMNS: [&str; 15] = [
     "detail",
 ];
 
+/// One more column, which is there only if some trial has a value for it.
+const METRIC: &str = "unitless_metric";
+
 pub fn render(subjects: &[Subject]) -> csv::Result<Vec<u8>> {
     let mut params = Vec::new();
     for name in all_trials(subjects).flat_map(|(subject, ..)| &subject.params) {
@@ -31,19 +34,27 @@ pub fn render(subjects: &[Subject]) -> csv::Result<Vec<u8>> {
             params.push(name);
         }
     }
-    let heading = |name: &&String| match COLUMNS.contains(&name.to_lowercase().as_str()) {
+    let has_metric = has_metric(subjects);
+    let columns = Vec::from_iter(COLUMNS.into_iter().chain(has_metric.then_some(METRIC)));
+    let heading = |name: &&String| match columns.contains(&name.to_lowercase().as_str()) {
         true => format!("param.{name}"),
         false => text(name),
     };
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(params.iter().map(heading).chain(COLUMNS.map(String::from)))?;
+    let titles = columns.iter().map(|&title| title.into());
+    writer.write_record(params.iter().map(heading).chain(titles))?;
     for (subject, search, candidate) in all_trials(subjects) {
         let value = |name: &&String| match candidate.trial.config.get(*name) {
             Some(Value::Text(value)) => text(value),
             value => optional(value),
         };
         let values = params.iter().map(value);
-        writer.write_record(values.chain(cells(subject, search, candidate)))?;
+        let metric = has_metric.then(|| optional(candidate.unitless_metric()));
+        writer.write_record(
+            values
+                .chain(cells(subject, search, candidate))
+                .chain(metric),
+        )?;
     }
     Ok(writer.into_inner().map_err(|error| error.into_error())?)
 }

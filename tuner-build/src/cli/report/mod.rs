@@ -20,10 +20,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use self::subject::{Search, Subject};
-use super::output;
-use super::results::assignments;
+use super::output::{self, assignments};
 use super::scope::{self, Scope};
-use crate::error::{Error, error, invalid};
+use crate::error::{Error, error};
 
 const DEFAULT_PAGE: &str = "tuner-report.html";
 const STANDARD_OUTPUT: &str = "-";
@@ -43,7 +42,7 @@ pub struct Report {
     #[arg(long, value_name = "TEXT")]
     device: Option<String>,
     /// Only shapes with these sizes, as in m=512,n=64
-    #[arg(long, value_name = "FIELD=SIZE", value_delimiter = ',', value_parser = parse_size)]
+    #[arg(long, value_name = "FIELD=SIZE", value_delimiter = ',', value_parser = scope::parse_size)]
     shape: Vec<(String, i64)>,
 }
 
@@ -56,13 +55,6 @@ enum Format {
     Csv,
     /// The autotuning community's JSON for results
     T4,
-}
-
-fn parse_size(text: &str) -> Result<(String, i64), Error> {
-    let parse =
-        |(field, size): (&str, &str)| Some((field.trim().into(), size.trim().parse().ok()?));
-    let size = text.split_once('=').and_then(parse);
-    size.ok_or_else(|| invalid!("write a field and its size, as in n=512"))
 }
 
 impl Report {
@@ -86,6 +78,11 @@ impl Report {
         if trials == 0 && format != Format::Html {
             output::warn(
                 "there are no trials; `retune` makes them, and a bundle has them only from `export --trials`",
+            );
+        }
+        if format != Format::Html && subject::has_metric(&subjects) {
+            output::warn(
+                "a command's metric has no unit, so its \"time\" is the metric over 1,000; `unitless_metric` has the number itself",
             );
         }
         let bytes = match format {

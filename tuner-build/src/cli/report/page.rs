@@ -78,7 +78,15 @@ fn shape(subject: &Subject, search: &Search, is_open: bool) -> Html {
         None => "has not ended",
     };
     let compiler_without_flags = search.compiler.split(" -").next().unwrap_or_default();
-    let not_final = html!("<span class='tag stale'>not final</span>");
+    let tags = [
+        (!search.warnings.is_empty()).then_some("not final"),
+        (search.checks.confirmed == Some(false)).then_some("not confirmed"),
+        (search.checks.reusable == Some(false)).then_some("this shape only"),
+    ];
+    let tags = tags.into_iter().flatten();
+    let tags = tags.map(|text| html!("<span class='tag stale'>{}</span>", text));
+    let notes = search.checks.notes().into_iter();
+    let notes = notes.map(|text| html!("<p class='check'>The winner is {}</p>", text));
     let origin = if search.is_shipped { "bundle" } else { "cache" };
     let details = match search.candidates.is_empty() {
         true => html!(
@@ -94,16 +102,17 @@ fn shape(subject: &Subject, search: &Search, is_open: bool) -> Html {
     };
     html!(
         "<details class='shape' {}><summary><h3>{}</h3><small>The search {} · <span title='{}'>{}</span> · from the {}</small>{}</summary>\
-         {}{}{}</details>\n",
+         {}{}{}{}</details>\n",
         if is_open { "open" } else { "" },
         search.title(),
         ending,
         search.compiler,
         compiler_without_flags,
         origin,
-        html_if(!search.warnings.is_empty(), not_final),
+        tags.collect::<Html>(),
         warnings(&search.warnings),
         tiles(search),
+        notes.collect::<Html>(),
         details
     )
 }

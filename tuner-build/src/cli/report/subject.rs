@@ -13,10 +13,12 @@ use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::winners::{KnownWinner, Study};
 use tuner_search::propose::SearchSpace;
 
+use crate::cli::checks::WinnerChecks;
 use crate::cli::results::device_of;
 use crate::error::Error;
 use crate::known_results::{self, KnownResults};
 use crate::package::Package;
+use crate::warnings;
 
 /// One kernel on one device.
 pub struct Subject {
@@ -26,7 +28,7 @@ pub struct Subject {
     pub device: Option<String>,
     /// The parameters' names, in the spec's order.
     pub params: Vec<String>,
-    /// Why results that once counted are missing.
+    /// Why results that once counted are missing, and what its winners warn of.
     pub warnings: Vec<String>,
     /// One for each of the spec's shapes.
     pub searches: Vec<Search>,
@@ -38,6 +40,7 @@ pub struct Search {
     pub shape: NamedShape,
     pub default: NamedConfig,
     pub verdict: Option<Verdict>,
+    pub checks: WinnerChecks,
     pub is_shipped: bool,
     pub compiler: String,
     /// Why these results are not final.
@@ -75,12 +78,15 @@ impl Subject {
             let changes = before.changes(&resolved.key).into_iter();
             warnings.extend(changes.map(|change| format!("since it was last tuned, {change}")));
         }
+        let of_winners = |device: &Device| {
+            warnings::of_winners(winners.iter().filter(|it| it.device() == device))
+        };
         let subject = |device: &Device| Self {
             package: package.name.clone(),
             kernel: plan.id(),
             device: Some(device.name.to_string()),
             params: plan.space.params.iter().map(|it| it.name.clone()).collect(),
-            warnings: warnings.clone(),
+            warnings: [warnings.clone(), of_winners(device)].concat(),
             searches: (plan.space.shapes.iter())
                 .map(|shape| Search::gather(plan.at(device, shape), &results, &winners))
                 .collect(),
@@ -108,6 +114,11 @@ pub fn all_trials(subjects: &[Subject]) -> impl Iterator<Item = (&Subject, &Sear
     })
 }
 
+/// Whether some trial of `subjects` scored a metric with no unit.
+pub fn has_metric(subjects: &[Subject]) -> bool {
+    all_trials(subjects).any(|(.., candidate)| candidate.unitless_metric().is_some())
+}
+
 impl Search {
     fn gather(instance: Instance, results: &KnownResults, winners: &[KnownWinner]) -> Self {
         let plan = instance.plan;
@@ -131,6 +142,9 @@ impl Search {
         };
 
         search.verdict = found.map(|found| found.verdict.clone());
+        search.checks = found
+            .map(|it| WinnerChecks::of(plan, it))
+            .unwrap_or_default();
         search.is_shipped = results.shipped_in(study).is_some();
         search.compiler = study.header.environment.compiler.clone();
         search.spent_ms = known.spent_ms;
@@ -178,8 +192,8 @@ impl Search {
 
     /// Whether its scores are a metric with no unit, rather than times.
     pub fn is_unitless(&self) -> bool {
-        let mut trials = self.candidates.iter().map(|it| &it.trial);
-        trials.any(|trial| trial.result.score().is_some_and(|it| it.unitless))
+        let mut candidates = self.candidates.iter();
+        candidates.any(|candidate| candidate.unitless_metric().is_some())
     }
 
     /// One of its scores, with its unit if it has one.
@@ -213,7 +227,14 @@ impl Candidate {
         self.trial.result.value.filter(|&us| us > 0.0)
     }
 
-    /// The same in the unit of CSV and T4.
+    /// Its score, if that is a metric with no unit.
+    pub fn unitless_metric(&self) -> Option<f64> {
+        let score = self.trial.result.score()?;
+        score.unitless.then_some(score.value)
+    }
+
+    /// Its time in the unit of CSV and T4. A metric with no unit is scaled alike, because readers
+    /// of the first release's files rely on that.
     pub fn time_ms(&self) -> Option<f64> {
         self.trial.result.value.map(|us| us / 1e3)
     }

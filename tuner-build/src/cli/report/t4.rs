@@ -34,6 +34,11 @@ fn result((subject, search, candidate): (&Subject, &Search, &Candidate)) -> Valu
         ("time", Some(time), "ms"),
         ("registers", candidate.registers.map(Value::from), ""),
         ("shared_memory", shared, "B"),
+        (
+            "unitless_metric",
+            candidate.unitless_metric().map(Value::from),
+            "",
+        ),
     ];
     let measurements = measurements.into_iter().filter_map(|(name, value, unit)| {
         Some(json!({ "name": name, "value": value?, "unit": unit }))

@@ -9,7 +9,7 @@ use super::analysis::Speedup;
 use super::charts;
 use super::markup::{Html, html, html_if};
 use super::subject::{Candidate, Search, Subject};
-use crate::cli::results::assignments;
+use crate::cli::output::assignments;
 
 /// A longer table of trials starts folded, so that the page opens at once.
 const UNFOLDED_TRIALS: usize = 500;

@@ -1,18 +1,18 @@
 //! `retune --mpi`: this process is one rank of a job.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use tuner_engine::collective::Collective;
 use tuner_engine::engine::{Engine, EngineOptions, ResolvedPlan};
-use tuner_engine::error::Error as EngineError;
 use tuner_sys::group::mpi::topology::{Color, SimpleCommunicator};
 use tuner_sys::group::mpi::traits::Communicator;
 use tuner_sys::group::mpi::{self, Threading};
 
 use super::Retune;
 use crate::cli::output;
-use crate::cli::results::Results;
+use crate::cli::results::{KernelError, Results};
 use crate::cli::scope::{self, Scope};
 use crate::error::{Error, error};
 use crate::package::Package;
@@ -28,30 +28,32 @@ pub(super) fn run(retune: &Retune, scope: &Scope) -> Result<ExitCode, Error> {
     let outcome = tune(retune, scope, &world);
 
     // Every rank comes here, whatever has happened to it, so none is left waiting.
-    let own = outcome.as_ref().map(|(_, tuned_all)| *tuned_all);
-    let own = own.map_err(Error::to_string);
-    let mut all = Collective::new(&world).gather(&own).map_err(Error::new)?;
-    let succeeded = all.iter().all(|outcome| *outcome == Ok(true));
+    let own = outcome.as_ref().map(drop).map_err(Error::to_string);
+    let all = Collective::new(&world).gather(&own).map_err(Error::new)?;
+    let errors = BTreeSet::from_iter(all.into_iter().filter_map(Result::err));
     if world.rank() == 0 {
-        all.sort();
-        all.dedup();
-        all.into_iter()
-            .filter_map(Result::err)
-            .for_each(|error| eprintln!("{error}"));
-        if let Ok((results, _)) = outcome {
-            results.print(scope.json);
+        errors.iter().for_each(|error| eprintln!("{error}"));
+    }
+    if !errors.is_empty() {
+        return Ok(ExitCode::FAILURE);
+    }
+    // Each group has its own failures, and rank 0's JSON lists them all.
+    let mut results = outcome?;
+    let own = std::mem::take(&mut results.errors);
+    let all = Collective::new(&world).gather(&own).map_err(Error::new)?;
+    for error in all.into_iter().flatten() {
+        if !results.errors.contains(&error) {
+            results.errors.push(error);
         }
     }
-    Ok(output::exit(succeeded))
+    if world.rank() == 0 {
+        results.print(scope.json);
+    }
+    Ok(output::exit(results.errors.is_empty()))
 }
 
-/// Tunes ordinary kernels with all ranks, then group kernels with this rank's group. Returns
-/// whether all could be tuned, too.
-fn tune(
-    retune: &Retune,
-    scope: &Scope,
-    world: &SimpleCommunicator,
-) -> Result<(Results, bool), Error> {
+/// Tunes ordinary kernels with all ranks, then group kernels with this rank's group.
+fn tune(retune: &Retune, scope: &Scope, world: &SimpleCommunicator) -> Result<Results, Error> {
     let everyone = Collective::new(world);
     let group = split(world, retune.group_size)?;
     let collective = Collective::new(&group);
@@ -61,7 +63,7 @@ fn tune(
         return Err(Error::rendered(error));
     }
     let mut packages = prepared?;
-    let (mut results, mut tuned_all) = (Results::default(), true);
+    let mut results = Results::default();
     for (in_group, collective) in [(false, &everyone), (true, &collective)] {
         let is_due = |resolved: &ResolvedPlan| resolved.plan.is_group() == in_group;
         let all = packages.iter().flat_map(|(.., plans)| plans);
@@ -70,6 +72,7 @@ fn tune(
         for (package, engine, resolved_plans) in &mut packages {
             for resolved in resolved_plans.iter_mut().filter(|it| is_due(it)) {
                 let tuned = retune.tune(engine, resolved, |engine, resolved, request| {
+                    collective.agree(resolved.check_default())?;
                     if in_group {
                         let local = engine.device_for(&resolved.plan);
                         engine.tune_in_group(collective, resolved, local, request)
@@ -77,23 +80,25 @@ fn tune(
                         engine.tune_on_all_ranks(collective, world, resolved, request)
                     }
                 });
-                // Only rank 0 prints the error.
-                tuned_all &= match tuned {
-                    Err(EngineError::Unavailable(_)) if collective.rank() > 0 => false,
-                    tuned => {
-                        super::report_failure(package, &resolved.plan, "tune", tuned)?.is_some()
-                    }
-                };
+                // All ranks get the error, and the first of them reports it.
+                if let Err(error) = tuned
+                    && collective.rank() == 0
+                {
+                    results.fail(KernelError::new(package, &resolved.plan, "tune", error));
+                }
             }
         }
     }
     for (package, engine, resolved_plans) in &packages {
         for resolved in resolved_plans {
+            if world.rank() == 0 {
+                super::warn(package, engine, resolved)?;
+            }
             results.add(package, engine, resolved)?;
         }
         results.measured += engine.measured;
     }
-    Ok((results, tuned_all))
+    Ok(results)
 }
 
 /// This rank's group: `size` ranks in a row, or all.
@@ -128,7 +133,7 @@ fn prepare(
         };
         let mut engine = Engine::new(settings).map_err(Error::new)?;
         engine.local_rank = machine.rank() as usize;
-        let resolved_plans = package.resolve(&mut engine, None)?;
+        let resolved_plans = engine.resolve(package.spec.plans.clone(), None);
         Ok((package, engine, resolved_plans))
     };
     retune.packages(scope)?.into_iter().map(prepare).collect()
