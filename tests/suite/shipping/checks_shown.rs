@@ -95,3 +95,27 @@ fn a_warning_at_many_shapes_is_shown_once_and_no_parameter_is_blamed() {
     assert_eq!(warning, "`out` is all zeros with n = 3000");
     assert_eq!(page(&project).matches("is all zeros").count(), 1);
 }
+
+#[test]
+fn what_a_real_search_finds_is_shown() {
+    let project = Project::new("shown-real").fixture("scale");
+    project.edit("scale.c", "i < n", "i < (SPIN == 1000 ? n / 8 * 8 : n)");
+    let retune = project.cli("retune").succeeds();
+    retune
+        .says("is the same bit for bit")
+        .says("other shapes: at n=");
+
+    project.edit("scale.c", "2 * x[i]", "0");
+    let retune = project.cli("retune").succeeds();
+    assert!(retune.stderr.contains("`out`"), "{retune}");
+    retune
+        .says("the warning says why")
+        .never_says("not confirmed yet");
+    assert_eq!(project.build_script().succeeds().warnings().len(), 1);
+
+    project.edit("tuner.toml", "n = 1000", "n = 0");
+    let retune = project.cli("retune").succeeds();
+    retune
+        .says("no output to compare")
+        .never_says("bit for bit");
+}

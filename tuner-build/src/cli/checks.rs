@@ -40,7 +40,9 @@ impl WinnerChecks {
             }),
             confirmed: is_kernel.then_some(confirmation.is_some()),
             confirmed_runs: confirmation.map(|it| it.runs),
-            deterministic: confirmation.map(|it| it.deterministic),
+            deterministic: confirmation
+                .filter(|it| it.runs > 0)
+                .map(|it| it.deterministic),
             warning: winner.verdict.winner.warning.clone(),
         }
     }
@@ -53,8 +55,16 @@ impl WinnerChecks {
                 if runs == 1 { "" } else { "s" },
                 if is_same { "" } else { "not " },
             )),
-            None => (self.confirmed == Some(false))
-                .then(|| "not confirmed yet; `cargo tuner retune` on its device does that".into()),
+            None => match self.confirmed {
+                None => None,
+                Some(true) => Some("not checked: it has no output to compare".into()),
+                Some(false) if self.warning.is_some() => {
+                    Some("not confirmed; the warning says why".into())
+                }
+                Some(false) => {
+                    Some("not confirmed yet; `cargo tuner retune` on its device does that".into())
+                }
+            },
         };
         let reuse = self.not_reusable.as_ref().map(|why| {
             let shape = why.shape.as_ref().map(assignments);
