@@ -2,6 +2,7 @@
 
 mod blame;
 mod checks;
+mod earlier;
 mod probes;
 
 use crate::harness::{Project, Tuning};

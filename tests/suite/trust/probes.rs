@@ -20,10 +20,17 @@ fn flaws_at_other_shapes_are_found(on: On) {
         table("flawless", &[]),
     ];
     let project = project("probes", on, &tables);
-    project.build_script().succeeds();
-    for tuning in project.status().results {
+    let report = project.retune();
+    for tuning in &report.results {
         assert_eq!(tuning.winner("MODE"), "2", "{tuning:#?}");
     }
+    let failed_at = |kernel| report.kernel(kernel).rest["not_reusable"]["shape"]["n"].as_u64();
+    assert_eq!(failed_at("large_tail"), Some(4999));
+    assert!(failed_at("narrow_index") > Some(65536));
+    assert!(failed_at("narrow_column") > Some(65536));
+    assert!(failed_at("tiny_shape") > Some(3));
+    assert_eq!(failed_at("flawless"), None);
+    project.build_script().succeeds();
     let generated = project.generated();
     assert_eq!(generated.matches("reusable: true").count(), 1);
     assert_eq!(generated.matches("reusable: false").count(), 4);
