@@ -44,7 +44,8 @@ fn eight_builds_measure_each_candidate_once_and_generate_the_same_file() {
         .into_iter()
         .map(|(worker, _)| worker)
         .collect();
-    assert_eq!(workers.len(), 1);
+    // One worker searches, and a fresh one confirms the winner.
+    assert_eq!(workers.len(), 2);
     let files: BTreeSet<_> = outs
         .iter()
         .map(|out| project.read(project.scratch(out).join("tuned.rs")))
@@ -120,7 +121,11 @@ fn beside_a_busy_neighbour<T>(name: &str, work: impl FnOnce() -> T) -> T {
         std::fs::read_to_string(neighbour.scratch("hog").join("tuner.log"))
             .is_ok_and(|log| log.contains("tuning"))
     };
-    eventually("the neighbour starts", has_started);
+    // It may queue behind all other GPU tests, which takes longer than `eventually` allows.
+    while !has_started() {
+        assert!(hog.try_wait().unwrap().is_none(), "the neighbour has ended");
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
     let result = work();
     hog.kill().unwrap();
     hog.wait().unwrap();

@@ -85,7 +85,7 @@ fn mpi_each_of_two_groups_agrees_on_its_own_winner() {
 fn mpi_a_candidate_that_fails_on_one_rank_is_rejected_on_all() {
     let ranks = [0, 1].map(|rank| group_project(&format!("mpi-failures-{rank}")));
     for project in &ranks {
-        project.edit("tuner.toml", "[0, 1, 2, 3]", "[0, 1, 4, 5, 6, 7]");
+        project.edit("tuner.toml", "[0, 1, 2, 3]", "[0, 1, 4, 5, 6, 7, 8]");
     }
     mpirun(&[(1, &ranks[0]), (1, &ranks[1])], &[]).succeeds();
     for project in &ranks {
@@ -99,9 +99,12 @@ fn mpi_a_candidate_that_fails_on_one_rank_is_rejected_on_all() {
             ("5", "timed_out"),
             ("6", "wrong"),
             ("7", "out_of_bounds"),
+            ("8", "wrong"),
         ];
         result.assert_outcomes("MODE", &outcomes);
         result.trial("MODE", "4").says("on rank 1");
+        // This one is the fastest, and fails only in its confirmation.
+        result.trial("MODE", "8").says("1024");
         eventually("no worker is left", || project.processes().is_empty());
     }
 }

@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::kernel::LoadedKernel;
 use crate::launch::arguments::Argument;
 use crate::launch::embedded::{Image, Spec};
-use crate::launch::load::{Backend, Loaded, Outcome, Runner, Variants};
+use crate::launch::load::{Backend, Executor, Loaded, Outcome, Variants};
 
 /// The CPU that this process runs on.
 pub(crate) fn cpu() -> &'static Device {
@@ -102,7 +102,7 @@ struct Linked {
     libraries: Vec<tuner_sys::library::Library>,
 }
 
-impl Runner for Linked {
+impl Executor for Linked {
     #[cfg(feature = "recovery")]
     fn scope(&self) -> usize {
         0

@@ -23,7 +23,7 @@ use tuner_sys::sync::lock;
 use crate::choice::{Provenance, Record, Winner};
 use crate::error::Error;
 use crate::launch::embedded::Spec;
-use crate::launch::load::{Runner, crash_history};
+use crate::launch::load::{Executor, crash_history};
 use crate::launch::table::Candidate;
 
 /// The error for a kernel that cannot be re-tuned.
@@ -99,7 +99,7 @@ fn store() -> Option<Store> {
 }
 
 /// Loads what earlier re-tunes found for `device`, skipping entries that are damaged or stale.
-pub(crate) fn recall<K: Spec, B: Runner>(
+pub(crate) fn recall<K: Spec, B: Executor>(
     backend: &mut B,
     device: &Device,
     crashes: &CrashHistory,
@@ -136,7 +136,7 @@ pub(crate) fn recall<K: Spec, B: Runner>(
 }
 
 /// Loads the `binary` of `entry`.
-pub(crate) fn load<K: Spec, B: Runner>(
+pub(crate) fn load<K: Spec, B: Executor>(
     entry: &Entry,
     plan: &Plan,
     backend: &mut B,

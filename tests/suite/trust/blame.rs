@@ -29,7 +29,7 @@ fn a_default_that_alone_differs_is_named() {
     let project = project("odd-default", On::Host, &tables);
     let build = project.build_script().succeeds();
     build
-        .says("the default config of `wrong_default` for n = 1000 is the odd one out")
+        .says("the default config of `wrong_default` with n = 1000 is the odd one out")
         .says("name a `reference`")
         .never_says("all_differ`");
     assert_eq!(project.status().kernel("wrong_default").winner("MODE"), "0");

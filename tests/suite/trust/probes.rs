@@ -60,12 +60,17 @@ fn nothing_but_the_default_wins_at_an_empty_shape() {
 
 #[test]
 fn a_probe_that_runs_out_of_memory_leaves_a_winner_for_its_own_shape() {
-    // No address space holds this input at any other shape.
+    // At any other shape, this input is larger than the limit below.
     let huge = (
         "'&[f32]', len = 'n'",
-        "'&[f32]', len = 'n == 1000 ? n : 1 << 46'",
+        "'&[f32]', len = 'n == 1000 ? n : 1 << 30'",
     );
     let project = project("no-memory", On::Host, &[table("flawless", &[huge])]);
+    let mut limited = project.command("sh");
+    let script = "ulimit -v 3000000 && exec \"$0\" retune";
+    limited
+        .args(["-c", script, env!("CARGO_BIN_EXE_test-cli")])
+        .succeeds();
     project.build_script().succeeds();
     assert_eq!(project.status().kernel("flawless").winner("MODE"), "2");
     assert!(project.generated().contains("reusable: false"));

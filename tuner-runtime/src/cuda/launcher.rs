@@ -18,7 +18,7 @@ use crate::error::Error;
 use crate::kernel::LoadedKernel;
 use crate::launch::arguments::Argument;
 use crate::launch::embedded::{Image, Spec};
-use crate::launch::load::{Backend, Loaded, Outcome, Runner, Variants};
+use crate::launch::load::{Backend, Executor, Loaded, Outcome, Variants};
 
 /// Checks that the machine has a CUDA driver and a GPU.
 ///
@@ -188,7 +188,7 @@ impl Drop for Modules {
     }
 }
 
-impl Runner for Modules {
+impl Executor for Modules {
     #[cfg(feature = "recovery")]
     fn scope(&self) -> usize {
         self.context.scope()

@@ -8,7 +8,7 @@ use tuner_sys::group::{self, Group};
 use super::LoadedKernel;
 use crate::error::Error;
 use crate::launch::embedded::Spec;
-use crate::launch::load::{Runner, Variants};
+use crate::launch::load::{Executor, Variants};
 use crate::launch::selector::Selector;
 
 /// This rank's value if every rank has one; else its own error, or that of the first rank that
@@ -27,7 +27,7 @@ pub(crate) fn agree<K: Spec, T>(group: &dyn Group, result: Result<T, Error>) -> 
     }
 }
 
-impl<K: Spec, B: Runner<Code = K::Code>> LoadedKernel<K, B> {
+impl<K: Spec, B: Executor<Code = K::Code>> LoadedKernel<K, B> {
     /// As [`Self::load`], on every rank of `group`. `id` tells this rank's device from the
     /// machine's others.
     pub fn load_in_group(

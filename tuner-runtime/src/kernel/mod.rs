@@ -12,14 +12,14 @@ use tuner_core::device::Device;
 
 use crate::error::Error;
 use crate::launch::embedded::Spec;
-use crate::launch::load::{self, Runner, Variants};
+use crate::launch::load::{self, Executor, Variants};
 use crate::launch::selector::Selector;
 
 /// A selector, and the backend that holds its functions.
-pub struct LoadedKernel<K: Spec, B: Runner>(pub(crate) Arc<Core<K, B>>);
+pub struct LoadedKernel<K: Spec, B: Executor>(pub(crate) Arc<Core<K, B>>);
 
 /// What a kernel shares with its re-tunes, which may outlive it.
-pub(crate) struct Core<K: Spec, B: Runner> {
+pub(crate) struct Core<K: Spec, B: Executor> {
     pub selector: Selector<K, B>,
     /// Whether it may run anything but the default.
     #[cfg(feature = "tune")]
@@ -27,7 +27,7 @@ pub(crate) struct Core<K: Spec, B: Runner> {
     backend: Mutex<Option<B>>,
 }
 
-impl<K: Spec, B: Runner<Code = K::Code>> LoadedKernel<K, B> {
+impl<K: Spec, B: Executor<Code = K::Code>> LoadedKernel<K, B> {
     /// Loads `variants` for `device`, without the crash suspects and with the winners of earlier
     /// re-tunes.
     pub fn load(mut backend: B, device: Device, variants: Variants) -> Result<Self, Error> {
@@ -58,14 +58,14 @@ impl<K: Spec, B: Runner<Code = K::Code>> LoadedKernel<K, B> {
     }
 }
 
-impl<K: Spec, B: Runner> Core<K, B> {
+impl<K: Spec, B: Executor> Core<K, B> {
     /// The backend, until the kernel is dropped.
     pub fn backend(&self) -> MutexGuard<'_, Option<B>> {
         tuner_sys::sync::lock(&self.backend)
     }
 }
 
-impl<K: Spec, B: Runner> Deref for LoadedKernel<K, B> {
+impl<K: Spec, B: Executor> Deref for LoadedKernel<K, B> {
     type Target = Selector<K, B>;
 
     #[inline(always)]
@@ -74,14 +74,14 @@ impl<K: Spec, B: Runner> Deref for LoadedKernel<K, B> {
     }
 }
 
-impl<K: Spec, B: Runner> Drop for LoadedKernel<K, B> {
+impl<K: Spec, B: Executor> Drop for LoadedKernel<K, B> {
     fn drop(&mut self) {
         // A re-tune may keep the core alive past the context, so the modules are unloaded now.
         *self.0.backend() = None;
     }
 }
 
-impl<K: Spec, B: Runner> fmt::Debug for LoadedKernel<K, B> {
+impl<K: Spec, B: Executor> fmt::Debug for LoadedKernel<K, B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.selector.fmt(f)
     }

@@ -16,7 +16,7 @@ use tuner_sys::sync::lock;
 use super::{Core, LoadedKernel};
 use crate::error::Error;
 use crate::launch::embedded::Spec;
-use crate::launch::load::{Runner, crash_history};
+use crate::launch::load::{Executor, crash_history};
 use crate::launch::table::Table;
 use crate::retuned::{self, cannot, plan};
 
@@ -48,7 +48,7 @@ impl Retuning {
     }
 }
 
-impl<K: Spec, B: Runner> LoadedKernel<K, B> {
+impl<K: Spec, B: Executor> LoadedKernel<K, B> {
     /// Starts to tune for `shapes`, or for the spec's if there are none.
     pub fn retune(&self, shapes: &[K::Shape], budget: Duration) -> Result<Retuning, Error> {
         let job = self.job(shapes, Some(budget))?;
@@ -112,7 +112,7 @@ fn spawn<K: Spec>(
     thread.spawn(work).map(Retuning).map_err(cannot::<K>)
 }
 
-impl<K: Spec, B: Runner> Core<K, B> {
+impl<K: Spec, B: Executor> Core<K, B> {
     fn run_job(&self, job: Job) -> Result<(), Error> {
         // Two at once would only wait for each other's device, with twice the workers.
         static TURN: Mutex<()> = Mutex::new(());

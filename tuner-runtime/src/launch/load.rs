@@ -218,7 +218,7 @@ impl<B: Backend> Loader<'_, B> {
 }
 
 /// A backend that runs what it loads.
-pub trait Runner: Backend + Send + 'static {
+pub trait Executor: Backend + Send + 'static {
     /// What one fault takes down: a CUDA context's address, or 0 for the process.
     #[cfg(feature = "recovery")]
     fn scope(&self) -> usize;

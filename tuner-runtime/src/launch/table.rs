@@ -30,7 +30,7 @@ pub(crate) struct Table<K: Spec, B: Backend> {
     default_tracker: Option<&'static LaunchTracker>,
     /// The reason to give for a shape that no winner may be used at.
     no_winner: &'static str,
-    /// One for each [`Verdict`], made when it is first reached: copying is faster than building.
+    /// One for each [`Grounds`], made when it is first reached: copying is faster than building.
     choices: Box<[OnceLock<Choice<K::Config>>]>,
     /// How many winners were refused at launch. Each refusal makes the memo's entries stale.
     refusals: AtomicUsize,
@@ -71,7 +71,7 @@ pub(super) enum Variant {
 
 /// Why the nearest candidate runs or does not. The first number is its index.
 #[derive(Clone, Copy)]
-enum Verdict {
+enum Grounds {
     NoWinner,
     Exact(usize),
     Reused(usize),
@@ -80,8 +80,8 @@ enum Verdict {
     Invalid(usize, usize),
 }
 
-impl Verdict {
-    /// Its place among all verdicts. Those of a candidate start with `Exact`.
+impl Grounds {
+    /// Its place among all grounds. Those of a candidate start with `Exact`.
     fn index<K: Spec>(self) -> usize {
         let (candidate, offset) = match self {
             Self::NoWinner => return 0,
@@ -130,7 +130,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
         fallbacks: Vec<Fallback<K, B>>,
         no_winner: &'static str,
     ) -> Self {
-        let verdicts = Verdict::Exact(candidates.len()).index::<K>();
+        let count = Grounds::Exact(candidates.len()).index::<K>();
         Self {
             device,
             members: Vec::new(),
@@ -138,7 +138,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
             fallbacks,
             default_tracker: None,
             no_winner,
-            choices: (0..verdicts).map(|_| OnceLock::new()).collect(),
+            choices: (0..count).map(|_| OnceLock::new()).collect(),
             refusals: AtomicUsize::new(0),
             memo: Memo::new(K::fields(K::FIRST_SHAPE).as_ref().len()),
         }
@@ -172,10 +172,10 @@ impl<K: Spec, B: Backend> Table<K, B> {
     #[cold]
     #[inline(never)]
     fn decide_anew(&self, shape: K::Shape, refusals: usize) -> Result<Words, Error> {
-        let (variant, verdict) = self.apply_rule(shape)?;
+        let (variant, grounds) = self.apply_rule(shape)?;
         let (config, _) = self.variant(shape, variant)?;
-        let choice = verdict.index::<K>();
-        self.choices[choice].get_or_init(|| self.explain(config, verdict));
+        let choice = grounds.index::<K>();
+        self.choices[choice].get_or_init(|| self.explain(config, grounds));
         let variant = match variant {
             Variant::Winner(candidate) => candidate,
             Variant::Default(fallback) => self.candidates.len() + fallback,
@@ -186,14 +186,14 @@ impl<K: Spec, B: Backend> Table<K, B> {
     }
 
     /// Applies the selection rule, and runs the default in place of a winner that was refused.
-    fn apply_rule(&self, shape: K::Shape) -> Result<(Variant, Verdict), Error> {
+    fn apply_rule(&self, shape: K::Shape) -> Result<(Variant, Grounds), Error> {
         let valid = |candidate: &Candidate<K, B>| self.check_winner(candidate, shape).is_ok();
         let Some(mut index) = self.nearest(shape, valid) else {
             return Ok((self.fallback(shape)?, self.why_none_is_valid(shape)));
         };
         if self.candidates[index].is_refused() {
             let error = match self.fallback(shape) {
-                Ok(default) => return Ok((default, Verdict::Refused(index))),
+                Ok(default) => return Ok((default, Grounds::Refused(index))),
                 Err(error) => error,
             };
             let next = self.nearest(shape, |candidate| {
@@ -203,12 +203,12 @@ impl<K: Spec, B: Backend> Table<K, B> {
         }
         let chosen = &self.candidates[index];
         let exact = chosen.is_own() && chosen.winner.shape == shape;
-        let verdict = if exact {
-            Verdict::Exact(index)
+        let grounds = if exact {
+            Grounds::Exact(index)
         } else {
-            Verdict::Reused(index)
+            Grounds::Reused(index)
         };
-        Ok((Variant::Winner(index), verdict))
+        Ok((Variant::Winner(index), grounds))
     }
 
     /// The candidate that the selection rule chooses among those that are `wanted`.
@@ -223,14 +223,14 @@ impl<K: Spec, B: Backend> Table<K, B> {
         })
     }
 
-    fn why_none_is_valid(&self, shape: K::Shape) -> Verdict {
+    fn why_none_is_valid(&self, shape: K::Shape) -> Grounds {
         let Some(index) = self.nearest(shape, |_| true) else {
-            return Verdict::NoWinner;
+            return Grounds::NoWinner;
         };
         let violation = self.check_winner(&self.candidates[index], shape).err();
         let broken = violation.and_then(|violation| violation.constraint());
         let position = K::CONSTRAINTS.iter().position(|&text| Some(text) == broken);
-        Verdict::Invalid(index, position.unwrap_or(K::CONSTRAINTS.len()))
+        Grounds::Invalid(index, position.unwrap_or(K::CONSTRAINTS.len()))
     }
 
     fn check_winner(&self, candidate: &Candidate<K, B>, shape: K::Shape) -> Checked<()> {
@@ -349,7 +349,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
         let choice = choice.expect("a choice is made before its decision is remembered");
         match decision.variant {
             Variant::Winner(_) => Ok(*choice),
-            // Shapes with one verdict can have different defaults.
+            // Shapes with the same grounds can have different defaults.
             Variant::Default(_) => Ok(Choice {
                 config: self.default_config(shape)?,
                 ..*choice
@@ -357,18 +357,18 @@ impl<K: Spec, B: Backend> Table<K, B> {
         }
     }
 
-    fn explain(&self, config: K::Config, verdict: Verdict) -> Choice<K::Config> {
+    fn explain(&self, config: K::Config, grounds: Grounds) -> Choice<K::Config> {
         let record = |index: usize| &self.candidates[index].winner.__record;
         let default = |why| (Origin::Default, why);
-        let (origin, why) = match verdict {
-            Verdict::Exact(index) => record(index).exact_origin(),
-            Verdict::Reused(index) => (Origin::Borrowed, Some(Why::Borrowed(record(index)))),
-            Verdict::NoWinner => default(Some(Why::NoWinner(self.no_winner))),
-            Verdict::Invalid(index, constraint) => {
+        let (origin, why) = match grounds {
+            Grounds::Exact(index) => record(index).exact_origin(),
+            Grounds::Reused(index) => (Origin::Borrowed, Some(Why::Borrowed(record(index)))),
+            Grounds::NoWinner => default(Some(Why::NoWinner(self.no_winner))),
+            Grounds::Invalid(index, constraint) => {
                 let constraint = K::CONSTRAINTS.get(constraint).copied();
                 default(Some(Why::Invalid(record(index), constraint)))
             }
-            Verdict::Refused(index) => {
+            Grounds::Refused(index) => {
                 let refusal = self.candidates[index].refused.get();
                 default(refusal.map(|&refusal| Why::Refused(record(index), refusal)))
             }

@@ -224,7 +224,7 @@ impl Engine {
     }
 
     /// Tries one config at one shape, whatever the journal holds, and records nothing. `None` if
-    /// the deadline came first.
+    /// the deadline came first, which all waiting for other processes puts off.
     pub fn try_once(
         &mut self,
         resolved: &ResolvedPlan,
@@ -234,6 +234,7 @@ impl Engine {
     ) -> Result<Option<Outcome>> {
         let (subject, local) = resolved.measurable()?;
         let _device_lock = self.lock_device(&local)?;
+        let deadline = deadline.and_then(|deadline| deadline.checked_add(self.waited));
         let mut workers = WorkerPool::new(resolved.plan.kind(), local, self.site.clone(), None);
         let alone = Collective::default();
         let runner = Runner::new(subject, &self.compiler, &mut workers, &alone)?;

@@ -9,10 +9,10 @@ use crate::error::Error;
 use crate::kernel::LoadedKernel;
 use crate::kernel::group::agree;
 use crate::launch::embedded::Spec;
-use crate::launch::load::Runner;
+use crate::launch::load::Executor;
 use crate::retuned::{self, cannot};
 
-impl<K: Spec, B: Runner> LoadedKernel<K, B> {
+impl<K: Spec, B: Executor> LoadedKernel<K, B> {
     /// Tunes for `shapes` on every rank of `group`, and switches all of them to the winners.
     /// `id` names this rank's device.
     pub fn retune_in_group(
