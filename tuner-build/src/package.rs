@@ -31,7 +31,11 @@ pub(crate) struct Package {
 impl Package {
     /// Reads the spec in `file`, and applies `TUNER_BUDGET`.
     pub fn load(file: &Path) -> Result<Self, Error> {
-        let mut spec = Spec::load(file)?;
+        Self::of(Spec::load(file)?)
+    }
+
+    /// The package that has `spec`.
+    pub fn of(mut spec: Spec) -> Result<Self, Error> {
         if let Some(budget) = parse_variable(Variable::Budget, parse_duration)? {
             for plan in &mut spec.plans {
                 plan.effort.budget = budget;
@@ -70,12 +74,19 @@ impl Package {
         self.spec
             .plans
             .retain(|plan| names.is_empty() || names.iter().any(|name| is_named(plan, name)));
+        self.spec.mistakes.retain(|(table, _)| {
+            names.is_empty() || names.iter().any(|name| same_table(table, name))
+        });
     }
 
     /// Fails on the first of `names` that is not a kernel of `packages`.
     pub fn check_names(packages: &[Self], names: &[String]) -> Result<(), Error> {
         let plans = || packages.iter().flat_map(|package| &package.spec.plans);
-        let is_known = |name: &String| plans().any(|plan| is_named(plan, name));
+        let broken = || packages.iter().flat_map(|package| &package.spec.mistakes);
+        let is_known = |name: &String| {
+            plans().any(|plan| is_named(plan, name))
+                || broken().any(|(table, _)| same_table(table, name))
+        };
         let Some(name) = names.iter().find(|name| !is_known(name)) else {
             return Ok(());
         };
@@ -173,6 +184,11 @@ pub(crate) fn parse_archs(list: &str) -> Result<Vec<String>, Error> {
         .filter(|item| !item.is_empty())
         .map(arch)
         .collect()
+}
+
+/// Whether two names, each of a kernel or a `kernel::variant`, come from one table.
+fn same_table(a: &str, b: &str) -> bool {
+    a.split("::").next() == b.split("::").next()
 }
 
 #[cfg(test)]

@@ -64,3 +64,20 @@ pub fn model() -> (String, Vec<&'static str>) {
 pub fn model() -> (String, Vec<&'static str>) {
     (format!("{} CPU", std::env::consts::ARCH), Vec::new())
 }
+
+/// Calls `work`, and then restores this thread's rounding mode and its other floating-point settings.
+pub fn keeping_float_settings<T>(work: impl FnOnce() -> T) -> T {
+    /// Larger than `fenv_t` on any processor.
+    type Settings = [u128; 8];
+    unsafe extern "C" {
+        fn fegetenv(settings: *mut Settings) -> std::ffi::c_int;
+        fn fesetenv(settings: *const Settings) -> std::ffi::c_int;
+    }
+    let mut settings = Settings::default();
+    // SAFETY: it writes one `fenv_t`.
+    unsafe { fegetenv(&mut settings) };
+    let result = work();
+    // SAFETY: it reads the `fenv_t` that was just written.
+    unsafe { fesetenv(&settings) };
+    result
+}

@@ -25,7 +25,10 @@ fn what_a_candidate_leaves_behind_harms_no_other() {
 
 #[test]
 fn a_default_that_alone_differs_is_named() {
-    let tables = [table("wrong_default", &[]), table("all_differ", &[])];
+    let tables = [
+        table("wrong_default", &[("[0, 2, 1]", "[0, 2, 1, 3]")]),
+        table("all_differ", &[]),
+    ];
     let project = project("odd-default", On::Host, &tables);
     let build = project.build_script().succeeds();
     build
@@ -38,7 +41,7 @@ fn a_default_that_alone_differs_is_named() {
 #[test]
 fn time_in_which_the_tuner_was_stopped_is_charged_to_no_one() {
     let edits = [
-        ("kernels.c'", "stops.c'\nbudget = '2s'\ntimeout = '1s'"),
+        ("kernels.c'", "stops.c'\ntimeout = '1s'"),
         ("n = 1000", "n = 10"),
     ];
     let project = project("stopped", On::Host, &[table("stops", &edits)]);
@@ -66,7 +69,7 @@ void stops(float *y, const float *x, int n) {
         let retune = scope.spawn(|| project.retune());
         let read = || std::fs::read_to_string(&note).unwrap_or_default();
         eventually("the stop", || read().ends_with('\n'));
-        std::thread::sleep(Duration::from_millis(2500));
+        std::thread::sleep(Duration::from_millis(1500));
         let mut resume = Command::new("sh");
         resume.args(["-c", "kill -CONT $0", &read()]).succeeds();
         retune.join().unwrap()
@@ -74,4 +77,26 @@ void stops(float *y, const float *x, int n) {
     let tuning = report.kernel("stops");
     assert_eq!(tuning.winner("MODE"), "2", "{tuning:#?}");
     assert!(tuning.trial("MODE", "2").time_us < Some(1e6), "{tuning:#?}");
+}
+
+#[test]
+fn a_mistake_in_one_table_does_not_stop_retune_for_the_others() {
+    let chained = ("exhaustive", "constraints = ['9 >= MODE >= 2']\nexhaustive");
+    let tables = [
+        table("tiny_shape", &[("kernels.c", "missing.c")]),
+        table("all_differ", &[chained]),
+        table("flawless", &[]),
+    ];
+    let project = project("broken-table", On::Host, &tables);
+    let retune = project.cli("retune").arg("--json").fails();
+    retune
+        .says(r#""kernel": "tiny_shape""#)
+        .says("missing.c")
+        .says("&&");
+    assert_eq!(retune.report().kernel("flawless").origin, "tuned");
+    project
+        .cli("retune")
+        .args(["--kernel", "flawless"])
+        .succeeds();
+    project.build_script().fails().says("missing.c");
 }

@@ -63,6 +63,8 @@ fn gpu_an_empty_check_keeps_the_default_and_names_the_cause() {
 fn winners_are_confirmed(on: On) {
     let cases = [
         ("kept_result", "other random inputs in the same buffers"),
+        ("kept_while_first_is_same", "other random inputs"),
+        ("minimum_from_zero", "inputs that are all positive"),
         ("maximum_from_output", "outputs hold large values"),
         ("minimum_from_output", "outputs hold the lowest values"),
         ("maximum_from_zero", "inputs that are all negative"),
@@ -70,7 +72,7 @@ fn winners_are_confirmed(on: On) {
         ("rare_race", "`y[500]`"),
     ];
     let tables = cases.map(|(name, _)| match name {
-        "maximum_from_zero" => table(name, &[ONE_OUTPUT]),
+        "maximum_from_zero" | "minimum_from_zero" => table(name, &[ONE_OUTPUT]),
         _ => table(name, &[]),
     });
     let report = project("confirmed", on, &tables).retune();
@@ -146,4 +148,20 @@ fn a_binary_makes_its_long_run_once() {
     let journal = std::fs::read_to_string(project.journal().unwrap()).unwrap();
     assert_eq!(journal.matches(r#""long_run":true"#).count(), 1);
     assert_eq!(journal.matches(r#""long_run":false"#).count(), 1);
+}
+
+#[test]
+fn an_inexact_default_and_a_counter_in_scratch_are_still_tuned() {
+    let tickets =
+        "{ name = 'tickets', type = '&mut [i32]', len = 1, scratch = true }, { name = 'n',";
+    let tables = [
+        table(
+            "versine",
+            &[("exhaustive", "reference = 'exact_versine'\nexhaustive")],
+        ),
+        table("ticket", &[("{ name = 'n',", tickets)]),
+    ];
+    for tuning in project("still-tuned", On::Host, &tables).retune().results {
+        assert_eq!(tuning.winner("MODE"), "2", "{tuning:#?}");
+    }
 }

@@ -17,6 +17,8 @@ fn flaws_at_other_shapes_are_found(on: On) {
         table("narrow_index", &[]),
         table("narrow_column", &two_fields),
         table("tiny_shape", &[("1000", "1")]),
+        table("even_tail", &[("1000", "1")]),
+        table("odd_row", &two_fields),
         table("flawless", &[]),
     ];
     let project = project("probes", on, &tables);
@@ -29,11 +31,13 @@ fn flaws_at_other_shapes_are_found(on: On) {
     assert!(failed_at("narrow_index") > Some(65536));
     assert!(failed_at("narrow_column") > Some(65536));
     assert!(failed_at("tiny_shape") > Some(3));
+    assert_eq!(failed_at("even_tail").unwrap() % 4, 2);
+    assert_eq!(failed_at("odd_row"), Some(40));
     assert_eq!(failed_at("flawless"), None);
     project.build_script().succeeds();
     let generated = project.generated();
     assert_eq!(generated.matches("reusable: true").count(), 1);
-    assert_eq!(generated.matches("reusable: false").count(), 4);
+    assert_eq!(generated.matches("reusable: false").count(), 6);
 }
 
 #[test]

@@ -60,6 +60,15 @@ impl KernelError {
         }
     }
 
+    /// For a mistake that showed on reading the kernel's `table`.
+    pub fn in_table(package: &Package, table: &str, error: &Error) -> Self {
+        Self {
+            package: package.name.clone(),
+            kernel: table.into(),
+            message: error.to_string(),
+        }
+    }
+
     /// Its first line, without the level.
     fn title(&self) -> String {
         let line = self.message.lines().next().unwrap_or_default();

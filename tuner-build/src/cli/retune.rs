@@ -19,6 +19,7 @@ use super::scope::{self, Scope};
 use super::{output, sanitize};
 use crate::error::Error;
 use crate::package::Package;
+use crate::spec::Spec;
 use crate::spec::parse_duration;
 use crate::{known_results, warnings};
 
@@ -59,7 +60,10 @@ impl Retune {
         }
         let mut results = Results::default();
         let mut is_clean = true;
-        for package in self.packages(scope)? {
+        for package in self.adjust(scope.packages_read_by(Spec::load_partly)?)? {
+            for (table, error) in &package.spec.mistakes {
+                results.fail(KernelError::in_table(&package, table, error));
+            }
             let mut engine = scope::engine(&package)?;
             for mut resolved in engine.resolve(package.spec.plans.clone(), None) {
                 let plan = resolved.plan.clone();
@@ -87,9 +91,8 @@ impl Retune {
         Ok(output::exit(is_clean && results.errors.is_empty()))
     }
 
-    /// The chosen packages, with the effort that the options ask for.
-    fn packages(&self, scope: &Scope) -> Result<Vec<Package>, Error> {
-        let mut packages = scope.packages()?;
+    /// Gives `packages` the effort that the options ask for.
+    fn adjust(&self, mut packages: Vec<Package>) -> Result<Vec<Package>, Error> {
         for package in &mut packages {
             for effort in package.spec.plans.iter_mut().map(|plan| &mut plan.effort) {
                 effort.budget = self.budget.unwrap_or(effort.budget);

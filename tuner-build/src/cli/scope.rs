@@ -1,6 +1,6 @@
 //! Which packages and kernels a command is about.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tuner_engine::engine::{Engine, EngineOptions};
 
@@ -8,6 +8,7 @@ use super::manifest::{self, Located, Manifest};
 use super::{output, progress};
 use crate::error::{Error, error, invalid};
 use crate::package::{self, Package, SPEC_FILE};
+use crate::spec::Spec;
 
 /// The options that every command takes.
 #[derive(clap::Args)]
@@ -33,10 +34,18 @@ pub struct Scope {
 impl Scope {
     /// The chosen packages, each with the chosen kernels.
     pub fn packages(&self) -> Result<Vec<Package>, Error> {
+        self.packages_read_by(Spec::load)
+    }
+
+    /// The same, where `read` reads each spec.
+    pub fn packages_read_by(
+        &self,
+        read: fn(&Path) -> Result<Spec, Error>,
+    ) -> Result<Vec<Package>, Error> {
         let manifest = Manifest::read(self.manifest_path()?)?;
         manifest.version_clash().into_iter().for_each(output::warn);
         let load = |located: Located| {
-            let mut package = Package::load(&spec_of(&located))?;
+            let mut package = Package::of(read(&spec_of(&located))?)?;
             package.name = located.name;
             Ok(package)
         };
@@ -46,7 +55,8 @@ impl Scope {
         for package in &mut packages {
             package.keep(&self.kernel);
         }
-        packages.retain(|package| !package.spec.plans.is_empty());
+        packages
+            .retain(|package| !(package.spec.plans.is_empty() && package.spec.mistakes.is_empty()));
         Ok(packages)
     }
 

@@ -53,7 +53,15 @@ pub(super) fn read(table: &Node, context: &mut Context) -> Parsed<(Vec<Plan>, Pl
         let suffix = variant.0.map(|it| format!("::{}", it.key));
         let id = format!("{name}{}", suffix.unwrap_or_default());
         let plan = kernel.plan(variant, context);
-        plans.push(plan.map_err(|problem| locate(problem, table, &id))?);
+        plans.push(plan.map_err(|mut problem| {
+            // An expression that does not mean what it seems to is the likeliest cause.
+            let overlaps =
+                |it: &Problem| it.span.start < problem.span.end && problem.span.start < it.span.end;
+            if let Some(warning) = kernel.space.warnings.take().into_iter().find(overlaps) {
+                problem.help = format!("{}; {}", warning.message, warning.help);
+            }
+            locate(problem, table, &id)
+        })?);
     }
     context.warnings.extend(kernel.space.warnings.take());
     Ok((plans, kernel.places))

@@ -89,6 +89,8 @@ pub(crate) struct Spec {
     pub watched: Vec<PathBuf>,
     /// Likely mistakes, one line each.
     pub warnings: Vec<String>,
+    /// The tables that have a mistake, by name. They have no plans.
+    pub mistakes: Vec<(String, Error)>,
     file_name: String,
     text: String,
     places: BTreeMap<String, Places>,
@@ -97,6 +99,13 @@ pub(crate) struct Spec {
 impl Spec {
     /// Reads and checks `file`.
     pub fn load(file: &Path) -> Result<Self, Error> {
+        let spec = Self::load_partly(file)?;
+        let first = spec.mistakes.first().map(|(_, error)| error.clone());
+        first.map_or(Ok(spec), Err)
+    }
+
+    /// The same, but a mistake within a kernel's or a command's table only goes to `mistakes`.
+    pub fn load_partly(file: &Path) -> Result<Self, Error> {
         let unreadable = |error: std::io::Error| {
             let help = match error.kind() {
                 std::io::ErrorKind::NotFound => {
@@ -121,17 +130,40 @@ impl Spec {
             mode: None,
             build_budget: Duration::from_secs(60),
             warnings: Vec::new(),
+            mistakes: Vec::new(),
             file_name: file_name.to_string_lossy().into_owned(),
             text: files::clean(&String::from_utf8_lossy(&bytes)),
             places: BTreeMap::new(),
         };
         check_encoding(&bytes, &spec.text)
             .and_then(|()| spec.read())
-            .map_err(|problem| Error::rendered(problem.render(&spec.file_name, &spec.text)))?;
-        for plan in &spec.plans {
-            validate::check(plan).map_err(|mistake| spec.diagnostic(plan, &mistake))?;
+            .map_err(|problem| spec.render(problem))?;
+        for plan in std::mem::take(&mut spec.plans) {
+            match validate::check(&plan) {
+                Ok(()) => spec.plans.push(plan),
+                Err(mistake) => spec
+                    .mistakes
+                    .push((plan.id(), spec.diagnostic(&plan, &mistake))),
+            }
         }
         Ok(spec)
+    }
+
+    fn render(&self, problem: Problem) -> Error {
+        Error::rendered(problem.render(&self.file_name, &self.text))
+    }
+
+    /// Adds what was read from `table`.
+    fn add(&mut self, table: &Node, read: Parsed<(Vec<Plan>, Places)>) {
+        match read {
+            Ok((plans, places)) => {
+                self.plans.extend(plans);
+                self.places.insert(table.key.clone(), places);
+            }
+            Err(problem) => self
+                .mistakes
+                .push((table.key.clone(), self.render(problem))),
+        }
     }
 
     /// Whether one of `warnings` is about this parameter of `plan`.
@@ -189,20 +221,16 @@ impl Spec {
         RustNames::check(tables)?;
         for table in kernels {
             table.expect_table("a kernel's table: put its keys under `[kernel.NAME]`")?;
-            let (plans, places) = kernel::read(table, &mut context)?;
-            self.plans.extend(plans);
-            self.places.insert(table.key.clone(), places);
+            self.add(table, kernel::read(table, &mut context));
         }
         for table in commands {
             table.expect_table("a command's table: put its keys under `[command.NAME]`")?;
-            let (plan, places) = command::read(table, document.get("tuning"), &mut context)?;
-            self.plans.push(plan);
-            self.places.insert(table.key.clone(), places);
+            let read = command::read(table, document.get("tuning"), &mut context);
+            self.add(table, read.map(|(plan, places)| (vec![plan], places)));
         }
         if let Some(table) = transfer {
-            let (plan, places) = transfer::read(table, &context.effort)?;
-            self.plans.push(plan);
-            self.places.insert(table.key.clone(), places);
+            let read = transfer::read(table, &context.effort);
+            self.add(table, read.map(|(plan, places)| (vec![plan], places)));
         }
 
         self.watched.extend(context.files.watched);

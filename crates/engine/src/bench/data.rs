@@ -5,24 +5,39 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tuner_core::plan::Element;
 
-/// Inputs on which a winner is confirmed. All but the first change only inputs that have no `fill`.
+/// Inputs on which a winner is confirmed. All but the reseeded ones change only inputs that have no
+/// `fill`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum DataSet {
+    /// The second half of every random fill, from another seed.
+    HalfReseeded,
     /// Every random fill, from another seed.
     Reseeded,
     /// Values from -1 to just below 0.
     Negative,
+    /// Values from just above 0 to 1.
+    Positive,
     /// The usual values times this.
     Large(f64),
     /// Values from minus this to a quarter of that.
     LargeNegative(f64),
 }
 
+impl DataSet {
+    /// Whether its values are in the same ranges as the usual ones.
+    pub fn is_reseeded(self) -> bool {
+        matches!(self, Self::HalfReseeded | Self::Reseeded)
+    }
+}
+
 impl fmt::Display for DataSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Reseeded => f.write_str("other random inputs in the same buffers"),
+            Self::HalfReseeded | Self::Reseeded => {
+                f.write_str("other random inputs in the same buffers")
+            }
             Self::Negative => f.write_str("inputs that are all negative"),
+            Self::Positive => f.write_str("inputs that are all positive"),
             Self::Large(most) => write!(f, "inputs between -{most} and {most}"),
             Self::LargeNegative(most) => write!(f, "inputs between -{most} and -{}", most / 4.0),
         }

@@ -23,7 +23,7 @@ const LOADED_AT_ONCE: usize = 12;
 const LEAKED_PAGES: u64 = 1 << 16;
 
 /// The seeds of the further inputs from which the size of a long sum is learnt.
-const FURTHER_SEEDS: [u64; 3] = [6, 7, 8];
+const FURTHER_SEEDS: [u64; 3] = [8, 9, 10];
 
 /// Runs kernels on `M`.
 pub struct KernelBench<M: Machine> {
@@ -38,7 +38,7 @@ pub struct KernelBench<M: Machine> {
 struct Loaded<F> {
     candidate: Candidate,
     function: F,
-    /// Its last time at this shape, if it has run since a check last failed.
+    /// Its last time at this shape.
     rough_us: Option<f64>,
     /// The poison and the outputs' checksums of its last repeated run on the present data.
     last_run: Option<(Poison, Vec<Reduction>)>,
@@ -141,16 +141,8 @@ impl<M: Machine> KernelBench<M> {
     }
 
     fn verify(&mut self) -> Result<()> {
-        let Some((.., buffers)) = &self.prepared else {
-            return Ok(());
-        };
-        buffers.verify(&mut self.ops).inspect_err(|_| {
-            // Timing resets no scratch buffer, so the next candidate would be blamed for what a wrong one
-            // left behind. A candidate with no time is checked first, which resets the buffers.
-            for loaded in &mut self.loaded {
-                loaded.rough_us = None;
-            }
-        })
+        let (.., buffers) = self.prepared.as_ref().ok_or_else(not_prepared)?;
+        buffers.verify(&mut self.ops)
     }
 }
 
@@ -206,7 +198,7 @@ impl<M: Machine> Bench for KernelBench<M> {
         self.run(work, Poison::Nan)?;
         self.verify()?;
         let mut needs_more_draws = self.with_buffers(plan, |buffers, ops, _| {
-            buffers.adopt_answers(ops, instance, setup.is_larger)?;
+            buffers.adopt_answers(ops, instance, setup)?;
             Ok(buffers.needs_more_draws(instance))
         })?;
         if plan.is_group() {
@@ -329,7 +321,7 @@ impl<M: Machine> Bench for KernelBench<M> {
         let count = count + discarded;
         let mut times = self.call(plan, |ops, buffers, call| {
             // Otherwise runs that do nothing would pass on the last run's outputs.
-            buffers.poison_outputs(ops, Poison::Nan)?;
+            buffers.reset(ops, Poison::Nan)?;
             let timing = Timing {
                 count,
                 rough_us,

@@ -128,6 +128,9 @@ pub struct Setup {
     /// Whether this is a probe beyond the tuned shape. Sums are longer there than the spec's
     /// tolerances were chosen for, so those are widened.
     pub is_larger: bool,
+    /// Whether no default `atol` is below its type's nominal one. That is for a default config that
+    /// is further from the spec's `reference` than the size of the outputs would allow.
+    pub is_lenient: bool,
 }
 
 /// A worker's connection to its parent process, while it works on a request.

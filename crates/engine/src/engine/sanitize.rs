@@ -95,6 +95,7 @@ impl Engine {
             shape: shape.clone(),
             rank: (0, 1),
             is_larger: false,
+            is_lenient: false,
             reference: Candidate {
                 config: config.clone(),
                 built: binary.built.clone(),

@@ -14,7 +14,7 @@ use super::Runner;
 use super::exchange::Call;
 use super::workers::Baseline;
 use crate::bench::{Candidate, DataSet, Findings, Poison};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, split_failure};
 use crate::worker::Request;
 
 /// The long run ends after this many checked runs, or after this time.
@@ -48,7 +48,7 @@ pub enum Check {
         /// Whether a field of the shape is larger than in the present one.
         is_larger: bool,
     },
-    /// Whether the other configs give the first one's answer.
+    /// Whether most of the configs give the first one's answer.
     Agreement(Vec<Config>),
 }
 
@@ -101,9 +101,10 @@ impl Runner<'_> {
     }
 
     fn probe(&mut self, shape: &[i64], config: &[i64], is_larger: bool) -> Result<CheckResult> {
-        let (_, timeout) = self.prepare()?;
+        let (tuned, timeout) = self.prepare()?;
         let mut baseline = self.baseline(shape, timeout + Duration::from_secs(is_larger.into()))?;
         baseline.setup.is_larger = is_larger;
+        baseline.setup.is_lenient = tuned.setup.is_lenient;
         let reference = self.workers.prepare(self.ranks, &baseline)?.took();
         let timeout = baseline.timeout.max(self.timeout_after(reference));
         let own = self.run_once(&baseline, config, timeout)?;
@@ -118,14 +119,18 @@ impl Runner<'_> {
         if let Some(why) = reference.why_check_is_empty {
             return Ok(CheckResult::Inconclusive(why));
         }
+        let mut failures = Vec::new();
         for config in &configs[1..] {
-            self.run_once(&baseline, config, timeout)?;
+            failures.extend(split_failure(self.run_once(&baseline, config, timeout))?.err());
         }
-        Ok(CheckResult::Passed(reference.took()))
+        Ok(match 2 * failures.len() < configs.len() {
+            true => CheckResult::Passed(reference.took()),
+            false => CheckResult::Failed(failures.remove(0)),
+        })
     }
 
     /// Checks one run of `config` against `baseline`, and returns its rough time.
-    fn run_once(
+    pub(super) fn run_once(
         &mut self,
         baseline: &Baseline,
         config: &[i64],
@@ -233,10 +238,13 @@ impl<'r, 'a> Rounds<'r, 'a> {
             )
         };
         if fills().flatten().any(is_random) {
+            // The first catches a result that is kept for as long as an input starts alike.
+            self.try_first_of(&[DataSet::HalfReseeded])?;
             self.try_first_of(&[DataSet::Reseeded])?;
         }
         if fills().flatten().any(|fill| *fill == Fill::Unspecified) {
             self.try_first_of(&[DataSet::Negative])?;
+            self.try_first_of(&[DataSet::Positive])?;
             self.try_first_of(&MAGNITUDES.map(DataSet::Large))?;
             self.try_first_of(&MAGNITUDES.map(DataSet::LargeNegative))?;
         }

@@ -147,6 +147,7 @@ impl Subject {
             rank: (self.device.ranks.own, self.device.ranks.world),
             reference: Candidate { config, built },
             is_larger: false,
+            is_lenient: false,
         };
         Ok(Baseline {
             plan: self.plan.clone(),
@@ -236,9 +237,20 @@ impl<'a> Runner<'a> {
         }
         let timeout = self.effort.timeout;
         let for_reference = timeout.unwrap_or(REFERENCE_TIMEOUT.max(self.effort.budget));
-        let baseline = self.baseline(&self.shape, for_reference)?;
+        let mut baseline = self.baseline(&self.shape, for_reference)?;
         let took = self.workers.prepare(self.ranks, &baseline)?.took();
         let timeout = self.timeout_after(took);
+        if self
+            .subject
+            .plan
+            .as_kernel()
+            .is_some_and(|it| it.reference.is_some())
+        {
+            // Any other failure of the default shows again in its trial.
+            let default =
+                split_failure(self.run_once(&baseline, &baseline.setup.reference.config, timeout))?;
+            baseline.setup.is_lenient = default.is_err_and(|it| it.outcome == Outcome::Wrong);
+        }
         Ok(self.prepared.insert((baseline, timeout)).clone())
     }
 

@@ -62,13 +62,18 @@ fn has_made_long_run(instance: Instance, history: &History, winner: &WinnerRecor
             .values()
             .fold(1i64, |all, &size| all.saturating_mul(size))
     };
-    let least = size(&instance.plan.name_shape(instance.shape)).min(TINY);
+    let own = size(&instance.plan.name_shape(instance.shape));
     let tuned = history.shapes.iter();
     let tuned = tuned.filter_map(|(shape, known)| Some((shape, &known.verdict.as_ref()?.winner)));
     let mut same = tuned.chain(&history.shipped).filter(|(shape, other)| {
-        size(shape) >= least && other.config == winner.config && other.built == winner.built
+        size(shape) >= own.min(TINY) && other.config == winner.config && other.built == winner.built
     });
-    same.any(|(_, other)| other.confirmed.is_some_and(|it| it.long_run))
+    // One that time cut short is made again at a shape where far more runs fit.
+    same.any(|(shape, other)| {
+        other
+            .confirmed
+            .is_some_and(|it| it.long_run && (it.runs >= 1000 || size(shape) / 16 < own))
+    })
 }
 
 impl Doubt {
@@ -79,7 +84,7 @@ impl Doubt {
             Self::Failed(Failure { detail, .. }) => Some(format!(
                 "the default config of `{name}`{context} is kept, though it failed a check: {detail}"
             )),
-            Self::EmptyCheck(why) if why.is_empty() => {
+            Self::EmptyCheck(why) if why.is_empty() || instance.shape.contains(&0) => {
                 default.confirmed = Some(Confirmation {
                     runs: 0,
                     long_run: false,

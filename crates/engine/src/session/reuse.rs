@@ -15,8 +15,9 @@ use crate::clock;
 use crate::error::{Error, Result};
 use crate::measure::{Check, CheckResult, Measurer};
 
-/// The rough sizes of a field in the small probes: below most tiles, a few tiles, and beyond most.
-const SMALL_SIZES: [i64; 3] = [3, 190, 4200];
+/// The rough sizes of a field in the small probes: below most tiles, one, a few tiles, and beyond
+/// most tiles.
+const SMALL_SIZES: [i64; 4] = [3, 1, 190, 4200];
 
 /// The most shapes of one size on which the default may fail.
 const ATTEMPTS: usize = 12;
@@ -91,7 +92,7 @@ impl Probes<'_, '_> {
     fn run(&mut self) -> std::result::Result<(), End> {
         let tuned = self.instance.shape;
         for size in SMALL_SIZES {
-            let is_tiny = size == SMALL_SIZES[0];
+            let is_tiny = size <= SMALL_SIZES[0];
             // No more than the tuned value, since several fields together could be very large.
             let near = |field: usize, align: i64| {
                 let spread = if is_tiny { 0 } else { field as i64 % 3 };
@@ -121,9 +122,35 @@ impl Probes<'_, '_> {
         };
         let fields: Vec<usize> = (0..tuned.len()).collect();
         self.grow(largest, &fields)?;
-        // A field alone can go much further, if the others are small.
-        for field in fields.chunks(1).filter(|_| fields.len() > 1) {
-            self.grow(smallest.clone(), field)?;
+
+        // A path for round sizes has its own flaws. The tuned shape may be too small to take it.
+        let is_modest = |shape: &Shape| {
+            Instance {
+                shape,
+                ..self.instance
+            }
+            .longest_buffer()
+            .is_ok_and(|len| len <= 4 * NARROW_INDEX)
+        };
+        let last = self
+            .passed
+            .iter()
+            .map(|(shape, _)| shape)
+            .rfind(|it| is_modest(it) && it.as_slice() > tuned);
+        let base = last.cloned().unwrap_or(tuned.to_vec());
+        self.try_once(&base, &|field, align| {
+            let pairs = base[field] / (2 * align);
+            (pairs >= 1).then(|| 2 * align * ((pairs - 1) | 1))
+        })?;
+        self.try_once(&base, &|field, _| Some(1 << base[field].checked_ilog2()?))?;
+
+        for &own in fields.iter().filter(|_| fields.len() > 1) {
+            // One field may be ragged on a path that needs the others round.
+            self.try_once(tuned, &|field, align| {
+                beside(-2)(field, align).filter(|_| field == own)
+            })?;
+            // A field alone can go much further, if the others are small.
+            self.grow(smallest.clone(), &[own])?;
         }
         Ok(())
     }
@@ -165,6 +192,14 @@ impl Probes<'_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// Probes `base` with its fields at `size`, if that gives a new shape.
+    fn try_once(&mut self, base: &[i64], size: Size) -> std::result::Result<(), End> {
+        match self.unaligned(base, size, &self.alignments) {
+            Some(shape) if self.tried.insert(shape.clone()) => self.try_shape(&shape).map(drop),
+            _ => Ok(()),
+        }
     }
 
     /// Probes ever larger values of `fields`, from a shape that passed, for as long as is cheap.
@@ -307,8 +342,8 @@ fn alignments(values: impl Iterator<Item = i64>) -> Vec<i64> {
         .filter(|value| (2..1 << 16).contains(value))
         .chain([1]);
     let alignments: BTreeSet<i64> = tiles
-        .flat_map(|tile| (0..16).map(move |shift| tile << shift))
-        .filter(|&align| align <= 1 << 20)
+        .flat_map(|tile| (0..27).map(move |shift| tile << shift))
+        .filter(|&align| align <= 1 << 26)
         .collect();
     alignments.into_iter().collect()
 }

@@ -136,7 +136,11 @@ fn prepare(
         let resolved_plans = engine.resolve(package.spec.plans.clone(), None);
         Ok((package, engine, resolved_plans))
     };
-    retune.packages(scope)?.into_iter().map(prepare).collect()
+    retune
+        .adjust(scope.packages()?)?
+        .into_iter()
+        .map(prepare)
+        .collect()
 }
 
 fn compare_kernels(collective: &Collective, names: Vec<String>) -> Result<(), Error> {

@@ -143,12 +143,16 @@ impl Machine for Cpu {
 unsafe fn time_calls(call: &mut Call<Function>, repeats: u32) -> f64 {
     let (entry, arguments) = (call.function.entry, call.arguments.as_mut_ptr());
     let mut left = repeats;
-    let start = Instant::now();
-    // Not a `for`: unoptimised, its iterator would cost as much as a short kernel.
-    while left > 0 {
-        // SAFETY: the caller's promise.
-        unsafe { entry(arguments) };
-        left -= 1;
-    }
-    start.elapsed().as_secs_f64().max(1e-9) * 1e6 / f64::from(repeats)
+    // A kernel that flushes subnormals to zero must not make the reference do the same.
+    let took = tuner_sys::cpu::keeping_float_settings(|| {
+        let start = Instant::now();
+        // Not a `for`: unoptimised, its iterator would cost as much as a short kernel.
+        while left > 0 {
+            // SAFETY: the caller's promise.
+            unsafe { entry(arguments) };
+            left -= 1;
+        }
+        start.elapsed()
+    });
+    took.as_secs_f64().max(1e-9) * 1e6 / f64::from(repeats)
 }

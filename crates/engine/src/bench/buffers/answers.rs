@@ -3,8 +3,9 @@
 use tuner_core::plan::{Element, Fill, Instance, Output};
 
 use super::fill::{read, upload};
-use super::tolerance::{Scale, default_atol, rounding_error};
+use super::tolerance::{Scale, default_atol, drift, rounding_error};
 use super::{Buffers, Slot, describe};
+use crate::bench::Setup;
 use crate::bench::data::{DataSet, Poison};
 use crate::bench::machine::Machine;
 use crate::bench::routines::{BufferOps, Query, Reduction, Span, Tolerance};
@@ -91,12 +92,12 @@ impl Buffers {
     }
 
     /// Takes the outputs of the run just made on the usual data, or their `expected` files, as the
-    /// right answers. `is_larger` is [`crate::bench::Setup::is_larger`].
+    /// right answers.
     pub fn adopt_answers(
         &mut self,
         ops: &mut BufferOps<impl Machine>,
         instance: Instance,
-        is_larger: bool,
+        setup: &Setup,
     ) -> Result<()> {
         let shapes = &instance.plan.space.shapes;
         let listed_shape = shapes.iter().any(|shape| shape == instance.shape);
@@ -115,7 +116,12 @@ impl Buffers {
                 answer.usual.nonfinite = ops.ask(&[Query::Nonfinite(answer.span)])?[0].sum;
             }
             answer.widen(answer.atol_for(scale));
-            if is_larger && !answer.is_exact() {
+            if setup.is_lenient {
+                answer.widen(answer.output.nominal_tolerances(answer.element()).1);
+            }
+            if setup.is_larger && !answer.is_exact() {
+                // Outputs may shrink as the shape grows, until the spec's `atol` would pass anything.
+                answer.usual.atol = answer.usual.atol.min(scale.typical / 10.0);
                 let terms = answer.terms * answer.span.count();
                 answer.widen(rounding_error(answer.element(), scale, terms));
             }
@@ -161,7 +167,7 @@ impl Buffers {
     ) -> Result<()> {
         for (got, answer) in self.float_answers().filter(|(_, it)| !it.is_exact()) {
             let (scale, usual) = (scale_of(ops, got)?, answer.usual);
-            let growth = match data != DataSet::Reseeded && usual.scale.typical > 0.0 {
+            let growth = match !data.is_reseeded() && usual.scale.typical > 0.0 {
                 true => (scale.typical / usual.scale.typical).max(1.0),
                 false => 1.0,
             };
@@ -170,7 +176,12 @@ impl Buffers {
                 false => 0.0,
             };
             let atol = answer.atol_for(scale).max(usual.atol * growth);
-            answer.tolerance.atol = atol.max(MARGIN / 2.0 * moved);
+            let longest_sum = instance
+                .shape
+                .iter()
+                .fold(answer.terms, |most, &size| most.max(size as u64));
+            let drift = drift(answer.element(), scale, longest_sum);
+            answer.tolerance.atol = atol.max(MARGIN / 2.0 * moved).max(drift);
         }
         self.keep_outputs(ops)?;
         for (slot, answer) in self.outputs() {

@@ -21,6 +21,8 @@ pub struct Draw {
     range: (f64, f64),
     /// Whether those are moved by a few steps of their type's precision.
     is_perturbed: bool,
+    /// Whether the first half of each buffer keeps what it holds.
+    keeps_first_half: bool,
 }
 
 impl Draw {
@@ -28,18 +30,21 @@ impl Draw {
     pub const USUAL: Self = Self::floats(0);
 
     /// The usual data, but with random floats from this seed. Guards use the seeds 1 and 2, and
-    /// the data sets 3 to 5.
+    /// the data sets 3 to 7.
     pub const fn floats(float_seed: u64) -> Self {
         Self {
             float_seed,
             integer_seed: 0,
             range: (-1.0, 1.0),
             is_perturbed: false,
+            keeps_first_half: false,
         }
     }
 
     pub fn of(data: DataSet) -> Self {
         let (float_seed, integer_seed, range) = match data {
+            DataSet::HalfReseeded => (6, 6, Self::USUAL.range),
+            DataSet::Positive => (7, 0, (1.0 / 64.0, 1.0)),
             DataSet::Reseeded => (3, 3, Self::USUAL.range),
             DataSet::Negative => (4, 0, (-1.0, -1.0 / 64.0)),
             // With the usual seed, outputs grow in step with the inputs, and `atol` can follow.
@@ -51,6 +56,7 @@ impl Draw {
             integer_seed,
             range,
             is_perturbed: false,
+            keeps_first_half: data == DataSet::HalfReseeded,
         }
     }
 
@@ -97,10 +103,16 @@ pub(super) fn fill_slot(
         draw.integer_seed
     };
     let seed = seed(instance, slot.arg, part);
+    let kept = if draw.keeps_first_half {
+        slot.data.count() / 2
+    } else {
+        0
+    };
+    let (_, drawn) = slot.data.split(kept);
     match fill {
         Fill::Unspecified => {
             let (low, high) = draw.range_of(element);
-            ops.fill(slot.data, Pattern::Floats { low, high, seed })
+            ops.fill(drawn, Pattern::Floats { low, high, seed })
         }
         Fill::Constant(bytes) => {
             let bits = bytes
@@ -109,7 +121,7 @@ pub(super) fn fill_slot(
                 .fold(0, |bits, &byte| bits << 8 | u64::from(byte));
             ops.fill(slot.data, Pattern::Constant(bits))
         }
-        &Fill::UniformFloat(low, high) => ops.fill(slot.data, Pattern::Floats { low, high, seed }),
+        &Fill::UniformFloat(low, high) => ops.fill(drawn, Pattern::Floats { low, high, seed }),
         Fill::UniformInt(low, high) => {
             let low = instance.eval(low, &[], place)?;
             let high = instance.eval(high, &[], place)?;
@@ -121,7 +133,7 @@ pub(super) fn fill_slot(
                 );
             }
             let count = high.abs_diff(low);
-            ops.fill(slot.data, Pattern::Integers { low, count, seed })
+            ops.fill(drawn, Pattern::Integers { low, count, seed })
         }
         Fill::Expr(expr) => match ops.evaluate(slot.data, expr, &instance.scope(&[]))? {
             None => bad_fill(

@@ -197,15 +197,7 @@ impl Buffers {
                 ops.copy(pristine, slot.data)?;
             }
         }
-        self.poison_outputs(ops, poison)
-    }
 
-    /// Fills the outputs that have no `fill` with `poison`.
-    pub fn poison_outputs(
-        &mut self,
-        ops: &mut BufferOps<impl Machine>,
-        poison: Poison,
-    ) -> Result<()> {
         self.poison = poison;
         let can_avoid_answer = self.copies.is_some() && poison == Poison::Nan;
         for (slot, answer) in self.outputs().filter(|(slot, _)| slot.pristine.is_none()) {

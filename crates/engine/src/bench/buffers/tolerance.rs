@@ -44,16 +44,27 @@ pub fn rounding_error(element: Element, scale: Scale, terms: u64) -> f64 {
 /// The `atol` of an `output` that sets none.
 pub fn default_atol(element: Element, output: &Output, scale: Scale, terms: u64) -> f64 {
     let (rtol, nominal) = output.nominal_tolerances(element);
-    let epsilon = match element {
-        Element::F64 => f64::EPSILON,
-        _ => f32::EPSILON.into(),
-    };
+
     // A few large values, such as a spectrum's peak, spread their rounding errors over the rest.
-    let of_largest = nominal.min(4.0 * epsilon * scale.largest);
+    let of_largest = nominal.min(4.0 * epsilon(element) * scale.largest);
     let atol = rounding_error(element, scale, terms).max(of_largest);
     match output.rtol {
         // An `rtol` that the user chose is not undone by a looser `atol`.
         Some(_) => atol.min(nominal.max(rtol * scale.typical)),
         None => atol,
+    }
+}
+
+/// How far a sum of so many `terms` of one sign may drift if they are added one by one. Once the sum
+/// dwarfs a term, its rounding errors no longer cancel.
+pub fn drift(element: Element, scale: Scale, terms: u64) -> f64 {
+    (terms as f64 * epsilon(element) / 4.0).powi(2).min(0.5) * scale.typical
+}
+
+/// The precision in which values of this type are summed.
+fn epsilon(element: Element) -> f64 {
+    match element {
+        Element::F64 => f64::EPSILON,
+        _ => f32::EPSILON.into(),
     }
 }

@@ -58,7 +58,7 @@ impl ShapeSearch<'_> {
         confirm::probe(self.measurer, instance, &config, &mut winner)?;
         if winner.warning.is_none() && self.is_default_odd()? {
             winner.warning = Some(format!(
-                "the default config of `{}`{} is the odd one out: the other configs agree with each other, and count as wrong only because they differ from it. If the default has a bug, fix it, or name a `reference` that gives the right answer",
+                "the default config of `{}`{} is the odd one out: other configs agree with each other, and count as wrong only because they differ from it. If the default has a bug, fix it, or name a `reference` that gives the right answer",
                 instance.plan.id(),
                 instance.context(&[])
             ));
@@ -182,11 +182,14 @@ impl ShapeSearch<'_> {
             trial.result.outcome == Outcome::Wrong
                 && trial.result.detail != Failure::not_deterministic().detail
         });
-        let wrong: Vec<_> = wrong.filter_map(distinct).take(COMPARED).collect();
-        Ok(wrong.len() >= 2
-            && matches!(
-                self.measurer.check(&Check::Agreement(wrong))?,
-                CheckResult::Passed(_)
-            ))
+        let mut wrong: Vec<_> = wrong.filter_map(distinct).take(COMPARED).collect();
+        // The first may be broken in its own way, so the second gets a turn too.
+        for _ in 0..wrong.len().saturating_sub(1).min(2) {
+            if let CheckResult::Passed(_) = self.measurer.check(&Check::Agreement(wrong.clone()))? {
+                return Ok(true);
+            }
+            wrong.rotate_left(1);
+        }
+        Ok(false)
     }
 }
