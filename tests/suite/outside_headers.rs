@@ -138,9 +138,9 @@ fn a_bundle_is_used_wherever_the_headers_are_the_same() {
     assert_eq!(project.status().kernel("scale").winner("SPIN"), "1000");
 }
 
-#[test]
-fn a_journal_that_lists_no_headers_is_used_until_its_winner_compiles_differently() {
-    let (project, outside) = with_cpath("outside-unlisted", "#include <best.h>");
+/// Tunes, and leaves the cache as the first release did: with no list of headers, and no compile
+/// that is of use now.
+fn tune_as_released(project: &Project) {
     project.retune();
     let journal = project.journal().unwrap();
     let text = project.read(&journal);
@@ -148,8 +148,148 @@ fn a_journal_that_lists_no_headers_is_used_until_its_winner_compiles_differently
     let as_released: String = lines.filter(|it| !it.contains("\"headers\"")).collect();
     assert_ne!(as_released, text);
     project.write(&journal, as_released);
+    std::fs::remove_dir_all(project.cache().join("v1/compiles")).unwrap();
+}
+
+#[test]
+fn a_journal_that_lists_no_headers_is_used_until_its_winner_compiles_differently() {
+    let (project, outside) = with_cpath("outside-unlisted", "#include <best.h>");
+    tune_as_released(&project);
     assert_retunes(&project, 0, "1000");
     project.write(outside.join("best.h"), OTHER);
+    assert_retunes(&project, 3, "100000");
+}
+
+#[test]
+fn a_journal_that_lists_no_headers_is_kept_if_binaries_differ_from_compile_to_compile() {
+    for (name, flags, line) in [
+        ("outside-debug", "flags = ['-g']", ""),
+        ("outside-date", "", "const char *built = __DATE__;"),
+    ] {
+        let (project, outside) = with_cpath(name, &format!("#include <best.h>\n{line}"));
+        project.edit("tuner.toml", "exhaustive", &format!("{flags}\nexhaustive"));
+        let project = project.env("SOURCE_DATE_EPOCH", "1000000");
+        tune_as_released(&project);
+        let project = project.env("SOURCE_DATE_EPOCH", "2000000");
+        project.cli("status").arg("--check").succeeds();
+        project.write(outside.join("best.h"), FAST);
+        assert_retunes(&project, 0, "1000");
+    }
+}
+
+#[test]
+fn a_journal_that_lists_no_headers_is_kept_if_none_is_newer() {
+    let (project, outside) = with_cpath("outside-older", "#include <best.h>\nDATA");
+    let data = outside.join("data");
+    let line = format!(
+        r#"__asm__(".data; .incbin \"{}\"; .text");"#,
+        data.display()
+    );
+    project.edit("scale.c", "DATA", &line);
+    project.write(&data, "1");
+    tune_as_released(&project);
+    project.write(&data, "2");
+    assert_retunes(&project, 0, "1000");
+}
+
+/// A header's text in which `BEST` depends on `condition`.
+fn best_if(condition: &str) -> String {
+    format!("#if {condition}\n{OTHER}#else\n{FAST}#endif\n")
+}
+
+#[track_caller]
+fn assert_follows_presence(project: &Project, header: PathBuf) {
+    assert_retunes(project, 3, "1000");
+    project.write(&header, OTHER);
+    assert!(stale(&project.status()).contains("__has_include(site.h) changed"));
+    assert_retunes(project, 3, "100000");
+    let build = project.build_script().succeeds();
+    build.says(&format!("rerun-if-changed={}\n", header.display()));
+    std::fs::remove_file(header).unwrap();
+    assert_retunes(project, 0, "1000");
+}
+
+#[test]
+fn a_header_that_an_outside_header_asks_for_is_followed() {
+    let (project, outside) = with_cpath("outside-asks", "#include <best.h>");
+    let text = format!("#if __has_include(<site.h>)\n#include <site.h>\n#else\n{FAST}#endif\n");
+    project.write(outside.join("best.h"), text);
+    assert_follows_presence(&project, outside.join("site.h"));
+}
+
+#[test]
+fn a_header_that_is_asked_for_beside_another_is_followed() {
+    let (project, outside) = with_cpath("outside-asks-beside", "#include <lib/best.h>");
+    let text = best_if("__has_include \\\n ( \"site.h\" )");
+    project.write(outside.join("lib/best.h"), text);
+    assert_follows_presence(&project, outside.join("lib/site.h"));
+}
+
+#[test]
+fn a_header_that_one_config_asks_for_is_followed() {
+    let condition = "SPIN != 400000 && __has_include(<site.h>)";
+    let prelude = format!("#if {condition}\n#include <site.h>\n#else\n{FAST}#endif");
+    let (project, outside) = with_cpath("outside-asks-some", &prelude);
+    assert_follows_presence(&project, outside.join("site.h"));
+}
+
+#[test]
+fn a_header_that_a_macro_asks_for_is_followed() {
+    let prelude = format!(
+        "#define HAS(x) __has_include(x)\n{}",
+        best_if("HAS(<site.h>)")
+    );
+    let (project, outside) = with_cpath("outside-asks-macro", &prelude);
+    assert_follows_presence(&project, outside.join("site.h"));
+}
+
+#[test]
+fn a_header_that_is_asked_for_and_never_read_is_followed_by_a_bundle_too() {
+    let (project, outside) = with_cpath("outside-asks-only", &best_if("__has_include(<site.h>)"));
+    assert_follows_presence(&project, outside.join("site.h"));
+    project.cli("export").succeeds();
+    std::fs::remove_dir_all(project.cache()).unwrap();
+    assert_eq!(project.status().kernel("scale").origin, "shipped");
+    project.write(outside.join("site.h"), "");
+    assert_eq!(project.status().kernel("scale").origin, "default");
+}
+
+#[test]
+fn a_response_file_within_another_is_followed() {
+    let (project, outside) = package("outside-response", "");
+    let (outer, inner) = (outside.join("outer"), outside.join("inner"));
+    let flags = format!("flags = ['@{}']\nexhaustive", outer.display());
+    project.edit("tuner.toml", "exhaustive", &flags);
+    project.write(&outer, format!("'@{}'\n", inner.display()));
+    project.write(&inner, "-DBEST=1000\n");
+    assert_retunes(&project, 3, "1000");
+    project.write(&inner, "-DBEST=100000\n");
+    assert!(stale(&project.status()).contains("inner changed"));
+    assert_retunes(&project, 3, "100000");
+}
+
+#[test]
+fn headers_of_one_name_cannot_trade_contents() {
+    let (project, outside) = package("outside-swap", "");
+    let [a, b] = ["a/best.h", "b/best.h"].map(|name| outside.join(name));
+    let flags = format!("-include {} -include {}", a.display(), b.display());
+    let project = project.env("CFLAGS", flags);
+    for (first, last, winner) in [(OTHER, FAST, "1000"), (FAST, OTHER, "100000")] {
+        project.write(&a, format!("#undef BEST\n{first}"));
+        project.write(&b, format!("#undef BEST\n{last}"));
+        assert_retunes(&project, 3, winner);
+    }
+}
+
+#[test]
+fn a_header_is_not_covered_by_its_copy_in_another_folder() {
+    let prelude = "#if SPIN == 400000\n#include <a/best.h>\n#else\n#include <b/best.h>\n#endif";
+    let (project, outside) = with_cpath("outside-copy", prelude);
+    project.write(outside.join("a/best.h"), FAST);
+    project.write(outside.join("b/best.h"), FAST);
+    assert_retunes(&project, 3, "1000");
+    project.write(outside.join("b/best.h"), OTHER);
+    assert!(stale(&project.status()).contains("b/best.h changed"));
     assert_retunes(&project, 3, "100000");
 }
 

@@ -19,7 +19,8 @@ pub struct HeadersRead {
     /// One digest for the headers of the system and the toolkit; `None` if it is not known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub system: Option<String>,
-    /// The digest of each other header, by its file name.
+    /// The digest of each other header and response file, by its name below its include folder; and
+    /// the answer to each `__has_include`.
     pub files: BTreeMap<String, String>,
 }
 

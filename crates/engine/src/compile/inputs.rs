@@ -1,6 +1,6 @@
 //! The files that a compile read from outside its plan, and whether they are still the same.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::SystemTime;
@@ -12,10 +12,15 @@ use tuner_core::plan::Unit;
 use tuner_sys::fs::Stamp;
 use tuner_sys::sync::lock;
 
+use super::has_include::{self, Text};
+use super::source::Source;
 use crate::store::Store;
 
 /// In place of the digest of a header that the compiler could not find.
 const MISSING: &str = "missing";
+
+/// In place of the digest of a header that `__has_include` finds.
+const FOUND: &str = "found";
 
 /// In place of the digest of a file whose content at the time of the compile is not known.
 const UNKNOWN: &str = "unknown";
@@ -25,7 +30,7 @@ const UNKNOWN: &str = "unknown";
 pub struct Inputs {
     /// A digest of the rest but for the stamps, which names it in the cache.
     pub id: String,
-    /// Each file that was read, with its digest, and the stamp that saves reading it again.
+    /// Each file that was read or found, with its digest, and the stamp that saves reading it again.
     files: Vec<(PathBuf, String, Option<[i64; 4]>)>,
     /// Paths at which there was no file, and where the compiler would find one.
     pub absent: BTreeSet<PathBuf>,
@@ -36,7 +41,7 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    /// The files that were read.
+    /// The files that were read, or found by `__has_include`.
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
         self.files.iter().map(|(path, ..)| path)
     }
@@ -90,36 +95,58 @@ impl InputCache {
         }
     }
 
-    /// The inputs of a compile that began at `start`, read `paths` and could not find `missing`.
+    /// The inputs of a compile of `source` that began at `start`, read `headers` and could not find
+    /// `missing`.
     pub fn record(
         &self,
-        paths: &[PathBuf],
+        source: &Source,
+        headers: &[PathBuf],
         missing: Option<&str>,
-        absent: BTreeSet<PathBuf>,
         start: SystemTime,
     ) -> Arc<Inputs> {
-        let (mut files, mut system) = (Vec::new(), BTreeSet::new());
-        let mut named = BTreeMap::<String, BTreeSet<String>>::new();
-        for path in BTreeSet::from_iter(paths) {
+        let search = &*source.search;
+        let mut absent = search.absent(&source.plan, headers, missing);
+        let mut files = Vec::new();
+        let mut add_file = |path: &PathBuf| {
             let hashed = self.hash(path);
             let is_system = hashed.as_ref().is_some_and(|it| it.2);
             let (digest, stamp) = match hashed {
                 Some((stamp, digest, _)) if !stamp.changed_since(start) => (digest, Some(stamp.0)),
                 _ => (UNKNOWN.into(), None),
             };
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            match is_system {
-                true => system.insert(format!("{name} {digest}")),
-                false => named.entry(name.into()).or_default().insert(digest.clone()),
-            };
-            files.push((path.clone(), digest, stamp));
+            files.push((path.clone(), digest.clone(), stamp));
+            (digest, is_system)
+        };
+        // Headers of one name stay in the order of reading, so that they cannot trade contents.
+        let [mut system, mut named] = [const { BTreeMap::<String, Vec<String>>::new() }; 2];
+        let mut seen = HashSet::new();
+        let paths = headers.iter().chain(&search.response_files);
+        for path in paths.filter(|&path| seen.insert(path)) {
+            let (digest, is_system) = add_file(path);
+            let list = if is_system { &mut system } else { &mut named };
+            list.entry(search.name(path)).or_default().push(digest);
         }
-        if let Some(name) = missing.and_then(|name| name.rsplit('/').next()) {
-            named.entry(name.into()).or_default().insert(MISSING.into());
+        if let Some(name) = missing {
+            named.entry(name.into()).or_default().push(MISSING.into());
         }
-        let joined = |(name, digests)| (name, Vec::from_iter(digests).join(" "));
+        for (name, places) in has_include::asked_for(&self.texts(source, headers), search) {
+            let name = format!("__has_include({name})");
+            named.insert(name.clone(), vec![MISSING.into()]);
+            for path in places {
+                if !path.is_file() {
+                    absent.extend((!path.exists()).then_some(path));
+                    continue;
+                }
+                let (digest, is_system) = add_file(&path);
+                let list = if is_system { &mut system } else { &mut named };
+                let answer = if digest == UNKNOWN { UNKNOWN } else { FOUND };
+                list.insert(name.clone(), vec![answer.into()]);
+            }
+        }
+        let joined = |(name, digests): (_, Vec<_>)| (name, digests.join(" "));
         let named: BTreeMap<_, _> = named.into_iter().map(joined).collect();
         let system = digest_of(&system);
+        let paths: Vec<_> = files.iter().map(|(path, ..)| path).collect();
         let id = digest_of(&("inputs", paths, &absent, &system, &named));
         let mut checked = lock(&self.checked);
         if let Some(Some(known)) = checked.get(&id) {
@@ -135,6 +162,24 @@ impl InputCache {
         self.store.remember(&id, &*inputs);
         checked.insert(id, Some(inputs.clone()));
         inputs
+    }
+
+    /// The text of the plan's files, and of those of `headers` that are not the system's.
+    pub fn texts<'a>(&self, source: &Source, headers: &'a [PathBuf]) -> Vec<Text<'a>> {
+        let read = |path: &'a PathBuf| {
+            self.hash(path).filter(|(.., is_system)| !is_system)?;
+            let bytes = std::fs::read(path).ok()?;
+            Some((String::from_utf8_lossy(&bytes).into(), path.parent()))
+        };
+        let own = source.plan.kernel().code.files.values();
+        let own = own.map(|text| (text.clone(), None));
+        own.chain(headers.iter().filter_map(read)).collect()
+    }
+
+    /// Whether `path` is not the system's, and was written or replaced after `time`.
+    pub fn is_newer(&self, path: &Path, time: SystemTime) -> bool {
+        self.hash(path)
+            .is_some_and(|(stamp, _, is_system)| !is_system && stamp.changed_since(time))
     }
 
     /// The inputs with this ID, if a compile would read the same now.

@@ -4,7 +4,9 @@
 //! longer needed can be killed.
 
 pub mod choose;
+mod has_include;
 mod inputs;
+mod search;
 mod source;
 
 use std::collections::{HashMap, VecDeque};
@@ -25,6 +27,12 @@ use crate::dependencies;
 use crate::error::{Error, Result};
 use crate::store::Store;
 use crate::worker::{Reply, Request, Worker};
+
+/// With these, two compiles in a row may agree, and still differ from an earlier one.
+const TIME_MACROS: [&str; 3] = ["__DATE__", "__TIME__", "__TIMESTAMP__"];
+
+/// With these, the first release's CUDA binaries held the path of a temporary folder.
+const LINE_OPTIONS: [&str; 4] = ["-lineinfo", "--generate-line-info", "-G", "--device-debug"];
 
 /// A finished compile.
 #[derive(Clone, Debug)]
@@ -214,6 +222,35 @@ impl Compiler {
         Some(inputs.of(unit, target))
     }
 
+    /// Whether an outside header has changed since `unit` compiled to `built`, before the time
+    /// `then`. Another binary alone does not show that, because many compiles never give the same twice.
+    pub fn has_changed(
+        &self,
+        source: &Source,
+        unit: &Unit,
+        built: &BinaryInfo,
+        then: SystemTime,
+    ) -> bool {
+        let compile = |source: &Source| {
+            let compiled = self.compile(source, Some(unit), &built.target);
+            compiled.map(|it| it.binary.built.digest)
+        };
+        let now = match compile(source) {
+            Ok(digest) if digest != built.digest => digest,
+            other => return matches!(other, Err(Error::Candidate(_))),
+        };
+        let key = source.key(Some(unit), &built.target);
+        let inputs = self.0.lock().done.get(&key).and_then(|it| it.1.clone());
+        let paths: Vec<_> = inputs.iter().flat_map(|it| it.paths()).cloned().collect();
+        let has_time = |text: &String| TIME_MACROS.iter().any(|it| text.contains(it));
+        let is_dated = |option: &String| has_time(option) || LINE_OPTIONS.contains(&&**option);
+        let cache = &self.0.inputs;
+        paths.iter().any(|path| cache.is_newer(path, then))
+            && !source.search.options.iter().any(is_dated)
+            && !cache.texts(source, &paths).iter().any(|it| has_time(&it.0))
+            && compile(&source.repeated()).is_ok_and(|again| again == now)
+    }
+
     /// Stops all speculative compiles.
     pub fn abandon(&self) {
         let mut state = self.0.lock();
@@ -276,8 +313,7 @@ impl Pool {
             Err(Error::Candidate(failure)) => dependencies::missing(&failure.detail),
             _ => None,
         };
-        let absent = job.source.absent(files, missing);
-        let inputs = self.inputs.record(files, missing, absent, start);
+        let inputs = self.inputs.record(&job.source, files, missing, start);
         match result {
             Ok(Compiled { binary, mismatch }) => {
                 self.store.keep_binary(&binary.built.digest, &binary.bytes);

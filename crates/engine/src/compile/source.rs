@@ -1,33 +1,19 @@
 //! A kernel's source with one compiler: what names its compiles, and what they have read.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use tuner_core::digest::digest_of;
 use tuner_core::headers::HeadersRead;
 use tuner_core::key::{METHOD_VERSION, PortableKey};
 use tuner_core::plan::{Plan, Unit};
-use tuner_core::source_text::{Include, SourceText};
 use tuner_sys::env::Variable;
 use tuner_sys::sync::lock;
 
 use super::inputs::Inputs;
+use super::search::Search;
 use crate::backend::Toolchain;
 use crate::backends;
-
-/// The options whose value is a folder to search for headers.
-const FOLDER_OPTIONS: [&str; 6] = [
-    "-I",
-    "-isystem",
-    "-iquote",
-    "-idirafter",
-    "--include-path",
-    "--system-include",
-];
-
-/// Where a package manager puts a header that was missing.
-const SYSTEM_FOLDERS: [&str; 2] = ["/usr/local/include", "/usr/include"];
 
 /// A kernel's source with one compiler.
 #[derive(Clone)]
@@ -40,8 +26,8 @@ pub struct Source {
     pub headers: Arc<Mutex<Vec<HeadersRead>>>,
     /// The inputs of those compiles, each once.
     inputs: Arc<Mutex<Vec<Arc<Inputs>>>>,
-    /// The folders outside the plan that the spec and the environment add to the search for headers.
-    folders: Arc<[PathBuf]>,
+    /// Where its compiles look for files.
+    pub(super) search: Arc<Search>,
     /// A digest of everything in the plan and the toolchain that affects a binary.
     digest: String,
     /// The same digest for the compiler alone.
@@ -71,7 +57,7 @@ impl Source {
         let search = (variables, toolkit, &toolchain.command);
         Self {
             digest: digest_of(&(parts, &code.external_headers, &compiler_digest, search)),
-            folders: added_folders(&plan, &toolchain).into(),
+            search: Search::new(&plan, &toolchain).into(),
             plan,
             toolchain: Arc::new(toolchain),
             headers: Arc::default(),
@@ -96,7 +82,7 @@ impl Source {
 
     /// Whether the spec or the environment has the compiler search a folder outside the plan.
     pub fn searches_outside(&self) -> bool {
-        !self.folders.is_empty()
+        !self.search.folders.is_empty()
     }
 
     /// The files that its compiles have read, and the paths at which they would have found others.
@@ -118,55 +104,11 @@ impl Source {
         }
     }
 
-    /// The paths at which a new file could change a compile that read `files` and could not find
-    /// `missing`. No compiler lists these, so they are each known name in each added folder.
-    pub(super) fn absent(&self, files: &[PathBuf], missing: Option<&str>) -> BTreeSet<PathBuf> {
-        let mut names: BTreeSet<PathBuf> = missing.map(Into::into).into_iter().collect();
-        let system = SYSTEM_FOLDERS.iter().zip(missing.iter().cycle());
-        let mut paths: BTreeSet<_> = system.map(|(it, name)| Path::new(it).join(name)).collect();
-        if self.searches_outside() {
-            for text in self.plan.kernel().code.files.values() {
-                for include in SourceText::new(text.clone()).includes {
-                    if let Include::Quoted(name) | Include::Angled(name) = include {
-                        names.insert(name.into());
-                    }
-                }
-            }
-        }
-        for folder in &*self.folders {
-            let inside = files.iter().flat_map(|file| file.strip_prefix(folder));
-            names.extend(inside.map(Into::into));
-        }
-        for folder in &*self.folders {
-            paths.extend(names.iter().map(|name| folder.join(name)));
-        }
-        paths.retain(|path| !path.exists());
-        paths
-    }
-}
-
-/// See [`Source::folders`]. A relative folder starts from the copy of the plan's files.
-fn added_folders(plan: &Plan, toolchain: &Toolchain) -> Vec<PathBuf> {
-    let code = &plan.kernel().code;
-    let mut folders: Vec<PathBuf> = code.include.iter().map(Into::into).collect();
-    let mut words: Vec<_> = (toolchain.command.iter().chain(&code.flags).cloned()).collect();
-    // NVRTC, which has no command, reads no variable.
-    if !toolchain.command.is_empty() {
-        for list in Variable::INCLUDE_PATHS.iter().filter_map(|it| it.get()) {
-            folders.extend(std::env::split_paths(&list));
-        }
-        let added = [Variable::NvccPrepend, Variable::NvccAppend].into_iter();
-        for flags in added.filter_map(|it| it.text().filter(|_| plan.kernel().is_cuda)) {
-            words.extend(flags.split_whitespace().map(String::from));
+    /// The same source under other keys, so that what the cache holds is compiled a second time.
+    pub(super) fn repeated(&self) -> Self {
+        Self {
+            digest: digest_of(&("repeated", &self.digest)),
+            ..self.clone()
         }
     }
-    for (at, word) in words.iter().enumerate() {
-        let value = match FOLDER_OPTIONS.iter().find_map(|it| word.strip_prefix(it)) {
-            Some("") => words.get(at + 1).map_or("", String::as_str),
-            joined => joined.unwrap_or_default().trim_start_matches(['=', ' ']),
-        };
-        folders.extend(value.split(',').map(Into::into));
-    }
-    folders.retain(|folder| folder.is_absolute() && folder.to_str().is_some());
-    folders
 }

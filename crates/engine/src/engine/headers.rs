@@ -15,7 +15,7 @@ use crate::store::journal::Journal;
 /// How the headers that a compile reads now differ from those of some results.
 #[derive(Default)]
 pub struct HeaderChanges {
-    /// The file names of the changed headers that are not the system's. Such results are of no use,
+    /// The names of the changed headers that are not the system's. Such results are of no use,
     /// like those of another source.
     pub files: BTreeSet<String>,
     /// Whether the system's headers changed. Such results are stale, like those of another compiler.
@@ -71,8 +71,7 @@ impl Engine {
         }
     }
 
-    /// The first release listed no headers. There, a winner that reads outside headers must still
-    /// compile to the binary that was measured.
+    /// The first release listed no headers. There, only a winner's binary can show that one changed.
     fn unlisted_changes(
         &self,
         resolved: &ResolvedPlan,
@@ -89,15 +88,18 @@ impl Engine {
             return changes;
         }
         let plan = &*resolved.plan;
+        let path = self.store.journal_path(plan, &resolved.key, then);
+        let Ok(written) = path.metadata().and_then(|file| file.modified()) else {
+            return changes;
+        };
         let changed = history.shapes.iter().filter_map(|(shape, known)| {
             let winner = &known.verdict.as_ref()?.winner;
             let (shape, config) = (plan.shape_from(shape)?, plan.config_from(&winner.config)?);
             let unit = plan.at(&then.device, &shape).unit(&config).ok()?;
-            let target = &winner.built.target;
-            let compiled = self.compiler.compile(source, Some(&unit), target);
-            let is_same = compiled.is_ok_and(|it| it.binary.built.digest == winner.built.digest);
-            let now = self.compiler.headers(source, &unit, target)?;
-            (!is_same && !now.files.is_empty()).then_some(now)
+            let now = self.compiler.headers(source, &unit, &winner.built.target)?;
+            let has_changed = !now.files.is_empty()
+                && (self.compiler).has_changed(source, &unit, &winner.built, written);
+            has_changed.then_some(now)
         });
         for now in changed {
             changes.files.extend(now.files.keys().cloned());
