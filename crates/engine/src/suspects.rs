@@ -5,7 +5,9 @@ use tuner_core::plan::{Config, Instance, Param, Plan, Shape};
 use tuner_core::record::decode;
 use tuner_core::retuned::Entry;
 use tuner_recovery::marks::{self, Evidence, Mark};
+use tuner_search::propose::SearchSpace;
 
+use crate::artifacts::Artifacts;
 use crate::engine::ResolvedPlan;
 use crate::store::Store;
 
@@ -105,11 +107,14 @@ pub fn barred(resolved: &ResolvedPlan) -> Vec<Config> {
 }
 
 /// The winner that a program has found for `instance`, to run while some of `suspects` are paused.
+///
+/// `None` if a program that embeds `built` would drop it when it loads the kernel.
 pub fn substitute(
     store: &Store,
     resolved: &ResolvedPlan,
     instance: Instance,
     suspects: &[Suspect],
+    built: &Artifacts,
 ) -> Option<Entry> {
     let plan = instance.plan;
     let name = digest_of(&(instance.device, &plan.name_shape(instance.shape)));
@@ -121,7 +126,14 @@ pub fn substitute(
         named.any(|it| it.device == marks::device_field(instance.device))
     };
     let config = plan.config_from(&entry.config)?;
-    let holds = entry.suspects.iter().all(|config| is_suspect(config))
+    let headers = built.outside_headers.as_deref().unwrap_or_default();
+    let mut winners = built.winners.iter();
+    let own = winners.find(|it| it.device == *instance.device && it.shape == instance.shape);
+    let holds = entry.headers.as_ref().is_none_or(|then| then == headers)
+        && (SearchSpace::of(instance).contains(&config)
+            || instance.default_config().ok()? == config)
+        && own.is_none_or(|now| Some(plan.describe_config(&now.config)) == entry.replaces)
+        && entry.suspects.iter().all(|config| is_suspect(config))
         && !suspects.iter().any(|it| it.rules_out(instance, &config))
         && store.binary(&entry.digest).is_some();
     holds.then_some(entry)

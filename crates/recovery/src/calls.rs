@@ -6,6 +6,13 @@ use std::sync::atomic::compiler_fence;
 
 use crate::tracker::{self, LaunchTracker, MAX_FIELDS};
 
+/// A signal that a thread has passed to the program's handler.
+#[derive(Clone, Copy)]
+pub(crate) struct Passed {
+    /// Its name, if it is the process's own and has not been recorded.
+    pub unrecorded: Option<&'static str>,
+}
+
 /// A thread's last call.
 struct Call {
     tracker: Cell<Option<&'static LaunchTracker>>,
@@ -13,6 +20,8 @@ struct Call {
     has_threads: Cell<bool>,
     /// The signals that were recorded against it and not taken back.
     signals: Cell<usize>,
+    /// The last signal during it whose handler has not returned. That still runs, or has jumped.
+    passed: Cell<Option<Passed>>,
     /// Where the stack stood when this thread last passed a signal on.
     handler_stack: Cell<usize>,
     shape: [Cell<usize>; MAX_FIELDS],
@@ -27,6 +36,7 @@ impl Call {
     /// Ends a call that the program's signal handler has jumped out of, to go on elsewhere.
     #[cold]
     fn leave_by_jump(&self) {
+        self.passed.set(None);
         if let Some(tracker) = self.running() {
             (0..self.signals.take()).for_each(|_| tracker.withdraw_signal());
             tracker
@@ -52,6 +62,7 @@ thread_local! {
             is_running: Cell::new(false),
             has_threads: Cell::new(false),
             signals: Cell::new(0),
+            passed: Cell::new(None),
             handler_stack: Cell::new(0),
             shape: [const { Cell::new(0) }; MAX_FIELDS],
         }
@@ -68,7 +79,7 @@ impl LaunchTracker {
             self.flight.fetch_add(1, Relaxed);
         }
         LAST.with(|last| {
-            if last.signals.get() > 0 {
+            if last.passed.get().is_some() {
                 last.leave_by_jump();
             }
             last.has_threads.set(has_threads);
@@ -110,11 +121,15 @@ fn host_trackers() -> impl Iterator<Item = &'static LaunchTracker> {
 }
 
 /// Blames whatever variant this thread may be working for. Returns whether there is one.
-pub(crate) fn blame_running(signal: &str) -> bool {
+///
+/// The signal `is_fatal` if no handler of the program is left to deal with it.
+pub(crate) fn blame_running(signal: &str, is_fatal: bool) -> bool {
     LAST.with(|last| {
         if let Some(tracker) = last.running() {
             last.signals.set(last.signals.get() + 1);
-            tracker.blame_signal(&last.shape.each_ref().map(Cell::get), signal);
+            // After a jump the call only seems to be running.
+            let is_fatal = is_fatal && last.passed.get().is_none();
+            tracker.blame_signal(&last.shape.each_ref().map(Cell::get), signal, is_fatal);
             return true;
         }
         // A panicking thread runs Rust, so it is not one of a kernel's threads.
@@ -138,10 +153,21 @@ pub(crate) fn withdraw_signal() {
     });
 }
 
-/// Notes that this thread is about to call the program's own signal handler.
-pub(crate) fn note_handler() {
+/// Whether this thread is in a call, as far as is known.
+pub(crate) fn is_running() -> bool {
+    LAST.with(|last| last.running().is_some())
+}
+
+/// Calls the program's own signal `handler`, which may exit or jump rather than return.
+pub(crate) fn call_handler(signal: Passed, handler: &dyn Fn() -> bool) -> bool {
     let position = stack_position();
-    LAST.with(|last| last.handler_stack.set(position));
+    LAST.with(|last| {
+        last.handler_stack.set(position);
+        let earlier = last.passed.replace(Some(signal));
+        let goes_on = handler();
+        last.passed.set(earlier);
+        goes_on
+    })
 }
 
 /// Unless a signal handler is what exits, the program has survived every signal.
@@ -151,6 +177,9 @@ pub(crate) extern "C" fn at_exit() {
     LAST.with(|last| {
         let depth = last.handler_stack.get().checked_sub(stack_position());
         if depth.is_some_and(|depth| depth < DEEPEST) {
+            if let Some(signal) = last.passed.get().and_then(|it| it.unrecorded) {
+                blame_running(signal, false);
+            }
             return;
         }
         if last.signals.get() > 0 {

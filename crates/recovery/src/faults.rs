@@ -7,6 +7,7 @@ use std::sync::{Once, OnceLock};
 use tuner_sys::process;
 use tuner_sys::signal::{self, Fault};
 
+use crate::calls::Passed;
 use crate::mark_file::MarkFile;
 use crate::marks::REPORTED;
 use crate::{calls, tracker};
@@ -62,21 +63,24 @@ extern "C" fn on_fork() {
 /// Runs in the handler of a fault's signal.
 ///
 /// The program's own handler may never return, so the fault is recorded first, and taken back if the
-/// program goes on.
+/// program goes on. Only a signal that is seen to be fatal confirms a suspect.
 fn on_signal(fault: Fault, pass_on: &dyn Fn() -> bool) {
     static RECORDED: AtomicUsize = AtomicUsize::new(0);
-    let blame = || fault.is_own && calls::blame_running(fault.name);
+    let blame = |is_fatal| fault.is_own && calls::blame_running(fault.name, is_fatal);
     let is_ahead = !fault.is_handled || fault.is_abort || RECORDED.load(SeqCst) < RECORDED_AHEAD;
-    let has_blamed = is_ahead && blame();
+    // Rust's signal stack may have under 5 KB left, which is too little to do this deeper down.
+    MarkFile::make_in_child();
+    let has_blamed = is_ahead && blame(!fault.is_handled);
     RECORDED.fetch_add(has_blamed.into(), SeqCst);
     if let Some(backend) = FAULT_CHECK.get().filter(|_| fault.is_abort) {
         (backend.examine_from_handler)();
     }
     MarkFile::note_end();
-    calls::note_handler();
-    match pass_on() {
+    let unrecorded = (fault.is_own && !is_ahead).then_some(fault.name);
+    match calls::call_handler(Passed { unrecorded }, pass_on) {
         true if has_blamed => calls::withdraw_signal(),
-        false if !is_ahead => _ = blame(),
+        // The handler gave up, as the one that every Rust program has does.
+        false if !is_ahead || (fault.is_handled && calls::is_running()) => _ = blame(true),
         _ => {}
     }
 }

@@ -69,6 +69,13 @@ impl MarkFile {
         }
     }
 
+    /// In a child of `fork`, makes its own file now rather than at its first line.
+    pub fn make_in_child() {
+        if let Some(own) = Self::get() {
+            own.file.append([]);
+        }
+    }
+
     /// In a child of `fork`, leaves the parent's file. The child's first line starts its own.
     pub fn leave_parents() {
         if let Some(own) = Self::get() {

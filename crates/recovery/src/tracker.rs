@@ -10,7 +10,7 @@ use tuner_sys::sync::lock;
 use tuner_sys::{cache, signal};
 
 use crate::mark_file::MarkFile;
-use crate::marks::{ATTEMPTS, ELSEWHERE, Evidence, Mark, Subject};
+use crate::marks::{ATTEMPTS, ELSEWHERE, Evidence, Mark, PASSED_ON, Subject};
 
 /// The most fields of a shape that a mark holds.
 pub(crate) const MAX_FIELDS: usize = 16;
@@ -173,9 +173,9 @@ impl LaunchTracker {
         }
     }
 
-    /// Records a signal on the thread that runs it.
-    pub(crate) fn blame_signal(&self, shape: &[usize], signal: &str) {
-        self.write_fault(shape, signal, "");
+    /// Records a signal on the thread that runs it. Unless it `is_fatal`, the program may survive it.
+    pub(crate) fn blame_signal(&self, shape: &[usize], signal: &str, is_fatal: bool) {
+        self.write_fault(shape, signal, if is_fatal { "" } else { PASSED_ON });
     }
 
     /// Takes one [`Self::blame_signal`] back.
@@ -211,11 +211,11 @@ impl LaunchTracker {
         self.shape.each_ref().map(|size| size.load(Relaxed))
     }
 
-    fn write_fault(&self, shape: &[usize], fault: &str, place: &str) {
+    fn write_fault(&self, shape: &[usize], fault: &str, suffix: &str) {
         if let Some(note) = &self.returned {
             self.write("returned", &[], [note.as_bytes(), b""]);
         }
-        self.write("fault", shape, [fault, place].map(str::as_bytes));
+        self.write("fault", shape, [fault, suffix].map(str::as_bytes));
         self.stamp.touch();
     }
 

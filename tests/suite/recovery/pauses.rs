@@ -23,7 +23,7 @@ impl Install {
         })
     }
 
-    fn suspects(&self) -> Vec<Value> {
+    pub(super) fn suspects(&self) -> Vec<Value> {
         let status = self.cli("status").arg("--json").succeeds();
         let mut status: Value = serde_json::from_str(&status.stdout).unwrap();
         serde_json::from_value(status["suspects"].take()).unwrap()
@@ -104,4 +104,65 @@ fn a_suspect_that_crashes_as_soon_as_it_is_back_is_confirmed() {
     assert_eq!(install.suspects()[0]["starts_left"], Value::Null);
     (0..12).for_each(|_| install.assert_choices(BEST, SUSPECTED));
     assert_eq!(install.start("a=0"), ["1000", "1000000"]);
+}
+
+#[test]
+fn a_fault_that_recurs_with_the_substitute_does_not_confirm_the_winner() {
+    let install = Install::of(&HOST);
+    install.dies("no-init b=4");
+    install
+        .dies("await-b choice b=4")
+        .says(&format!("b: {NEXT_BEST}"));
+    // Both may be at fault, so neither runs.
+    (0..7).for_each(|_| install.assert_choices(BEST, SUSPECTED));
+    install
+        .dies("no-init choice b=4")
+        .says(&format!("b: {BEST}"));
+    let winner = &install.suspects()[0];
+    assert_eq!(winner["config"]["SPIN"], 1000);
+    assert_eq!(winner["starts_left"], 32);
+}
+
+#[test]
+fn commands_tell_of_a_paused_winner() {
+    let install = Install::of(&HOST);
+    install.steps(BLAME_BOTH).succeeds();
+    let check = install.cli("status").args(["--check", "--json"]).fails();
+    check.says("wait for 3 more starts").says("retune --fresh");
+    assert!(!check.stderr.contains("on each device"), "{check}");
+    let status: Value = serde_json::from_str(&check.stdout).unwrap();
+    for check in ["confirmed", "confirmed_runs", "reusable"] {
+        assert_eq!(status["results"][0][check], Value::Null, "{check}");
+    }
+    let warning = "SPIN = 1000, is paused";
+    let page = install.cli("report").args(["-o", "-"]).succeeds();
+    assert!(page.stdout.contains(warning));
+    let bundle = install.folder.path().join("bundle");
+    install.cli("export").arg(bundle).succeeds().says(warning);
+}
+
+#[test]
+fn status_names_no_substitute_that_the_program_drops() {
+    use tuner_core::{record, retuned::Entry};
+
+    let changes: [fn(&mut Entry); 3] = [
+        |entry| entry.headers = Some("others".into()),
+        |entry| entry.replaces = Some("SPIN = 50000".into()),
+        |entry| entry.config = serde_json::from_str(r#"{ "SPIN": 7 }"#).unwrap(),
+    ];
+    let install = Install::of(&HOST);
+    install.dies("no-init b=4");
+    install.steps("await-b").succeeds();
+    assert_eq!(install.start("a=0")[1], "50000");
+    let folder = install.cache().join("v1/retuned");
+    let mut files = files_in(&folder).into_iter();
+    let (name, bytes) = files
+        .find(|(name, _)| folder.join(name).extension() == Some("substitute".as_ref()))
+        .unwrap();
+    for change in changes {
+        let mut entry = record::decode(&bytes).unwrap();
+        change(&mut entry);
+        std::fs::write(folder.join(&name), record::encode(&entry)).unwrap();
+        assert_eq!(install.start("a=0")[1], "1000000");
+    }
 }

@@ -19,8 +19,40 @@ fn a_fault_that_the_program_handles_makes_no_suspect() {
 fn a_handler_that_jumps_out_of_a_kernel_makes_no_suspect() {
     let install = Install::of(&HOST);
     install.steps("handle jump jump").succeeds();
+    install.steps("handle guarded=1100 jump").succeeds();
     stop(linger(install.steps("handle jump b=0 pause")), "KILL");
     install.assert_choices(BEST, BEST);
+}
+
+#[test]
+fn a_jump_that_is_never_seen_to_end_only_pauses_the_variant() {
+    let is_paused = |install: Install| {
+        let [suspect] = install.suspects().try_into().unwrap();
+        suspect["starts_left"] == 8
+    };
+    let install = Install::of(&HOST);
+    stop(linger(install.steps("handle jump pause")), "TERM");
+    assert!(is_paused(install));
+    for steps in [
+        "jump abort",
+        "jump segfault",
+        "jump-aside",
+        "guarded=1100 jump abort",
+    ] {
+        let install = Install::of(&HOST);
+        install.steps(&format!("handle {steps}")).outcome();
+        assert!(is_paused(install), "{steps}");
+    }
+}
+
+#[test]
+fn a_signal_that_is_fatal_or_reported_confirms_the_variant() {
+    for steps in ["a=1", "handle jump report abort"] {
+        let install = Install::of(&HOST);
+        install.dies(steps);
+        let [suspect] = install.suspects().try_into().unwrap();
+        assert!(suspect["starts_left"].is_null(), "{steps}");
+    }
 }
 
 #[test]
@@ -40,9 +72,11 @@ fn a_handled_fault_beside_a_kernel_with_threads_makes_no_suspect() {
 
 #[test]
 fn a_fault_that_the_programs_handler_gives_up_on_still_counts() {
-    let install = Install::of(&HOST);
-    assert_eq!(install.dies("handle guarded=2 a=1").status.code(), Some(42));
-    install.assert_choices(SUSPECTED, BEST);
+    for steps in ["handle guarded=2 a=1", "handle guarded=1100 a=1"] {
+        let install = Install::of(&HOST);
+        assert_eq!(install.dies(steps).status.code(), Some(42));
+        install.assert_choices(SUSPECTED, BEST);
+    }
 }
 
 #[test]

@@ -13,7 +13,7 @@ use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::winners::{KnownWinner, Study};
 
 use super::output;
-use super::results::device_of;
+use super::results::{device_of, paused_winners};
 use super::scope::{self, Scope};
 use crate::bundle::{Bundle, Draft, Entry};
 use crate::error::{Error, error};
@@ -106,6 +106,9 @@ impl Export {
                 results: &results,
             };
             let winners = results.winners();
+            paused_winners(resolved, &winners)
+                .iter()
+                .for_each(output::warn);
             let devices = results.studies.iter().map(device_of);
             let (mut kept, written_before) = (Vec::new(), update.written.len());
             for device in devices.collect::<BTreeSet<_>>() {

@@ -1,5 +1,6 @@
 //! The results that `retune` and `status` print.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
@@ -96,6 +97,9 @@ struct Row {
     #[serde(flatten)]
     checks: WinnerChecks,
     trials: Vec<TrialRow>,
+    /// How many more starts go without its own winner, if that is paused.
+    #[serde(skip)]
+    paused_for: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -147,6 +151,7 @@ impl Results {
 
         let suspects = suspects::list(resolved);
         let built = known_winners(plan, &results.studies, &[]);
+        let artifacts = LazyCell::new(|| results.collect_artifacts(engine, resolved, &winners));
 
         for device in devices {
             for shape in &plan.space.shapes {
@@ -164,8 +169,10 @@ impl Results {
                     && let Some(suspect) =
                         (suspects.iter()).find(|it| it.rules_out(instance, &picked.config))
                 {
-                    let substitute =
-                        suspects::substitute(engine.store(), resolved, instance, &suspects);
+                    let substitute = artifacts.as_ref().ok().and_then(|built| {
+                        suspects::substitute(engine.store(), resolved, instance, &suspects, built)
+                    });
+                    row.paused_for = own.and(suspect.starts_left);
                     row.replace_suspect(instance, suspect, substitute);
                 }
                 row.stale.extend(results.outdated());
@@ -203,6 +210,23 @@ impl Results {
         self.rows.iter().filter(needs_tuning).count()
     }
 
+    /// What to do about the rows that are untuned or stale, with a line for each remedy.
+    pub fn help(&self) -> String {
+        let untuned = || self.rows.iter().filter(|row| row.reason.is_some());
+        let needs_retune = untuned().any(|row| row.paused_for.is_none())
+            || self.rows.iter().any(|row| !row.stale.is_empty());
+        let retune = needs_retune.then(|| {
+            "help: run `cargo tuner retune` on each device, then `cargo tuner export` if the package ships a bundle".into()
+        });
+        let wait = untuned().filter_map(|row| row.paused_for).max().map(|starts| {
+            format!(
+                "help: a winner is paused after a crash; wait for {starts} more start{} of the program, or run `cargo tuner retune --fresh`",
+                if starts == 1 { "" } else { "s" }
+            )
+        });
+        Vec::from_iter(retune.into_iter().chain(wait)).join("\n")
+    }
+
     /// Prints them, as JSON or as a table.
     pub fn print(&self, as_json: bool) {
         if as_json {
@@ -231,6 +255,27 @@ impl Results {
             ));
         }
     }
+}
+
+/// A warning for each of one kernel's `winners` that programs go without for now.
+pub fn paused_winners<'w, 'a: 'w>(
+    resolved: &ResolvedPlan,
+    winners: impl IntoIterator<Item = &'w KnownWinner<'a>>,
+) -> Vec<String> {
+    let (plan, suspects) = (&*resolved.plan, suspects::list(resolved));
+    let warning = |winner: &KnownWinner| {
+        let instance = plan.at(winner.device(), winner.shape);
+        let suspect = (suspects.iter()).find(|it| it.rules_out(instance, &winner.config))?;
+        Some(format!(
+            "the winner of `{}` at {} on {}, {}, is paused on this machine as a suspect in a crash; {}",
+            plan.id(),
+            plan.describe_shape(winner.shape),
+            winner.device().name,
+            plan.describe_config(&winner.config),
+            suspect.way_back()
+        ))
+    };
+    winners.into_iter().filter_map(warning).collect()
 }
 
 /// Where a winner comes from, as the JSON names it.
@@ -332,6 +377,7 @@ impl Row {
         suspect: &suspects::Suspect,
         substitute: Option<Entry>,
     ) {
+        self.checks = WinnerChecks::default();
         self.time_us = substitute.as_ref().map(|it| it.time_us);
         self.default_time_us = substitute.as_ref().map(|it| it.default_time_us);
         (self.origin, self.config, self.reason) = match substitute {

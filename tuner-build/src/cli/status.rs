@@ -37,8 +37,8 @@ impl Status {
         results.print(scope.json);
         match results.untuned_or_stale() {
             count @ 1.. if self.check => Err(error!(
-                "untuned or stale results: {count}\n\
-                 help: run `cargo tuner retune` on each device, then `cargo tuner export` if the package ships a bundle"
+                "untuned or stale results: {count}\n{}",
+                results.help()
             )),
             _ => Ok(output::exit(results.errors.is_empty())),
         }

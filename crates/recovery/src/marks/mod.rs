@@ -28,6 +28,10 @@ pub(crate) const REPORTED: &str = "the program reported it";
 /// What follows a signal's name in a note, if the thread that got it was not running the variant.
 pub(crate) const ELSEWHERE: &str = " on another thread";
 
+/// What follows a signal's name in a note, if a handler of the program may have jumped out of the
+/// variant and let the program go on.
+pub(crate) const PASSED_ON: &str = ", which the program may have handled";
+
 /// So many processes in a row must vanish during a variant's first launch to make it a suspect.
 /// One or two may well have been killed from outside.
 pub(crate) const ATTEMPTS: u32 = 3;
@@ -173,18 +177,26 @@ pub fn against(key: &str) -> Vec<Mark> {
         }
     }
     let update = |mut mark: Mark| {
-        let Some(pause) = &mut mark.pause else {
+        let Some(mut pause) = mark.pause.take() else {
             return Some(mark);
         };
         let ended = pause.processes.iter().filter(|it| !living.contains(it));
         pause.starts = ended.count() as u32;
-        // A later start that met the same fault with no winner in flight shows another cause.
-        let later = pause.processes.iter().filter_map(|name| dead.get(name));
-        let mut faults = later.flat_map(|parsed| &parsed.faults_of_defaults);
-        if pause.is_long_over() || faults.any(|fault| fault.evidence == mark.evidence) {
+        let later = pause.processes.iter().flat_map(|it| dead.get_key_value(it));
+        let later = Vec::from_iter(later.filter(|(_, parsed)| parsed.repeats_without(&mark)));
+        // The same fault with no winner in flight shows another cause.
+        if pause.is_long_over() || later.iter().any(|(_, parsed)| parsed.has_only_defaults()) {
             _ = mark.amend("cleared");
             return None;
         }
+        // With another winner in flight, both may be at fault. If each cleared the other, they would
+        // take turns to crash the program for ever.
+        for (name, _) in later {
+            if pause.recurrences.insert(name.clone()) {
+                _ = mark.amend_with("recurred", name);
+            }
+        }
+        mark.pause = Some(pause);
         Some(mark)
     };
     // Other kernels' marks are updated too, since the files that clear them are not kept long.

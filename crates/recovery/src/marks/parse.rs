@@ -3,15 +3,15 @@
 use std::path::Path;
 
 use super::pause::{Pause, Return};
-use super::{ELSEWHERE, Evidence, Mark, REPORTED, Subject};
+use super::{ELSEWHERE, Evidence, Mark, PASSED_ON, REPORTED, Subject};
 
 /// The result of reading one process's file.
 pub(crate) struct ParsedFile {
     pub marks: Vec<Mark>,
     /// Whether the process saw a kernel's fault, even one of the default.
     pub faulted: bool,
-    /// Its faults, if only defaults were in flight at them.
-    pub faults_of_defaults: Vec<Mark>,
+    /// One for each variant that was in flight at a fault, even a default or one that was cleared.
+    faults: Vec<Mark>,
 }
 
 /// The lines of a file, sorted by what they say.
@@ -24,12 +24,22 @@ struct Lines<'a> {
 }
 
 impl Mark {
-    /// The note of its `fault` line.
+    /// The note of its `fault` line, without [`PASSED_ON`].
     fn fault(&self) -> &str {
         match &self.evidence {
-            Evidence::Fault(note) => note,
+            Evidence::Fault(note) => note.trim_end_matches(PASSED_ON),
             Evidence::Unfinished(_) => "",
         }
+    }
+
+    /// Whether it is about a signal that the program may have survived.
+    fn was_passed_on(&self) -> bool {
+        matches!(&self.evidence, Evidence::Fault(note) if note.ends_with(PASSED_ON))
+    }
+
+    /// Whether the variant raised a signal that ended the program.
+    fn is_fatal_signal(&self) -> bool {
+        self.is_signal(false) && !self.was_passed_on()
     }
 
     /// Whether it is about a signal, on the thread that ran the variant or `elsewhere`.
@@ -100,10 +110,11 @@ impl<'a> Lines<'a> {
     /// One mark for each variant that was in flight at a fault, with its pause.
     fn suspects_of_faults(&self) -> Vec<Mark> {
         let mut marks: Vec<Mark> = Vec::new();
+        let certainty = |mark: &Mark| (mark.is_fatal_signal(), !mark.was_passed_on());
         for fault in &self.faults {
             match marks.iter_mut().find(|it| it.subject == fault.subject) {
                 None => marks.push(fault.clone()),
-                Some(known) if fault.is_signal(false) && !known.is_signal(false) => {
+                Some(known) if certainty(fault) > certainty(known) => {
                     *known = fault.clone();
                 }
                 Some(_) => {}
@@ -112,13 +123,18 @@ impl<'a> Lines<'a> {
         let returned = |mark: &Mark| Return::parse(self.notes("returned", &mark.subject).last()?);
         let in_flight: Vec<_> = marks.iter().map(returned).collect();
         for (index, mark) in marks.iter_mut().enumerate() {
-            let is_confirmed = mark.is_signal(false)
+            let is_confirmed = mark.is_fatal_signal()
                 || (mark.fault() == REPORTED && in_flight.len() == 1)
                 || self.has("cause", &mark.subject);
-            let started = self.notes("started", &mark.subject).into_iter();
+            let names = |kind| {
+                self.notes(kind, &mark.subject)
+                    .into_iter()
+                    .map(String::from)
+            };
             let pause = Pause::after_crash(&in_flight, index).filter(|_| !is_confirmed);
             mark.pause = pause.map(|pause| Pause {
-                processes: started.map(String::from).collect(),
+                processes: names("started").collect(),
+                recurrences: names("recurred").collect(),
                 ..pause
             });
         }
@@ -143,15 +159,21 @@ impl ParsedFile {
                 && !lines.has("cleared", &mark.subject)
                 && (is_cause || !has_cause)
         });
-        let has_only_defaults = faults.iter().all(|it| it.subject.config.is_empty());
         Some(Self {
             marks,
             faulted: !faults.is_empty(),
-            faults_of_defaults: if has_only_defaults {
-                faults
-            } else {
-                Vec::new()
-            },
+            faults,
         })
+    }
+
+    /// Whether the process met the fault of `mark` while that variant was not in flight.
+    pub fn repeats_without(&self, mark: &Mark) -> bool {
+        self.faults.iter().any(|it| it.fault() == mark.fault())
+            && !self.faults.iter().any(|it| it.subject.is(&mark.subject))
+    }
+
+    /// Whether nothing but defaults was in flight at its faults.
+    pub fn has_only_defaults(&self) -> bool {
+        self.faults.iter().all(|it| it.subject.config.is_empty())
     }
 }

@@ -16,6 +16,9 @@ const AMONG_SEVERAL: [u32; 3] = [2, 3, 4];
 const GROWTH: u32 = 4;
 const LONGEST: u32 = 1000;
 
+/// A pause shows nothing if its fault recurred without the suspect in one of so many starts.
+const RECURS_OFTEN: usize = 8;
+
 /// So many starts after a pause, the crash is forgotten.
 const FORGET_AFTER: u32 = 100;
 
@@ -28,6 +31,8 @@ pub struct Pause {
     pub(super) starts: u32,
     /// The names of the files of all processes that have started since.
     pub(crate) processes: BTreeSet<String>,
+    /// Those of them that met the same fault without the suspect.
+    pub(super) recurrences: BTreeSet<String>,
 }
 
 /// What a process knew of a variant whose pause was over.
@@ -37,21 +42,29 @@ pub(crate) struct Return {
     pub pause: u32,
     /// The starts since its end.
     pub starts: u32,
+    /// How many starts since the crash met the same fault without it.
+    pub recurrences: usize,
 }
 
 impl Return {
     /// Reads what [`Self::note`] wrote.
     pub fn parse(note: &str) -> Option<Self> {
-        let (pause, starts) = note.split_once(' ')?;
+        let mut numbers = note.split(' ');
         Some(Self {
-            pause: pause.parse().ok()?,
-            starts: starts.parse().ok()?,
+            pause: numbers.next()?.parse().ok()?,
+            starts: numbers.next()?.parse().ok()?,
+            recurrences: numbers.next().map_or(Ok(0), str::parse).ok()?,
         })
     }
 
     /// The note of a `returned` line.
     pub fn note(self) -> String {
-        format!("{} {}", self.pause, self.starts)
+        format!("{} {} {}", self.pause, self.starts, self.recurrences)
+    }
+
+    /// Whether the program ran well for long without the variant.
+    fn follows_good_starts(self) -> bool {
+        self.pause >= ALONE && self.recurrences.saturating_mul(RECURS_OFTEN) < self.pause as usize
     }
 }
 
@@ -70,7 +83,7 @@ impl Pause {
             Some(own) => {
                 // The program ran well for long without it, and crashed as soon as it had it again.
                 let is_only = returns().filter(|it| it.starts == 0).count() == 1;
-                if own.starts == 0 && own.pause >= ALONE && is_only {
+                if own.starts == 0 && own.follows_good_starts() && is_only {
                     return None;
                 }
                 own.pause.saturating_mul(GROWTH).clamp(first, LONGEST) + index as u32
@@ -92,6 +105,7 @@ impl Pause {
         Some(Return {
             pause: self.length,
             starts: self.starts.checked_sub(self.length)?,
+            recurrences: self.recurrences.len(),
         })
     }
 

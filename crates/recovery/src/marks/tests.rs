@@ -106,3 +106,11 @@ fn one_that_alone_faults_at_once_after_a_long_pause_is_confirmed() {
     assert_eq!(pauses(&[Some("2 11"), Some("13 0")]), [Some(2), None]);
     assert_eq!(pauses(&[Some("8 0"), Some("8 0")]), [Some(32), Some(33)]);
 }
+
+#[test]
+fn a_pause_in_which_the_fault_often_recurred_confirms_nothing() {
+    assert_eq!(pauses(&[Some("8 0 0")]), [None]);
+    assert_eq!(pauses(&[Some("8 0 1")]), [Some(32)]);
+    assert_eq!(pauses(&[Some("32 0 4")]), [Some(128)]);
+    assert_eq!(pauses(&[Some("32 0 3")]), [None]);
+}

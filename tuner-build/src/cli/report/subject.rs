@@ -14,7 +14,7 @@ use tuner_engine::winners::{KnownWinner, Study};
 use tuner_search::propose::SearchSpace;
 
 use crate::cli::checks::WinnerChecks;
-use crate::cli::results::device_of;
+use crate::cli::results::{device_of, paused_winners};
 use crate::error::Error;
 use crate::known_results::{self, KnownResults};
 use crate::package::Package;
@@ -79,7 +79,8 @@ impl Subject {
             warnings.extend(changes.map(|change| format!("since it was last tuned, {change}")));
         }
         let of_winners = |device: &Device| {
-            warnings::of_winners(winners.iter().filter(|it| it.device() == device))
+            let own = || winners.iter().filter(|it| it.device() == device);
+            [warnings::of_winners(own()), paused_winners(resolved, own())].concat()
         };
         let subject = |device: &Device| Self {
             package: package.name.clone(),
