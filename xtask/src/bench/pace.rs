@@ -56,7 +56,7 @@ fn run() -> Result {
             mean(|stages| stages.time)
         );
         println!(
-            "  the tune:   search {last_ms} ms, race and probes {} ms, start and end {:.0} ms",
+            "  the tune:   search {last_ms} ms, race, confirmation and probes {} ms, start and end {:.0} ms",
             verdict.spent_ms - last_ms,
             seconds * 1e3 - verdict.spent_ms as f64
         );

@@ -7,6 +7,7 @@ mod reuse;
 mod shape;
 mod warm_start;
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use tuner_core::device::Device;
@@ -18,7 +19,7 @@ use self::confirm::Doubt;
 use self::progress::Progress;
 use self::shape::ShapeSearch;
 use crate::clock;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::measure::Measurer;
 use crate::observer::Observer;
 use crate::store::journal::Journal;
@@ -184,16 +185,21 @@ impl<'a> Session<'a> {
             .into_iter()
             .filter(|(_, state)| state.is_open)
             .collect();
+        // Checking one shape's winner takes nothing from the budget of the others.
+        let (is_spent, unspent) = (unspent < share, Cell::new(unspent));
         // Gives a shape its even part of what is left for `waiting` shapes, and at least `owed`.
         let mut search = |journal: &mut Journal, shape, waiting: usize, owed| {
             let even_part =
                 |total: Duration| total.saturating_sub(clock::since(start)) / waiting as u32;
-            let allowance = even_part(unspent).max(owed);
+            let allowance = even_part(unspent.get()).max(owed);
             let limit = self.request.time_limit.map(even_part);
             let limit = limit.filter(|&limit| limit < allowance);
             let instance = self.instance(shape);
             let search = ShapeSearch::new(instance, self.request, journal, measurer, observer)?;
-            search.run(limit.unwrap_or(allowance), limit.is_some(), measured)
+            let (stop, checking) =
+                search.run(limit.unwrap_or(allowance), limit.is_some(), measured)?;
+            unspent.set(unspent.get().saturating_add(checking));
+            Ok::<_, Error>(stop)
         };
         let mut unfinished = Vec::new();
         for (done, &(shape, state)) in open.iter().enumerate() {
@@ -204,7 +210,7 @@ impl<'a> Session<'a> {
                 _ => {}
             }
             // A shape that is new to a spent budget still gets its share.
-            let owed = if unspent < share {
+            let owed = if is_spent {
                 share.saturating_sub(state.spent)
             } else {
                 Duration::ZERO
@@ -216,7 +222,9 @@ impl<'a> Session<'a> {
         }
         // The first shapes pay for starting the worker and for compiles that all shapes share. So
         // time that the later shapes did not use goes to those that ran out.
-        let total = unspent.min(self.request.time_limit.unwrap_or(unspent));
+        let total = unspent
+            .get()
+            .min(self.request.time_limit.unwrap_or(Duration::MAX));
         for (done, shape) in unfinished.iter().enumerate() {
             if total.saturating_sub(clock::since(start)) > total / 5 {
                 search(journal, shape, unfinished.len() - done, Duration::ZERO)?;

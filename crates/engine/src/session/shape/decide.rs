@@ -37,8 +37,10 @@ impl ShapeSearch<'_> {
             if let Some(default) = &failed_default {
                 winner.default_score = default.default_score;
             }
-            let history = self.journal.history();
-            match confirm::confirm(self.measurer, instance, history, &config, &mut winner)? {
+            let (history, start) = (self.journal.history(), clock::now());
+            let doubt = confirm::confirm(self.measurer, instance, history, &config, &mut winner)?;
+            self.checking += clock::since(start);
+            match doubt {
                 None => break (config, winner),
                 Some(doubt) if config == self.default => {
                     doubt.note(instance, &mut winner);
@@ -55,7 +57,9 @@ impl ShapeSearch<'_> {
                 Some(Doubt::Failed(failure)) => self.reject(&config, failure)?,
             }
         };
+        let start = clock::now();
         confirm::probe(self.measurer, instance, &config, &mut winner)?;
+        self.checking += clock::since(start);
         if winner.warning.is_none() && self.is_default_odd()? {
             winner.warning = Some(format!(
                 "the default config of `{}`{} is the odd one out: other configs agree with each other, and count as wrong only because they differ from it. If the default has a bug, fix it, or name a `reference` that gives the right answer",

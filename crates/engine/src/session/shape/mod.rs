@@ -48,6 +48,8 @@ pub struct ShapeSearch<'a> {
     is_check_empty: bool,
     start: Instant,
     spent_before_ms: u64,
+    /// The time that confirming and probing have taken.
+    checking: Duration,
 }
 
 impl<'a> ShapeSearch<'a> {
@@ -75,6 +77,7 @@ impl<'a> ShapeSearch<'a> {
             is_check_empty: false,
             start: clock::now(),
             spent_before_ms: known.spent_ms,
+            checking: Duration::ZERO,
         };
         if plan.effort.exhaustive && plan.effort.trials.is_none() {
             this.search.expect_exhaustion();
@@ -110,13 +113,13 @@ impl<'a> ShapeSearch<'a> {
     }
 
     /// Searches for at most `allowance`, which is less than the budget's if `is_cut_short`.
-    /// Returns why the search ended.
+    /// Returns why the search ended, and the time that confirming and probing its winner took.
     pub fn run(
         mut self,
         allowance: Duration,
         is_cut_short: bool,
         measured: &mut usize,
-    ) -> Result<Stop> {
+    ) -> Result<(Stop, Duration)> {
         let Instance { plan, shape, .. } = self.instance;
         (self.observer)(Event::Searching {
             plan,
@@ -158,7 +161,7 @@ impl<'a> ShapeSearch<'a> {
         self.journal
             .append(Record::Verdict(self.shape.clone(), verdict));
         (self.observer)(Event::Searched);
-        Ok(stop)
+        Ok((stop, self.checking))
     }
 
     /// Whether something else used the device while this shape was timed.
