@@ -1,6 +1,7 @@
 //! What is known of one kernel, from the cache and from bundles. Builds and commands all ask here,
 //! so they agree.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -140,7 +141,7 @@ impl KnownResults {
     /// The shipped winners for this machine's device that no search of its own has taken over from.
     fn shipped_here(&self, resolved: &ResolvedPlan) -> Vec<KnownWinner<'_>> {
         let here = local_device(resolved);
-        let best = self.winners();
+        let best = LazyCell::new(|| self.winners());
         let is_tuned = |shape: &Shape| {
             let mut tuned = best
                 .iter()

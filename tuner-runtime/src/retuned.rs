@@ -14,9 +14,8 @@ use tuner_core::select::DeviceMatch;
 use tuner_engine::artifacts;
 use tuner_engine::retune::Retuned;
 use tuner_engine::store::Store;
-use tuner_engine::suspects::SUBSTITUTE_EXTENSION;
+use tuner_engine::suspects::{SUBSTITUTE_EXTENSION, entry_holds};
 use tuner_recovery::history::CrashHistory;
-use tuner_search::propose::SearchSpace;
 use tuner_sys::cache;
 use tuner_sys::sync::lock;
 
@@ -121,12 +120,10 @@ pub(crate) fn recall<K: Spec, B: Executor>(
         );
         let (shape, _) = K::from_codes(&sizes, &codes)?;
         let instance = plan.at(device, &sizes);
+        let built = built_winner::<K>(device, shape);
+        let is_suspect = |config: &str| crashes.suspects(config);
         let holds = entry.device == *device
-            && entry.headers.as_ref().is_none_or(|then| then == K::HEADERS)
-            && (SearchSpace::of(instance).contains(&codes)
-                || instance.default_config().ok()? == codes)
-            && built_winner::<K>(device, shape).is_none_or(|now| Some(now) == entry.replaces)
-            && entry.suspects.iter().all(|config| crashes.suspects(config));
+            && entry_holds(&entry, instance, &codes, K::HEADERS, built, is_suspect);
         let binary = store().filter(|_| holds)?.binary(&entry.digest)?;
         let candidate = load(&entry, &plan, backend, &binary)?;
         // One that is refused here must not push the build's winner out.

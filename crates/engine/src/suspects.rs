@@ -129,14 +129,30 @@ pub fn substitute(
     let headers = built.outside_headers.as_deref().unwrap_or_default();
     let mut winners = built.winners.iter();
     let own = winners.find(|it| it.device == *instance.device && it.shape == instance.shape);
-    let holds = entry.headers.as_ref().is_none_or(|then| then == headers)
-        && (SearchSpace::of(instance).contains(&config)
-            || instance.default_config().ok()? == config)
-        && own.is_none_or(|now| Some(plan.describe_config(&now.config)) == entry.replaces)
-        && entry.suspects.iter().all(|config| is_suspect(config))
+    let own = own.map(|it| plan.describe_config(&it.config));
+    let holds = entry_holds(&entry, instance, &config, headers, own, is_suspect)
         && !suspects.iter().any(|it| it.rules_out(instance, &config))
         && store.binary(&entry.digest).is_some();
     holds.then_some(entry)
+}
+
+/// Whether a re-tuned `entry`, whose config is `config`, still applies to a program. That was built
+/// with the digest `headers` of outside headers, and embeds `built_winner` for this instance.
+pub fn entry_holds(
+    entry: &Entry,
+    instance: Instance,
+    config: &Config,
+    headers: &str,
+    built_winner: Option<String>,
+    is_suspect: impl Fn(&str) -> bool,
+) -> bool {
+    entry.headers.as_ref().is_none_or(|then| then == headers)
+        && (SearchSpace::of(instance).contains(config)
+            || instance
+                .default_config()
+                .is_ok_and(|default| default == *config))
+        && (built_winner.is_none() || built_winner == entry.replaces)
+        && entry.suspects.iter().all(|config| is_suspect(config))
 }
 
 /// Forgets the kernel's suspects, and what programs have re-tuned for themselves.

@@ -150,7 +150,7 @@ impl Results {
         }
 
         let suspects = suspects::list(resolved);
-        let built = known_winners(plan, &results.studies, &[]);
+        let built = LazyCell::new(|| known_winners(plan, &results.studies, &[]));
         let artifacts = LazyCell::new(|| results.collect_artifacts(engine, resolved, &winners));
 
         for device in devices {
@@ -165,7 +165,8 @@ impl Results {
                 let instance = plan.at(device, shape);
                 // Unless a search has replaced it, a program still picks a suspect, and refuses it.
                 let own = winners.iter().find(|it| is_at(it, device, shape));
-                if let Some(picked) = own.or_else(|| select(instance, &built))
+                if !suspects.is_empty()
+                    && let Some(picked) = own.or_else(|| select(instance, &*built))
                     && let Some(suspect) =
                         (suspects.iter()).find(|it| it.rules_out(instance, &picked.config))
                 {

@@ -19,10 +19,8 @@ pub(super) fn check(plan: &Plan) -> Result<(), SpecError> {
         instance.scalars(&config)?;
         instance.unit(&config)?;
         instance.reference_unit(&config)?;
-        for (index, arg) in plan.kernel().args.iter().enumerate() {
-            if let ArgKind::Buffer(buffer) = &arg.kind
-                && let Some(len) = instance.buffer_len(index, buffer)?
-            {
+        for (index, buffer) in plan.kernel().buffers() {
+            if let Some(len) = instance.buffer_len(index, buffer)? {
                 check_contents(instance, index, buffer, len)?;
             }
         }

@@ -226,11 +226,8 @@ impl<M: Machine> Bench for KernelBench<M> {
     fn refill(&mut self, work: Work, reference: &Candidate, data: DataSet) -> Result<Score> {
         let plan = work.plan;
         self.load(reference, work.image)?;
-        self.prepared
-            .as_mut()
-            .ok_or_else(not_prepared)?
-            .2
-            .forget_answers();
+        let (.., buffers) = self.prepared.as_mut().ok_or_else(not_prepared)?;
+        buffers.forget_answers();
         // Large inputs can make a kernel ill-conditioned, as they do a softmax.
         let is_perturbed = matches!(data, DataSet::Large(_) | DataSet::LargeNegative(_));
         if is_perturbed {

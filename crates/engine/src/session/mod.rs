@@ -1,7 +1,6 @@
 //! Tunes one kernel on one device. Cold, warm and resumed runs all start from the journal.
 
 mod confirm;
-
 pub mod progress;
 mod reuse;
 mod shape;

@@ -4,7 +4,6 @@ pub(super) mod compare;
 pub(super) mod journals;
 mod locks;
 
-use tuner_core::plan::ArgKind;
 use tuner_sys::group;
 use tuner_sys::lock::Lock;
 
@@ -58,8 +57,7 @@ impl Engine {
         compare::compare(collective, resolved, &request.shapes, Some(device))?;
         compare::compare_headers(collective, self.default_headers(resolved))?;
         let machines = collective.gather(&group::machine())?;
-        let mut args = plan.kernel().args.iter();
-        let has_peers = args.any(|arg| matches!(&arg.kind, ArgKind::Buffer(it) if it.peers));
+        let has_peers = plan.kernel().buffers().any(|(_, buffer)| buffer.peers);
         if has_peers && machines.iter().any(|machine| *machine != machines[0]) {
             return Err(Error::Unavailable(
                 "its ranks share memory, so they must be on one machine".into(),

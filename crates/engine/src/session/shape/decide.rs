@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use tuner_core::dims::Resources;
-use tuner_core::plan::Config;
+use tuner_core::plan::{Config, Instance, Launch};
 use tuner_core::record::{Trial, WinnerRecord};
 use tuner_core::trial::{Failure, Measurement, Outcome, Stages};
 use tuner_search::race;
@@ -18,6 +18,14 @@ use crate::session::confirm::{self, Doubt};
 
 /// How many wrong candidates are compared with each other, to see whether the default is at fault.
 const COMPARED: usize = 6;
+
+impl Passed {
+    /// Its function and its launch. Configs that are equal in both do the very same work.
+    fn work(&self, instance: Instance) -> (String, Option<Launch>) {
+        let launch = instance.launch(&self.config, &Resources::default());
+        (self.function.clone(), launch.ok())
+    }
+}
 
 impl ShapeSearch<'_> {
     /// Confirms the winner of the final race, or else the next best, and probes it at other shapes.
@@ -116,18 +124,12 @@ impl ShapeSearch<'_> {
 
     /// Records that `config` failed after all, with every config that launches just as it does.
     fn reject(&mut self, config: &Config, failure: Failure) -> Result {
-        let launch = |passed: &Passed| {
-            let launch = self.instance.launch(&passed.config, &Resources::default());
-            (passed.function.clone(), launch.ok())
-        };
-        let own = self
-            .passed
-            .iter()
-            .find(|it| it.config == *config)
-            .map(launch);
+        let instance = self.instance;
+        let own = self.passed.iter().find(|it| it.config == *config);
+        let own = own.map(|it| it.work(instance));
         let (same, others): (Vec<_>, _) = std::mem::take(&mut self.passed)
             .into_iter()
-            .partition(|it| Some(launch(it)) == own);
+            .partition(|it| Some(it.work(instance)) == own);
         self.passed = others;
         let result = Measurement::new(Err(failure), None, Stages::default());
         same.iter()
@@ -148,10 +150,7 @@ impl ShapeSearch<'_> {
                 .then(a.score.total_cmp(&b.score))
         });
         let mut launches = HashSet::new();
-        ranked.retain(|passed| {
-            let launch = self.instance.launch(&passed.config, &Resources::default());
-            launches.insert((&passed.function, launch.ok()))
-        });
+        ranked.retain(|passed| launches.insert(passed.work(self.instance)));
         let challengers = ranked.into_iter().skip(1);
         challengers
             .map(|it| (it.config.clone(), it.score))
