@@ -24,6 +24,7 @@ mod manual;
 mod mistakes;
 mod outside_headers;
 mod packaging;
+mod ranges;
 mod ranks;
 mod rebuilds;
 mod recovery;

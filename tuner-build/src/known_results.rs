@@ -156,7 +156,7 @@ impl KnownResults {
         let shapes = self.plan.space.shapes.iter();
         shapes
             .filter_map(shipped_at)
-            .filter(|it| !is_tuned(it.shape))
+            .filter(|it| !is_tuned(&it.shape))
             .collect()
     }
 
@@ -164,7 +164,7 @@ impl KnownResults {
     pub fn confirmation_request(&self, resolved: &ResolvedPlan) -> TuneRequest {
         let mut winners = self.shipped_here(resolved);
         winners.retain(|it| {
-            let default = self.plan.at(it.device(), it.shape).default_config();
+            let default = self.plan.at(it.device(), &it.shape).default_config();
             let is_challenger = self.plan.as_kernel().is_some()
                 && default.is_ok_and(|default| default != it.config);
             is_challenger && it.confirmation().is_none()
@@ -181,13 +181,13 @@ impl KnownResults {
     pub fn build_request(&self, resolved: &ResolvedPlan) -> TuneRequest {
         let settled: HashSet<_> = self
             .shipped_here(resolved)
-            .iter()
+            .into_iter()
             .map(|it| it.shape)
             .collect();
         let shapes = self.plan.space.shapes.iter();
         TuneRequest {
             shapes: shapes
-                .filter(|shape| !settled.contains(shape))
+                .filter(|shape| !settled.contains(*shape))
                 .cloned()
                 .collect(),
             barred: self.barred.clone(),

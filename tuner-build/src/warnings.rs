@@ -38,7 +38,7 @@ pub(crate) fn of_winners<'w, 'a: 'w>(
         }
     }
     let message = |(text, alike): (&str, Vec<&KnownWinner>)| {
-        let shapes = BTreeSet::from_iter(alike.iter().map(|it| it.shape)).len();
+        let shapes = BTreeSet::from_iter(alike.iter().map(|it| &it.shape)).len();
         let devices = BTreeSet::from_iter(alike.iter().map(|it| it.device())).len();
         let more = |place, all, noun| match all - 1 {
             0 => None,

@@ -90,7 +90,7 @@ pub enum Binary {
 }
 
 impl Unary {
-    fn apply(self, a: Int) -> Int {
+    pub(crate) fn apply(self, a: Int) -> Int {
         match self {
             Self::Neg => -a,
             Self::Not => a.equals(0),
@@ -101,7 +101,7 @@ impl Unary {
 }
 
 impl Binary {
-    fn apply(self, a: Int, b: Int) -> Int {
+    pub(crate) fn apply(self, a: Int, b: Int) -> Int {
         match self {
             Self::Add => a + b,
             Self::Sub => a - b,

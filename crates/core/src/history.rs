@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::record::{
-    Header, NamedConfig, NamedShape, Record, Trial, Verdict, WinnerRecord, decode,
+    Header, NamedConfig, NamedShape, Record, RuleRecord, Trial, Verdict, WinnerRecord, decode,
 };
 use crate::trial::Outcome;
 
@@ -16,6 +16,8 @@ pub struct History {
     pub shapes: BTreeMap<NamedShape, ShapeHistory>,
     /// The winners from bundles that were checked here, each with what came of that.
     pub shipped: BTreeMap<NamedShape, WinnerRecord>,
+    /// The last rule for the kernel's ranges.
+    pub rule: Option<RuleRecord>,
 }
 
 /// All that is known of one shape.
@@ -52,6 +54,15 @@ impl History {
         history
     }
 
+    /// The configs that failed at some shape for another reason than a limit of the launch. A config
+    /// comes once for each such shape.
+    pub fn wrong_configs(&self) -> impl Iterator<Item = &NamedConfig> {
+        let trials = self.shapes.values().flat_map(ShapeHistory::trials);
+        let wrong =
+            trials.filter(|it| !matches!(it.result.outcome, Outcome::Ok | Outcome::OverLimit));
+        wrong.map(|trial| &trial.config)
+    }
+
     /// Takes one more record into account.
     pub fn apply(&mut self, record: Record) {
         match record {
@@ -74,6 +85,7 @@ impl History {
                     }
                 }
             }
+            Record::Rule(rule) => self.rule = rule.map(|rule| *rule),
             Record::Forget(shape) => _ = self.shapes.remove(&shape),
             Record::Shipped(shape, winner) => _ = self.shipped.insert(shape, winner),
         }

@@ -29,6 +29,8 @@ pub mod record;
 #[cfg(feature = "tune")]
 pub mod retuned;
 #[cfg(feature = "tune")]
+pub mod rule;
+#[cfg(feature = "tune")]
 pub mod score;
 #[cfg(feature = "tune")]
 pub mod trial;

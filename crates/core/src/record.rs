@@ -5,20 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::digest::short_digest;
+use crate::digest::{digest_of, short_digest};
 use crate::key::{Environment, PortableKey, canonical};
-use crate::plan::{Config, Param, Plan, Shape, Value};
+pub use crate::plan::{NamedConfig, NamedShape};
+use crate::plan::{Param, Plan, Value};
+use crate::rule::StoredRule;
 use crate::score::Score;
 use crate::trial::{BinaryInfo, Measurement};
 
 /// The version of these records.
 pub const FORMAT: u32 = 1;
-
-/// A shape by its fields' names, which survives their reordering.
-pub type NamedShape = BTreeMap<String, i64>;
-
-/// A config by its parameters' names and values.
-pub type NamedConfig = BTreeMap<String, Value>;
 
 /// One line of a journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +36,8 @@ pub enum Record {
     Forget(NamedShape),
     /// A bundle's winner that had not been confirmed, after this machine has checked it.
     Shipped(NamedShape, WinnerRecord),
+    /// The search of a kernel's ranges has ended. `None` voids the last such record.
+    Rule(Option<Box<RuleRecord>>),
 }
 
 /// The key of a journal, spelt out.
@@ -84,6 +82,37 @@ pub struct Verdict {
     pub space: SpaceSummary,
     /// All time spent on this shape.
     pub spent_ms: u64,
+}
+
+/// The end of the search of a kernel's ranges.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RuleRecord {
+    /// What runs where.
+    pub rule: StoredRule,
+    /// The shapes that were measured, each with what the rule runs there. There is at least one, and
+    /// they differ only in their winners.
+    pub verdicts: Vec<(NamedShape, Verdict)>,
+    /// How many configs were tried, at one shape or more.
+    pub configs_tried: usize,
+    /// A digest of the kernel's ranges, listed shapes, weights and `max_binaries` then.
+    pub ranges: String,
+}
+
+impl RuleRecord {
+    /// How the search ended. Its winner is that of the first shape.
+    pub fn ending(&self) -> Option<&Verdict> {
+        self.verdicts.first().map(|(_, verdict)| verdict)
+    }
+
+    /// What [`Self::ranges`] is for `plan`.
+    pub fn digest_ranges(plan: &Plan) -> String {
+        let ranges = plan.space.ranges.clone().unwrap_or_default();
+        let listed = BTreeSet::from_iter(ranges.listed.iter().map(|it| plan.name_shape(it)));
+        let launches = ranges.launches.iter();
+        let launches =
+            BTreeSet::from_iter(launches.map(|(it, count)| (plan.name_shape(it), count)));
+        digest_of(&(plan.name_regions(), listed, launches, ranges.max_binaries))
+    }
 }
 
 /// The winner of a search.
@@ -212,48 +241,6 @@ impl SpaceSummary {
                 .is_none_or(|before| !values.is_subset(before))
         };
         self.values.iter().any(grew) || !earlier.constraints.is_subset(&self.constraints)
-    }
-}
-
-impl Plan {
-    /// `shape`, by name.
-    pub fn name_shape(&self, shape: &[i64]) -> NamedShape {
-        self.space
-            .shape_fields
-            .iter()
-            .cloned()
-            .zip(shape.iter().copied())
-            .collect()
-    }
-
-    /// The shape that `named` is, if it has this kernel's fields.
-    pub fn shape_from(&self, named: &NamedShape) -> Option<Shape> {
-        let shape: Option<Shape> = self
-            .space
-            .shape_fields
-            .iter()
-            .map(|field| named.get(field).copied())
-            .collect();
-        shape.filter(|shape| shape.len() == named.len())
-    }
-
-    /// `config`, by name.
-    pub fn name_config(&self, config: &[i64]) -> NamedConfig {
-        self.space
-            .params
-            .iter()
-            .zip(config)
-            .map(|(param, &code)| (param.name.clone(), param.value(code)))
-            .collect()
-    }
-
-    /// The config that `named` is, if it has this kernel's parameters.
-    pub fn config_from(&self, named: &NamedConfig) -> Option<Config> {
-        self.space
-            .params
-            .iter()
-            .map(|param| param.code(named.get(&param.name)?))
-            .collect()
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tuner_core::device::Device;
 use tuner_core::dims::Resources;
 use tuner_core::plan::{Config, Shape, Unit};
+use tuner_core::rule::{Rule, StoredRule};
 use tuner_core::score::Score;
 
 /// One kernel's winners and binaries, in an order that depends on their content alone.
@@ -12,6 +13,8 @@ use tuner_core::score::Score;
 pub struct Artifacts {
     /// At most one for each device and shape. The default may be one.
     pub winners: Vec<Winner>,
+    /// For a kernel with ranges, at most one for each device.
+    pub rules: Vec<DeviceRule>,
     /// The winners' programs, and every one that the default config can need.
     pub programs: Vec<Program>,
     /// Whether the program carries the source, to compile and re-tune at run time.
@@ -20,6 +23,19 @@ pub struct Artifacts {
     pub outside_headers: Option<String>,
     /// Why there is no winner, where there is none.
     pub untuned_because: Option<String>,
+}
+
+/// The rule that picks among one device's winners.
+#[derive(Clone, Debug)]
+pub struct DeviceRule {
+    /// The device that it was tuned on.
+    pub device: Device,
+    /// The rule. A leaf names a shape of [`Artifacts::winners`], unless that winner may no longer run.
+    pub rule: Rule,
+    /// The form in which it is stored.
+    pub stored: StoredRule,
+    /// Where it came from.
+    pub provenance: Provenance,
 }
 
 /// The best config for one device and shape.

@@ -1,11 +1,16 @@
 //! What is known of a kernel, from every journal of its portable key.
 
-use std::collections::{BTreeMap, btree_map};
+use std::collections::{BTreeMap, HashSet, btree_map};
+use std::rc::Rc;
+use std::sync::LazyLock;
 
 use tuner_core::device::Device;
 use tuner_core::history::{History, ShapeHistory};
 use tuner_core::plan::{Config, Instance, Plan, Shape};
-use tuner_core::record::{Confirmation, Header, ProbeFailure, SpaceSummary, Verdict, WinnerRecord};
+use tuner_core::record::{
+    Confirmation, Header, NamedShape, ProbeFailure, RuleRecord, SpaceSummary, Verdict, WinnerRecord,
+};
+use tuner_core::rule::Rule;
 use tuner_core::select::{self, DeviceMatch, Entry};
 
 use crate::artifacts::Provenance;
@@ -28,16 +33,27 @@ pub struct KnownWinner<'a> {
     /// Where it is from.
     pub study: &'a Study,
     /// The shape.
-    pub shape: &'a Shape,
+    pub shape: Shape,
     /// The trials at that shape.
     pub known: &'a ShapeHistory,
     /// The verdict.
     pub verdict: &'a Verdict,
     /// The winner.
     pub config: Config,
+    /// The rule that it belongs to, if the kernel has ranges.
+    pub rule: Option<Rc<KnownRule<'a>>>,
     reusable: bool,
     not_reusable: Option<ProbeFailure>,
     confirmation: Option<Confirmation>,
+}
+
+/// The rule that one study has for a kernel's ranges.
+#[derive(Debug)]
+pub struct KnownRule<'a> {
+    /// Its record.
+    pub record: &'a RuleRecord,
+    /// The rule, for the plan as it is now.
+    pub rule: Rule,
 }
 
 impl<'a> KnownWinner<'a> {
@@ -123,7 +139,7 @@ fn local_histories<'a>(
 pub fn winner_of<'a>(
     plan: &'a Plan,
     study: &'a Study,
-    shape: &'a Shape,
+    shape: &Shape,
     studies: &'a [Study],
     barred: &[Config],
 ) -> Option<KnownWinner<'a>> {
@@ -147,17 +163,74 @@ pub fn winner_of<'a>(
     let not_reusable = why_not_reusable(plan, verdict, winner, local().chain([&study.history]));
     Some(KnownWinner {
         study,
-        shape,
+        shape: shape.clone(),
         known,
         verdict,
         config,
+        rule: None,
         reusable: not_reusable.is_none(),
         not_reusable: not_reusable.filter(|_| plan.as_kernel().is_some()),
         confirmation: winner.confirmed,
     })
 }
 
-/// The winner for each device and each of the plan's shapes, in that order. A result from the cache
+/// The winners at the measured shapes of the rule in `study`, if that suits the plan's ranges. Those
+/// that may no longer run are left out.
+pub fn winners_of_rule<'a>(
+    plan: &'a Plan,
+    study: &'a Study,
+    studies: &'a [Study],
+    barred: &[Config],
+) -> Option<Vec<KnownWinner<'a>>> {
+    static NO_TRIALS: LazyLock<ShapeHistory> = LazyLock::new(ShapeHistory::default);
+    let (device, record) = (
+        &study.header.environment.device,
+        study.history.rule.as_ref()?,
+    );
+    let rule = record.rule.resolve(plan, device)?;
+    let rule = Rc::new(KnownRule { record, rule });
+    let histories = || local_histories(studies, device).chain([&study.history]);
+    let wrong: HashSet<_> = histories().flat_map(History::wrong_configs).collect();
+    let winner = |(named, verdict): &'a (NamedShape, Verdict)| {
+        let (shape, config) = (
+            plan.shape_from(named)?,
+            plan.config_from(&verdict.winner.config)?,
+        );
+        let instance = plan.at(device, &shape);
+        let is_default = instance.default_config().is_ok_and(|it| it == config);
+        let may_run = progress::may_run(instance, &config, barred);
+        if !may_run || (!is_default && wrong.contains(&verdict.winner.config)) {
+            return None;
+        }
+        let not_reusable = why_not_reusable(plan, verdict, &verdict.winner, std::iter::empty());
+        Some(KnownWinner {
+            study,
+            known: study.history.shapes.get(named).unwrap_or(&NO_TRIALS),
+            shape,
+            verdict,
+            config,
+            rule: Some(rule.clone()),
+            reusable: not_reusable.is_none(),
+            not_reusable,
+            confirmation: verdict.winner.confirmed,
+        })
+    };
+    let winners: Vec<_> = record.verdicts.iter().filter_map(winner).collect();
+    let binaries = winners.iter().filter(|it| {
+        let instance = plan.at(device, &it.shape);
+        instance
+            .default_config()
+            .and_then(|it| instance.unit(&it))
+            .ok()
+            != instance.unit(&it.config).ok()
+    });
+    let binaries = HashSet::<_>::from_iter(binaries.map(|it| it.verdict.winner.built.function()));
+    let most = plan.space.ranges.as_ref()?.max_binaries;
+    (!winners.is_empty() && most.is_none_or(|most| binaries.len() <= most)).then_some(winners)
+}
+
+/// The winner for each device and each of the plan's shapes, in that order. For a kernel with ranges,
+/// the shapes are those that the device's rule measured. A result from the cache
 /// is preferred to a shipped one, and that to a stale one.
 pub fn known_winners<'a>(
     plan: &'a Plan,
@@ -176,6 +249,18 @@ pub fn known_winners<'a>(
             std::cmp::Reverse(study.header.environment.compiler.clone()),
         )
     });
+    if plan.space.ranges.is_some() {
+        let mut by_device = BTreeMap::new();
+        for study in ranked {
+            if let btree_map::Entry::Vacant(place) =
+                by_device.entry(&study.header.environment.device)
+                && let Some(winners) = winners_of_rule(plan, study, studies, barred)
+            {
+                place.insert(winners);
+            }
+        }
+        return by_device.into_values().flatten().collect();
+    }
     let mut found = BTreeMap::new();
     for study in ranked {
         let device = &study.header.environment.device;
@@ -200,7 +285,7 @@ pub fn select<'w, 'a>(
     let entry = |winner: &'w KnownWinner<'a>| {
         let entry = Entry {
             device: winner.device_match(instance.plan, instance.device)?,
-            shape: sizes(winner.shape),
+            shape: sizes(&winner.shape),
             reusable: winner.is_reusable(),
         };
         Some((winner, entry))

@@ -161,10 +161,10 @@ impl Export {
                 output::warn(format_args!(
                     "the search of `{}` at {} was interrupted, so its winner is only the best so far",
                     plan.id(),
-                    plan.describe_shape(found.shape)
+                    plan.describe_shape(&found.shape)
                 ));
             }
-            let (shape, trials) = (plan.name_shape(found.shape), found.known.trials());
+            let (shape, trials) = (plan.name_shape(&found.shape), found.known.trials());
             let trials = if self.trials { trials } else { &[] };
             draft.add_shape(
                 shape,
@@ -207,7 +207,7 @@ impl<'a> Subject<'a> {
     fn unfinished(&self, device: &Device, winners: &[KnownWinner]) -> Vec<(&'a Study, &'a [i64])> {
         let plan = &*self.resolved.plan;
         let open = plan.space.shapes.iter();
-        let open = open.filter(|&shape| winners.iter().all(|found| found.shape != shape));
+        let open = open.filter(|&shape| winners.iter().all(|found| found.shape != *shape));
         let with_study = |shape: &'a Vec<i64>| {
             let named = plan.name_shape(shape);
             let studies = self.results.studies.iter();
@@ -256,7 +256,7 @@ impl<'a> Subject<'a> {
                 output::warn(format_args!(
                     "the binary that won for `{}` at {} on {} is lost, so a build will compile it; `retune --fresh` there makes it again",
                     plan.id(),
-                    plan.describe_shape(found.shape),
+                    plan.describe_shape(&found.shape),
                     device.name
                 ));
             }

@@ -265,12 +265,12 @@ pub fn paused_winners<'w, 'a: 'w>(
 ) -> Vec<String> {
     let (plan, suspects) = (&*resolved.plan, suspects::list(resolved));
     let warning = |winner: &KnownWinner| {
-        let instance = plan.at(winner.device(), winner.shape);
+        let instance = plan.at(winner.device(), &winner.shape);
         let suspect = (suspects.iter()).find(|it| it.rules_out(instance, &winner.config))?;
         Some(format!(
             "the winner of `{}` at {} on {}, {}, is paused on this machine as a suspect in a crash; {}",
             plan.id(),
-            plan.describe_shape(winner.shape),
+            plan.describe_shape(&winner.shape),
             winner.device().name,
             plan.describe_config(&winner.config),
             suspect.way_back()
@@ -345,7 +345,7 @@ impl Row {
             .and_then(|own| own.history().shapes.get(&plan.name_shape(instance.shape)));
         let (origin, config, reason) = match select(instance, winners) {
             Some(found) => {
-                let (shape, device) = (plan.describe_shape(found.shape), &found.device().name);
+                let (shape, device) = (plan.describe_shape(&found.shape), &found.device().name);
                 let reason = format!("it was tuned for {shape} on {device}");
                 ("borrowed", found.config.clone(), reason)
             }

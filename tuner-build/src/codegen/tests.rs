@@ -83,6 +83,7 @@ fn artifacts(plan: &Plan) -> Artifacts {
     };
     let untuned_because = winners.is_empty().then(|| HOSTILE.into());
     Artifacts {
+        rules: Vec::new(),
         outside_headers: None,
         winners,
         programs,

@@ -43,7 +43,8 @@ impl Fallbacks {
             plan.space.shapes.iter().all(|shape| {
                 let mut own = winners.iter().filter(|known| {
                     let is_it = |it: &&Winner| it.shape == *shape && it.device == *known.device();
-                    known.shape == shape && artifacts.winners.iter().find(is_it).is_some_and(wanted)
+                    known.shape == *shape
+                        && artifacts.winners.iter().find(is_it).is_some_and(wanted)
                 });
                 match here {
                     Some(device) => select(plan.at(device, shape), own).is_some(),
@@ -117,7 +118,7 @@ pub fn check_limits(
     for (device, target) in backend.requested_targets(plan, site) {
         let device = plan.in_some_group(device);
         for winner in winners.iter().filter(|it| it.device().sm != device.sm) {
-            let instance = plan.at(&device, winner.shape);
+            let instance = plan.at(&device, &winner.shape);
             if winner.device_match(plan, &device).is_some()
                 && instance.allows(&winner.config)
                 && let Err(failure) =

@@ -96,6 +96,7 @@ impl SpaceTable {
 
         let mut space = Space {
             shape_fields: fields.iter().map(|field| field.key.clone()).collect(),
+            ranges: None,
             shapes,
             params: Vec::new(),
             lets: Vec::new(),

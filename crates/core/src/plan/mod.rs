@@ -5,6 +5,8 @@ mod argument;
 mod command;
 mod instance;
 mod kernel;
+mod named;
+mod ranges;
 mod space;
 
 use std::time::Duration;
@@ -17,6 +19,8 @@ pub use self::argument::{
 pub use self::command::Command;
 pub use self::instance::{Instance, Launch};
 pub use self::kernel::{Code, Kernel, Piece, Step, Unit};
+pub use self::named::{NamedConfig, NamedShape};
+pub use self::ranges::{Ranges, Region, Sizes};
 pub use self::space::{Config, Param, Shape, Space, Value, Values};
 
 /// One table of tuner.toml, or one variant of a kernel.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Ranges;
 use crate::expr::{Expr, Let};
 
 /// One value for each parameter: an integer itself, 0 or 1, or a string's index in `values`.
@@ -15,8 +16,11 @@ pub type Shape = Vec<i64>;
 pub struct Space {
     /// The shape's fields, in the order of the first shape.
     pub shape_fields: Vec<String>,
-    /// The distinct shapes that the spec lists: one with no fields if it lists none.
+    /// The distinct shapes that the spec lists: one with no fields if it lists none. With `ranges`,
+    /// these are only the ones known before tuning: the listed ones, and the ends of each range.
     pub shapes: Vec<Shape>,
+    /// What its rule serves, if it has one.
+    pub ranges: Option<Ranges>,
     /// The parameters.
     pub params: Vec<Param>,
     /// The `let`s, each after those that it uses.

@@ -8,7 +8,7 @@ use tuner_core::plan::{Config, Instance, Plan, Unit};
 use tuner_core::trial::{Binary, BinaryInfo, Failure};
 
 use super::{Engine, ResolvedPlan};
-use crate::artifacts::{Artifacts, Image, Program, Provenance, Winner};
+use crate::artifacts::{Artifacts, DeviceRule, Image, Program, Provenance, Winner};
 use crate::backends;
 use crate::compile::Source;
 use crate::error::{Error, Result};
@@ -53,6 +53,19 @@ impl Engine {
             self.add_defaults(&mut artifacts, resolved, &targets, carried)?;
         }
         for found in winners {
+            if let Some(known) = &found.rule
+                && artifacts
+                    .rules
+                    .iter()
+                    .all(|it| it.device != *found.device())
+            {
+                artifacts.rules.push(DeviceRule {
+                    device: found.device().clone(),
+                    rule: known.rule.clone(),
+                    stored: known.record.rule.clone(),
+                    provenance: found.study.provenance.clone(),
+                });
+            }
             let record = &found.verdict.winner;
             let trials = found.known.trials().iter();
             let rivals = trials.filter_map(|it| plan.config_from(&it.config).zip(it.result.value));
@@ -69,7 +82,7 @@ impl Engine {
                 image: None,
             };
             if plan.as_kernel().is_some() {
-                let unit = plan.at(found.device(), found.shape).unit(&found.config)?;
+                let unit = plan.at(found.device(), &found.shape).unit(&found.config)?;
                 let binary = self.find_binary(resolved, &record.built, &unit, carried);
                 let differs = binary
                     .as_ref()

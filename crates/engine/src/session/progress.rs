@@ -68,12 +68,16 @@ pub fn winner<'a>(
 ) -> Option<(&'a Verdict, Config)> {
     let verdict = known.verdict.as_ref()?;
     let config = instance.plan.config_from(&verdict.winner.config)?;
-    let is_default = instance
+    let stands = may_run(instance, &config, barred) && !known.has_failed(&verdict.winner.config);
+    stands.then_some((verdict, config))
+}
+
+/// Whether `config` is the default, or is in the space and not `barred`.
+pub fn may_run(instance: Instance, config: &Config, barred: &[Config]) -> bool {
+    instance
         .default_config()
-        .is_ok_and(|default| default == config);
-    let may_run =
-        is_default || (SearchSpace::of(instance).contains(&config) && !barred.contains(&config));
-    (may_run && !known.has_failed(&verdict.winner.config)).then_some((verdict, config))
+        .is_ok_and(|default| default == *config)
+        || (SearchSpace::of(instance).contains(config) && !barred.contains(config))
 }
 
 /// The last verdict and its config, if that stands but lacks a check: it was never confirmed, or
