@@ -165,17 +165,13 @@ impl Compiler {
         let entry = pending.entry(key.clone()).or_insert_with(|| {
             let abandoned = Arc::<AtomicBool>::default();
             let job = Job {
-                key,
+                key: key.clone(),
                 source: source.clone(),
                 unit: unit.cloned(),
                 target: target.into(),
                 abandoned: abandoned.clone(),
             };
-            if urgency == Urgency::Needed {
-                queue.push_front(job)
-            } else {
-                queue.push_back(job)
-            }
+            queue.push_back(job);
             Pending {
                 urgency,
                 abandoned,
@@ -185,6 +181,9 @@ impl Compiler {
         entry.receivers.push((source.clone(), Box::new(deliver)));
         if urgency == Urgency::Needed {
             entry.urgency = urgency;
+            if let Some(at) = queue.iter().position(|job| job.key == key) {
+                queue.make_contiguous()[..=at].rotate_right(1);
+            }
         }
         self.0.dispatch(&mut state);
     }

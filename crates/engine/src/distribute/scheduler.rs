@@ -156,6 +156,19 @@ impl<'a> Scheduler<'a> {
         }
     }
 
+    /// Has all measurers start no more candidates, and the first compile the best for a final race.
+    fn rest(&mut self) {
+        self.tell_all(|| Command::Rest);
+        self.measurers
+            .iter_mut()
+            .for_each(|measurer| measurer.holds.clear());
+        self.unassigned.clear();
+        self.unread.clear();
+        for (_, config) in self.best.drain(..) {
+            (self.prefetch)(&self.shape, &config);
+        }
+    }
+
     /// Asks the first measurer, whose answer `read` must recognise.
     fn ask<T>(&mut self, command: Command, read: impl Fn(Report) -> Option<T>) -> Result<T> {
         self.require_first()?;
@@ -177,7 +190,7 @@ impl Measurer for Scheduler<'_> {
     }
 
     fn enter(&mut self, shape: &[i64]) -> Result<()> {
-        self.abandon();
+        self.rest();
         self.shape = shape.to_vec();
         self.cutoff = Cutoff::default();
         self.tell_all(|| Command::Enter(shape.to_vec()));
@@ -212,16 +225,8 @@ impl Measurer for Scheduler<'_> {
 
     fn abandon(&mut self) {
         // Measurers may share compilers, so none may drop a compile while another waits for it.
-        self.tell_all(|| Command::Rest);
+        self.rest();
         self.tell_all(|| Command::Abandon);
-        self.measurers
-            .iter_mut()
-            .for_each(|measurer| measurer.holds.clear());
-        self.unassigned.clear();
-        self.unread.clear();
-        for (_, config) in self.best.drain(..) {
-            (self.prefetch)(&self.shape, &config);
-        }
     }
 
     fn sample(&mut self, config: &[i64]) -> Result<(Score, BinaryInfo)> {

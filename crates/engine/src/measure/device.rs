@@ -31,8 +31,17 @@ enum Step {
     End(Result),
 }
 
-/// What rank 0 has written to its journal and started to compile since the last step, and the next.
-type Broadcast = (Vec<Record>, Vec<Config>, Step);
+/// What rank 0 has done to its compiles since the last step.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Compiles {
+    /// Whether it has stopped those that were under way.
+    abandoned: bool,
+    /// The candidates that it has started to compile since.
+    started: Vec<Config>,
+}
+
+/// What rank 0 has written to its journal and done to its compiles since the last step, and the next.
+type Broadcast = (Vec<Record>, Compiles, Step);
 
 /// A finished compile, with its candidate's number.
 type Numbered = (u64, Delivery);
@@ -42,8 +51,8 @@ pub struct DeviceMeasurer<'a> {
     runner: Runner<'a>,
     /// In a group, a copy of all that the search writes to its journal.
     records: Option<Receiver<Record>>,
-    /// The candidates that other ranks have not been told to compile.
-    unannounced: Vec<Config>,
+    /// What other ranks have not been told.
+    unannounced: Compiles,
     /// Submitted candidates by their number, with their compiles as those end.
     submitted: BTreeMap<u64, (Config, Option<Delivery>)>,
     submissions: u64,
@@ -56,7 +65,7 @@ impl<'a> DeviceMeasurer<'a> {
         Self {
             runner,
             records,
-            unannounced: Vec::new(),
+            unannounced: Compiles::default(),
             submitted: BTreeMap::new(),
             submissions: 0,
             deliveries: mpsc::channel(),
@@ -108,7 +117,7 @@ impl Measurer for DeviceMeasurer<'_> {
     }
 
     fn enter(&mut self, shape: &[i64]) -> Result {
-        self.abandon();
+        self.submitted.clear();
         self.step(Step::Enter(shape.to_vec()), |runner| runner.enter(shape))
     }
 
@@ -117,7 +126,7 @@ impl Measurer for DeviceMeasurer<'_> {
         let (number, sender) = (self.submissions, self.deliveries.0.clone());
         let deliver = move |delivery| _ = sender.send((number, delivery));
         self.runner.submit(&config, deliver);
-        self.unannounced.push(config.clone());
+        self.unannounced.started.push(config.clone());
         self.submitted.insert(number, (config, None));
     }
 
@@ -152,7 +161,10 @@ impl Measurer for DeviceMeasurer<'_> {
 
     fn abandon(&mut self) {
         self.submitted.clear();
-        self.unannounced.clear();
+        self.unannounced = Compiles {
+            abandoned: true,
+            started: Vec::new(),
+        };
         self.runner.compiler.abandon();
     }
 
@@ -175,9 +187,12 @@ impl Measurer for DeviceMeasurer<'_> {
 /// candidates tried are added to `measured`.
 pub fn follow(mut runner: Runner, mut copy: impl FnMut(Record), measured: &mut usize) -> Result {
     loop {
-        let (records, upcoming, step): Broadcast = runner.ranks.broadcast(None)?;
+        let (records, compiles, step): Broadcast = runner.ranks.broadcast(None)?;
         records.into_iter().for_each(&mut copy);
-        for config in upcoming {
+        if compiles.abandoned {
+            runner.compiler.abandon();
+        }
+        for config in compiles.started {
             runner.submit(&config, drop);
         }
         // Rank 0 gets the same results, and decides what comes of them.
@@ -191,11 +206,7 @@ pub fn follow(mut runner: Runner, mut copy: impl FnMut(Record), measured: &mut u
                 };
                 *measured += usize::from(runner.attempt(&config, cutoff, &mut |_| {}).is_ok());
             }
-            Step::Sample(config) => {
-                // The search is over, and compiles would disturb the final race.
-                runner.compiler.abandon();
-                _ = runner.sample(&config);
-            }
+            Step::Sample(config) => _ = runner.sample(&config),
             Step::Check(check) => _ = runner.check(&check),
             Step::Contention => _ = runner.is_contended(),
             Step::End(result) => return result,

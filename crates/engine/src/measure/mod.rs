@@ -26,7 +26,7 @@ pub trait Measurer {
     /// How many candidates to keep submitted, so that nothing idles.
     fn width(&self) -> usize;
 
-    /// Turns to a shape.
+    /// Turns to a shape, and forgets the submitted candidates. Their compiles go on.
     fn enter(&mut self, shape: &[i64]) -> Result;
 
     /// Starts to compile a candidate.
@@ -41,7 +41,7 @@ pub trait Measurer {
         started: &mut dyn FnMut(&Config),
     ) -> Result<Option<(Config, Measurement)>>;
 
-    /// Drops all submitted candidates.
+    /// Forgets the submitted candidates, and stops all compiles that nothing waits for.
     fn abandon(&mut self);
 
     /// One more score for a candidate that has passed, and the binary that gave it.

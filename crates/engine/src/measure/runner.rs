@@ -206,7 +206,6 @@ impl<'a> Runner<'a> {
 
     /// Turns to a shape, and starts to compile what its reference needs.
     pub(super) fn enter(&mut self, shape: &[i64]) -> Result {
-        self.compiler.abandon();
         self.shape = shape.to_vec();
         self.prepared = None;
         self.measured.clear();

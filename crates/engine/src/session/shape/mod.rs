@@ -2,6 +2,7 @@
 
 mod decide;
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use tuner_core::plan::{Config, Instance};
@@ -42,8 +43,8 @@ pub struct ShapeSearch<'a> {
     search: Search<'a>,
     /// The candidates that passed and may win.
     passed: Vec<Passed>,
-    /// How many candidates of the present space have been tried.
-    tried: usize,
+    /// The candidates of the present space that have been tried.
+    tried: HashSet<Config>,
     /// Whether a wrong candidate could pass at this shape, so that only the default may win.
     is_check_empty: bool,
     start: Instant,
@@ -73,7 +74,7 @@ impl<'a> ShapeSearch<'a> {
             default: instance.default_config()?,
             search: Search::new(SearchSpace::of(instance), plan.effort.seed),
             passed: Vec::new(),
-            tried: 0,
+            tried: HashSet::new(),
             is_check_empty: false,
             start: clock::now(),
             spent_before_ms: known.spent_ms,
@@ -127,7 +128,7 @@ impl<'a> ShapeSearch<'a> {
             allowance,
         });
         self.measurer.enter(shape)?;
-        let stop = match self.explore(allowance, measured)? {
+        let stop = match self.explore(&[], allowance, true, measured)? {
             Stop::Budget if is_cut_short => Stop::Interrupted,
             stop => stop,
         };
@@ -164,6 +165,27 @@ impl<'a> ShapeSearch<'a> {
         Ok((stop, self.checking))
     }
 
+    /// Tries the default, then those of `first` that are valid and untried here, then the search's own
+    /// proposals, for at most `allowance`. It records trials but no verdict, and stops no compile.
+    #[allow(dead_code)]
+    pub fn search_only(
+        mut self,
+        first: &[Config],
+        allowance: Duration,
+        measured: &mut usize,
+    ) -> Result<Stop> {
+        let Instance { plan, shape, .. } = self.instance;
+        (self.observer)(Event::Searching {
+            plan,
+            shape,
+            allowance,
+        });
+        self.measurer.enter(shape)?;
+        let stop = self.explore(first, allowance, false, measured)?;
+        (self.observer)(Event::Searched);
+        Ok(stop)
+    }
+
     /// Whether something else used the device while this shape was timed.
     fn is_disturbed(&self) -> bool {
         self.journal
@@ -180,7 +202,7 @@ impl<'a> ShapeSearch<'a> {
     }
 
     fn learn(&mut self, config: Config, result: &Measurement) {
-        self.tried += 1;
+        self.tried.insert(config.clone());
         self.search.observe(&config, result.value);
         if let (Some(score), Some(built)) = (result.value, &result.built)
             && (config == self.default || !self.request.barred.contains(&config))
@@ -218,8 +240,20 @@ impl<'a> ShapeSearch<'a> {
     }
 
     /// Keeps the measurer busy with the search's proposals until there is a reason to stop.
-    fn explore(&mut self, allowance: Duration, measured: &mut usize) -> Result<Stop> {
+    fn explore(
+        &mut self,
+        first: &[Config],
+        allowance: Duration,
+        will_race: bool,
+        measured: &mut usize,
+    ) -> Result<Stop> {
         let plan = self.instance.plan;
+        let (space, barred) = (SearchSpace::of(self.instance), &self.request.barred);
+        let mut taken = self.tried.clone();
+        taken.insert(self.default.clone());
+        let mut due = first
+            .iter()
+            .filter(|&it| space.contains(it) && !barred.contains(it) && taken.insert(it.clone()));
         let mut in_flight = 0;
         if self.passed_default().is_none() {
             self.search.claim(&self.default);
@@ -233,8 +267,12 @@ impl<'a> ShapeSearch<'a> {
                 let trials = plan.effort.trials;
                 if self.is_check_empty {
                     stop = Some(Stop::Exhausted);
-                } else if trials.is_some_and(|trials| self.tried + in_flight >= trials) {
+                } else if trials.is_some_and(|trials| self.tried.len() + in_flight >= trials) {
                     stop = Some(Stop::Trials);
+                } else if let Some(config) = due.next() {
+                    self.search.claim(config);
+                    self.measurer.submit(config.clone());
+                    in_flight += 1;
                 } else if !plan.effort.exhaustive && self.search.has_converged() {
                     stop = Some(Stop::Converged);
                 } else if let Some(config) = (0..TRIES).find_map(|_| self.search.propose()) {
@@ -256,8 +294,8 @@ impl<'a> ShapeSearch<'a> {
                     && let CheckResult::Inconclusive(_) = self.measurer.check(&Check::Strength)?
                 {
                     self.is_check_empty = true;
-                    self.measurer.abandon();
-                    return self.explore(allowance, measured);
+                    self.measurer.enter(self.instance.shape)?;
+                    return self.explore(first, allowance, will_race, measured);
                 }
             }
             let best = self
@@ -265,10 +303,9 @@ impl<'a> ShapeSearch<'a> {
                 .iter()
                 .min_by(|a, b| a.score.total_cmp(&b.score));
             // There is no deadline until the default has passed: a result needs its score.
-            let reserve = self
-                .passed_default()
-                .zip(best)
-                .map(|(default, best)| race::reserve(allowance, default.run_us, best.run_us));
+            let reserve = self.passed_default().zip(best).map(|(default, best)| {
+                race::reserve(allowance, default.run_us, best.run_us) * u32::from(will_race)
+            });
             let best = best.map(|best| best.score);
             let deadline = reserve.and_then(|reserve| self.start.checked_add(allowance - reserve));
             // Valid configs are so rare that the search is still looking for the next.
