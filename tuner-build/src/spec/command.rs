@@ -18,6 +18,7 @@ use super::kernel::Context;
 use super::names::is_identifier;
 use super::node::Node;
 use super::problem::{Limit, Parsed, Problem};
+use super::shapes;
 use super::space::{self, Places, SpaceTable, Uses};
 
 const KEYS: [&str; 3] = ["run", "metric", "inputs"];
@@ -37,6 +38,7 @@ pub(super) fn read(
     tuning: Option<&Node>,
     context: &mut Context,
 ) -> Parsed<(Plan, Places)> {
+    table.refuse(&shapes::RULE_KEYS, "a command", "remove it")?;
     table.only(&[&KEYS[..], &space::KEYS, &effort::KEYS].concat())?;
     let run = table.require("run", "[\"./train\", \"--chunk={CHUNK}\"]")?;
     let mut places = vec![
@@ -44,6 +46,10 @@ pub(super) fn read(
         (Place::Source, run.span.clone()),
     ];
     let space = SpaceTable::read(table, &["env"], &mut places)?;
+    if let (Some(_), Some(node)) = (&space.space.ranges, table.get("shapes")) {
+        let help = "each shape runs the program many times, so list a few, as in `{ n = [1, 64] }`";
+        return Err(node.problem("only a kernel takes a range of shapes", help));
+    }
     let params = table.entries_of("params")?;
     let mut variables = Vec::new();
     for (index, param) in params.iter().enumerate() {

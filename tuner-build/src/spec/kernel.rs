@@ -13,7 +13,7 @@ use super::snapshot::Snapshot;
 use super::space::{self, Places, SpaceTable, Uses};
 use super::types::Types;
 use super::variants::Variant;
-use super::{args, effort, entry, macros};
+use super::{args, effort, entry, macros, shapes};
 
 const MAX_DEFINES: Limit = Limit(256, "`defines`");
 
@@ -96,7 +96,8 @@ struct KernelTable<'a> {
 
 impl<'a> KernelTable<'a> {
     fn read(table: &'a Node, context: &mut Context) -> Parsed<Self> {
-        table.only(&[&KEYS[..], &CUDA_KEYS, &space::KEYS, &effort::KEYS].concat())?;
+        let shared = [&space::KEYS[..], &shapes::RULE_KEYS, &effort::KEYS].concat();
+        table.only(&[&KEYS[..], &CUDA_KEYS, &shared].concat())?;
         let source = table.require("source", &format!("\"kernels/{}.cu\"", table.key))?;
         let kind = kind(source)?;
         let snapshot = Snapshot::take(table, source, &mut context.files)?;

@@ -2,6 +2,7 @@
 
 mod args;
 mod command;
+mod domain;
 mod effort;
 mod entry;
 mod expression;
@@ -13,6 +14,7 @@ mod names;
 mod node;
 mod npy;
 mod problem;
+mod regions;
 mod shapes;
 mod snapshot;
 mod space;
@@ -138,8 +140,8 @@ impl Spec {
         check_encoding(&bytes, &spec.text)
             .and_then(|()| spec.read())
             .map_err(|problem| spec.render(problem))?;
-        for plan in std::mem::take(&mut spec.plans) {
-            match validate::check(&plan) {
+        for mut plan in std::mem::take(&mut spec.plans) {
+            match validate::check(&plan).and_then(|()| regions::add_ends(&mut plan)) {
                 Ok(()) => spec.plans.push(plan),
                 Err(mistake) => spec
                     .mistakes

@@ -2,54 +2,164 @@
 
 use std::collections::BTreeSet;
 
-use tuner_core::plan::Shape;
+use tuner_core::plan::{Ranges, Region, Shape, Sizes};
 
 use super::names::RustNames;
-use super::node::Node;
-use super::problem::{Limit, Parsed};
+use super::node::{Node, Value};
+use super::problem::{Limit, Parsed, Problem};
+
+/// The keys beside `shapes` that only a kernel has.
+pub(super) const RULE_KEYS: [&str; 2] = ["max_binaries", "same_across"];
 
 const MAX_SHAPES: Limit = Limit(1024, "shapes");
 const MAX_FIELDS: Limit = Limit(16, "fields in a shape");
+const MAX_REGIONS: Limit = Limit(64, "ranges");
 
-/// The fields of the first shape, and the distinct shapes.
-pub(super) fn read(owner: &Node) -> Parsed<(&[Node], Vec<Shape>)> {
-    let Some(list) = owner.get("shapes") else {
-        return Ok((&[], vec![Shape::new()]));
-    };
-    let Some(first) = list.items().first() else {
-        return Err(list.problem("`shapes` is empty", "add one, as in `[{ n = 1024 }]`"));
-    };
-    let fields = first.entries()?;
-    MAX_FIELDS.check(&first.span, fields.len())?;
-    RustNames::check(fields)?;
-    let names: Vec<&str> = fields.iter().map(|field| &*field.key).collect();
+/// The greatest end of a range. It leaves room to round up and multiply.
+const MAX_END: i64 = 1 << 48;
+const DEFAULT_MAX_BINARIES: usize = 8;
 
-    let mut shapes = Vec::new();
-    for table in list.items() {
-        // A value that is not a table gets its own error, without the advice below.
-        table.entries()?;
-        table.only(&names).map_err(|mut problem| {
-            problem.help += " (every shape has the fields of the first)";
-            problem
-        })?;
-        let mut product = vec![Shape::new()];
-        for name in &names {
-            let field = table.require(name, "1024")?;
-            let sizes = field.items().iter().map(|size| size.integer(0, i64::MAX));
-            let sizes = sizes.collect::<Parsed<Vec<_>>>()?;
-            if sizes.is_empty() {
-                return Err(field.problem(format!("`{name}` is empty"), "list at least one size"));
+/// What `shapes` and [`RULE_KEYS`] say.
+pub(super) struct Shapes {
+    /// Their keys are the names of the fields.
+    pub fields: Vec<Node>,
+    /// The distinct shapes that are known without a look at the constraints.
+    pub known: Vec<Shape>,
+    pub ranges: Option<Ranges>,
+}
+
+pub(super) fn read(owner: &Node) -> Parsed<Shapes> {
+    let mut ranges = Ranges::default();
+    let mut fields = Vec::new();
+    match owner.get("shapes") {
+        None => ranges.listed.push(Shape::new()),
+        Some(list) => {
+            let Some(first) = list.items().first() else {
+                return Err(list.problem("`shapes` is empty", "add one, as in `[{ n = 1024 }]`"));
+            };
+            fields = first.entries()?.to_vec();
+            MAX_FIELDS.check(&first.span, fields.len())?;
+            RustNames::check(&fields)?;
+            for table in list.items() {
+                add_table(table, &names(&fields), &mut ranges)?;
             }
-            MAX_SHAPES.check(&field.span, product.len() * sizes.len())?;
-            product = product
-                .iter()
-                .flat_map(|shape| sizes.iter().map(|&size| [shape, &[size][..]].concat()))
-                .collect();
         }
-        shapes.append(&mut product);
-        MAX_SHAPES.check(&table.span, shapes.len())?;
     }
     let mut seen = BTreeSet::new();
-    shapes.retain(|shape| seen.insert(shape.clone()));
-    Ok((fields, shapes))
+    ranges.listed.retain(|shape| seen.insert(shape.clone()));
+
+    ranges.same_across = same_across(owner, &names(&fields))?;
+    let most = owner.optional("max_binaries", |node| node.integer(1, 1024))?;
+    ranges.max_binaries = most.or((!ranges.regions.is_empty()).then_some(DEFAULT_MAX_BINARIES));
+    let has_rule = ranges.max_binaries.is_some() || !ranges.same_across.is_empty();
+    Ok(Shapes {
+        fields,
+        known: ranges.listed.clone(),
+        ranges: has_rule.then_some(ranges),
+    })
+}
+
+fn names(fields: &[Node]) -> Vec<&str> {
+    fields.iter().map(|field| &*field.key).collect()
+}
+
+/// Adds every combination of the sizes in `table`: as a region if it has a range, else as shapes.
+fn add_table(table: &Node, names: &[&str], ranges: &mut Ranges) -> Parsed<()> {
+    // A value that is not a table gets its own error, without the advice below.
+    table.entries()?;
+    table.only(names).map_err(|mut problem| {
+        problem.help += " (every shape has the fields of the first)";
+        problem
+    })?;
+    let mut regions = vec![Vec::new()];
+    let mut shapes = vec![Shape::new()];
+    let mut combinations = 1;
+    for name in names {
+        let field = table.require(name, "1024")?;
+        let (mut list, mut parts) = sizes(field)?;
+        combinations *= list.len() + parts.len();
+        MAX_SHAPES.check(&field.span, combinations)?;
+        shapes = product(&shapes, &list);
+        list.sort_unstable();
+        list.dedup();
+        parts.extend((!list.is_empty()).then_some(Sizes::List(list)));
+        regions = product(&regions, &parts);
+    }
+    ranges.listed.append(&mut shapes);
+    MAX_SHAPES.check(&table.span, ranges.listed.len())?;
+    for sizes in regions {
+        let has_range = sizes.iter().any(|it| matches!(it, Sizes::Range { .. }));
+        let region = Region {
+            sizes,
+            is_from_file: false,
+        };
+        if has_range && !ranges.regions.contains(&region) {
+            ranges.regions.push(region);
+        }
+    }
+    MAX_REGIONS.check(&table.span, ranges.regions.len())
+}
+
+/// Each of `starts`, followed by each of `ends`.
+fn product<T: Clone>(starts: &[Vec<T>], ends: &[T]) -> Vec<Vec<T>> {
+    let mut all = Vec::new();
+    for start in starts {
+        let joined = |end| [start, std::slice::from_ref(end)].concat();
+        all.extend(ends.iter().map(joined));
+    }
+    all
+}
+
+/// The single sizes and the ranges of one field.
+fn sizes(field: &Node) -> Parsed<(Vec<i64>, Vec<Sizes>)> {
+    if field.items().is_empty() {
+        let message = format!("`{}` is empty", field.key);
+        return Err(field.problem(message, "list at least one size"));
+    }
+    let (mut list, mut ranges) = (Vec::new(), Vec::new());
+    for item in field.items() {
+        match item.value {
+            Value::Table(_) => ranges.push(range(item)?),
+            Value::Int(_) => list.push(item.integer(0, i64::MAX)?),
+            _ => {
+                let forms = "an integer, without quotes, a list of them, or a range such as \
+                             `{ from = 1, to = 4096 }`";
+                return Err(item.mismatch(forms));
+            }
+        }
+    }
+    Ok((list, ranges))
+}
+
+fn range(table: &Node) -> Parsed<Sizes> {
+    table.only(&["from", "to", "step"])?;
+    let from = table.require("from", "1")?.integer(0, MAX_END)?;
+    let to = table.require("to", "4096")?.integer(0, MAX_END)?;
+    let step = table.optional("step", |node| node.integer(1, MAX_END))?;
+    let step = step.unwrap_or(1);
+    if from > to {
+        let name = &table.key;
+        return Err(table.problem(
+            format!("the range of `{name}` is empty: `from` is {from}, and `to` is only {to}"),
+            "`from` is the smallest size, and `to` the largest",
+        ));
+    }
+    let to = to - (to - from) % step;
+    Ok(Sizes::Range { from, to, step })
+}
+
+/// The indices of the fields in `same_across`, in rising order.
+fn same_across(owner: &Node, names: &[&str]) -> Parsed<Vec<usize>> {
+    let mut indices = BTreeSet::new();
+    for node in owner.items_of("same_across") {
+        let name = node.text()?;
+        let Some(index) = names.iter().position(|&known| known == name) else {
+            return Err(Problem::unknown(&node.span, "shape field", name, names));
+        };
+        if !indices.insert(index) {
+            let message = format!("`same_across` names `{name}` twice");
+            return Err(node.problem(message, "remove one"));
+        }
+    }
+    Ok(indices.into_iter().collect())
 }

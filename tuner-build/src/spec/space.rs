@@ -79,7 +79,8 @@ pub(super) struct SpaceTable {
 impl SpaceTable {
     /// Reads [`KEYS`] of `owner`. A parameter may also have `param_keys`, which the caller reads.
     pub fn read(owner: &Node, param_keys: &[&str], places: &mut Places) -> Parsed<Self> {
-        let (fields, shapes) = shapes::read(owner)?;
+        let shapes = shapes::read(owner)?;
+        let fields = &shapes.fields[..];
         let (params, lets) = (owner.entries_of("params")?, owner.entries_of("let")?);
         let constraints = owner.items_of("constraints");
         MAX_PARAMS.check(&owner.key_span, params.len())?;
@@ -96,8 +97,8 @@ impl SpaceTable {
 
         let mut space = Space {
             shape_fields: fields.iter().map(|field| field.key.clone()).collect(),
-            ranges: None,
-            shapes,
+            ranges: shapes.ranges,
+            shapes: shapes.known,
             params: Vec::new(),
             lets: Vec::new(),
             constraints: Vec::new(),
@@ -121,8 +122,9 @@ impl SpaceTable {
         for (index, table) in params.iter().enumerate() {
             let param = &this.space.params[index];
             let node = table.require("default", &spell(param, param.codes()[0]))?;
-            this.space.params[index].default =
-                this.refuse_rank(this.default(param, node)?, node)?;
+            let default = this.refuse_rank(this.default(param, node)?, node)?;
+            this.refuse_same_across(&default, node)?;
+            this.space.params[index].default = default;
             places.push((Place::Default(index), node.span.clone()));
         }
         for (index, node) in constraints.iter().enumerate() {
@@ -152,6 +154,20 @@ impl SpaceTable {
             return Err(node.problem("this depends on `rank`", help));
         }
         Ok(expr)
+    }
+
+    /// Refuses a default that changes with a field of `same_across`.
+    fn refuse_same_across(&self, default: &Expr, node: &Node) -> Parsed<()> {
+        let used = default.vars(&self.space.lets);
+        let mut fields = self.space.ranges.iter().flat_map(|it| &it.same_across);
+        let Some(&field) = fields.find(|&&field| used.contains(&Var::Shape(field))) else {
+            return Ok(());
+        };
+        let name = &self.space.shape_fields[field];
+        Err(node.problem(
+            format!("this default depends on `{name}`, which is in `same_across`"),
+            format!("one config must run at every `{name}`, so give a default that suits them all"),
+        ))
     }
 
     /// Parses an expression that may use `uses`.

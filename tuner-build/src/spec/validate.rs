@@ -9,27 +9,30 @@ use tuner_core::plan::{ArgKind, Buffer, Fill, Instance, Kernel, Piece, Plan, Wor
 pub(super) fn check(plan: &Plan) -> Result<(), SpecError> {
     let plan = without_device(plan);
     let device = typical_device(90);
-    for shape in &plan.space.shapes {
-        let instance = plan.at(&device, shape);
-        let config = instance.default_config()?;
-        if plan.as_kernel().is_none() {
-            continue;
-        }
-        instance.dims(&config)?;
-        instance.scalars(&config)?;
-        instance.unit(&config)?;
-        instance.reference_unit(&config)?;
-        for (index, buffer) in plan.kernel().buffers() {
-            if let Some(len) = instance.buffer_len(index, buffer)? {
-                check_contents(instance, index, buffer, len)?;
-            }
+    let mut shapes = plan.space.shapes.iter();
+    shapes.try_for_each(|shape| check_shape(plan.at(&device, shape)))
+}
+
+/// The same at one shape, for a plan that is [`without_device`].
+pub(super) fn check_shape(instance: Instance) -> Result<(), SpecError> {
+    let config = instance.default_config()?;
+    let Some(kernel) = instance.plan.as_kernel() else {
+        return Ok(());
+    };
+    instance.dims(&config)?;
+    instance.scalars(&config)?;
+    instance.unit(&config)?;
+    instance.reference_unit(&config)?;
+    for (index, buffer) in kernel.buffers() {
+        if let Some(len) = instance.buffer_len(index, buffer)? {
+            check_contents(instance, index, buffer, len)?;
         }
     }
     Ok(())
 }
 
 /// `plan`, with something harmless in place of each expression that depends on the device.
-fn without_device(plan: &Plan) -> Plan {
+pub(super) fn without_device(plan: &Plan) -> Plan {
     let is_device = |var: &Var| {
         matches!(
             var,
