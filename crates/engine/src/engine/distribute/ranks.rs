@@ -14,7 +14,7 @@ use crate::distribute::connections::RankEndpoint;
 use crate::distribute::server::{Endpoint, Server, decline};
 use crate::distribute::{Command, Report};
 use crate::engine::group::compare;
-use crate::engine::group::journals::to_records;
+use crate::engine::group::journals::{forget_all, range_records, to_records};
 use crate::engine::locks::try_hold;
 use crate::engine::{Engine, ResolvedPlan};
 use crate::error::Result;
@@ -26,8 +26,18 @@ use crate::store::journal::{self, Journal};
 /// What a rank measures with, and which physical device that is; or why it cannot.
 type Offer = Result<(Environment, String)>;
 
-/// What became of one environment's search: its key, its shapes' histories and how many trials are new.
-type Results = (Header, Vec<(NamedShape, Vec<Record>)>, usize);
+/// What became of one environment's search: its key, its histories and how many trials are new.
+type Results = (Header, Vec<(Part, Vec<Record>)>, usize);
+
+/// A listed shape; or `None` for the kernel's ranges, whose search is one whole.
+type Part = Option<NamedShape>;
+
+fn records_of(journal: &Journal, part: &Part) -> Vec<Record> {
+    match part {
+        Some(shape) => to_records(journal, shape),
+        None => range_records(journal),
+    }
+}
 
 impl Engine {
     /// Carries out `request` with all ranks, each on its own device. Ranks with the same device model,
@@ -103,7 +113,7 @@ impl Engine {
         for (rank, outcome) in collective.gather(&outcome)?.into_iter().enumerate() {
             match outcome {
                 Some(Ok(results)) if rank != 0 && collective.rank() == 0 => {
-                    result = result.and(self.merge(resolved, results));
+                    result = result.and(self.merge(resolved, request, results));
                 }
                 Some(Err(error)) => result = result.and(Err(error)),
                 _ => {}
@@ -150,7 +160,12 @@ impl Engine {
     }
 
     /// Adds another leader's results to this cache.
-    fn merge(&mut self, resolved: &ResolvedPlan, (header, shapes, measured): Results) -> Result {
+    fn merge(
+        &mut self,
+        resolved: &ResolvedPlan,
+        request: &TuneRequest,
+        (header, parts, measured): Results,
+    ) -> Result {
         self.measured += measured;
         let header = journal::place(&self.store, &resolved.plan, header);
         let path = self
@@ -158,11 +173,12 @@ impl Engine {
             .journal_path(&resolved.plan, &resolved.key, &header.environment);
         let _lock = self.lock_journal(&path, &header.kernel)?;
         let mut journal = Journal::open(self.store.clone(), path, header);
-        for (shape, records) in shapes {
-            if to_records(&journal, &shape) != records {
-                records
-                    .into_iter()
-                    .for_each(|record| journal.append(record));
+        for (part, records) in parts {
+            if records_of(&journal, &part) != records {
+                // A fresh search of ranges need not come to the shapes of an earlier one.
+                let voided = (part.is_none() && request.fresh).then(|| forget_all(&journal));
+                let records = voided.into_iter().flatten().chain(records);
+                records.for_each(|record| journal.append(record));
             }
         }
         Ok(())
@@ -176,8 +192,12 @@ fn results(
     with_records: bool,
 ) -> Results {
     let journal = resolved.journal.as_ref().expect("it has been tuned");
-    let shapes = request.shapes.iter().filter(|_| with_records);
-    let shapes = shapes.map(|shape| resolved.plan.name_shape(shape));
-    let records = shapes.map(|shape| (shape.clone(), to_records(journal, &shape)));
+    let (plan, shapes) = (&resolved.plan, request.shapes.iter());
+    let parts: Vec<Part> = match plan.space.ranges {
+        Some(_) => vec![None],
+        None => shapes.map(|shape| Some(plan.name_shape(shape))).collect(),
+    };
+    let parts = parts.into_iter().filter(|_| with_records);
+    let records = parts.map(|part| (part.clone(), records_of(journal, &part)));
     (journal.header().clone(), records.collect(), measured)
 }

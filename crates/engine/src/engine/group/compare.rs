@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 
 use tuner_core::device::Device;
+use tuner_core::digest::digest_of;
 use tuner_core::error::{Place, SpecError};
 use tuner_core::key::canonical;
-use tuner_core::plan::{Param, Shape};
+use tuner_core::plan::{Param, Plan, Shape, Sizes};
 
 use crate::collective::Collective;
 use crate::engine::ResolvedPlan;
 use crate::error::Result;
 
-/// Fails on all ranks unless they have the same kernel, space and shapes; and the same defaults,
-/// where each gives its `device`. Budgets may differ: the leader's counts.
+/// Fails on all ranks unless they have the same kernel, space, shapes and ranges; and the same
+/// defaults, where each gives its `device`. Budgets may differ: the leader's counts.
 pub fn compare(
     collective: &Collective,
     resolved: &ResolvedPlan,
@@ -32,12 +33,13 @@ pub fn compare(
     let shape_names = shapes.iter().map(|shape| plan.describe_shape(shape));
     let defaults = shapes.iter().filter_map(default);
     let version = env!("CARGO_PKG_VERSION");
-    let parts: [(&str, Vec<String>); 6] = [
+    let parts: [(&str, Vec<String>); 7] = [
         ("the tuner's version", vec![version.into()]),
         ("the kernel", vec![plan.id()]),
         ("params", plan.space.params.iter().map(values).collect()),
         ("constraints", constraints.collect()),
         ("shapes", shape_names.collect()),
+        ("ranges", describe_ranges(plan)),
         ("the default on the device", defaults.collect()),
     ];
     let mut terms = resolved.key.clone();
@@ -54,6 +56,30 @@ pub fn compare(
     );
     let help = "give all ranks the same tuner.toml, sources and shapes";
     Err(SpecError::new(Place::Kernel, message, help).into())
+}
+
+/// All that decides which rule a kernel gets; nothing if it only lists shapes.
+fn describe_ranges(plan: &Plan) -> Vec<String> {
+    let Some(ranges) = &plan.space.ranges else {
+        return Vec::new();
+    };
+    let field = |(name, sizes): (&String, &Sizes)| match sizes {
+        Sizes::List(sizes) => format!("{name} in {sizes:?}"),
+        Sizes::Range { from, to, step } => format!("{name} from {from} to {to} step {step}"),
+    };
+    let mut parts = Vec::new();
+    for region in plan.name_regions() {
+        parts.push(Vec::from_iter(region.iter().map(field)).join(", "));
+    }
+    parts.push(format!("same_across = {:?}", plan.name_same_across()));
+    parts.extend(
+        ranges
+            .max_binaries
+            .map(|most| format!("max_binaries = {most}")),
+    );
+    let weights = digest_of(&(&ranges.listed, &ranges.launches));
+    parts.push(format!("listed shapes and weights {weights:.8}"));
+    parts
 }
 
 /// Fails on all ranks unless their defaults read the same outside `headers`.

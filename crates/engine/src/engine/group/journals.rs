@@ -1,7 +1,9 @@
 //! Keeps the journals of a group's ranks alike.
 
 use tuner_core::digest::digest_of;
-use tuner_core::record::{NamedShape, Record};
+use tuner_core::history::ShapeHistory;
+use tuner_core::record::{NamedShape, Record, Verdict};
+use tuner_core::trial::Binary;
 
 use crate::collective::Collective;
 use crate::engine::Compiler;
@@ -23,16 +25,27 @@ impl RankJournal<'_> {
         if !self.is_writer || matches!(record, Record::Header(_)) {
             return;
         }
-        // The binary that this rank ran is the one in its cache.
+        match &mut record {
+            Record::Verdict(shape, verdict) => self.name_own_binary(shape, verdict, compiler),
+            Record::Rule(Some(rule)) => {
+                for (shape, verdict) in &mut rule.verdicts {
+                    self.name_own_binary(shape, verdict, compiler);
+                }
+            }
+            _ => {}
+        }
+        self.journal.append(record);
+    }
+
+    /// The binary that this rank ran is the one in its cache.
+    fn name_own_binary(&self, shape: &NamedShape, verdict: &mut Verdict, compiler: &Compiler) {
         let plan = &self.subject.plan;
-        if let Record::Verdict(shape, verdict) = &mut record
-            && let Some(shape) = plan.shape_from(shape)
+        if let Some(shape) = plan.shape_from(shape)
             && let Some(config) = plan.config_from(&verdict.winner.config)
             && let Ok(binary) = self.subject.binary(compiler, &shape, &config)
         {
             verdict.winner.built = binary.built;
         }
-        self.journal.append(record);
     }
 
     /// Waits until the writing ranks have finished. The others then read the journal again.
@@ -52,29 +65,78 @@ impl RankJournal<'_> {
         shape: &NamedShape,
     ) -> Result<()> {
         let known = self.journal.shape(shape).cloned().unwrap_or_default();
-        let progress = (
-            known.trials().len(),
-            known.verdict.is_some() && !known.moved_on,
-        );
-        let winner = known
-            .verdict
-            .as_ref()
-            .map(|verdict| (&verdict.winner.config, verdict.spent_ms));
-        let own = digest_of(&(known.trials(), winner, known.moved_on, known.disturbed));
-        let all = collective.gather(&(progress, own.clone()))?;
-        let furthest = all.iter().max().expect("a group has a rank");
-        if all.iter().all(|other| other == furthest) {
-            return Ok(());
+        let has_ended = known.verdict.is_some() && !known.moved_on;
+        let progress = (known.trials().len(), has_ended.into());
+        let records = || to_records(self.journal, shape);
+        let records = furthest(collective, progress, content(&known), records)?;
+        let records = records.into_iter().flatten();
+        records.for_each(|record| self.copy(record, compiler));
+        Ok(())
+    }
+
+    /// Gives every rank the search of the kernel's ranges that has come furthest. It chooses its own
+    /// shapes, and its rule rests on all of them, so it is taken whole.
+    pub fn reconcile_ranges(&mut self, collective: &Collective, compiler: &Compiler) -> Result<()> {
+        let history = self.journal.history();
+        let trials = history.shapes.values().map(|it| it.trials().len()).sum();
+        let mut rule = history.rule.clone();
+        let spent_ms = rule.as_ref().and_then(|it| Some(it.ending()?.spent_ms));
+        for (_, verdict) in rule.iter_mut().flat_map(|it| &mut it.verdicts) {
+            verdict.winner.built = Binary::none().built;
         }
-        let is_source = all.iter().position(|other| other == furthest) == Some(collective.rank());
-        let records = collective.broadcast(is_source.then(|| to_records(self.journal, shape)))?;
-        if own != furthest.1 {
-            records
-                .into_iter()
-                .for_each(|record| self.copy(record, compiler));
+        let shapes = history.shapes.iter();
+        let shapes: Vec<_> = shapes.map(|(shape, it)| (shape, content(it))).collect();
+        let progress = (trials, spent_ms.map_or(0, |ms| ms.saturating_add(1)));
+        let records = || range_records(self.journal);
+        if let Some(records) = furthest(collective, progress, digest_of(&(shapes, rule)), records)?
+        {
+            for record in forget_all(self.journal).into_iter().chain(records) {
+                self.copy(record, compiler);
+            }
         }
         Ok(())
     }
+}
+
+/// A digest of what ranks must have in common at a shape. Their winners' binaries may differ.
+fn content(known: &ShapeHistory) -> String {
+    let verdict = known.verdict.as_ref();
+    let winner = verdict.map(|verdict| (&verdict.winner.config, verdict.spent_ms));
+    digest_of(&(known.trials(), winner, known.moved_on, known.disturbed))
+}
+
+/// The `records` of the rank with the most `progress`, unless this rank has the same `content`.
+fn furthest(
+    collective: &Collective,
+    progress: (usize, u64),
+    content: String,
+    records: impl FnOnce() -> Vec<Record>,
+) -> Result<Option<Vec<Record>>> {
+    let all = collective.gather(&(progress, content.clone()))?;
+    let furthest = all.iter().max().expect("a group has a rank");
+    if all.iter().all(|other| other == furthest) {
+        return Ok(None);
+    }
+    let is_source = all.iter().position(|other| other == furthest) == Some(collective.rank());
+    let records = collective.broadcast(is_source.then(records))?;
+    Ok((content != furthest.1).then_some(records))
+}
+
+/// The records that void all that `journal` knows of a kernel's ranges.
+pub fn forget_all(journal: &Journal) -> Vec<Record> {
+    let shapes = journal.history().shapes.keys().cloned();
+    let rule = journal.history().rule.as_ref().map(|_| Record::Rule(None));
+    rule.into_iter().chain(shapes.map(Record::Forget)).collect()
+}
+
+/// The records that give any other journal the trials and the rule that `journal` has for a kernel's
+/// ranges. The old rule goes first and the new one comes last, so that none outlasts its trials.
+pub fn range_records(journal: &Journal) -> Vec<Record> {
+    let history = journal.history();
+    let mut records = vec![Record::Rule(None)];
+    records.extend(history.shapes.keys().flat_map(|it| to_records(journal, it)));
+    records.extend(history.rule.clone().map(|it| Record::Rule(Some(it.into()))));
+    records
 }
 
 /// The records that give any other journal the history that `journal` has for `shape`.

@@ -79,8 +79,12 @@ impl Engine {
             is_writer,
             subject: &subject,
         };
-        for shape in &request.shapes {
-            own.reconcile(collective, &self.compiler, &plan.name_shape(shape))?;
+        if plan.space.ranges.is_some() {
+            own.reconcile_ranges(collective, &self.compiler)?;
+        } else {
+            for shape in &request.shapes {
+                own.reconcile(collective, &self.compiler, &plan.name_shape(shape))?;
+            }
         }
         own.settle(collective)?;
 
