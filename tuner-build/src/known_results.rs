@@ -1,8 +1,7 @@
 //! What is known of one kernel, from the cache and from bundles. Builds and commands all ask here,
 //! so they agree.
 
-use std::cell::LazyCell;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,13 +9,13 @@ use tuner_core::device::Device;
 use tuner_core::digest::digest_of;
 use tuner_core::key::PortableKey;
 use tuner_core::plan::{Config, Plan, Shape, Unit};
-use tuner_core::record::{self, NamedConfig};
+use tuner_core::record::{self, NamedConfig, RuleRecord};
 use tuner_core::trial::{Binary, BinaryInfo};
 use tuner_engine::artifacts::{Artifacts, Provenance};
 use tuner_engine::engine::artifacts::BinarySource;
 use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::session::TuneRequest;
-use tuner_engine::winners::{KnownWinner, Study, known_winners, winner_of};
+use tuner_engine::winners::{KnownWinner, Study, known_winners, winner_of, winners_of_rule};
 use tuner_engine::{backends, suspects};
 
 use crate::bundle::Bundle;
@@ -93,13 +92,19 @@ impl KnownResults {
                 continue;
             }
             for (header, history) in entry.journals() {
-                self.shipped
-                    .insert(self.studies.len(), entry.folder.clone());
-                self.studies.push(Study {
+                let study = Study {
                     provenance: resolved.provenance(&header, Provenance::Shipped),
                     header,
                     history,
-                });
+                };
+                if let Some(why) = why_unsuited(&self.plan, &study) {
+                    let devices = self.outdated.entry(why.into()).or_default();
+                    devices.push(index.device.name.to_string());
+                    devices.dedup();
+                }
+                self.shipped
+                    .insert(self.studies.len(), entry.folder.clone());
+                self.studies.push(study);
             }
             let prebuilt = index.binaries.iter().filter_map(|listed| {
                 let binary = Binary {
@@ -140,23 +145,39 @@ impl KnownResults {
 
     /// The shipped winners for this machine's device that no search of its own has taken over from.
     fn shipped_here(&self, resolved: &ResolvedPlan) -> Vec<KnownWinner<'_>> {
-        let here = local_device(resolved);
-        let best = LazyCell::new(|| self.winners());
-        let is_tuned = |shape: &Shape| {
-            let mut tuned = best
-                .iter()
-                .filter(|it| it.study.provenance == Provenance::Tuned);
-            tuned.any(|it| here.is_some_and(|here| is_at(it, here, shape)))
+        let Some(here) = local_device(resolved) else {
+            return Vec::new();
         };
+        let studies = self.shipped.keys().map(|&at| &self.studies[at]);
+        let studies: Vec<_> = studies
+            .filter(|it| it.header.environment.device == *here)
+            .collect();
+        if studies.is_empty() {
+            return Vec::new();
+        }
+        let mut best = self.winners();
+        best.retain(|it| it.device() == here);
+        if self.plan.space.ranges.is_some() {
+            best.retain(|it| it.study.provenance != Provenance::Tuned);
+            let is_shipped =
+                |it: &KnownWinner| studies.iter().any(|&own| std::ptr::eq(own, it.study));
+            return match best.first() {
+                Some(first) if !is_shipped(first) => (studies.iter())
+                    .find_map(|it| winners_of_rule(&self.plan, it, &self.studies, &self.barred))
+                    .unwrap_or_default(),
+                _ => best,
+            };
+        }
+        best.retain(|it| it.study.provenance == Provenance::Tuned);
+        let tuned: HashSet<_> = best.iter().map(|it| &it.shape).collect();
         let shipped_at = |shape| {
-            let studies = self.shipped.keys().map(|&at| &self.studies[at]);
-            let mut studies = studies.filter(|it| Some(&it.header.environment.device) == here);
+            let mut studies = studies.iter();
             studies.find_map(|it| winner_of(&self.plan, it, shape, &self.studies, &self.barred))
         };
         let shapes = self.plan.space.shapes.iter();
         shapes
+            .filter(|shape| !tuned.contains(shape))
             .filter_map(shipped_at)
-            .filter(|it| !is_tuned(&it.shape))
             .collect()
     }
 
@@ -167,7 +188,8 @@ impl KnownResults {
             let default = self.plan.at(it.device(), &it.shape).default_config();
             let is_challenger = self.plan.as_kernel().is_some()
                 && default.is_ok_and(|default| default != it.config);
-            is_challenger && it.confirmation().is_none()
+            // No release has written a rule without confirming its winners.
+            is_challenger && it.confirmation().is_none() && it.rule.is_none()
         });
         let with_shape = |it: KnownWinner| (it.shape.clone(), it.verdict.winner.clone());
         TuneRequest {
@@ -177,19 +199,19 @@ impl KnownResults {
     }
 
     /// What a build tunes: every shape but those with a shipped winner for this machine's device,
-    /// whatever the compiler. A search that this machine has taken over goes on.
+    /// whatever the compiler. A search that this machine has taken over goes on. Ranges are tuned
+    /// as a whole, unless the shipped rule settles them.
     pub fn build_request(&self, resolved: &ResolvedPlan) -> TuneRequest {
-        let settled: HashSet<_> = self
-            .shipped_here(resolved)
-            .into_iter()
-            .map(|it| it.shape)
-            .collect();
-        let shapes = self.plan.space.shapes.iter();
+        let shipped = self.shipped_here(resolved);
+        let mut shapes = self.plan.space.shapes.clone();
+        if self.plan.space.ranges.is_none() {
+            let settled: HashSet<_> = shipped.iter().map(|it| &it.shape).collect();
+            shapes.retain(|shape| !settled.contains(shape));
+        } else if settle_ranges(&self.plan, &Vec::from_iter(&shipped)) {
+            shapes.clear();
+        }
         TuneRequest {
-            shapes: shapes
-                .filter(|shape| !settled.contains(*shape))
-                .cloned()
-                .collect(),
+            shapes,
             barred: self.barred.clone(),
             ..TuneRequest::default()
         }
@@ -206,29 +228,98 @@ impl KnownResults {
         let backend = backends::of(plan.kind());
         let usable = self.prebuilt.iter().filter(|_| plan.as_kernel().is_some());
         let usable = usable.filter(|(device, ..)| backend.can_embed(device, engine.site()));
-        let binaries = usable.filter_map(|(device, config, binary)| {
-            let unit = plan.at(device, &plan.space.shapes[0]).unit(config);
-            Some((unit.ok()?, binary))
-        });
-        let binaries = EmbeddableBinaries(binaries.collect());
+        let mut binaries = EmbeddableBinaries::default();
+        for (device, config, binary) in usable {
+            if let Ok(unit) = plan.at(device, &plan.space.shapes[0]).unit(config) {
+                binaries.by_unit.entry(unit).or_default().push(binary);
+                binaries.by_digest.insert(&binary.built.digest, binary);
+            }
+        }
         engine.collect_artifacts(resolved, winners, Some(&binaries))
     }
 }
 
 /// The prebuilt binaries that this build can embed.
-struct EmbeddableBinaries<'a>(Vec<(Unit, &'a Binary)>);
+#[derive(Default)]
+struct EmbeddableBinaries<'a> {
+    by_unit: HashMap<Unit, Vec<&'a Binary>>,
+    by_digest: HashMap<&'a str, &'a Binary>,
+}
 
 impl BinarySource for EmbeddableBinaries<'_> {
     fn binary(&self, digest: &str) -> Option<Arc<[u8]>> {
-        let mut binaries = self.0.iter().map(|(_, binary)| binary);
-        let binary = binaries.find(|binary| binary.built.digest == digest)?;
-        Some(binary.bytes.clone())
+        Some(self.by_digest.get(digest)?.bytes.clone())
     }
 
     fn defaults(&self, unit: &Unit) -> Vec<Binary> {
-        let fitting = self.0.iter().filter(|(own, _)| own == unit);
-        fitting.map(|&(_, binary)| binary.clone()).collect()
+        let fitting = self.by_unit.get(unit).into_iter().flatten();
+        fitting.map(|&binary| binary.clone()).collect()
     }
+}
+
+/// Why a bundle's `study`, which is for these sources, gives the plan no winner as `shapes` now is.
+fn why_unsuited(plan: &Plan, study: &Study) -> Option<&'static str> {
+    let has_verdicts = || study.history.shapes.values().any(|it| it.verdict.is_some());
+    match (&plan.space.ranges, &study.history.rule) {
+        (None, None) => None,
+        (None, Some(_)) => Some("it has a rule, and the kernel now only lists shapes"),
+        (Some(_), None) => has_verdicts().then_some("it has no rule, and the kernel now needs one"),
+        (Some(_), Some(record)) if record.rule.same_across != plan.name_same_across() => {
+            Some("`same_across` changed")
+        }
+        (Some(_), Some(_)) => winners_of_rule(plan, study, &[], &[])
+            .is_none()
+            .then_some("its rule does not suit the kernel's fields, parameters or `max_binaries`"),
+    }
+}
+
+/// Whether `winners`, which are those of one rule, include each that the rule picks.
+pub(crate) fn has_every_leaf<'w, 'a: 'w>(
+    winners: impl IntoIterator<Item = &'w KnownWinner<'a>>,
+) -> bool {
+    let mut winners = winners.into_iter().peekable();
+    let Some(known) = winners.peek().copied().and_then(|it| it.rule.as_ref()) else {
+        return false;
+    };
+    let shapes: HashSet<_> = winners.map(|it| &it.shape).collect();
+    let mut leaves = known.rule.tree.leaves().into_iter().flatten();
+    leaves.all(|leaf| shapes.contains(leaf))
+}
+
+/// Whether the `winners` of one rule serve all of the plan's ranges and listed shapes.
+pub(crate) fn serve_ranges(plan: &Plan, winners: &[&KnownWinner]) -> bool {
+    let Some(known) = winners.first().and_then(|it| it.rule.as_ref()) else {
+        return false;
+    };
+    let is_inside = |shape: &Shape| {
+        let pick = known.rule.pick(plan.at(winners[0].device(), shape));
+        pick.is_some_and(|it| it.is_inside)
+    };
+    known.record.rule.covers(plan)
+        && has_every_leaf(winners.iter().copied())
+        && unmeasured(plan, winners).all(is_inside)
+}
+
+/// The listed shapes of a kernel with ranges that have none of `winners`.
+fn unmeasured<'a>(plan: &'a Plan, winners: &[&'a KnownWinner]) -> impl Iterator<Item = &'a Shape> {
+    let measured: HashSet<_> = winners.iter().map(|it| &it.shape).collect();
+    let listed = plan.space.ranges.iter().flat_map(|it| &it.listed);
+    listed.filter(move |shape| !measured.contains(shape))
+}
+
+/// Whether the `winners` of one rule leave a build nothing to tune. As with listed shapes, only more
+/// shapes or a lost winner do: a larger space or budget does not.
+fn settle_ranges(plan: &Plan, winners: &[&KnownWinner]) -> bool {
+    let rule = winners.first().and_then(|it| it.rule.as_ref());
+    let is_unchanged = rule.is_some_and(|it| it.record.ranges == RuleRecord::digest_ranges(plan));
+    serve_ranges(plan, winners) && (is_unchanged || unmeasured(plan, winners).next().is_none())
+}
+
+/// Whether something else used the device while the shapes of the rule in `history` were timed.
+#[cfg(feature = "cli")]
+pub(crate) fn is_rule_disturbed(history: &tuner_core::history::History) -> bool {
+    let mut measured = history.rule.iter().flat_map(|rule| &rule.verdicts);
+    measured.any(|(shape, _)| history.shapes.get(shape).is_some_and(|it| it.disturbed))
 }
 
 /// This machine's device for the kernel, if it has one.

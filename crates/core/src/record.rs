@@ -1,9 +1,10 @@
 //! The records of a journal. docs/cache.md describes them; released ones must stay readable.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::digest::{digest_of, short_digest};
 use crate::key::{Environment, PortableKey, canonical};
@@ -91,6 +92,7 @@ pub struct RuleRecord {
     pub rule: StoredRule,
     /// The shapes that were measured, each with what the rule runs there. There is at least one, and
     /// they differ only in their winners.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub verdicts: Vec<(NamedShape, Verdict)>,
     /// How many configs were tried, at one shape or more.
     pub configs_tried: usize,
@@ -209,13 +211,24 @@ pub enum Stop {
     Interrupted,
 }
 
-/// A space, as far as is needed to tell whether it has grown.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A space, as far as is needed to tell whether it has grown. Every verdict has one, so clones share
+/// their content.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SpaceSummary {
     /// Each parameter's values.
-    pub values: BTreeMap<String, BTreeSet<Value>>,
+    #[serde(serialize_with = "write_shared", deserialize_with = "read_shared")]
+    pub values: Arc<BTreeMap<String, BTreeSet<Value>>>,
     /// The constraints.
-    pub constraints: BTreeSet<String>,
+    #[serde(serialize_with = "write_shared", deserialize_with = "read_shared")]
+    pub constraints: Arc<BTreeSet<String>>,
+}
+
+fn write_shared<T: Serialize, S: Serializer>(value: &Arc<T>, to: S) -> Result<S::Ok, S::Error> {
+    T::serialize(value, to)
+}
+
+fn read_shared<'a, T: Deserialize<'a>, D: Deserializer<'a>>(from: D) -> Result<Arc<T>, D::Error> {
+    T::deserialize(from).map(Arc::new)
 }
 
 impl SpaceSummary {
@@ -227,8 +240,8 @@ impl SpaceSummary {
         };
         let constraints = plan.space.constraints.iter();
         Self {
-            values: plan.space.params.iter().map(values).collect(),
-            constraints: constraints.map(|expr| canonical(plan, expr)).collect(),
+            values: Arc::new(plan.space.params.iter().map(values).collect()),
+            constraints: Arc::new(constraints.map(|expr| canonical(plan, expr)).collect()),
         }
     }
 

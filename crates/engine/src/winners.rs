@@ -215,7 +215,9 @@ pub fn winners_of_rule<'a>(
             confirmation: verdict.winner.confirmed,
         })
     };
-    let winners: Vec<_> = record.verdicts.iter().filter_map(winner).collect();
+    let mut winners: Vec<_> = record.verdicts.iter().filter_map(winner).collect();
+    // Their order breaks ties, and a bundle does not keep it.
+    winners.sort_by(|a, b| a.shape.cmp(&b.shape));
     let binaries = winners.iter().filter(|it| {
         let instance = plan.at(device, &it.shape);
         instance
@@ -250,6 +252,10 @@ pub fn known_winners<'a>(
         )
     });
     if plan.space.ranges.is_some() {
+        // A rule for the ranges as they are now comes before one for less, wherever each is from.
+        ranked.sort_by_cached_key(|study| {
+            !(study.history.rule.as_ref()).is_some_and(|it| it.rule.covers(plan))
+        });
         let mut by_device = BTreeMap::new();
         for study in ranked {
             if let btree_map::Entry::Vacant(place) =

@@ -36,8 +36,8 @@ fn a_damaged_bundle_is_refused_with_its_file_and_cause() {
         ),
         (text.replace("  \"kernel\"", conflict), "merge conflict"),
         (
-            text.replace("\"format\": 1", "\"format\": 2"),
-            "newer format 2",
+            text.replace("\"format\": 1", "\"format\": 3"),
+            "newer format 3",
         ),
         ("[]".into(), "no index"),
         ("[".repeat(100_000), "not JSON"),

@@ -1,44 +1,55 @@
-//! The index of one kernel on one device. Every released format must stay readable.
+//! The index of one kernel on one device, whatever format it is stored in.
 
+use std::collections::HashSet;
 use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tuner_core::device::Device;
-use tuner_core::digest::digest;
 use tuner_core::headers::HeadersRead;
 use tuner_core::key::{Environment, PortableKey};
-use tuner_core::record::{self, Header, NamedConfig, NamedShape, Verdict};
+use tuner_core::record::{self, Header, NamedConfig, NamedShape, RuleRecord, Verdict};
 use tuner_core::trial::BinaryInfo;
 
+use super::rule;
 use crate::error::{Error, invalid};
 
-/// The newest format that this version reads, and the one that it writes.
-pub(super) const FORMAT: u64 = 1;
-
 /// An index, without its format number and checksum.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(crate) struct Index {
     pub kernel: String,
     pub device: Device,
     pub sources: PortableKey,
-    pub shapes: Vec<ShapeResult>,
+    /// No two have the same tools.
+    pub searches: Vec<Search>,
+    /// The rule of a kernel with ranges. Its verdicts are in the one search, and not here.
+    pub rule: Option<RuleRecord>,
     pub binaries: Vec<BinaryFile>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub trials: Option<TrialsFile>,
+    pub trials: Vec<TrialsFile>,
 }
 
-/// The result at one shape, and the compiler and method that it was measured with.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct ShapeResult {
-    pub shape: NamedShape,
+/// The results that were measured with the same tools.
+#[derive(Clone)]
+pub(crate) struct Search {
+    pub tools: Tools,
+    pub shapes: Vec<ShapeResult>,
+}
+
+/// The compiler, the headers and the method that results were measured with.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tools {
     pub compiler: String,
     pub system_headers: String,
     pub method: u32,
     /// What was read from outside the package, but for the system's headers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub headers: Vec<HeadersRead>,
-    /// `None` if the search is unfinished, and only its trials are in the bundle.
+}
+
+/// The result at one shape.
+#[derive(Clone)]
+pub(crate) struct ShapeResult {
+    pub shape: NamedShape,
+    /// `None` if only its trials are in the bundle.
     pub verdict: Option<Verdict>,
 }
 
@@ -51,7 +62,7 @@ pub(crate) struct BinaryFile {
     pub built: BinaryInfo,
 }
 
-/// The trials beside the index, as lines of a journal.
+/// Trials beside the index, as lines of a journal.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TrialsFile {
     pub file: String,
@@ -59,36 +70,42 @@ pub(crate) struct TrialsFile {
 }
 
 impl Index {
-    /// Reads an index, or says why it cannot be trusted.
-    pub(super) fn parse(bytes: &[u8]) -> Result<Self, Error> {
-        let text = str::from_utf8(bytes).map_err(|error| invalid!("it is not UTF-8: {error}"))?;
-        let text = text.trim_start_matches('\u{feff}');
-        refuse_merge_markers(text)?;
-        let value: Value = serde_json::from_str(text).map_err(|error| match error.is_eof() {
-            true => invalid!("it is cut short at line {}", error.line()),
-            false => invalid!("it was altered, and is not JSON: {error}"),
-        })?;
-        if let Some(format) = value["format"].as_u64().filter(|&format| format > FORMAT) {
-            return Err(invalid!(
-                "it has the newer format {format}, and tuner-build {} reads up to format {FORMAT}; upgrade tuner-build",
-                env!("CARGO_PKG_VERSION")
-            ));
-        }
-        let index = Self::deserialize(&value)
-            .map_err(|error| invalid!("it was altered, or is no index: {error}"))?;
-        index.check_names()?;
-        let stated = value["checksum"].as_str().unwrap_or_default();
-        if checksum(&text.replacen(stated, "", 1)) != stated {
-            return Err(invalid!(
-                "it does not match its checksum, so it was altered"
-            ));
-        }
-        Ok(index)
+    /// The position of the search with `tools`, which is added if it is new.
+    pub(super) fn search_with(&mut self, tools: Tools) -> usize {
+        let known = self.searches.iter().position(|it| it.tools == tools);
+        known.unwrap_or_else(|| {
+            let shapes = Vec::new();
+            self.searches.push(Search { tools, shapes });
+            self.searches.len() - 1
+        })
     }
 
-    /// Anyone can compute a checksum, so whatever becomes part of a path is checked by itself.
+    /// The results of all its searches.
+    pub fn shapes(&self) -> impl Iterator<Item = &ShapeResult> {
+        self.searches.iter().flat_map(|search| &search.shapes)
+    }
+
+    /// Anyone can compute a checksum, so what a build relies on is checked by itself.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        self.check_names()?;
+        let mut seen = HashSet::new();
+        if let Some(twice) = self.shapes().find(|it| !seen.insert(&it.shape)) {
+            return Err(invalid!("it has the shape {:?} twice", twice.shape));
+        }
+        let Some(record) = &self.rule else {
+            return Ok(());
+        };
+        let measured = self.shapes().filter(|it| it.verdict.is_some());
+        let measured: Vec<_> = measured.map(|it| &it.shape).collect();
+        match self.searches.len() {
+            1 => rule::check(&record.rule, &measured),
+            _ => Err(invalid!("its rule is not from one search")),
+        }
+    }
+
+    /// Checks whatever becomes part of a path.
     fn check_names(&self) -> Result<(), Error> {
-        let verdicts = self.shapes.iter().flat_map(|result| &result.verdict);
+        let verdicts = self.shapes().flat_map(|result| &result.verdict);
         let built = verdicts
             .map(|verdict| &verdict.winner.built)
             .chain(self.binaries.iter().map(|binary| &binary.built));
@@ -116,38 +133,20 @@ impl Index {
             .chain(trials.map(|trials| (trials.file.as_str(), trials.digest.as_str())))
     }
 
-    /// The key that `result` was measured under.
-    pub(super) fn header(&self, result: &ShapeResult) -> Header {
+    /// The key of what was measured with `tools`.
+    pub(super) fn header(&self, tools: &Tools) -> Header {
         Header {
             format: record::FORMAT,
             kernel: self.kernel.clone(),
             portable: self.sources.clone(),
             environment: Environment {
-                compiler: result.compiler.clone(),
-                system_headers: result.system_headers.clone(),
+                compiler: tools.compiler.clone(),
+                system_headers: tools.system_headers.clone(),
                 device: self.device.clone(),
-                method: result.method,
+                method: tools.method,
                 revision: String::new(),
-                headers: result.headers.clone(),
+                headers: tools.headers.clone(),
             },
         }
-    }
-}
-
-/// The checksum of an index whose own checksum is empty. It ignores spacing, which editors,
-/// formatters and git all change.
-pub(super) fn checksum(text: &str) -> String {
-    digest(text.split_ascii_whitespace().collect::<String>())
-}
-
-pub(super) fn refuse_merge_markers(text: &str) -> Result<(), Error> {
-    let markers = ["<<<<<<<", "=======", ">>>>>>>"];
-    let is_marker = |line: &str| markers.iter().any(|marker| line.starts_with(marker));
-    match text.lines().position(is_marker) {
-        Some(line) => Err(invalid!(
-            "line {} is a merge conflict marker; take one side's whole folder",
-            line + 1
-        )),
-        None => Ok(()),
     }
 }

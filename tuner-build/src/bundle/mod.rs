@@ -3,28 +3,31 @@
 //! Each kernel and device has a folder of its own, which shares nothing with the others. So two
 //! people who add two devices touch no file in common.
 
+mod formats;
 mod index;
+mod rule;
+#[cfg(feature = "cli")]
+mod text;
 #[cfg(feature = "cli")]
 mod write;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tuner_core::digest::digest;
 use tuner_core::history::History;
-use tuner_core::record::{self, Header, Record};
+use tuner_core::record::{self, Header, Record, RuleRecord};
 use tuner_engine::engine::{Engine, ResolvedPlan};
 
+use self::formats::MAX_FILE_MIB;
 pub(crate) use self::index::Index;
 #[cfg(feature = "cli")]
-pub(crate) use self::write::Draft;
+pub(crate) use self::write::{Draft, Finished};
 use crate::error::{Error, error, invalid};
 
 const INDEX_FILE: &str = "index.json";
-const MAX_INDEX_MIB: u64 = 16;
-const MAX_FILE_MIB: u64 = 512;
 
 /// A bundle, all of which has been read and verified.
 #[derive(Default)]
@@ -62,14 +65,10 @@ impl Bundle {
         let own = self.entries.iter().filter(|it| it.index.kernel == id);
         let mut entries: Vec<_> = own.cloned().collect();
         for Entry { index, .. } in &mut entries {
-            let shapes = index
-                .shapes
-                .iter()
-                .filter(|_| index.sources == resolved.key);
-            let changed: Vec<_> = shapes
-                .flat_map(|it| {
-                    (engine.header_changes(resolved, &index.header(it).environment)).files
-                })
+            let searches = index.searches.iter();
+            let changed: Vec<_> = (searches.filter(|_| index.sources == resolved.key))
+                .map(|search| index.header(&search.tools).environment)
+                .flat_map(|then| engine.header_changes(resolved, &then).files)
                 .map(|name| (format!("file {name}"), "outside".to_owned()))
                 .collect();
             index.sources.0.extend(changed);
@@ -98,12 +97,12 @@ impl Entry {
                 folder.join(name).display()
             )
         };
-        let index = read_within(root, &folder.join(INDEX_FILE), MAX_INDEX_MIB)
-            .and_then(|bytes| Index::parse(&bytes))
+        let index = read_within(root, &folder.join(INDEX_FILE))
+            .and_then(|bytes| formats::parse(&bytes))
             .map_err(|cause| refuse(INDEX_FILE, cause))?;
-        let mut files = BTreeMap::new();
-        for (name, expected) in index.files() {
-            let bytes = read_within(root, &folder.join(name), MAX_FILE_MIB)
+        let (mut files, mut seen) = (BTreeMap::new(), HashSet::new());
+        for (name, expected) in index.files().filter(|&listed| seen.insert(listed)) {
+            let bytes = read_within(root, &folder.join(name))
                 .and_then(|bytes| verify(bytes, expected))
                 .map_err(|cause| refuse(name, cause))?;
             files.insert(name.to_owned(), bytes.into());
@@ -117,33 +116,44 @@ impl Entry {
 
     /// Its content as journals: one for each compiler that some shape was tuned with.
     pub fn journals(&self) -> Vec<(Header, History)> {
+        let searches = &self.index.searches;
+        let mut histories = vec![History::default(); searches.len()];
+        let mut search_of = HashMap::new();
+        for (at, search) in searches.iter().enumerate() {
+            search_of.extend(search.shapes.iter().map(|result| (&result.shape, at)));
+        }
         let listed = self.index.trials.iter();
         let lines = listed.flat_map(|trials| self.files[&trials.file].split(|&byte| byte == b'\n'));
-        let trials: Vec<Record> = lines.filter_map(record::decode).collect();
-
-        let mut journals = Vec::<(Header, History)>::new();
-        for result in &self.index.shapes {
-            let header = self.index.header(result);
-            let at = journals.iter().position(|(known, _)| *known == header);
-            let at = at.unwrap_or_else(|| {
-                journals.push((header, History::default()));
-                journals.len() - 1
-            });
-            let own = trials.iter().filter(
-                |record| matches!(record, Record::Trial(shape, _) if *shape == result.shape),
-            );
-            let verdict = result.verdict.clone();
-            let verdict = verdict.map(|verdict| Record::Verdict(result.shape.clone(), verdict));
-            for record in own.cloned().chain(verdict) {
-                journals[at].1.apply(record);
+        for record in lines.filter_map(record::decode) {
+            if let Record::Trial(shape, _) = &record
+                && let Some(&at) = search_of.get(shape)
+            {
+                histories[at].apply(record);
             }
         }
-        journals
+        for (search, history) in searches.iter().zip(&mut histories) {
+            let results = search.shapes.iter().cloned();
+            let verdicts = results.filter_map(|result| Some((result.shape, result.verdict?)));
+            match &self.index.rule {
+                Some(record) => {
+                    let mut verdicts: Vec<_> = verdicts.collect();
+                    verdicts.sort_by(|a, b| a.0.cmp(&b.0));
+                    let record = RuleRecord {
+                        verdicts,
+                        ..record.clone()
+                    };
+                    history.apply(Record::Rule(Some(record.into())));
+                }
+                None => verdicts.for_each(|(shape, it)| history.apply(Record::Verdict(shape, it))),
+            }
+        }
+        let headers = searches.iter().map(|it| self.index.header(&it.tools));
+        headers.zip(histories).collect()
     }
 }
 
 /// Reads a plain file that lies inside `root`, wherever links lead.
-fn read_within(root: &Path, file: &Path, most_mib: u64) -> Result<Vec<u8>, Error> {
+fn read_within(root: &Path, file: &Path) -> Result<Vec<u8>, Error> {
     let unreadable = |error: io::Error| invalid!("it cannot be read: {error}");
     let real = file.canonicalize().map_err(unreadable)?;
     if !real.starts_with(root.canonicalize().map_err(unreadable)?) {
@@ -153,9 +163,10 @@ fn read_within(root: &Path, file: &Path, most_mib: u64) -> Result<Vec<u8>, Error
     if !metadata.is_file() {
         return Err(invalid!("it is not a plain file"));
     }
-    if metadata.len() > most_mib << 20 {
-        return Err(invalid!("it is larger than the limit of {most_mib} MiB"));
-    }
+    formats::check_size(
+        metadata.len().try_into().unwrap_or(usize::MAX),
+        MAX_FILE_MIB,
+    )?;
     std::fs::read(real).map_err(unreadable)
 }
 
@@ -170,7 +181,7 @@ fn verify(bytes: Vec<u8>, expected: &str) -> Result<Vec<u8>, Error> {
     if digest(&restored) == expected {
         return Ok(restored.into_bytes());
     }
-    index::refuse_merge_markers(&text)?;
+    formats::refuse_merge_markers(&text)?;
     if text.starts_with("version https://git-lfs") {
         return Err(invalid!("it is a Git LFS pointer; run `git lfs pull`"));
     }

@@ -1,12 +1,12 @@
 //! `export`
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde_json::json;
 use tuner_core::device::Device;
-use tuner_core::record::{Stop, Verdict};
+use tuner_core::record::{NamedShape, Stop, Verdict};
 use tuner_core::trial::{Binary, BinaryInfo};
 use tuner_engine::backends;
 use tuner_engine::engine::{Engine, ResolvedPlan};
@@ -15,9 +15,9 @@ use tuner_engine::winners::{KnownWinner, Study};
 use super::output;
 use super::results::{device_of, paused_winners};
 use super::scope::{self, Scope};
-use crate::bundle::{Bundle, Draft, Entry};
+use crate::bundle::{Bundle, Draft, Entry, Finished};
 use crate::error::{Error, error};
-use crate::known_results::KnownResults;
+use crate::known_results::{self, KnownResults};
 use crate::package::{self, Package};
 
 /// Write the winners and their binaries as a bundle, for builds with no GPU and no toolkit
@@ -40,7 +40,7 @@ pub struct Export {
 /// The change to one bundle. All are worked out before any is made.
 struct Update {
     root: PathBuf,
-    written: Vec<Entry>,
+    written: Vec<Finished>,
     kept: Vec<Entry>,
     /// What was there and does not stay.
     superseded: Vec<Entry>,
@@ -114,8 +114,8 @@ impl Export {
             for device in devices.collect::<BTreeSet<_>>() {
                 let own = winners.iter().filter(|f| f.device() == device);
                 let own: Vec<_> = own.cloned().collect();
-                let unfinished = subject.unfinished(device, &own);
-                let unfinished = if self.trials { unfinished } else { Vec::new() };
+                let unfinished = self.trials.then(|| subject.unfinished(device, &own));
+                let unfinished = unfinished.unwrap_or_default();
                 let sources = own.iter().map(|found| found.study);
                 let sources = sources.chain(unfinished.iter().map(|&(study, _)| study));
                 let folders: BTreeSet<_> = sources.map(|study| results.shipped_in(study)).collect();
@@ -126,7 +126,7 @@ impl Export {
                     [Some(folder)] if is_present(folder) => kept.push(folder),
                     _ => {
                         let draft = self.draft(&subject, device, &own, &unfinished)?;
-                        update.written.push(draft.finish(&update.root));
+                        update.written.push(draft.finish(&update.root)?);
                     }
                 }
             }
@@ -144,20 +144,31 @@ impl Export {
         Ok(update)
     }
 
-    fn draft(
+    fn draft<'a>(
         &self,
         subject: &Subject,
         device: &Device,
-        winners: &[KnownWinner],
-        unfinished: &[(&Study, &[i64])],
-    ) -> Result<Draft, Error> {
+        winners: &[KnownWinner<'a>],
+        unfinished: &[(&'a Study, &NamedShape)],
+    ) -> Result<Draft<'a>, Error> {
         let plan = &*subject.resolved.plan;
         let mut draft = Draft::new(plan.id(), subject.resolved.key.clone(), device.clone());
+        let rule = winners.first().and_then(|found| found.rule.as_ref());
+        if let Some(rule) = rule {
+            draft.add_rule(rule.record);
+            if winners[0].verdict.stop == Stop::Interrupted {
+                output::warn(format_args!(
+                    "the search of the ranges of `{}` on {} was interrupted, so its rule is only the best so far",
+                    plan.id(),
+                    device.name
+                ));
+            }
+        }
         for found in winners {
             let mut verdict: Verdict = found.verdict.clone();
             // This depends on failures at other shapes, which the bundle may leave out.
             verdict.winner.reusable = found.is_reusable();
-            if verdict.stop == Stop::Interrupted {
+            if verdict.stop == Stop::Interrupted && rule.is_none() {
                 output::warn(format_args!(
                     "the search of `{}` at {} was interrupted, so its winner is only the best so far",
                     plan.id(),
@@ -174,9 +185,8 @@ impl Export {
             );
         }
         for &(study, shape) in unfinished {
-            let shape = plan.name_shape(shape);
-            let trials = study.history.shapes[&shape].trials();
-            draft.add_shape(shape, &study.header.environment, None, trials);
+            let trials = study.history.shapes[shape].trials();
+            draft.add_shape(shape.clone(), &study.header.environment, None, trials);
         }
         if !self.no_binaries && plan.as_kernel().is_some() {
             subject.add_binaries(&mut draft, device, winners)?;
@@ -187,15 +197,25 @@ impl Export {
 
 /// Times that were taken on a busy device would look final in a bundle.
 fn drop_disturbed(resolved: &ResolvedPlan, studies: &mut [Study]) {
-    for study in studies {
-        let device = &study.header.environment.device.name;
-        study.history.shapes.retain(|shape, known| {
-            if known.disturbed {
-                output::warn(format_args!(
-                    "leaving out `{}` at {} on {device}: something else used the device while it was timed. Run `retune` again",
-                    resolved.plan.id(),
-                    output::assignments(shape)
-                ));
+    let plan = &*resolved.plan;
+    for Study {
+        header, history, ..
+    } in studies
+    {
+        let warn = |place: String| {
+            output::warn(format_args!(
+                "leaving out `{}`{place} on {}: something else used the device while it was timed. Run `retune` again",
+                plan.id(),
+                header.environment.device.name
+            ));
+        };
+        if plan.space.ranges.is_some() && known_results::is_rule_disturbed(history) {
+            warn(String::new());
+            *history = Default::default();
+        }
+        history.shapes.retain(|shape, known| {
+            if known.disturbed && plan.space.ranges.is_none() {
+                warn(format!(" at {}", output::assignments(shape)));
             }
             !known.disturbed
         });
@@ -204,18 +224,37 @@ fn drop_disturbed(resolved: &ResolvedPlan, studies: &mut [Study]) {
 
 impl<'a> Subject<'a> {
     /// The shapes that have trials on `device` but no winner, each with the study that has them.
-    fn unfinished(&self, device: &Device, winners: &[KnownWinner]) -> Vec<(&'a Study, &'a [i64])> {
+    fn unfinished(
+        &self,
+        device: &Device,
+        winners: &[KnownWinner<'a>],
+    ) -> Vec<(&'a Study, &'a NamedShape)> {
         let plan = &*self.resolved.plan;
-        let open = plan.space.shapes.iter();
-        let open = open.filter(|&shape| winners.iter().all(|found| found.shape != *shape));
-        let with_study = |shape: &'a Vec<i64>| {
-            let named = plan.name_shape(shape);
-            let studies = self.results.studies.iter();
-            let mut studies = studies.filter(|study| device_of(study) == device);
-            let study = studies.find(|study| study.history.shapes.contains_key(&named))?;
-            Some((study, shape.as_slice()))
-        };
-        open.filter_map(with_study).collect()
+        let studies = self.results.studies.iter();
+        let studies: Vec<_> = studies.filter(|it| device_of(it) == device).collect();
+        let mut open = Vec::new();
+        if plan.space.ranges.is_some() {
+            // All that one search of the ranges has tried belongs together.
+            let begun = studies.into_iter().find(|it| !it.history.shapes.is_empty());
+            if let Some(study) = winners.first().map(|it| it.study).or(begun) {
+                let tried = study.history.shapes.iter();
+                let tried = tried.filter(|(_, known)| !known.trials().is_empty());
+                open.extend(tried.map(|(shape, _)| (study, shape)));
+            }
+        } else {
+            open.extend(plan.space.shapes.iter().filter_map(|shape| {
+                let named = plan.name_shape(shape);
+                let with_key =
+                    |&it: &&'a Study| Some((it, it.history.shapes.get_key_value(&named)?.0));
+                studies.iter().find_map(with_key)
+            }));
+        }
+        let won: HashSet<_> = winners
+            .iter()
+            .map(|it| plan.name_shape(&it.shape))
+            .collect();
+        open.retain(|(_, shape)| !won.contains(*shape));
+        open
     }
 
     /// Adds the winners' binaries as they were measured, and the default's.
@@ -230,9 +269,18 @@ impl<'a> Subject<'a> {
             .collect_artifacts(self.engine, self.resolved, winners)
             .map_err(|error| self.package.explain(plan, error))?;
         let mut digests = BTreeSet::new();
+        let mut add = |config: &[i64], binary: Binary| {
+            digests.insert(binary.built.digest.clone());
+            if draft.add_binary(plan.name_config(config), binary) {
+                output::warn(format_args!(
+                    "the binary of `{}` with {} is too large for a bundle, so a build will compile it",
+                    plan.id(),
+                    plan.describe_config(config)
+                ));
+            }
+        };
         for program in artifacts.programs {
             for image in program.images {
-                digests.insert(image.digest.clone());
                 let built = BinaryInfo {
                     digest: image.digest,
                     target: image.target,
@@ -240,19 +288,19 @@ impl<'a> Subject<'a> {
                     resources: image.resources,
                 };
                 let bytes = image.bytes;
-                draft.add_binary(plan.name_config(&program.config), Binary { built, bytes });
+                add(&program.config, Binary { built, bytes });
             }
         }
         // This machine cannot assemble for a CPU of another kind, but can pass on what it was given.
         if !backends::of(plan.kind()).can_embed(device, self.engine.site()) {
             let prebuilt = self.results.prebuilt.iter();
             for (_, config, binary) in prebuilt.filter(|(own, ..)| own == device) {
-                digests.insert(binary.built.digest.clone());
-                draft.add_binary(plan.name_config(config), binary.clone());
+                add(config, binary.clone());
             }
         }
         for found in winners {
-            if !digests.contains(&found.verdict.winner.built.digest) {
+            // One warning is enough for a binary that won at several shapes.
+            if digests.insert(found.verdict.winner.built.digest.clone()) {
                 output::warn(format_args!(
                     "the binary that won for `{}` at {} on {} is lost, so a build will compile it; `retune --fresh` there makes it again",
                     plan.id(),
@@ -267,7 +315,8 @@ impl<'a> Subject<'a> {
 
 impl Update {
     fn successor(&self, folder: &Path) -> Option<&Entry> {
-        self.written.iter().find(|entry| entry.folder == folder)
+        let mut entries = self.written.iter().map(|it| &it.entry);
+        entries.find(|entry| entry.folder == folder)
     }
 
     fn apply(&self) -> Result<(), Error> {
@@ -284,13 +333,13 @@ fn print(updates: &[Update], as_json: bool) {
     for update in updates {
         let removed = update.superseded.iter();
         let removed = removed.filter(|entry| update.successor(&entry.folder).is_none());
-        entries.extend(update.written.iter().map(|entry| ("wrote", entry)));
+        entries.extend(update.written.iter().map(|it| ("wrote", &it.entry)));
         entries.extend(update.kept.iter().map(|entry| ("kept", entry)));
         entries.extend(removed.map(|entry| ("removed", entry)));
     }
     let mut rows = Vec::new();
     for (action, Entry { folder, index, .. }) in entries {
-        let winners = index.shapes.iter().flat_map(|shape| &shape.verdict).count();
+        let winners = index.shapes().flat_map(|shape| &shape.verdict).count();
         let (folder, binaries) = (folder.to_string_lossy(), index.binaries.len());
         if !as_json {
             output::line(match action {

@@ -1,17 +1,22 @@
 //! `import`
 
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use serde_json::json;
-use tuner_core::history::ShapeHistory;
+use tuner_core::history::{History, ShapeHistory};
 use tuner_core::key::PortableKey;
 use tuner_core::plan::Plan;
-use tuner_core::record::{self, NamedShape, Record, Trial, Verdict};
+use tuner_core::record::{
+    self, NamedShape, Record, RuleRecord, SpaceSummary, Stop, Trial, Verdict,
+};
 use tuner_core::trial::{Measurement, Stages};
+use tuner_engine::artifacts::Provenance;
 use tuner_engine::engine::Engine;
 use tuner_engine::store::journal::Journal;
+use tuner_engine::winners::{Study, winners_of_rule};
 use tuner_sys::fs::{Readers, write_atomically};
 use tuner_sys::lock::Lock;
 
@@ -19,7 +24,7 @@ use super::output;
 use super::scope::{self, Scope};
 use crate::bundle::{Bundle, Entry};
 use crate::error::{Error, error};
-use crate::known_results::{IMPORTED_EXTENSION, Imported};
+use crate::known_results::{self, IMPORTED_EXTENSION, Imported};
 use crate::package::Package;
 
 /// The longest wait for a build that is tuning the same kernel.
@@ -27,7 +32,7 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Merge a bundle into the cache; the next build picks it up
 ///
-/// Where the cache has a winner too, the faster one stays.
+/// Where the cache has a winner or a rule too, the faster one stays.
 #[derive(clap::Args)]
 pub struct Import {
     /// A folder that `export` wrote
@@ -116,17 +121,34 @@ fn merge(engine: &Engine, plan: &Plan, entry: &Entry) -> Result<usize, Error> {
         if !lock.take(LOCK_TIMEOUT, announce).map_err(unusable)? {
             return Err(unusable(std::io::ErrorKind::TimedOut.into()));
         }
-        for binary in &index.binaries {
+        let mut seen = HashSet::new();
+        for binary in index.binaries.iter().filter(|it| seen.insert(&it.file)) {
             store.keep_binary(&binary.built.digest, &entry.files[&binary.file]);
         }
         let list = path.with_extension(IMPORTED_EXTENSION);
         let mut journal = Journal::open(store.clone(), path, header);
+        let before = added;
+        let mut add = |journal: &mut Journal, records: Vec<Record>| {
+            added += records.len();
+            records.into_iter().for_each(|it| journal.append(it));
+            added > before
+        };
+        let brings_times = history.rule.is_some() || !history.shapes.is_empty();
+        if brings_times && plan.space.ranges.is_some() {
+            let records = without_disturbed_times(journal.history());
+            add(&mut journal, records);
+        }
+        let mut has_grown = false;
         for (shape, theirs) in &history.shapes {
             let records = new_records(shape, journal.history().shapes.get(shape), theirs);
-            added += records.len();
-            for record in records {
-                journal.append(record);
-            }
+            has_grown = add(&mut journal, records);
+        }
+        if let Some(theirs) = &history.rule {
+            let better = better_rule(plan, &journal, theirs);
+            // The rule comes after the trials, as at the end of a search.
+            let is_due = has_grown || journal.history().rule.as_ref() != Some(better);
+            let record = is_due.then(|| Record::Rule(Some(better.clone().into())));
+            add(&mut journal, Vec::from_iter(record));
         }
         // A build with no compiler needs the default's binaries too, which no verdict names.
         let binaries = index.binaries.iter();
@@ -140,6 +162,67 @@ fn merge(engine: &Engine, plan: &Plan, entry: &Entry) -> Result<usize, Error> {
     }
     store.touch_stamp(&index.sources);
     Ok(added)
+}
+
+/// The records that void a search of ranges whose times were taken on a busy device.
+fn without_disturbed_times(ours: &History) -> Vec<Record> {
+    let disturbed = ours.shapes.iter().filter(|(_, known)| known.disturbed);
+    let retimes = disturbed.map(|(shape, _)| Record::Retime(shape.clone()));
+    let rule = known_results::is_rule_disturbed(ours).then_some(Record::Rule(None));
+    rule.into_iter().chain(retimes).collect()
+}
+
+/// The rule that `journal` should have, now that it holds the trials of both sides. A rule that may
+/// run comes first, then one that covers the ranges and the space, and then the faster one.
+fn better_rule<'a>(plan: &Plan, journal: &'a Journal, theirs: &'a RuleRecord) -> &'a RuleRecord {
+    let Some(ours) = &journal.history().rule else {
+        return theirs;
+    };
+    let mut study = Study {
+        header: journal.header().clone(),
+        history: journal.history().clone(),
+        provenance: Provenance::Tuned,
+    };
+    let mut rank = |record: &RuleRecord| {
+        study.history.rule = Some(record.clone());
+        let (winners, ending) = (winners_of_rule(plan, &study, &[], &[])?, record.ending()?);
+        Some([
+            record.rule.covers(plan),
+            known_results::has_every_leaf(&winners),
+            ending.stop != Stop::Interrupted,
+            record.ranges == RuleRecord::digest_ranges(plan),
+            !SpaceSummary::of(plan).exceeds(&ending.space),
+        ])
+    };
+    let order = rank(theirs).cmp(&rank(ours));
+    let spent = |record: &RuleRecord| record.ending().map(|it| it.spent_ms);
+    let order = order.then_with(
+        || match ours.rule == theirs.rule && runs_alike(ours, theirs) {
+            true => spent(theirs).cmp(&spent(ours)),
+            false => log_speedup(ours, theirs).total_cmp(&0.0),
+        },
+    );
+    if order.is_gt() { theirs } else { ours }
+}
+
+/// The verdicts of two rules at each shape that both measured.
+fn in_common<'a>(
+    ours: &'a RuleRecord,
+    theirs: &'a RuleRecord,
+) -> impl Iterator<Item = (&'a Verdict, &'a Verdict)> {
+    let ours: HashMap<_, _> = ours.verdicts.iter().map(|(at, it)| (at, it)).collect();
+    (theirs.verdicts.iter()).filter_map(move |(shape, it)| Some((*ours.get(shape)?, it)))
+}
+
+fn runs_alike(ours: &RuleRecord, theirs: &RuleRecord) -> bool {
+    in_common(ours, theirs).all(|(a, b)| a.winner.config == b.winner.config)
+}
+
+/// Above zero if `theirs` is faster, in the geometric mean over the shapes that both measured.
+fn log_speedup(ours: &RuleRecord, theirs: &RuleRecord) -> f64 {
+    let logs =
+        in_common(ours, theirs).map(|(a, b)| (a.winner.score.value / b.winner.score.value).ln());
+    logs.filter(|log| log.is_finite()).sum()
 }
 
 /// The records that add `theirs` to `ours`. A config that failed on either side stays failed.
@@ -156,7 +239,7 @@ fn new_records(
     // A resumed search ranks only trials, so the winner needs a trial too.
     let untried = |verdict: &&Verdict| trials.iter().all(|t| t.config != verdict.winner.config);
     trials.extend(theirs.verdict.as_ref().filter(untried).map(winning_trial));
-    let tried: std::collections::HashSet<_> = timed.trials().iter().map(|t| &t.config).collect();
+    let tried: HashSet<_> = timed.trials().iter().map(|t| &t.config).collect();
     trials.retain(|trial| {
         !ours.has_failed(&trial.config)
             && (theirs.has_failed(&trial.config) || !tried.contains(&trial.config))

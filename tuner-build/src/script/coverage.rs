@@ -1,18 +1,20 @@
 //! Finds where a program will run a default in place of a winner, and warns or fails.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
+use tuner_core::device::Device;
 use tuner_core::error::SpecError;
+use tuner_core::plan::Plan;
 use tuner_core::trial::Failure;
 use tuner_engine::artifacts::{Artifacts, Winner};
 use tuner_engine::backend::Site;
 use tuner_engine::backends;
 use tuner_engine::engine::ResolvedPlan;
-use tuner_engine::winners::{KnownWinner, select};
+use tuner_engine::winners::KnownWinner;
 
 use super::cargo;
 use crate::error::{Error, error};
-use crate::known_results::{KnownResults, local_device};
+use crate::known_results::{KnownResults, local_device, serve_ranges};
 use crate::spec::Mode;
 
 /// The kernels that will run their defaults, and the parts of the bundle that go unused.
@@ -24,6 +26,8 @@ pub struct Fallbacks {
 
 /// This reason gets no warning, because a program must be built before it can be tuned.
 const NEVER_IN_A_BUILD: &str = "only `cargo tuner retune` runs commands";
+
+const OUTGROWN: &str = "its rule does not cover the ranges as they are now";
 
 impl Fallbacks {
     /// Notes why some shape of one kernel has no winner to run, and returns that.
@@ -38,24 +42,26 @@ impl Fallbacks {
         let plan = &*resolved.plan;
         let here = local_device(resolved);
         let winners = results.winners();
-        // Whether each shape has a winner of its own to run, among the embedded ones that are `wanted`.
+        let embedded = artifacts.winners.iter();
+        let embedded: HashMap<_, _> = embedded.map(|it| ((&it.device, &it.shape), it)).collect();
+        // Whether the embedded winners that are `wanted` leave no shape to the default.
         let covers = |wanted: &dyn Fn(&Winner) -> bool| {
-            plan.space.shapes.iter().all(|shape| {
-                let mut own = winners.iter().filter(|known| {
-                    let is_it = |it: &&Winner| it.shape == *shape && it.device == *known.device();
-                    known.shape == *shape
-                        && artifacts.winners.iter().find(is_it).is_some_and(wanted)
-                });
-                match here {
-                    Some(device) => select(plan.at(device, shape), own).is_some(),
-                    None => own.next().is_some(),
-                }
-            })
+            let usable = winners.iter().filter(|known| {
+                let winner = embedded.get(&(known.device(), &known.shape));
+                winner.is_some_and(|it| wanted(it))
+                    && here.is_none_or(|it| runs_on(plan, known, it))
+            });
+            serve_all(plan, &Vec::from_iter(usable))
         };
         let reason = if !covers(&|_| true) {
-            match plan.as_command().is_some() {
-                true => NEVER_IN_A_BUILD.into(),
-                false => why_untuned.unwrap_or("no winner may run here".into()),
+            let mut rules = artifacts.rules.iter();
+            let is_outgrown =
+                !artifacts.rules.is_empty() && !rules.any(|it| it.stored.covers(plan));
+            match why_untuned {
+                _ if plan.as_command().is_some() => NEVER_IN_A_BUILD.into(),
+                Some(why) if is_outgrown => format!("{OUTGROWN}; {why}"),
+                None if is_outgrown => OUTGROWN.into(),
+                why => why.unwrap_or("no winner may run here".into()),
             }
         } else if let Err(advice) = &resolved.compiler
             && !covers(&|winner| winner.image.is_some())
@@ -102,6 +108,23 @@ impl Fallbacks {
     }
 }
 
+/// Whether `device` can run `winner` at the shape that it was tuned for.
+fn runs_on(plan: &Plan, winner: &KnownWinner, device: &Device) -> bool {
+    let resources = &winner.verdict.winner.built.resources;
+    winner.device_match(plan, device).is_some()
+        && (plan.at(device, &winner.shape)).is_valid(&winner.config, resources)
+}
+
+/// Whether each listed shape has one of `winners`; or one device's rule serves all of the ranges.
+fn serve_all(plan: &Plan, winners: &[&KnownWinner]) -> bool {
+    if plan.space.ranges.is_some() {
+        let mut by_device = winners.chunk_by(|a, b| a.device() == b.device());
+        return by_device.any(|own| serve_ranges(plan, own));
+    }
+    let won: HashSet<_> = winners.iter().map(|it| &it.shape).collect();
+    plan.space.shapes.iter().all(|shape| won.contains(shape))
+}
+
 /// Checks what is embedded against the limits of each architecture that the build was asked for.
 /// A winner past them only warns, since the default runs in its place.
 pub fn check_limits(
@@ -117,12 +140,15 @@ pub fn check_limits(
     let backend = backends::for_kernel(plan);
     for (device, target) in backend.requested_targets(plan, site) {
         let device = plan.in_some_group(device);
+        // A rule's config is the winner at many shapes, and gets one warning.
+        let mut warned = HashSet::new();
         for winner in winners.iter().filter(|it| it.device().sm != device.sm) {
             let instance = plan.at(&device, &winner.shape);
             if winner.device_match(plan, &device).is_some()
                 && instance.allows(&winner.config)
                 && let Err(failure) =
                     instance.launch(&winner.config, &winner.verdict.winner.built.resources)
+                && (winner.rule.is_none() || warned.insert((winner.device(), &winner.config)))
             {
                 cargo::warn(&format!(
                     "the winner of `{}` on {}{} cannot be launched on {target}, where the default will run: {}. Tune on such a device too",

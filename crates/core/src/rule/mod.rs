@@ -3,6 +3,7 @@
 //! [`StoredRule`] is its form in journals and bundles. [`StoredRule::resolve`] gives the [`Rule`] that
 //! is applied, shown and turned into code.
 
+mod coverage;
 mod formula;
 mod stored;
 

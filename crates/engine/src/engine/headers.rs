@@ -1,6 +1,6 @@
 //! Whether a journal's trials were compiled from the outside headers that a compile reads now.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use tuner_core::digest::digest_of;
@@ -92,10 +92,17 @@ impl Engine {
         let Ok(written) = path.metadata().and_then(|file| file.modified()) else {
             return changes;
         };
-        let changed = history.shapes.iter().filter_map(|(shape, known)| {
-            let winner = &known.verdict.as_ref()?.winner;
+        let listed = history.shapes.iter();
+        let listed = listed.filter_map(|(shape, known)| Some((shape, known.verdict.as_ref()?)));
+        let of_rule = history.rule.iter().flat_map(|rule| &rule.verdicts);
+        let verdicts = listed.chain(of_rule.map(|(shape, verdict)| (shape, verdict)));
+        let mut seen = HashSet::new();
+        let changed = verdicts.filter_map(|(shape, verdict)| {
+            let winner = &verdict.winner;
             let (shape, config) = (plan.shape_from(shape)?, plan.config_from(&winner.config)?);
             let unit = plan.at(&then.device, &shape).unit(&config).ok()?;
+            seen.insert((unit.clone(), &winner.built.digest))
+                .then_some(())?;
             let now = self.compiler.headers(source, &unit, &winner.built.target)?;
             let has_changed = !now.files.is_empty()
                 && (self.compiler).has_changed(source, &unit, &winner.built, written);

@@ -107,6 +107,8 @@ impl ResultFile {
 
         let shapes = history.shapes.values();
         let verdicts = shapes.clone().flat_map(|known| &known.verdict);
+        let of_rule = history.rule.iter().flat_map(|rule| &rule.verdicts);
+        let verdicts = verdicts.chain(of_rule.map(|(_, verdict)| verdict));
         let winners = verdicts.map(|verdict| &verdict.winner.built);
         let needs = winners.chain(imported.iter().map(|(_, built)| built));
         let trials = shapes.flat_map(|known| known.trials());
