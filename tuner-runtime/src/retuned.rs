@@ -72,7 +72,7 @@ pub(crate) fn keep<K: Spec>(plan: &Plan, retuned: &Retuned) -> Vec<(Entry, Arc<[
             time_us: winner.score.value,
             default_time_us: winner.default_score.value,
             reusable: winner.reusable,
-            constraints: SpaceSummary::of(plan).constraints,
+            constraints: (*SpaceSummary::of(plan).constraints).clone(),
             digest: image.digest.clone(),
             symbol: image.symbol.clone(),
             replaces: built_winner::<K>(&winner.device, shape),

@@ -1,1 +1,3 @@
 //! Kernels that are tuned over ranges of shapes.
+
+mod report;

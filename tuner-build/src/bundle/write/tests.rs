@@ -13,7 +13,7 @@ fn from<T: serde::de::DeserializeOwned>(value: Value) -> T {
 fn environment(headers: usize) -> Environment {
     let name = |at| (format!("{at:0200}.h"), "0123456789abcdef".to_owned());
     let read = HeadersRead {
-        unit: Default::default(),
+        unit: from(json!({ "macros": "", "entry": "k" })),
         target: "sm_90".into(),
         system: None,
         files: (0..headers).map(name).collect(),

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use super::analysis::{self, Influence};
-use super::axis::Axis;
+use super::axis::{Axis, Unit};
 use super::markup::{Html, html, html_if};
 use super::subject::Search;
 use crate::cli::output::time;
@@ -19,8 +19,12 @@ pub fn all(params: &[String], search: &Search) -> Html {
     if times.is_empty() {
         return Html::default();
     }
-    let mut axis = Axis::around(&times);
-    axis.unitless = search.is_unitless();
+    let unit = if search.is_unitless() {
+        Unit::Bare
+    } else {
+        Unit::Time
+    };
+    let axis = Axis::around(&times, unit);
     html!(
         "<div class='charts'>{}{}{}</div>\n",
         progress(search, &axis),
@@ -38,7 +42,7 @@ pub fn bar(part: f64) -> Html {
     )
 }
 
-fn figure(title: &str, content: Html, caption: Html) -> Html {
+pub fn figure(title: &str, content: Html, caption: Html) -> Html {
     html!(
         "<figure><h4>{}</h4>{}<figcaption>{}</figcaption></figure>\n",
         title,
@@ -47,8 +51,14 @@ fn figure(title: &str, content: Html, caption: Html) -> Html {
     )
 }
 
-/// `shapes` stretch over a square of 100 by 100; `marks` keep their size.
-fn plot(description: &str, x: &Axis, y: &[(f64, String)], shapes: Html, marks: Html) -> Html {
+/// `x` and `y` are the ticks. `shapes` stretch over a square of 100 by 100; `marks` keep their size.
+pub fn plot(
+    description: &str,
+    x: &[(f64, String)],
+    y: &[(f64, String)],
+    shapes: Html,
+    marks: Html,
+) -> Html {
     let rows = y.iter().map(|(at, label)| {
         html!(
             "<line x2='100%' y1='{0}%' y2='{0}%'/><text class='y' x='-8' y='{0}%'>{1}</text>",
@@ -56,7 +66,7 @@ fn plot(description: &str, x: &Axis, y: &[(f64, String)], shapes: Html, marks: H
             label
         )
     });
-    let columns = x.ticks().into_iter().map(|(at, label)| {
+    let columns = x.iter().map(|(at, label)| {
         html!(
             "<text class='x' x='{}%' y='100%' dy='18'>{}</text>",
             at,
@@ -73,7 +83,7 @@ fn plot(description: &str, x: &Axis, y: &[(f64, String)], shapes: Html, marks: H
     )
 }
 
-fn from_top(percent: f64) -> f32 {
+pub fn from_top(percent: f64) -> f32 {
     (100.0 - percent) as f32
 }
 
@@ -121,7 +131,7 @@ fn progress(search: &Search, y: &Axis) -> Html {
     );
     let description = "The candidates' scores against the time spent tuning";
     let marks = default.unwrap_or_default();
-    let plot = plot(description, &x, &y.ticks(), shapes, marks);
+    let plot = plot(description, &x.ticks(), &y.ticks(), shapes, marks);
     figure("Best so far", plot, caption)
 }
 
@@ -174,7 +184,13 @@ fn spread(search: &Search, x: &Axis, times: &[f64]) -> Html {
         scale_note(x)
     );
     let description = "A histogram of the candidates' scores";
-    let plot = plot(description, x, &counts, bars.collect(), markers.collect());
+    let plot = plot(
+        description,
+        &x.ticks(),
+        &counts,
+        bars.collect(),
+        markers.collect(),
+    );
     figure("Spread of all candidates", plot, caption)
 }
 

@@ -6,6 +6,8 @@ mod charts;
 mod csv;
 mod markup;
 mod page;
+mod rule;
+mod sizes;
 mod subject;
 mod t4;
 mod tables;
@@ -19,6 +21,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 use serde_json::json;
 
+use self::rule::RuleSummary;
 use self::subject::{Search, Subject};
 use super::output::{self, assignments};
 use super::scope::{self, Scope};
@@ -69,7 +72,7 @@ impl Report {
         for package in scope.packages()? {
             let mut engine = scope::engine(&package)?;
             for resolved in package.resolve(&mut engine, None)? {
-                subjects.extend(Subject::gather(&package, &engine, &resolved)?);
+                subjects.extend(Subject::gather(&package, &engine, &resolved, &self.shape)?);
             }
         }
         self.narrow(&mut subjects)?;
@@ -137,7 +140,10 @@ impl Report {
                 choices += &format!("\n  {}", output::plain(choice));
             }
             subject.searches.retain(has_sizes);
-            device.to_lowercase().contains(&wanted) && !subject.searches.is_empty()
+            // A rule also serves shapes that were not measured.
+            let is_drawn = self.format() == Format::Html
+                && subject.rule.as_ref().is_some_and(RuleSummary::has_pictures);
+            device.to_lowercase().contains(&wanted) && (is_drawn || !subject.searches.is_empty())
         });
         match subjects.is_empty() {
             true => Err(error!(

@@ -7,7 +7,7 @@ use tuner_core::trial::Outcome;
 
 use super::markup::{Html, html, html_if};
 use super::subject::{Search, Subject, all_trials};
-use super::{charts, tables};
+use super::{charts, sizes, tables};
 use crate::cli::output::time;
 
 pub fn render(subjects: &[Subject]) -> String {
@@ -48,22 +48,30 @@ fn section(index: usize, subject: &Subject, with_package: bool) -> Html {
     let searches = subject.searches.iter();
     let begun = searches.filter(|search| search.verdict.is_some() || !search.candidates.is_empty());
     let shapes: Vec<_> = (begun.enumerate())
-        .map(|(at, search)| shape(subject, search, at == 0))
+        .map(|(at, search)| shape(subject, search, at == 0 && subject.rule.is_none()))
         .collect();
-    let body = match shapes.is_empty() {
-        true => html!(
+    let body = match (shapes.len(), &subject.rule) {
+        (0, None) => html!(
             "<p class='empty'>Not tuned, so it runs its default config. \
              Run <code>cargo tuner retune</code> on a machine with its device.</p>"
         ),
-        false => html!("{}{}", tables::winners(subject), Html::from_iter(shapes)),
+        (0, Some(_)) => Html::default(),
+        (_, None) => html!("{}{}", tables::winners(subject), Html::from_iter(shapes)),
+        (number, Some(_)) => html!(
+            "{}<details class='searches'><summary><h4>Trials by shape <small>{}</small></h4></summary>{}</details>",
+            tables::winners(subject),
+            count(number, "shape"),
+            Html::from_iter(shapes)
+        ),
     };
     html!(
-        "<section id='s{}'><h2>{}{} <small>{}</small></h2>{}{}</section>\n",
+        "<section id='s{}'><h2>{}{} <small>{}</small></h2>{}{}{}</section>\n",
         index,
         html_if(with_package, html!("{}/", subject.package)),
         subject.kernel,
         subject.device.as_deref().unwrap_or_default(),
         warnings(&subject.warnings),
+        sizes::part(subject),
         body
     )
 }
@@ -141,7 +149,5 @@ fn tiles(search: &Search) -> Html {
         let spent = time(search.spent_ms as f64 * 1e3);
         tiles.push(("Time spent", html!("<b>{}</b>", spent)));
     }
-    let tiles = tiles.into_iter();
-    let tiles = tiles.map(|(name, value)| html!("<div><dt>{}<dd>{}</div>", name, value));
-    html!("<dl class='tiles'>{}</dl>\n", tiles.collect::<Html>())
+    tables::tiles(tiles)
 }

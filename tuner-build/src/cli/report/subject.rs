@@ -1,11 +1,11 @@
 //! What a report is about, in the form that all its formats share.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use tuner_core::device::Device;
 use tuner_core::history::ShapeHistory;
-use tuner_core::plan::Instance;
-use tuner_core::record::{NamedConfig, NamedShape, SpaceSummary, Trial, Verdict};
+use tuner_core::plan::{Instance, Plan, Shape};
+use tuner_core::record::{NamedConfig, NamedShape, SpaceSummary, Stop, Trial, Verdict};
 use tuner_core::score::Score;
 use tuner_engine::artifacts::Provenance;
 use tuner_engine::backends;
@@ -13,6 +13,7 @@ use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::winners::{KnownWinner, Study};
 use tuner_search::propose::SearchSpace;
 
+use super::rule::RuleSummary;
 use crate::cli::checks::WinnerChecks;
 use crate::cli::results::{device_of, paused_winners};
 use crate::error::Error;
@@ -30,7 +31,8 @@ pub struct Subject {
     pub params: Vec<String>,
     /// Why results that once counted are missing, and what its winners warn of.
     pub warnings: Vec<String>,
-    /// One for each of the spec's shapes.
+    pub rule: Option<RuleSummary>,
+    /// One for each of the spec's shapes; with ranges, for each that was measured.
     pub searches: Vec<Search>,
 }
 
@@ -62,11 +64,13 @@ pub struct Candidate {
 }
 
 impl Subject {
-    /// One for each device that has tried the kernel; a single one if none has.
+    /// One for each device that has tried the kernel; a single one if none has. The pictures of a rule
+    /// show `only` shapes with those sizes.
     pub fn gather(
         package: &Package,
         engine: &Engine,
         resolved: &ResolvedPlan,
+        only: &[(String, i64)],
     ) -> Result<Vec<Self>, Error> {
         let plan = &*resolved.plan;
         let results = package.known_results(engine, resolved)?;
@@ -78,22 +82,35 @@ impl Subject {
             let changes = before.changes(&resolved.key).into_iter();
             warnings.extend(changes.map(|change| format!("since it was last tuned, {change}")));
         }
-        let of_winners = |device: &Device| {
-            let own = || winners.iter().filter(|it| it.device() == device);
-            [warnings::of_winners(own()), paused_winners(resolved, own())].concat()
-        };
-        let subject = |device: &Device| Self {
-            package: package.name.clone(),
-            kernel: plan.id(),
-            device: Some(device.name.to_string()),
-            params: plan.space.params.iter().map(|it| it.name.clone()).collect(),
-            warnings: [warnings.clone(), of_winners(device)].concat(),
-            searches: (plan.space.shapes.iter())
-                .map(|shape| Search::gather(plan.at(device, shape), &results, &winners))
-                .collect(),
+        let space = SpaceSummary::of(plan);
+        let subject = |device: &Device| {
+            let own = Vec::from_iter(winners.iter().filter(|it| it.device() == device));
+            let by_shape: HashMap<_, _> = own.iter().map(|&it| (&it.shape, it)).collect();
+            let search = |shape: &Shape| {
+                let found = by_shape.get(shape).copied();
+                Search::gather(plan.at(device, shape), &space, &results, found)
+            };
+            let is_cut =
+                |it: &&KnownWinner| it.rule.is_some() && it.verdict.stop == Stop::Interrupted;
+            let cut = "the search was interrupted, so the rule is only the best so far";
+            let warnings = [
+                warnings.clone(),
+                Vec::from_iter(own.iter().any(is_cut).then(|| cut.into())),
+                warnings::of_winners(own.iter().copied()),
+                paused_winners(resolved, own.iter().copied()),
+            ];
+            Self {
+                package: package.name.clone(),
+                kernel: plan.id(),
+                device: Some(device.name.to_string()),
+                params: plan.space.params.iter().map(|it| it.name.clone()).collect(),
+                warnings: warnings.concat(),
+                rule: RuleSummary::of(plan, &own, only),
+                searches: Vec::from_iter(shapes(plan, device, &results, &own).iter().map(search)),
+            }
         };
         let studies = results.studies.iter();
-        let begun = studies.filter(|study| !study.history.shapes.is_empty());
+        let begun = studies.filter(|it| !it.history.shapes.is_empty() || it.history.rule.is_some());
         let devices: BTreeSet<_> = begun.map(device_of).collect();
         if devices.is_empty() {
             return Ok(vec![Self {
@@ -102,6 +119,31 @@ impl Subject {
             }]);
         }
         Ok(devices.into_iter().map(subject).collect())
+    }
+}
+
+/// The shapes to report on `device`, which has these `winners`. A search of ranges chooses its own.
+fn shapes(
+    plan: &Plan,
+    device: &Device,
+    results: &KnownResults,
+    winners: &[&KnownWinner],
+) -> Vec<Shape> {
+    if plan.space.ranges.is_none() {
+        return plan.space.shapes.clone();
+    }
+    let is_source = |study: &&Study| match winners.first() {
+        Some(winner) => std::ptr::eq(*study, winner.study),
+        None => device_of(study) == device,
+    };
+    let studies = results.studies.iter().filter(is_source);
+    let tried = studies.flat_map(|study| &study.history.shapes);
+    let tried = tried.filter(|(_, known)| !known.trials().is_empty());
+    let mut shapes = BTreeSet::from_iter(tried.filter_map(|(shape, _)| plan.shape_from(shape)));
+    shapes.extend(winners.iter().map(|it| it.shape.clone()));
+    match shapes.is_empty() {
+        true => plan.space.shapes.clone(),
+        false => Vec::from_iter(shapes),
     }
 }
 
@@ -121,7 +163,12 @@ pub fn has_metric(subjects: &[Subject]) -> bool {
 }
 
 impl Search {
-    fn gather(instance: Instance, results: &KnownResults, winners: &[KnownWinner]) -> Self {
+    fn gather(
+        instance: Instance,
+        space: &SpaceSummary,
+        results: &KnownResults,
+        found: Option<&KnownWinner>,
+    ) -> Self {
         let plan = instance.plan;
         let mut search = Self {
             shape: plan.name_shape(instance.shape),
@@ -129,8 +176,6 @@ impl Search {
             ..Self::default()
         };
         let is_own = |study: &Study| device_of(study) == instance.device;
-        let mut winners = winners.iter();
-        let found = winners.find(|found| found.shape == instance.shape && is_own(found.study));
         let unfinished = || {
             let studies = results.studies.iter().filter(|study| is_own(study));
             studies
@@ -156,7 +201,7 @@ impl Search {
             let why = "something else used the device, so these times are not final";
             search.warnings.push(why.into());
         }
-        if found.is_some_and(|found| SpaceSummary::of(plan).exceeds(&found.verdict.space)) {
+        if found.is_some_and(|found| space.exceeds(&found.verdict.space)) {
             let why = "stale: the space has grown since this search";
             search.warnings.push(why.into());
         }

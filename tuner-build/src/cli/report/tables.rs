@@ -17,7 +17,7 @@ const UNFOLDED_TRIALS: usize = 500;
 /// How many different messages are shown for one cause of failure.
 const SHOWN_MESSAGES: usize = 3;
 
-const EMPTY_CELL: &str = "–";
+pub const EMPTY_CELL: &str = "–";
 
 impl Search {
     /// The shape, as the page names it.
@@ -84,7 +84,14 @@ pub fn estimate(estimate: Estimate) -> Html {
     html!("<b>{}</b> <small>± {}%</small>", estimate.score(), percent)
 }
 
-fn table(class: &str, heading: Html, rows: impl Iterator<Item = Html>) -> Html {
+/// A row of figures, each under its name.
+pub fn tiles(tiles: impl IntoIterator<Item = (&'static str, Html)>) -> Html {
+    let tiles = tiles.into_iter();
+    let tiles = tiles.map(|(name, value)| html!("<div><dt>{}<dd>{}</div>", name, value));
+    html!("<dl class='tiles'>{}</dl>\n", tiles.collect::<Html>())
+}
+
+pub fn table(class: &str, heading: Html, rows: impl Iterator<Item = Html>) -> Html {
     html!(
         "<div class='scroll {}' tabindex='0'><table><thead><tr>{}<tbody>\n{}</table></div>\n",
         class,
@@ -93,13 +100,17 @@ fn table(class: &str, heading: Html, rows: impl Iterator<Item = Html>) -> Html {
     )
 }
 
-fn param_headings(params: &[String]) -> Html {
+pub fn param_headings(params: &[String]) -> Html {
     let headings = params.iter();
     (headings.map(|name| html!("<th class='param'>{}", name))).collect()
 }
 
 /// A cell for each parameter, marked where it differs from the default.
-fn config_cells(params: &[String], config: Option<&NamedConfig>, default: &NamedConfig) -> Html {
+pub fn config_cells(
+    params: &[String],
+    config: Option<&NamedConfig>,
+    default: &NamedConfig,
+) -> Html {
     let cell = |name| match config.and_then(|config| config.get(name)) {
         Some(value) if default.get(name) == Some(value) => html!("<td>{}", value),
         Some(value) => html!("<td><mark>{}</mark>", value),

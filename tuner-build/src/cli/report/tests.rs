@@ -30,6 +30,7 @@ fn subject(text: &str, times: &[Option<f64>]) -> Subject {
         device: Some(text.into()),
         params: vec![text.into(), "status".into()],
         warnings: vec![text.into()],
+        rule: None,
         searches: vec![Search {
             shape: [(text.into(), 1)].into(),
             default: serde_json::from_value(config(0)).unwrap(),
