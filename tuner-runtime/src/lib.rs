@@ -9,6 +9,7 @@ mod error;
 mod host;
 mod kernel;
 mod launch;
+mod recording;
 #[cfg(feature = "tune")]
 mod retuned;
 mod selection;

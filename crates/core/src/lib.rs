@@ -6,6 +6,7 @@ pub mod dims;
 pub mod int;
 pub mod limits;
 pub mod select;
+pub mod shape_file;
 pub mod source_text;
 pub mod target;
 pub mod transfer;

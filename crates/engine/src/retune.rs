@@ -220,7 +220,9 @@ fn scratch_folder() -> std::io::Result<tempfile::TempDir> {
     Ok(folder)
 }
 
-fn resolve(engine: &mut Engine, plan: Plan) -> Result<ResolvedPlan> {
+fn resolve(engine: &mut Engine, mut plan: Plan) -> Result<ResolvedPlan> {
+    // A running program names its own shapes.
+    plan.space.awaits_shapes = false;
     let resolved = engine.resolve(vec![plan], None).remove(0);
     resolved.check_default().map(|()| resolved)
 }

@@ -80,6 +80,9 @@ impl Variable {
     }
 }
 
+/// The folder in which a program records the shapes that it launches. No build depends on it.
+pub const RECORD: &str = "TUNER_RECORD";
+
 /// Set in a worker process, to its role and what tells it from the programs that it starts.
 pub const WORKER: &str = "TUNER_WORKER";
 

@@ -22,3 +22,4 @@ pub mod process;
 #[cfg(feature = "recovery")]
 pub mod signal;
 pub mod sync;
+pub mod update;

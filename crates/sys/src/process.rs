@@ -1,12 +1,22 @@
 //! This process: how it started, and how it ends.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::{OsStr, OsString, c_int};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
+
+// They are declared here so that a build with no outside crate has them.
+unsafe extern "C" {
+    fn atexit(handler: extern "C" fn()) -> c_int;
+    fn pthread_atfork(
+        before: Option<extern "C" fn()>,
+        in_parent: Option<extern "C" fn()>,
+        in_child: Option<extern "C" fn()>,
+    ) -> c_int;
+}
 
 /// A path of this process's executable that still works after the file was replaced.
 pub(crate) const OWN_EXECUTABLE: &str = "/proc/self/exe";
@@ -52,10 +62,9 @@ pub fn exit_code(status: ExitStatus) -> u8 {
 }
 
 /// Has `handler` run when the process exits. Handlers run in reverse order of registration.
-#[cfg(feature = "recovery")]
 pub fn at_exit(handler: extern "C" fn()) {
     // SAFETY: it only keeps the function's address.
-    unsafe { libc::atexit(handler) };
+    unsafe { atexit(handler) };
 }
 
 /// Runs `work`, and returns what was written to standard error meanwhile, by any thread. That must
@@ -78,8 +87,7 @@ pub fn watch_stderr<T>(work: impl FnOnce() -> T) -> io::Result<(T, String)> {
 }
 
 /// Has `handler` run in each child of `fork`. It may do only what a signal handler may.
-#[cfg(feature = "recovery")]
 pub fn in_forked_child(handler: extern "C" fn()) {
     // SAFETY: it only keeps the function's address.
-    unsafe { libc::pthread_atfork(None, None, Some(handler)) };
+    unsafe { pthread_atfork(None, None, Some(handler)) };
 }

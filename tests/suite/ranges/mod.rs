@@ -1,3 +1,4 @@
 //! Kernels that are tuned over ranges of shapes.
 
+mod recording;
 mod report;

@@ -17,6 +17,7 @@ mod init;
 mod manifest;
 mod output;
 mod progress;
+mod record;
 mod replay;
 mod report;
 mod results;
@@ -46,6 +47,7 @@ struct Arguments {
 enum Command {
     Init(init::Init),
     Retune(retune::Retune),
+    Record(record::Record),
     Status(status::Status),
     Check(check::Check),
     Export(export::Export),
@@ -68,6 +70,7 @@ pub fn main() -> ExitCode {
     let result = match command {
         Command::Init(init) => init.run(&scope),
         Command::Retune(retune) => retune.run(&scope),
+        Command::Record(record) => record.run(&scope),
         Command::Status(status) => status.run(&scope),
         Command::Check(check) => check.run(&scope),
         Command::Export(export) => export.run(&scope),

@@ -152,6 +152,7 @@ impl Tuner {
         let keys = resolved_plans.iter().map(|resolved| &resolved.key);
         let stamps = keys.map(|key| engine.store().stamp_path(key));
         let optional = stamps.chain([package.bundle_folder()]);
+        let optional = optional.chain(package.spec.awaited.iter().cloned());
         let sources = resolved_plans.iter().filter_map(ResolvedPlan::source);
         let (read, absent): (Vec<_>, Vec<_>) = sources.map(|source| source.watched()).unzip();
         // What this script itself writes would look changed after every run.

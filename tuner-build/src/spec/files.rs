@@ -21,6 +21,8 @@ pub(super) struct Files {
     pub root: PathBuf,
     /// Every file that was read.
     pub watched: BTreeSet<PathBuf>,
+    /// The shape files that are not recorded yet.
+    pub awaited: BTreeSet<PathBuf>,
     sources: BTreeMap<PathBuf, Rc<SourceText>>,
     arrays: BTreeMap<(PathBuf, &'static str), DataFile>,
 }
@@ -30,6 +32,7 @@ impl Files {
         Self {
             root,
             watched: BTreeSet::new(),
+            awaited: BTreeSet::new(),
             sources: BTreeMap::new(),
             arrays: BTreeMap::new(),
         }

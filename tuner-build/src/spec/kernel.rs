@@ -103,7 +103,8 @@ impl<'a> KernelTable<'a> {
         let snapshot = Snapshot::take(table, source, &mut context.files)?;
 
         let mut places = vec![(Place::Kernel, table.key_span.clone())];
-        let space = SpaceTable::read(table, &["define"], &mut places)?;
+        let files = Some((&mut context.files, &mut context.warnings));
+        let space = SpaceTable::read(table, &["define"], &mut places, files)?;
         let step = match kind {
             Kind::Cuda => geometry(table, &space, &mut places)?,
             _ => {
@@ -197,6 +198,9 @@ impl<'a> KernelTable<'a> {
             args::read(&list, &self.space, &context.types, &mut context.files)?;
         let warnings = macros::decide(&mut plan, self.table, &self.snapshot)?;
         context.warnings.extend(warnings);
+        self.space
+            .from_files
+            .add_to(&mut plan, &mut context.warnings)?;
         Ok(plan)
     }
 }

@@ -6,6 +6,7 @@ mod domain;
 mod effort;
 mod entry;
 mod expression;
+mod fields;
 mod files;
 mod kernel;
 mod literal;
@@ -15,6 +16,7 @@ mod node;
 mod npy;
 mod problem;
 mod regions;
+mod shape_files;
 mod shapes;
 mod snapshot;
 mod space;
@@ -39,6 +41,8 @@ use self::kernel::Context;
 use self::names::RustNames;
 use self::node::Node;
 use self::problem::{Limit, Parsed, Problem, suggest};
+#[cfg(feature = "cli")]
+pub(crate) use self::shape_files::recorded_file;
 use self::space::Places;
 use self::types::Types;
 use crate::error::{Error, error};
@@ -89,6 +93,8 @@ pub(crate) struct Spec {
     pub build_budget: Duration,
     /// Every file that was read: the spec, sources, headers and data.
     pub watched: Vec<PathBuf>,
+    /// The shape files that it names, and that are not recorded yet.
+    pub awaited: Vec<PathBuf>,
     /// Likely mistakes, one line each.
     pub warnings: Vec<String>,
     /// The tables that have a mistake, by name. They have no plans.
@@ -127,6 +133,7 @@ impl Spec {
         let file_name = file.file_name().unwrap_or_default();
         let mut spec = Self {
             watched: vec![root.join(file_name)],
+            awaited: Vec::new(),
             root,
             plans: Vec::new(),
             mode: None,
@@ -236,6 +243,7 @@ impl Spec {
         }
 
         self.watched.extend(context.files.watched);
+        self.awaited.extend(context.files.awaited);
         for problem in context.warnings {
             let (span, message, help) = (problem.span, problem.message, problem.help);
             let line = self.text[..span.start].matches('\n').count() + 1;

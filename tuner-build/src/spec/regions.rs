@@ -14,8 +14,11 @@ use super::validate::{check_shape, without_device};
 pub(super) fn add_ends(plan: &mut Plan) -> Result<(), SpecError> {
     let regions = plan.space.ranges.iter().flat_map(|it| &it.regions);
     let mut ends = Vec::new();
-    for region in regions.filter(|region| !region.is_from_file) {
-        ends.extend(valid_ends(plan, region)?);
+    for region in regions {
+        refuse_expected(plan)?;
+        if !region.is_from_file {
+            ends.extend(valid_ends(plan, region)?);
+        }
     }
     for shape in ends {
         if !plan.space.shapes.contains(&shape) {
@@ -23,6 +26,19 @@ pub(super) fn add_ends(plan: &mut Plan) -> Result<(), SpecError> {
         }
     }
     Ok(())
+}
+
+/// One answer is not right for many shapes, even if it has the right length at each.
+fn refuse_expected(plan: &Plan) -> Result<(), SpecError> {
+    let mut buffers = plan.kernel().buffers();
+    match buffers.find(|(_, buffer)| buffer.output.iter().any(|it| it.expected.is_some())) {
+        Some((index, _)) => Err(SpecError::new(
+            Place::Arg(index),
+            "`expected` is the answer at one shape, and the tuner chooses many from a range",
+            "remove it, and name a `reference` that computes the answer; or list the shapes",
+        )),
+        None => Ok(()),
+    }
 }
 
 fn valid_ends(plan: &Plan, region: &Region) -> Result<Vec<Shape>, SpecError> {
@@ -140,7 +156,7 @@ fn in_range(mut mistake: SpecError) -> SpecError {
         }
         _ if mistake.help.contains("fixed data") => {
             mistake.help = "fixed data has one length, and a range has many: use a `fill` that is \
-                            computed and a `reference`, or list the shapes"
+                            computed, or list the shapes"
                 .into();
         }
         _ => mistake.help += "; or leave this shape out of the range with `from`, `to` and `step`",

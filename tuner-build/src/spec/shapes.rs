@@ -3,21 +3,24 @@
 use std::collections::BTreeSet;
 
 use tuner_core::plan::{Ranges, Region, Shape, Sizes};
+use tuner_core::shape_file::LAUNCHES;
 
+use super::files::Files;
 use super::names::RustNames;
 use super::node::{Node, Value};
 use super::problem::{Limit, Parsed, Problem};
+use super::shape_files::{DEFAULT_MAX_BINARIES, FileShapes, ShapeFile};
 
 /// The keys beside `shapes` that only a kernel has.
 pub(super) const RULE_KEYS: [&str; 2] = ["max_binaries", "same_across"];
 
 const MAX_SHAPES: Limit = Limit(1024, "shapes");
 const MAX_FIELDS: Limit = Limit(16, "fields in a shape");
+const MAX_FILES: Limit = Limit(16, "files of shapes");
 const MAX_REGIONS: Limit = Limit(64, "ranges");
 
 /// The greatest end of a range. It leaves room to round up and multiply.
 const MAX_END: i64 = 1 << 48;
-const DEFAULT_MAX_BINARIES: usize = 8;
 
 /// What `shapes` and [`RULE_KEYS`] say.
 pub(super) struct Shapes {
@@ -26,25 +29,91 @@ pub(super) struct Shapes {
     /// The distinct shapes that are known without a look at the constraints.
     pub known: Vec<Shape>,
     pub ranges: Option<Ranges>,
+    /// These are in neither `known` nor `ranges` yet.
+    pub from_files: FileShapes,
 }
 
-pub(super) fn read(owner: &Node) -> Parsed<Shapes> {
+/// What it takes to read the files in `shapes`.
+pub(super) struct FileReader<'a> {
+    pub files: &'a mut Files,
+    pub warnings: &'a mut Vec<Problem>,
+    /// The names that the kernel uses and does not define.
+    pub undefined: Vec<String>,
+}
+
+impl FileReader<'_> {
+    /// The fields, and the files at `paths`. `own` are the fields of the first table, if there is one.
+    fn open(
+        self,
+        owner: &Node,
+        paths: &[&Node],
+        own: Option<&[Node]>,
+    ) -> Parsed<(Vec<Node>, Vec<ShapeFile>)> {
+        let used = own.map_or(self.undefined.iter().map(|it| &**it).collect(), names);
+        if used.iter().any(|name| name.eq_ignore_ascii_case(LAUNCHES)) {
+            return Err(paths[0].problem(
+                format!(
+                    "the shape has a field `{LAUNCHES}`, and in a file that column weighs the shape"
+                ),
+                "rename the field",
+            ));
+        }
+        let open = |path: &&Node| ShapeFile::open(path, &owner.key, &used, self.files);
+        let files = paths.iter().map(open).collect::<Parsed<Vec<_>>>()?;
+        let field = |key| Node {
+            key,
+            ..paths[0].clone()
+        };
+        let fields: Vec<Node> = match own {
+            Some(own) => own.to_vec(),
+            None => {
+                let headed = files.iter().find_map(|it| it.fields(&used, self.warnings));
+                headed
+                    .unwrap_or(self.undefined)
+                    .into_iter()
+                    .map(field)
+                    .collect()
+            }
+        };
+        if fields.is_empty() {
+            let help = "use the sizes by name, as in `len = \"n\"`, or leave `shapes` out";
+            return Err(paths[0].problem("the shape has no fields to read from a file", help));
+        }
+        Ok((fields, files))
+    }
+}
+
+/// Reads the shapes of `owner`. Only a kernel has a `reader`, and so may name files.
+pub(super) fn read(owner: &Node, reader: Option<FileReader>) -> Parsed<Shapes> {
+    let items = owner.items_of("shapes");
+    let is_file = |item: &&Node| matches!(item.value, Value::Text(..));
+    let (paths, tables): (Vec<&Node>, Vec<&Node>) = items.iter().partition(is_file);
     let mut ranges = Ranges::default();
-    let mut fields = Vec::new();
     match owner.get("shapes") {
         None => ranges.listed.push(Shape::new()),
-        Some(list) => {
-            let Some(first) = list.items().first() else {
-                return Err(list.problem("`shapes` is empty", "add one, as in `[{ n = 1024 }]`"));
-            };
-            fields = first.entries()?.to_vec();
-            MAX_FIELDS.check(&first.span, fields.len())?;
-            RustNames::check(&fields)?;
-            for table in list.items() {
-                add_table(table, &names(&fields), &mut ranges)?;
-            }
+        Some(list) if items.is_empty() => {
+            return Err(list.problem("`shapes` is empty", "add one, as in `[{ n = 1024 }]`"));
         }
+        Some(list) => MAX_FILES.check(&list.span, paths.len())?,
     }
+    let forms = "a table, such as `{ n = 1024 }`, or the name of a file";
+    let own = tables.first().map(|first| first.expect_table(forms));
+    let (fields, files) = match (reader, paths.first()) {
+        (_, None) => (own.transpose()?.unwrap_or_default().to_vec(), Vec::new()),
+        (None, Some(path)) => {
+            let help = "list a few, as in `{ n = [1, 64] }`";
+            return Err(path.problem("only a kernel takes a file of shapes", help));
+        }
+        (Some(reader), _) => reader.open(owner, &paths, own.transpose()?)?,
+    };
+    if let Some(first) = tables.first().or(paths.first()) {
+        MAX_FIELDS.check(&first.span, fields.len())?;
+    }
+    RustNames::check(&fields)?;
+    for table in &tables {
+        add_table(table, &names(&fields), &mut ranges)?;
+    }
+    let from_files = FileShapes::read(files, &names(&fields))?;
     let mut seen = BTreeSet::new();
     ranges.listed.retain(|shape| seen.insert(shape.clone()));
 
@@ -56,6 +125,7 @@ pub(super) fn read(owner: &Node) -> Parsed<Shapes> {
         fields,
         known: ranges.listed.clone(),
         ranges: has_rule.then_some(ranges),
+        from_files,
     })
 }
 

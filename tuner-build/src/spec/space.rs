@@ -8,10 +8,13 @@ use tuner_core::expr::{Expr, Let, Op, Var};
 use tuner_core::plan::{Param, Space, Values};
 
 use super::expression::{self, FUNCTIONS};
+use super::fields;
+use super::files::Files;
 use super::names::{RustNames, identifier};
 use super::node::{Node, Value};
 use super::problem::{Limit, Parsed, Problem, Span, suggest};
-use super::shapes;
+use super::shape_files::FileShapes;
+use super::shapes::{self, FileReader};
 
 /// The keys that [`SpaceTable::read`] reads.
 pub(super) const KEYS: [&str; 4] = ["shapes", "params", "let", "constraints"];
@@ -71,6 +74,8 @@ impl Uses {
 pub(super) struct SpaceTable {
     /// No parameter has `define` set yet.
     pub space: Space,
+    /// They are not in `space` yet.
+    pub from_files: FileShapes,
     pub group: bool,
     /// Likely mistakes in the expressions that were parsed so far.
     pub warnings: RefCell<Vec<Problem>>,
@@ -78,8 +83,20 @@ pub(super) struct SpaceTable {
 
 impl SpaceTable {
     /// Reads [`KEYS`] of `owner`. A parameter may also have `param_keys`, which the caller reads.
-    pub fn read(owner: &Node, param_keys: &[&str], places: &mut Places) -> Parsed<Self> {
-        let shapes = shapes::read(owner)?;
+    /// Only with `files`, and a list for the warnings about them, may `shapes` name a file.
+    pub fn read(
+        owner: &Node,
+        param_keys: &[&str],
+        places: &mut Places,
+        files: Option<(&mut Files, &mut Vec<Problem>)>,
+    ) -> Parsed<Self> {
+        let group = owner.optional("group", Node::boolean)?.unwrap_or(false);
+        let reader = files.map(|(files, warnings)| FileReader {
+            files,
+            warnings,
+            undefined: fields::undefined_names(owner, &built_in_names(group)),
+        });
+        let shapes = shapes::read(owner, reader)?;
         let fields = &shapes.fields[..];
         let (params, lets) = (owner.entries_of("params")?, owner.entries_of("let")?);
         let constraints = owner.items_of("constraints");
@@ -87,7 +104,6 @@ impl SpaceTable {
         MAX_LETS.check(&owner.key_span, lets.len())?;
         MAX_CONSTRAINTS.check(&owner.key_span, constraints.len())?;
         RustNames::check(params)?;
-        let group = owner.optional("group", Node::boolean)?.unwrap_or(false);
         let names = [
             ("shape field", fields),
             ("parameter", params),
@@ -99,6 +115,7 @@ impl SpaceTable {
             shape_fields: fields.iter().map(|field| field.key.clone()).collect(),
             ranges: shapes.ranges,
             shapes: shapes.known,
+            awaits_shapes: false,
             params: Vec::new(),
             lets: Vec::new(),
             constraints: Vec::new(),
@@ -115,6 +132,7 @@ impl SpaceTable {
         }
         let mut this = Self {
             space,
+            from_files: shapes.from_files,
             group,
             warnings: RefCell::default(),
         };
@@ -185,6 +203,16 @@ impl SpaceTable {
             let mut problem = Problem::unknown(span, "name", name, &known);
             if GROUP_NAMES.iter().any(|(known, _)| *known == name) {
                 problem.help = "only a kernel with `group = true` has it".into();
+            } else if self
+                .space
+                .shape_fields
+                .starts_with(&["from".into(), "to".into()])
+            {
+                problem.help = format!(
+                    "a range belongs to a field, as in `shapes = {{ {name} = {{ from = 1, to = 4096 }} }}`"
+                );
+            } else if let [file, ..] = &self.from_files.files[..] {
+                problem.message += &format!(" (`{}` has no such column)", file.name());
             }
             return Err(problem);
         };
@@ -308,14 +336,19 @@ fn place_let(
     Ok(())
 }
 
-/// Checks that no name in an expression can mean two things.
-fn check_distinct(in_group: bool, groups: [(&str, &[Node]); 3]) -> Parsed<()> {
+fn built_in_names(in_group: bool) -> Vec<&'static str> {
     let group_names = GROUP_NAMES.iter().filter(|_| in_group);
     let variables = BUILT_IN.iter().chain(group_names);
-    let built_in = variables
+    variables
         .map(|(name, _)| *name)
         .chain(FUNCTIONS.map(|(name, _)| name))
-        .chain(["true", "false"]);
+        .chain(["true", "false"])
+        .collect()
+}
+
+/// Checks that no name in an expression can mean two things.
+fn check_distinct(in_group: bool, groups: [(&str, &[Node]); 3]) -> Parsed<()> {
+    let built_in = built_in_names(in_group).into_iter();
     let mut taken: Vec<_> = built_in.map(|name| (name, "built-in name")).collect();
     for (kind, nodes) in groups {
         for node in nodes {

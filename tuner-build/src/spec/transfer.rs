@@ -7,7 +7,7 @@ use tuner_core::plan::{Effort, Plan, Workload};
 use tuner_engine::backends::transfer::space;
 
 use super::effort;
-use super::node::Node;
+use super::node::{Node, Value};
 use super::problem::{Limit, Parsed};
 use super::space::{Places, SpaceTable};
 
@@ -50,7 +50,7 @@ pub(super) fn read(table: &Node, base: &Effort) -> Parsed<(Plan, Places)> {
     let plan = Plan {
         name: table.key.clone(),
         variant: None,
-        space: SpaceTable::read(&built_in, &[], &mut Places::new())?.space,
+        space: SpaceTable::read(&built_in, &[], &mut Places::new(), None)?.space,
         effort: effort::read(table, &base)?,
         workload: Workload::Transfer,
     };
@@ -58,6 +58,11 @@ pub(super) fn read(table: &Node, base: &Effort) -> Parsed<(Plan, Places)> {
 }
 
 fn sizes(node: &Node) -> Parsed<Vec<usize>> {
+    let mut items = node.items().iter();
+    if let Some(range) = items.find(|item| matches!(item.value, Value::Table(_))) {
+        let help = "list the sizes to measure, as in `[1, 4096, 1048576]`; those between them are served too";
+        return Err(range.problem("only a kernel takes a range", help));
+    }
     let items = node.list()?;
     MAX_SIZES.check(&node.span, items.len())?;
     let sizes = items.iter().map(|size| size.integer(1, MAX_BYTES));

@@ -15,6 +15,7 @@ use super::load::{self, Backend, Variants};
 use super::table::{Table, Variant};
 use crate::choice::Choice;
 use crate::error::Error;
+use crate::recording;
 
 type Selected<C, F> = (Choice<C>, LaunchDims, F);
 
@@ -24,6 +25,7 @@ pub struct Selector<K: Spec, B: Backend> {
     /// live as long as the selector.
     table: AtomicPtr<Table<K, B>>,
     owns: PhantomData<Box<Table<K, B>>>,
+    is_recorded: bool,
     #[cfg(feature = "tune")]
     replaced: std::sync::Mutex<Vec<Self>>,
 }
@@ -40,6 +42,7 @@ impl<K: Spec, B: Backend> Selector<K, B> {
         Self {
             table: AtomicPtr::new(Box::into_raw(Box::new(table))),
             owns: PhantomData,
+            is_recorded: recording::is_on(),
             #[cfg(feature = "tune")]
             replaced: std::sync::Mutex::default(),
         }
@@ -60,6 +63,16 @@ impl<K: Spec, B: Backend> Selector<K, B> {
         unsafe { &*self.table.load(Ordering::Acquire) }
     }
 
+    #[cold]
+    #[inline(never)]
+    fn record(shape: K::Shape) {
+        let (id, key, fields) = (K::NAME, K::KEY, K::SHAPE_FIELDS);
+        recording::count(
+            recording::Kernel { id, key, fields },
+            K::fields(shape).as_ref(),
+        );
+    }
+
     /// The config that a launch at `shape` runs.
     #[inline(always)]
     pub fn choice(&self, shape: K::Shape) -> Result<Choice<K::Config>, Error> {
@@ -75,6 +88,9 @@ impl<K: Spec, B: Backend> Selector<K, B> {
         let (config, function) = table.variant(shape, decision.variant)?;
         let launch = K::launch(shape, &config, &table.device)
             .map_err(|violation| violation.in_kernel(K::NAME))?;
+        if self.is_recorded && !launch.is_empty() {
+            Self::record(shape);
+        }
         Ok((table.choice(shape, decision)?, launch.dims(), function))
     }
 
@@ -111,7 +127,11 @@ impl<K: Spec, B: Backend> Selector<K, B> {
                 &launch.dims(),
                 &mut arguments::pointers(arguments, launch.scalars.as_ref()),
                 table.tracker(shape, variant),
-            )
+            )?;
+            if self.is_recorded {
+                Self::record(shape);
+            }
+            Ok(())
         };
         match (attempt(variant), variant) {
             (Err(error @ Error::Driver { fatal: false, .. }), Variant::Winner(winner))

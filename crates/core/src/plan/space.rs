@@ -19,6 +19,9 @@ pub struct Space {
     /// The distinct shapes that the spec lists: one with no fields if it lists none. With `ranges`,
     /// these are only the ones known before tuning: the listed ones, and the ends of each range.
     pub shapes: Vec<Shape>,
+    /// Whether its only shapes are in a file that has none yet. It is then not tuned, and `shapes`
+    /// has one that was made up, to compile the default at.
+    pub awaits_shapes: bool,
     /// What its rule serves, if it has one.
     pub ranges: Option<Ranges>,
     /// The parameters.

@@ -36,6 +36,9 @@ use crate::session::{Session, TuneRequest};
 use crate::store::Store;
 use crate::winners::Study;
 
+/// Why a kernel with an empty shape file is not tuned.
+const AWAITS_SHAPES: &str = "its shape file has no shapes yet: run `cargo tuner record -- PROGRAM`";
+
 /// Runs a search in a measurer.
 type Searcher<'a> = dyn FnMut(&mut dyn Measurer) -> Result<()> + 'a;
 
@@ -148,6 +151,7 @@ impl Engine {
             .collect();
         let compilers = choose::choose_all(&self.compiler, &keyed);
         let resolve = |((key, plan), compiler): ((PortableKey, Arc<Plan>), _)| {
+            let no_device = no_device.or(plan.space.awaits_shapes.then_some(AWAITS_SHAPES));
             let no_device = no_device.or(plan.is_group().then_some(group::NEEDS_A_GROUP));
             let device = no_device.map_or_else(
                 || self.device_for(&plan),

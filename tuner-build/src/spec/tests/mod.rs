@@ -4,6 +4,7 @@ mod expressions;
 mod mistakes;
 mod mutation;
 mod plans;
+mod ranges;
 mod sources;
 
 use std::fs;
