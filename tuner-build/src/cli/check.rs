@@ -1,12 +1,12 @@
 //! `check`
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 
 use serde::Serialize;
 use serde_json::json;
 use tuner_core::device::Device;
-use tuner_core::plan::{Config, Instance, Param};
+use tuner_core::plan::{Config, Instance, Param, Plan, Shape};
 use tuner_core::record::{NamedConfig, NamedShape};
 use tuner_core::trial::{Binary, BinaryInfo, Failure, Outcome};
 use tuner_engine::backends;
@@ -80,7 +80,7 @@ impl Check {
                 }
                 for (device, target) in targets(&engine, resolved, &winners) {
                     let device = plan.in_some_group(device);
-                    for shape in &plan.space.shapes {
+                    for shape in shapes(plan, &device, &winners) {
                         let instance = plan.at(&device, shape);
                         let row = check(&engine, resolved, instance, &target, &winners);
                         rows.push(row.map_err(|error| package.explain(plan, error))?);
@@ -123,6 +123,37 @@ fn targets(
         targets.dedup_by(|a, b| a.1 == b.1);
     }
     targets
+}
+
+/// Where to check: at the spec's shapes, and where each config of a rule was measured at its smallest
+/// and its largest. A rule's shapes at which `device` cannot run the kernel at all are left out.
+fn shapes<'a>(plan: &'a Plan, device: &Device, winners: &'a [KnownWinner]) -> Vec<&'a Shape> {
+    let mut shapes: Vec<_> = plan.space.shapes.iter().collect();
+    if plan.space.ranges.is_some() {
+        for own in shapes_of_each_config(winners) {
+            for shape in [own[0], own[own.len() - 1]] {
+                if !shapes.contains(&shape) && plan.at(device, shape).default_config().is_ok() {
+                    shapes.push(shape);
+                }
+            }
+        }
+    }
+    shapes
+}
+
+/// For each config among `winners`, the shapes that it won at, from the smallest up.
+pub(super) fn shapes_of_each_config<'a>(winners: &'a [KnownWinner]) -> Vec<Vec<&'a Shape>> {
+    let volume = |shape: &Shape| shape.iter().map(|&size| size as f64).product::<f64>();
+    let mut rising: Vec<_> = winners.iter().collect();
+    rising.sort_by(|a, b| volume(&a.shape).total_cmp(&volume(&b.shape)));
+    let mut shapes = BTreeMap::<_, Vec<_>>::new();
+    for winner in rising {
+        shapes
+            .entry(&winner.config)
+            .or_default()
+            .push(&winner.shape);
+    }
+    shapes.into_values().collect()
 }
 
 fn check(

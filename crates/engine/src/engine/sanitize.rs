@@ -12,7 +12,6 @@ use crate::backends;
 use crate::bench::{Candidate, SANITIZED_VARIABLE, Setup};
 use crate::compile::Source;
 use crate::error::{Error, Result};
-use crate::session::progress;
 use crate::worker::{Reply, Request, Worker};
 
 /// For one run. Looking for races slows a kernel down a thousandfold.
@@ -20,8 +19,6 @@ const TIMEOUT: Duration = Duration::from_secs(1800);
 
 /// What a sanitizer found in a winner.
 pub struct SanitizerFinding {
-    /// The winner.
-    pub config: Config,
     /// The sanitizer's report.
     pub failure: Failure,
     /// Whether it is now recorded as failed. The default never is, since nothing could replace it.
@@ -29,12 +26,12 @@ pub struct SanitizerFinding {
 }
 
 impl Engine {
-    /// Sanitizes this device's winner at `shape`. One with a flaw is recorded as failed.
+    /// Sanitizes `config`, this device's winner at `shape`. If it has a flaw, it is recorded as failed.
     pub fn sanitize(
         &mut self,
         resolved: &mut ResolvedPlan,
         shape: &Shape,
-        barred: &[Config],
+        config: &Config,
     ) -> Result<Option<SanitizerFinding>> {
         let (subject, local) = resolved.measurable()?;
         let plan = &subject.plan;
@@ -47,20 +44,18 @@ impl Engine {
         journal.catch_up();
 
         let (instance, named) = (plan.at(&local.model, shape), plan.name_shape(shape));
-        let known = journal.shape(&named);
-        let (verdict, config) = known
-            .and_then(|known| progress::winner(instance, known, barred))
-            .ok_or_else(|| Error::Unavailable("it has no winner yet".into()))?;
-        let spent_ms = verdict.spent_ms;
+        let spent_ms = journal
+            .shape(&named)
+            .map_or(Default::default(), |known| known.spent_ms);
 
         let _device_lock = self.lock_device(&local)?;
-        let Some((failure, built)) = self.find_flaw(source, &local, shape, &config)? else {
+        let Some((failure, built)) = self.find_flaw(source, &local, shape, config)? else {
             return Ok(None);
         };
-        let is_excluded = config != instance.default_config()?;
+        let is_excluded = *config != instance.default_config()?;
         if is_excluded {
             let trial = Trial {
-                config: plan.name_config(&config),
+                config: plan.name_config(config),
                 result: Measurement::new(Err(failure.clone()), Some(built), Stages::default()),
                 spent_ms,
                 timeout_ms: None,
@@ -68,7 +63,6 @@ impl Engine {
             journal.append(Record::Trial(named, trial));
         }
         Ok(Some(SanitizerFinding {
-            config,
             failure,
             is_excluded,
         }))
