@@ -1,5 +1,5 @@
 //! `select` in tuned.h gives the answers of the launcher's selection rule, for random winners,
-//! devices and shapes.
+//! bounds, rules, devices and shapes.
 //!
 //! A real build turns random specs into plans. No build can measure winners on made-up devices, so
 //! the header's generator is compiled into this test and is given them directly.
@@ -11,11 +11,12 @@ use std::fmt::Write;
 
 use tuner_core::device::Device;
 use tuner_core::dims::Resources;
-use tuner_core::plan::{Kind, Plan};
+use tuner_core::plan::{Kind, Plan, Ranges, Region, Shape, Sizes};
+use tuner_core::rule::{Quantity, StoredRule, Test, Tree};
 use tuner_core::score::Score;
-use tuner_core::select::{self, DeviceMatch, Entry};
+use tuner_core::select::{Bound, Chosen, DeviceMatch, Entry, Pick, Winners};
 use tuner_core::target;
-use tuner_engine::artifacts::{Artifacts, Image, Program, Provenance, Winner};
+use tuner_engine::artifacts::{Artifacts, DeviceRule, Image, Program, Provenance, Winner};
 use tuner_engine::backends::host;
 use tuner_search::random::Random;
 
@@ -159,7 +160,15 @@ fn artifacts(random: &mut Random, plan: &Plan, devices: &[Device]) -> Artifacts 
         let images: Vec<_> = (0..random.below(3))
             .map(|_| image(random, &device))
             .collect();
+        let bound = |_| Bound {
+            field: pick(random, &[Some(0), Some(1), None]),
+            least: pick(random, &[0, 0, 2, 8]),
+            most: pick(random, &[8, 96, 1000, u64::MAX]),
+        };
+        let mut bounds = Vec::from_iter((0..index % 3).map(bound));
+        bounds = plan.bounds_from(&plan.name_bounds(&bounds));
         artifacts.winners.push(Winner {
+            bounds,
             device,
             shape: shape(random),
             config: config.clone(),
@@ -178,32 +187,135 @@ fn artifacts(random: &mut Random, plan: &Plan, devices: &[Device]) -> Artifacts 
             images,
         });
     }
+    if plan.space.ranges.is_some() {
+        for winner in &artifacts.winners {
+            if artifacts.rule(&winner.device).is_none() {
+                let rule = rule(random, plan, &artifacts.winners, &winner.device);
+                artifacts.rules.push(rule);
+            }
+        }
+    }
     artifacts
+}
+
+fn ranges(random: &mut Random) -> Ranges {
+    let range = |from, to, step| Sizes::Range { from, to, step };
+    let region = |sizes: [Sizes; 2]| Region {
+        sizes: sizes.into(),
+        is_from_file: false,
+    };
+    Ranges {
+        regions: vec![
+            region([range(2, 1 << 40, 2), Sizes::List(vec![1, 4, 64])]),
+            region([range(1, 8, 1), range(2, 8, 1)]),
+        ],
+        same_across: pick(random, &[vec![], vec![], vec![0], vec![1]]),
+        ..Ranges::default()
+    }
+}
+
+/// Some of its leaves name a shape at which `device` has no winner.
+fn rule(random: &mut Random, plan: &Plan, winners: &[Winner], device: &Device) -> DeviceRule {
+    let own = Vec::from_iter(winners.iter().filter(|it| it.device == *device));
+    let leaf = |random: &mut Random| match random.below(6) {
+        0 => Tree::Default,
+        1 => Tree::Winner(plan.name_shape(&shape(random))),
+        _ => Tree::Winner(plan.name_shape(&pick(random, &own).shape)),
+    };
+    let test = |random: &mut Random| {
+        let config = plan.name_config(&[0, 2]);
+        let product =
+            |fields: &[&str]| Quantity::Product(fields.iter().map(|&it| it.into()).collect());
+        let tests = [
+            Test::AtMost(product(&["n"]), 64),
+            // It overflows at the largest size.
+            Test::AtMost(product(&["n", "n", "m"]), 5000),
+            Test::AtMost(Quantity::Blocks(config.clone()), 32),
+            Test::MultipleOf("m".into(), 4),
+            Test::Allows(config),
+        ];
+        pick(random, &tests)
+    };
+    let mut tree = leaf(random);
+    for _ in 0..random.below(5) {
+        let (a, b) = (Box::new(tree), Box::new(leaf(random)));
+        tree = match random.below(2) {
+            0 => Tree::If(test(random), a, b),
+            _ => Tree::If(test(random), b, a),
+        };
+    }
+    let stored = StoredRule {
+        regions: plan.name_regions(),
+        limit: None,
+        same_across: plan.name_same_across(),
+        tree,
+    };
+    DeviceRule {
+        device: device.clone(),
+        rule: stored.resolve(plan, device).unwrap(),
+        stored,
+        provenance: Provenance::Tuned,
+    }
 }
 
 /// The `ID` that the launcher selects.
 fn expected(plan: &Plan, artifacts: &Artifacts, device: &Device, shape: &[i64]) -> i64 {
     let sizes = |shape: &[i64]| Vec::from_iter(shape.iter().map(|&size| size as usize));
     let winners = artifacts.winners.iter().zip(&artifacts.programs);
-    let entries = winners.filter_map(|(winner, program)| {
-        let measured = winner.image.map(|image| &program.images[image]);
-        let target = measured.map(|image| &*image.target);
-        let entry = Entry {
-            device: DeviceMatch::of(device, &winner.device, target, plan.borrows())?,
-            shape: sizes(&winner.shape),
-            reusable: plan.borrows() && winner.reusable,
+    let entries = winners
+        .enumerate()
+        .filter_map(|(index, (winner, program))| {
+            let measured = winner.image.map(|image| &program.images[image]);
+            let target = measured.map(|image| &*image.target);
+            let entry = Entry {
+                device: DeviceMatch::of(device, &winner.device, target, plan.borrows())?,
+                rule: (artifacts.rules.iter()).position(|it| it.device == winner.device),
+                shape: sizes(&winner.shape),
+                reusable: plan.borrows() && winner.reusable,
+                bounds: winner.bounds.clone(),
+                variant: index,
+            };
+            let distance = |image: &&Image| target::distance(device, &image.target);
+            let suitable = program.images.iter().filter(|it| distance(it).is_some());
+            let image = measured.or(suitable.min_by_key(distance));
+            let resources = image.map(|image| image.resources).unwrap_or_default();
+            Some(((index, winner, resources), entry))
+        });
+    let (usable, entries): (Vec<_>, Vec<_>) = entries.unzip();
+    let (instance, same_across) = (plan.at(device, shape), plan.same_across());
+    let pick = |number: usize| {
+        let rule = &artifacts.rules[number];
+        let pick = rule.rule.pick(instance)?;
+        let place = |leaf: &Shape| {
+            let leaf = artifacts.leaf(rule, leaf)?;
+            usable.iter().position(|&(index, ..)| index == leaf)
         };
-        let distance = |image: &&Image| target::distance(device, &image.target);
-        let suitable = program.images.iter().filter(|it| distance(it).is_some());
-        let image = measured.or(suitable.min_by_key(distance));
-        let resources = image.map(|image| image.resources).unwrap_or_default();
-        Some(((&winner.config, resources), entry))
+        Some(Pick {
+            winner: pick
+                .winner
+                .map_or(Some(None), |leaf| place(leaf).map(Some))?,
+            is_inside: pick.is_inside,
+        })
+    };
+    let blocks = |at: usize, shape: &[i64]| {
+        let ((_, winner, resources), instance) = (usable[at], plan.at(device, shape));
+        instance.is_valid(&winner.config, &resources).then(|| {
+            let grid = instance.dims(&winner.config).unwrap().grid;
+            grid.into_iter().map(u64::from).product()
+        })
+    };
+    let chosen = Winners::new(entries, same_across).choose(&sizes(shape), pick, |at| {
+        let mut like = shape.to_vec();
+        (same_across.iter()).for_each(|&field| like[field] = usable[at].1.shape[field]);
+        blocks(at, &like)
     });
-    let instance = plan.at(device, shape);
-    let chosen = select::choose(&sizes(shape), entries, |(config, resources)| {
-        instance.is_valid(config, resources)
-    });
-    chosen.map_or(0, |(config, _)| config[0])
+    let is_default_valid = || instance.is_valid(&[0, 1], &Resources::default());
+    let winner = match chosen {
+        Chosen::PastBounds(at) if same_across.is_empty() && !is_default_valid() => Some(at),
+        // Where the launcher fails for the sake of `same_across`, C has only the default to give.
+        chosen => chosen.winner().filter(|&at| blocks(at, shape).is_some()),
+    };
+    winner.map_or(0, |at| usable[at].1.config[0])
 }
 
 /// Answers each line of the file `queries`. The name `-` stands for `NULL`.
@@ -243,7 +355,8 @@ fn select_agrees_with_the_launchers_rule() {
     let (mut kernels, mut queries, mut answers) = (Vec::new(), String::new(), Vec::new());
     for index in 0..KERNELS {
         let json = project.read(project.out_dir().join(format!("plans/k{index}.json")));
-        let plan = Plan::from_json(&json);
+        let mut plan = Plan::from_json(&json);
+        plan.space.ranges = (index % 4 >= 2).then(|| ranges(random));
         let devices = devices(random, &plan);
         let artifacts = artifacts(random, &plan, &devices[..devices.len().min(7)]);
         for _ in 0..QUERIES {

@@ -15,7 +15,7 @@ use tuner_engine::artifacts::{Artifacts, Provenance};
 use tuner_engine::engine::artifacts::BinarySource;
 use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::session::TuneRequest;
-use tuner_engine::winners::{KnownWinner, Study, known_winners, winner_of, winners_of_rule};
+use tuner_engine::winners::{KnownWinner, Study, known_winners, listed_winners, winners_of_rule};
 use tuner_engine::{backends, suspects};
 
 use crate::bundle::Bundle;
@@ -170,15 +170,14 @@ impl KnownResults {
         }
         best.retain(|it| it.study.provenance == Provenance::Tuned);
         let tuned: HashSet<_> = best.iter().map(|it| &it.shape).collect();
-        let shipped_at = |shape| {
-            let mut studies = studies.iter();
-            studies.find_map(|it| winner_of(&self.plan, it, shape, &self.studies, &self.barred))
-        };
-        let shapes = self.plan.space.shapes.iter();
-        shapes
-            .filter(|shape| !tuned.contains(shape))
-            .filter_map(shipped_at)
-            .collect()
+        let mut shipped = BTreeMap::new();
+        for study in studies {
+            for (index, winner) in listed_winners(&self.plan, study, &self.studies, &self.barred) {
+                shipped.entry(index).or_insert(winner);
+            }
+        }
+        let shipped = shipped.into_values();
+        shipped.filter(|it| !tuned.contains(&it.shape)).collect()
     }
 
     /// What a build confirms first: those of them that no machine has confirmed.

@@ -13,6 +13,7 @@ pub use cudarc::driver::{CudaContext, CudaStream, DevicePtr, DevicePtrMut};
 pub use tuner_core::device::{Device, Ranks};
 pub use tuner_core::dims::Resources;
 pub use tuner_core::int::Int;
+pub use tuner_core::select::{Bound, Pick};
 pub use tuner_core::transfer::{band, table};
 
 #[cfg(feature = "tune")]
@@ -29,7 +30,9 @@ pub use crate::cuda::typed::Tracked;
 pub use crate::host::{HostFunction, HostLauncher, default_on_host};
 pub use crate::launch::arguments::{Argument, Buffer, Scalar, scalar};
 pub use crate::launch::checked::{Checked, position, require, size, value};
-pub use crate::launch::embedded::{Aligned, Files, Image, Launch, Plan, Program, Source, Spec};
+pub use crate::launch::embedded::{
+    Aligned, Files, Image, LOST, Launch, Plan, Program, Rule, Source, Spec,
+};
 pub use crate::launch::load::Variants;
 #[cfg(feature = "cuda")]
 pub use crate::transfer::copier::{Policy, load_copier_raw};

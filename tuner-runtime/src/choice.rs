@@ -3,6 +3,7 @@
 use std::fmt;
 
 use tuner_core::device::Device;
+use tuner_core::select::Bound;
 
 use crate::error::Refusal;
 
@@ -33,7 +34,8 @@ impl<C: fmt::Display> fmt::Display for Choice<C> {
 // A whole word, as copying the padding around a byte would double the cost of a `choice`.
 #[repr(usize)]
 pub enum Origin {
-    /// It was measured for this device and shape, even if the default won.
+    /// It was tuned for this device, at this shape or for a range that holds it, even if the default
+    /// won.
     Tuned,
     /// The same, from a bundle of results that ships with the package.
     Shipped,
@@ -61,6 +63,9 @@ pub struct Reason(pub(crate) Why);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Why {
     Borrowed(&'static Record),
+    /// The rule of this winner picks the default.
+    Rule(&'static Record),
+    PastBounds(&'static Record),
     NoWinner(&'static str),
     /// With the constraint that the winner breaks, if it is not a limit.
     Invalid(&'static Record, Option<&'static str>),
@@ -72,10 +77,18 @@ impl fmt::Display for Reason {
         match self.0 {
             Why::Borrowed(winner) => {
                 write!(f, "it was tuned {winner}")?;
-                match winner.provenance {
-                    Provenance::Stale(change) => write!(f, "; {change}"),
-                    Provenance::Tuned | Provenance::Shipped => Ok(()),
-                }
+                winner.write_change(f)
+            }
+            Why::Rule(winner) => {
+                f.write_str("it is the pick of the rule that was tuned ")?;
+                winner.write_device(f)?;
+                winner.write_change(f)
+            }
+            Why::PastBounds(winner) => {
+                write!(
+                    f,
+                    "the winner {winner} is likely to be slower than the default here"
+                )
             }
             Why::NoWinner(because) => f.write_str(because),
             Why::Invalid(winner, Some(constraint)) => {
@@ -129,6 +142,8 @@ pub struct Record {
     pub shape: &'static str,
     /// Whether it may be reused for other shapes.
     pub reusable: bool,
+    /// Which shapes those are.
+    pub bounds: &'static [Bound],
     /// Where it came from.
     pub provenance: Provenance,
     /// Its index among the kernel's programs, if the build embedded one for it.
@@ -146,6 +161,22 @@ impl Record {
             Provenance::Stale(_) => (Origin::Borrowed, Some(Why::Borrowed(self))),
         }
     }
+
+    fn write_device(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "on {}", self.device.name)?;
+        // A MIG slice can have the same name as the whole GPU.
+        if self.device.sm_count > 1 {
+            write!(f, " with {} SMs", self.device.sm_count)?;
+        }
+        Ok(())
+    }
+
+    fn write_change(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.provenance {
+            Provenance::Stale(change) => write!(f, "; {change}"),
+            Provenance::Tuned | Provenance::Shipped => Ok(()),
+        }
+    }
 }
 
 impl fmt::Display for Record {
@@ -153,12 +184,7 @@ impl fmt::Display for Record {
         if !self.shape.is_empty() {
             write!(f, "for {} ", self.shape)?;
         }
-        write!(f, "on {}", self.device.name)?;
-        // A MIG slice can have the same name as the whole GPU.
-        if self.device.sm_count > 1 {
-            write!(f, " with {} SMs", self.device.sm_count)?;
-        }
-        Ok(())
+        self.write_device(f)
     }
 }
 

@@ -212,6 +212,8 @@ pub(crate) enum Broken {
     Limit(Excess),
     NoThreads,
     NotCompiled,
+    /// With the constraint that the winner breaks, if it is not a limit.
+    SameAcross(Option<&'static str>),
 }
 
 impl Violation {
@@ -219,6 +221,7 @@ impl Violation {
     pub fn constraint(&self) -> Option<&'static str> {
         match self.0 {
             Broken::Constraint(text) => Some(text),
+            Broken::SameAcross(constraint) => constraint,
             _ => None,
         }
     }
@@ -234,6 +237,13 @@ impl fmt::Display for Violation {
             }
             Broken::Limit(excess) => excess.fmt(f),
             Broken::NoThreads => f.write_str("an axis of the block or the cluster is 0"),
+            Broken::SameAcross(constraint) => {
+                f.write_str("`same_across` allows only one config here, and that ")?;
+                match constraint {
+                    Some(text) => write!(f, "breaks the constraint `{text}`"),
+                    None => f.write_str("is outside the limits of a launch"),
+                }
+            }
             Broken::NotCompiled => {
                 f.write_str("a parameter's default is not in its `values`, so it was not compiled")
             }

@@ -1,25 +1,23 @@
 //! The winners of re-tunes, kept so that later starts need neither a worker nor a journal.
 
-use std::any::Any;
-use std::collections::BTreeMap;
+mod load;
+
+use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use tuner_core::device::Device;
-use tuner_core::digest::digest_of;
 use tuner_core::plan::Plan;
 use tuner_core::record::{SpaceSummary, decode, encode};
-use tuner_core::retuned::Entry;
-use tuner_core::select::DeviceMatch;
+use tuner_core::retuned::{Entry, RuleEntry};
 use tuner_engine::artifacts;
 use tuner_engine::retune::Retuned;
+use tuner_engine::retune::entries::{self, Build};
 use tuner_engine::store::Store;
-use tuner_engine::suspects::{SUBSTITUTE_EXTENSION, entry_holds};
 use tuner_recovery::history::CrashHistory;
 use tuner_sys::cache;
-use tuner_sys::sync::lock;
 
-use crate::choice::{Provenance, Record, Winner};
+use self::load::Loader;
 use crate::error::Error;
 use crate::launch::embedded::Spec;
 use crate::launch::load::{Executor, crash_history};
@@ -41,56 +39,110 @@ pub(crate) fn plan<K: Spec>() -> Result<Plan, Error> {
     Ok(plan)
 }
 
-/// The config that the build embedded for this device and shape.
-fn built_winner<K: Spec>(device: &Device, shape: K::Shape) -> Option<String> {
-    let mut winners = K::WINNERS.iter();
-    let winner = winners.find(|it| it.__record.device == device && it.shape == shape)?;
-    Some(winner.config.to_string())
+/// What the build embedded for `device`.
+fn build<'a, K: Spec>(plan: &'a Plan, device: &'a Device) -> Build<'a> {
+    let own = K::WINNERS.iter().filter(|it| it.__record.device == device);
+    let winners = own.map(|winner| {
+        let fields = K::fields(winner.shape);
+        let sizes = fields.as_ref().iter().map(|&size| size as i64);
+        (sizes.collect(), winner.config.to_string())
+    });
+    let rule = K::RULES.iter().find(|rule| rule.device == device);
+    Build {
+        plan,
+        device,
+        headers: K::HEADERS,
+        winners: winners.collect(),
+        rule: rule.map(|rule| rule.digest.into()),
+    }
 }
 
-/// The winners of a re-tune, with their binaries. They are saved too, if the cache can be written.
-pub(crate) fn keep<K: Spec>(plan: &Plan, retuned: &Retuned) -> Vec<(Entry, Arc<[u8]>)> {
+/// What one re-tune found: a rule, or winners for single shapes.
+pub(crate) struct Found {
+    rule: Option<RuleEntry>,
+    entries: Vec<Entry>,
+    /// By their digests.
+    binaries: HashMap<String, Arc<[u8]>>,
+}
+
+impl Found {
+    /// Loads it all.
+    pub fn load<K: Spec, B: Executor>(&self, plan: &Plan, backend: &mut B) -> Vec<Candidate<K, B>> {
+        let binary = |digest: &str| self.binaries.get(digest).cloned();
+        let mut loader = Loader::new(plan, backend, &binary);
+        let mut all = Vec::from_iter(self.entries.iter().filter_map(|it| loader.winner(it)));
+        all.extend((self.rule.iter().filter_map(|it| loader.rule(it))).flatten());
+        all
+    }
+}
+
+/// The result of a re-tune on `device`. It is saved too, if the cache can be written.
+pub(crate) fn keep<K: Spec>(plan: &Plan, device: &Device, retuned: &Retuned) -> Found {
     let Retuned {
         artifacts,
         barred,
         paused,
         ..
     } = retuned;
+    let (build, crashes) = (build::<K>(plan, device), crash_history::<K>(device, 0));
+    // A pause may have ended during the re-tune, and must still end these entries.
+    let suspects = Vec::from_iter(barred.iter().filter_map(|config| {
+        let text = plan.describe_config(config);
+        (paused.contains(config) || crashes.suspects(&text)).then_some(text)
+    }));
+    let constraints = SpaceSummary::of(plan).constraints;
+    let (rule, mut binaries) = (artifacts.rules.first(), HashMap::new());
     let entry = |winner: &artifacts::Winner| {
         let image = &artifacts.programs[winner.program?].images[winner.image?];
-        let (shape, _) = K::from_codes(&winner.shape, &winner.config)?;
-        let crashes = crash_history::<K>(&winner.device, 0);
-        // A pause may have ended during the re-tune, and must still end this entry.
-        let suspects = barred.iter().filter_map(|config| {
-            let text = plan.describe_config(config);
-            (paused.contains(config) || crashes.suspects(&text)).then_some(text)
-        });
-        let entry = Entry {
+        binaries.insert(image.digest.clone(), image.bytes.clone());
+        Some(Entry {
             device: winner.device.clone(),
             shape: plan.name_shape(&winner.shape),
             config: plan.name_config(&winner.config),
             time_us: winner.score.value,
             default_time_us: winner.default_score.value,
             reusable: winner.reusable,
-            constraints: (*SpaceSummary::of(plan).constraints).clone(),
+            bounds: plan.name_bounds(&winner.bounds),
+            constraints: constraints.iter().cloned().collect(),
+            same_across: plan.name_same_across(),
             digest: image.digest.clone(),
             symbol: image.symbol.clone(),
-            replaces: built_winner::<K>(&winner.device, shape),
+            replaces: build.at(&winner.shape),
             headers: Some(K::HEADERS.into()),
-            suspects: suspects.collect(),
-        };
-        if let Some(store) = store() {
-            store.keep_binary(&image.digest, &image.bytes);
-            let name = digest_of(&(&entry.device, &entry.shape));
-            let mut file = store.retuned_folder(K::KEY).join(name);
-            if !paused.is_empty() {
-                file.set_extension(SUBSTITUTE_EXTENSION);
-            }
-            store.write(&file, &encode(&entry));
-        }
-        Some((entry, image.bytes.clone()))
+            suspects: suspects.clone(),
+        })
     };
-    artifacts.winners.iter().filter_map(entry).collect()
+    // Under `same_across`, a winner for one shape runs at others too, and must be right there.
+    let is_safe = |winner: &&artifacts::Winner| {
+        rule.is_some()
+            || K::SAME_ACROSS.is_empty()
+            || (winner.reusable && !plan.ties_params_to_same_across())
+    };
+    let mut entries = Vec::from_iter(artifacts.winners.iter().filter(is_safe).filter_map(entry));
+    let rule = rule.map(|rule| RuleEntry {
+        rule: rule.stored.clone(),
+        winners: std::mem::take(&mut entries),
+        replaces: build.rule.clone(),
+    });
+    if let Some(store) = store() {
+        let (folder, is_substitute) = (store.retuned_folder(K::KEY), !paused.is_empty());
+        for (digest, bytes) in &binaries {
+            store.keep_binary(digest, bytes);
+        }
+        for entry in &entries {
+            let name = build.file_name(plan.shape_from(&entry.shape).as_deref(), is_substitute);
+            store.write(&folder.join(name), &encode(entry));
+        }
+        if let Some(rule) = &rule {
+            let name = build.file_name(None, is_substitute);
+            store.write(&folder.join(name), &encode(rule));
+        }
+    }
+    Found {
+        rule,
+        entries,
+        binaries,
+    }
 }
 
 fn store() -> Option<Store> {
@@ -108,73 +160,26 @@ pub(crate) fn recall<K: Spec, B: Executor>(
         return Vec::new();
     };
     let mut paths: Vec<_> = files.flatten().map(|file| file.path()).collect();
-    let is_substitute = |path: &PathBuf| path.extension() == Some(SUBSTITUTE_EXTENSION.as_ref());
+    let is_substitute =
+        |path: &PathBuf| path.extension() == Some(entries::SUBSTITUTE_EXTENSION.as_ref());
     paths.retain(|path| path.extension().is_none() || is_substitute(path));
-    // Of two winners for one shape, the first runs.
+    // Of two winners for one shape, or of two rules, the first runs.
     paths.sort_by_key(|path| (!is_substitute(path), path.clone()));
-    let read = |path| {
-        let entry: Entry = decode(&std::fs::read(path).ok()?)?;
-        let (sizes, codes) = (
-            plan.shape_from(&entry.shape)?,
-            plan.config_from(&entry.config)?,
-        );
-        let (shape, _) = K::from_codes(&sizes, &codes)?;
-        let instance = plan.at(device, &sizes);
-        let built = built_winner::<K>(device, shape);
-        let is_suspect = |config: &str| crashes.suspects(config);
-        let holds = entry.device == *device
-            && entry_holds(&entry, instance, &codes, K::HEADERS, built, is_suspect);
-        let binary = store().filter(|_| holds)?.binary(&entry.digest)?;
-        let candidate = load(&entry, &plan, backend, &binary)?;
-        // One that is refused here must not push the build's winner out.
-        (!candidate.is_refused()).then_some(candidate)
-    };
-    paths.into_iter().filter_map(read).collect()
-}
-
-/// Loads the `binary` of `entry`.
-pub(crate) fn load<K: Spec, B: Executor>(
-    entry: &Entry,
-    plan: &Plan,
-    backend: &mut B,
-    binary: &[u8],
-) -> Option<Candidate<K, B>> {
-    let loaded = backend.load_retuned(K::NAME, &entry.device, binary, &entry.symbol);
-    Some(Candidate::new(
-        winner::<K>(entry, plan)?,
-        DeviceMatch::Same,
-        loaded,
-    ))
-}
-
-/// A `Choice` refers to its winner and may outlive the kernel, so each is leaked, once.
-fn winner<K: Spec>(entry: &Entry, plan: &Plan) -> Option<&'static Winner<K::Shape, K::Config>> {
-    type Leaked = BTreeMap<(std::any::TypeId, String), &'static (dyn Any + Sync)>;
-    static LEAKED: Mutex<Leaked> = Mutex::new(BTreeMap::new());
-    let sizes = plan.shape_from(&entry.shape)?;
-    let (shape, config) = K::from_codes(&sizes, &plan.config_from(&entry.config)?)?;
-    let leak = || -> &'static (dyn Any + Sync) {
-        let device: &Device = Box::leak(Box::new(entry.device.clone()));
-        Box::leak(Box::new(Winner {
-            device: &device.name,
-            shape,
-            config,
-            time_us: entry.time_us,
-            default_time_us: entry.default_time_us,
-            __record: Record {
-                device,
-                shape: plan.describe_shape(&sizes).leak(),
-                reusable: entry.reusable
-                    && entry
-                        .constraints
-                        .is_subset(&SpaceSummary::of(plan).constraints),
-                provenance: Provenance::Tuned,
-                program: None,
-                image: None,
-            },
-        }))
-    };
-    let name = (std::any::TypeId::of::<K>(), digest_of(entry));
-    let winner: &dyn Any = *lock(&LEAKED).entry(name).or_insert_with(leak);
-    winner.downcast_ref()
+    let build = build::<K>(&plan, device);
+    let is_suspect = |config: &str| crashes.suspects(config);
+    let binary = |digest: &str| store()?.binary(digest);
+    let mut loader = Loader::new(&plan, backend, &binary);
+    // What is refused here must not push the build's winners out.
+    let (mut winners, mut rule) = (Vec::new(), None);
+    for bytes in paths.iter().filter_map(|path| std::fs::read(path).ok()) {
+        if let Some(entry) = decode(&bytes).filter(|it| build.keeps(it, &is_suspect)) {
+            winners.extend(loader.winner(&entry).filter(|it| !it.is_refused()));
+        } else if rule.is_none() {
+            let entry = decode(&bytes).filter(|it| build.keeps_rule(it, &is_suspect));
+            let loaded = entry.and_then(|entry| loader.rule(&entry));
+            rule = loaded.filter(|all| !all.iter().any(Candidate::is_refused));
+        }
+    }
+    winners.extend(rule.unwrap_or_default());
+    winners
 }

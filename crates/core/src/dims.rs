@@ -16,7 +16,7 @@ pub struct LaunchDims {
 }
 
 /// What a compiled kernel uses. All is zero where the backend has no such thing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "tune", derive(serde::Serialize, serde::Deserialize))]
 pub struct Resources {
     /// Registers of one thread.

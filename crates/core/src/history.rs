@@ -111,9 +111,14 @@ impl ShapeHistory {
         self.failed_trial(config).is_some()
     }
 
+    /// The trial of `config`, if it was tried.
+    pub fn trial(&self, config: &NamedConfig) -> Option<&Trial> {
+        Some(&self.trials[*self.positions.get(config)?])
+    }
+
     /// The trial of `config`, if it failed.
     pub fn failed_trial(&self, config: &NamedConfig) -> Option<&Trial> {
-        let trial = &self.trials[*self.positions.get(config)?];
+        let trial = self.trial(config)?;
         (trial.result.outcome != Outcome::Ok).then_some(trial)
     }
 

@@ -121,6 +121,12 @@ impl Int {
         self.0
     }
 
+    /// Whether it has a value, and that is not 0.
+    #[inline]
+    pub fn holds(self) -> bool {
+        !matches!(self.0, Ok(0) | Err(_))
+    }
+
     strict! {
         /// `a == b`
         pub fn equals(impl Operand) = |a, b| Ok((a == b).into());

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::digest::{digest_of, short_digest};
 use crate::key::{Environment, PortableKey, canonical};
-pub use crate::plan::{NamedConfig, NamedShape};
+pub use crate::plan::{NamedBound, NamedConfig, NamedShape};
 use crate::plan::{Param, Plan, Value};
 use crate::rule::StoredRule;
 use crate::score::Score;
@@ -142,6 +142,10 @@ pub struct WinnerRecord {
     /// A doubt about the check or the default, as a whole message for the user.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
+    /// Where it is reused. An export works them out, since a bundle may lack the trials that they
+    /// come from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bounds: Option<Vec<NamedBound>>,
 }
 
 impl WinnerRecord {

@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::device::Device;
-use crate::record::{NamedConfig, NamedShape};
+use crate::record::{NamedBound, NamedConfig, NamedShape};
+use crate::rule::StoredRule;
 
 /// The winner of one re-tune at one shape. Entries of every release must stay readable.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Entry {
     /// The device.
     pub device: Device,
@@ -39,6 +40,24 @@ pub struct Entry {
     /// the entry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub headers: Option<String>,
+    /// Where it is reused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bounds: Vec<NamedBound>,
+    /// The kernel's `same_across` at that time. A build with another drops the entry.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub same_across: Vec<String>,
+}
+
+/// The rule that one re-tune found, with its winners. It is used whole or not at all.
+#[derive(Serialize, Deserialize)]
+pub struct RuleEntry {
+    /// The rule.
+    pub rule: StoredRule,
+    /// The winners at its measured shapes. Their own `replaces` is not used.
+    pub winners: Vec<Entry>,
+    /// The digest of the rule that the build had embedded. A later build with another rule
+    /// overrides the entry.
+    pub replaces: Option<String>,
 }
 
 #[cfg(test)]

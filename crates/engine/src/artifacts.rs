@@ -1,12 +1,15 @@
 //! All that a build embeds for one kernel.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tuner_core::device::Device;
+use tuner_core::digest::digest_of;
 use tuner_core::dims::Resources;
-use tuner_core::plan::{Config, Shape, Unit};
+use tuner_core::plan::{Config, Plan, Shape, Unit};
 use tuner_core::rule::{Rule, StoredRule};
 use tuner_core::score::Score;
+use tuner_core::select::Bound;
 
 /// One kernel's winners and binaries, in an order that depends on their content alone.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +26,26 @@ pub struct Artifacts {
     pub outside_headers: Option<String>,
     /// Why there is no winner, where there is none.
     pub untuned_because: Option<String>,
+}
+
+impl Artifacts {
+    /// The index of the winner that a leaf of `rule` names, unless that may no longer run.
+    pub fn leaf(&self, rule: &DeviceRule, shape: &[i64]) -> Option<usize> {
+        (self.winners.iter()).position(|it| it.shape == shape && it.device == rule.device)
+    }
+
+    /// The rule for `device`, if there is one.
+    pub fn rule(&self, device: &Device) -> Option<&DeviceRule> {
+        self.rules.iter().find(|it| it.device == *device)
+    }
+
+    /// A digest of all that decides what `rule` picks.
+    pub fn rule_digest(&self, plan: &Plan, rule: &DeviceRule) -> String {
+        let winners = self.winners.iter().filter(|it| it.device == rule.device);
+        let named = winners.map(|it| (plan.name_shape(&it.shape), plan.name_config(&it.config)));
+        let named = BTreeSet::from_iter(named);
+        digest_of(&(&rule.stored, plan.name_regions(), named))
+    }
 }
 
 /// The rule that picks among one device's winners.
@@ -55,6 +78,8 @@ pub struct Winner {
     pub rivals: Vec<(Config, f64)>,
     /// Whether it passed at small, ragged shapes too, and so may serve other shapes.
     pub reusable: bool,
+    /// Which shapes those are.
+    pub bounds: Vec<Bound>,
     /// Where it came from.
     pub provenance: Provenance,
     /// Its index in [`Artifacts::programs`], if it is a kernel's.

@@ -1,5 +1,8 @@
 //! One re-tune: the engine, driven with no Cargo and no source tree.
 
+pub mod entries;
+
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Once};
 use std::time::Instant;
@@ -20,7 +23,7 @@ use crate::session::TuneRequest;
 use crate::store::Store;
 use crate::store::journal::Journal;
 use crate::suspects::{self, Suspect};
-use crate::winners::known_winners;
+use crate::winners::{Study, bounds, known_winners};
 
 /// What to tune. The plan holds the shapes and the budget.
 pub struct Job {
@@ -151,13 +154,29 @@ impl Retuned {
         let mut studies = engine.studies(resolved);
         studies.truncate(resolved.journal.iter().len());
         let found = known_winners(&resolved.plan, &studies, &request.barred);
-        let artifacts = engine.collect_artifacts(resolved, &found, None);
+        let mut artifacts = engine.collect_artifacts(resolved, &found, None)?;
+        if resolved.plan.space.ranges.is_none() {
+            set_bounds(&mut artifacts, &resolved.plan, &studies);
+        }
         Ok(Self {
-            artifacts: artifacts?,
+            artifacts,
             barred: request.barred,
             paused: Vec::new(),
             error,
         })
+    }
+}
+
+/// Bounds each winner by its trials at every shape in `studies`, and not only at those of the job.
+fn set_bounds(artifacts: &mut Artifacts, plan: &Plan, studies: &[Study]) {
+    let named = studies.iter().flat_map(|study| study.history.shapes.keys());
+    let mut wider = plan.clone();
+    wider.space.shapes = named.filter_map(|shape| plan.shape_from(shape)).collect();
+    let found = known_winners(&wider, studies, &[]);
+    let shapes = found.iter().map(|winner| &winner.shape);
+    let mut by_shape: HashMap<_, _> = shapes.zip(bounds(&wider, &found)).collect();
+    for winner in &mut artifacts.winners {
+        winner.bounds = by_shape.remove(&winner.shape).unwrap_or_default();
     }
 }
 

@@ -3,16 +3,13 @@
 use tuner_core::digest::digest_of;
 use tuner_core::plan::{Config, Instance, Param, Plan, Shape};
 use tuner_core::record::decode;
-use tuner_core::retuned::Entry;
+use tuner_core::retuned::{Entry, RuleEntry};
 use tuner_recovery::marks::{self, Evidence, Mark};
-use tuner_search::propose::SearchSpace;
 
 use crate::artifacts::Artifacts;
 use crate::engine::ResolvedPlan;
+use crate::retune::entries::Build;
 use crate::store::Store;
-
-/// The extension of the entry for a winner that runs only while a suspect is paused.
-pub const SUBSTITUTE_EXTENSION: &str = "substitute";
 
 /// A config that was running when a program died.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -116,43 +113,37 @@ pub fn substitute(
     suspects: &[Suspect],
     built: &Artifacts,
 ) -> Option<Entry> {
-    let plan = instance.plan;
-    let name = digest_of(&(instance.device, &plan.name_shape(instance.shape)));
-    let file = store.retuned_folder(&digest_of(&resolved.key)).join(name);
-    let entry: Entry = decode(&std::fs::read(file.with_extension(SUBSTITUTE_EXTENSION)).ok()?)?;
+    let (plan, build) = (
+        instance.plan,
+        Build::of(instance.plan, instance.device, built),
+    );
+    let folder = store.retuned_folder(&digest_of(&resolved.key));
+    let read = |shape| std::fs::read(folder.join(build.file_name(shape, true))).ok();
     let is_suspect = |config: &str| {
         let is_it = |it: &&Suspect| plan.describe_config(&it.config) == config;
         let mut named = suspects.iter().filter(is_it);
         named.any(|it| it.device == marks::device_field(instance.device))
     };
+    let alone = read(Some(instance.shape)).and_then(|bytes| decode(&bytes));
+    let in_rule = || {
+        let entry = decode(&read(None)?).filter(|it| build.keeps_rule(it, &is_suspect))?;
+        pick(&entry, instance).cloned()
+    };
+    let entry = (alone.filter(|it| build.keeps(it, &is_suspect))).or_else(in_rule)?;
     let config = plan.config_from(&entry.config)?;
-    let headers = built.outside_headers.as_deref().unwrap_or_default();
-    let mut winners = built.winners.iter();
-    let own = winners.find(|it| it.device == *instance.device && it.shape == instance.shape);
-    let own = own.map(|it| plan.describe_config(&it.config));
-    let holds = entry_holds(&entry, instance, &config, headers, own, is_suspect)
-        && !suspects.iter().any(|it| it.rules_out(instance, &config))
+    let runs = !suspects.iter().any(|it| it.rules_out(instance, &config))
         && store.binary(&entry.digest).is_some();
-    holds.then_some(entry)
+    runs.then_some(entry)
 }
 
-/// Whether a re-tuned `entry`, whose config is `config`, still applies to a program. That was built
-/// with the digest `headers` of outside headers, and embeds `built_winner` for this instance.
-pub fn entry_holds(
-    entry: &Entry,
-    instance: Instance,
-    config: &Config,
-    headers: &str,
-    built_winner: Option<String>,
-    is_suspect: impl Fn(&str) -> bool,
-) -> bool {
-    entry.headers.as_ref().is_none_or(|then| then == headers)
-        && (SearchSpace::of(instance).contains(config)
-            || instance
-                .default_config()
-                .is_ok_and(|default| default == *config))
-        && (built_winner.is_none() || built_winner == entry.replaces)
-        && entry.suspects.iter().all(|config| is_suspect(config))
+/// The winner that `entry` has at the shape of `instance`, or else the one that its rule picks.
+fn pick<'a>(entry: &'a RuleEntry, instance: Instance) -> Option<&'a Entry> {
+    let at = |shape: &[i64]| {
+        let named = instance.plan.name_shape(shape);
+        entry.winners.iter().find(|it| it.shape == named)
+    };
+    let rule = entry.rule.resolve(instance.plan, instance.device)?;
+    at(instance.shape).or_else(|| at(rule.pick(instance)?.winner?))
 }
 
 /// Forgets the kernel's suspects, and what programs have re-tuned for themselves.

@@ -1,18 +1,25 @@
 //! What is known of a kernel, from every journal of its portable key.
 
-use std::collections::{BTreeMap, HashSet, btree_map};
+mod bounds;
+mod selection;
+
+use std::collections::{BTreeMap, HashMap, HashSet, btree_map};
 use std::rc::Rc;
 use std::sync::LazyLock;
 
 use tuner_core::device::Device;
 use tuner_core::history::{History, ShapeHistory};
-use tuner_core::plan::{Config, Instance, Plan, Shape};
+use tuner_core::plan::{Config, Plan, Shape};
 use tuner_core::record::{
-    Confirmation, Header, NamedShape, ProbeFailure, RuleRecord, SpaceSummary, Verdict, WinnerRecord,
+    Confirmation, Header, NamedConfig, NamedShape, ProbeFailure, RuleRecord, SpaceSummary, Trial,
+    Verdict, WinnerRecord,
 };
 use tuner_core::rule::Rule;
-use tuner_core::select::{self, DeviceMatch, Entry};
+use tuner_core::select::DeviceMatch;
+use tuner_core::trial::Outcome;
 
+pub use self::bounds::bounds;
+pub use self::selection::{Selection, select};
 use crate::artifacts::Provenance;
 use crate::session::progress;
 
@@ -84,13 +91,27 @@ impl<'a> KnownWinner<'a> {
     }
 }
 
+/// The first failed trial of each config, with its shape.
+type Failures<'a> = HashMap<&'a NamedConfig, (&'a NamedShape, &'a Trial)>;
+
+fn failures<'a>(histories: impl Iterator<Item = &'a History>) -> Failures<'a> {
+    let mut first = Failures::new();
+    for (shape, known) in histories.flat_map(|history| &history.shapes) {
+        let trials = known.trials().iter();
+        for trial in trials.filter(|it| it.result.outcome != Outcome::Ok) {
+            first.entry(&trial.config).or_insert((shape, trial));
+        }
+    }
+    first
+}
+
 /// Why the `winner` of `verdict` may not be reused for other shapes. It must have passed its probes,
-/// with no constraint removed since. It must also have failed at no shape in any of `histories`.
-fn why_not_reusable<'a>(
-    plan: &Plan,
+/// with no constraint removed since. It must also have none of the `failures`.
+fn why_not_reusable(
+    (plan, space): (&Plan, &SpaceSummary),
     verdict: &Verdict,
     winner: &WinnerRecord,
-    histories: impl Iterator<Item = &'a History>,
+    failures: &Failures,
 ) -> Option<ProbeFailure> {
     let because = |reason: &str| {
         Some(ProbeFailure {
@@ -101,26 +122,22 @@ fn why_not_reusable<'a>(
     if !plan.borrows() {
         return because("the spec has `borrow = false`");
     }
+    if plan.ties_params_to_same_across() {
+        return because("a constraint names both a parameter and a field of `same_across`");
+    }
     if !winner.reusable {
         return winner
             .not_reusable
             .clone()
             .or(because("it has not passed the probes at other shapes"));
     }
-    if !verdict
-        .space
-        .constraints
-        .is_subset(&SpaceSummary::of(plan).constraints)
-    {
+    if !verdict.space.constraints.is_subset(&space.constraints) {
         return because("a constraint was removed after it was probed");
     }
-    let mut shapes = histories.flat_map(|history| &history.shapes);
-    shapes.find_map(|(shape, known)| {
-        let failed = &known.failed_trial(&winner.config)?.result;
-        Some(ProbeFailure {
-            shape: Some(shape.clone()),
-            reason: failed.detail.clone(),
-        })
+    let (shape, failed) = failures.get(&winner.config)?;
+    Some(ProbeFailure {
+        shape: Some((*shape).clone()),
+        reason: failed.result.detail.clone(),
     })
 }
 
@@ -135,43 +152,53 @@ fn local_histories<'a>(
     studies.iter().filter(is_local).map(|study| &study.history)
 }
 
-/// The winner that `study` has at `shape`, unless this machine has since found it wrong there.
-pub fn winner_of<'a>(
+/// The winners that `study` has at the plan's shapes, each with the index of its shape. One that this
+/// machine has since found wrong there is left out.
+pub fn listed_winners<'a>(
     plan: &'a Plan,
     study: &'a Study,
-    shape: &Shape,
     studies: &'a [Study],
     barred: &[Config],
-) -> Option<KnownWinner<'a>> {
-    let (device, named) = (&study.header.environment.device, plan.name_shape(shape));
-    let known = study.history.shapes.get(&named)?;
-    let (verdict, config) = progress::winner(plan.at(device, shape), known, barred)?;
+) -> Vec<(usize, KnownWinner<'a>)> {
+    let device = &study.header.environment.device;
     let local = || local_histories(studies, device);
-    let mut winner = &verdict.winner;
-    if study.provenance != Provenance::Tuned {
-        let mut checked_here = local().filter_map(|history| history.shipped.get(&named));
-        let checked_here =
-            checked_here.find(|it| it.config == winner.config && it.built == winner.built);
-        let mut tried_here = local().filter_map(|history| history.shapes.get(&named));
-        if checked_here.is_some_and(WinnerRecord::awaits_confirmation)
-            || tried_here.any(|it| it.has_failed(&winner.config))
-        {
-            return None;
+    let (space, failures) = (
+        SpaceSummary::of(plan),
+        failures(local().chain([&study.history])),
+    );
+    let winner = |(index, shape): (usize, &Shape)| {
+        let named = plan.name_shape(shape);
+        let known = study.history.shapes.get(&named)?;
+        let (verdict, config) = progress::winner(plan.at(device, shape), known, barred)?;
+        let mut winner = &verdict.winner;
+        if study.provenance != Provenance::Tuned {
+            let mut checked_here = local().filter_map(|history| history.shipped.get(&named));
+            let checked_here =
+                checked_here.find(|it| it.config == winner.config && it.built == winner.built);
+            let mut tried_here = local().filter_map(|history| history.shapes.get(&named));
+            if checked_here.is_some_and(WinnerRecord::awaits_confirmation)
+                || tried_here.any(|it| it.has_failed(&winner.config))
+            {
+                return None;
+            }
+            winner = checked_here.unwrap_or(winner);
         }
-        winner = checked_here.unwrap_or(winner);
-    }
-    let not_reusable = why_not_reusable(plan, verdict, winner, local().chain([&study.history]));
-    Some(KnownWinner {
-        study,
-        shape: shape.clone(),
-        known,
-        verdict,
-        config,
-        rule: None,
-        reusable: not_reusable.is_none(),
-        not_reusable: not_reusable.filter(|_| plan.as_kernel().is_some()),
-        confirmation: winner.confirmed,
-    })
+        let not_reusable = why_not_reusable((plan, &space), verdict, winner, &failures);
+        let known = KnownWinner {
+            study,
+            shape: shape.clone(),
+            known,
+            verdict,
+            config,
+            rule: None,
+            reusable: not_reusable.is_none(),
+            not_reusable: not_reusable.filter(|_| plan.as_kernel().is_some()),
+            confirmation: winner.confirmed,
+        };
+        Some((index, known))
+    };
+    let shapes = plan.space.shapes.iter();
+    shapes.enumerate().filter_map(winner).collect()
 }
 
 /// The winners at the measured shapes of the rule in `study`, if that suits the plan's ranges. Those
@@ -191,6 +218,7 @@ pub fn winners_of_rule<'a>(
     let rule = Rc::new(KnownRule { record, rule });
     let histories = || local_histories(studies, device).chain([&study.history]);
     let wrong: HashSet<_> = histories().flat_map(History::wrong_configs).collect();
+    let (space, no_failures) = (SpaceSummary::of(plan), Failures::new());
     let winner = |(named, verdict): &'a (NamedShape, Verdict)| {
         let (shape, config) = (
             plan.shape_from(named)?,
@@ -202,7 +230,7 @@ pub fn winners_of_rule<'a>(
         if !may_run || (!is_default && wrong.contains(&verdict.winner.config)) {
             return None;
         }
-        let not_reusable = why_not_reusable(plan, verdict, &verdict.winner, std::iter::empty());
+        let not_reusable = why_not_reusable((plan, &space), verdict, &verdict.winner, &no_failures);
         Some(KnownWinner {
             study,
             known: study.history.shapes.get(named).unwrap_or(&NO_TRIALS),
@@ -270,35 +298,9 @@ pub fn known_winners<'a>(
     let mut found = BTreeMap::new();
     for study in ranked {
         let device = &study.header.environment.device;
-        for (index, shape) in plan.space.shapes.iter().enumerate() {
-            if let btree_map::Entry::Vacant(place) = found.entry((device, index))
-                && let Some(winner) = winner_of(plan, study, shape, studies, barred)
-            {
-                place.insert(winner);
-            }
+        for (index, winner) in listed_winners(plan, study, studies, barred) {
+            found.entry((device, index)).or_insert(winner);
         }
     }
     found.into_values().collect()
-}
-
-/// The winner that a program would run for `instance`, by the selection rule, or `None` for the
-/// default. `winners` are those that the program would carry.
-pub fn select<'w, 'a>(
-    instance: Instance,
-    winners: impl IntoIterator<Item = &'w KnownWinner<'a>>,
-) -> Option<&'w KnownWinner<'a>> {
-    let sizes = |shape: &[i64]| shape.iter().map(|&size| size as usize).collect::<Vec<_>>();
-    let entry = |winner: &'w KnownWinner<'a>| {
-        let entry = Entry {
-            device: winner.device_match(instance.plan, instance.device)?,
-            shape: sizes(&winner.shape),
-            reusable: winner.is_reusable(),
-        };
-        Some((winner, entry))
-    };
-    select::choose(
-        &sizes(instance.shape),
-        winners.into_iter().filter_map(entry),
-        |winner| instance.is_valid(&winner.config, &winner.verdict.winner.built.resources),
-    )
 }

@@ -141,7 +141,7 @@ impl<'a> Locals<'a> {
             (Var::World, "world"),
             (Var::Index, "i"),
         ];
-        let mut scope = Names::besides(&["shape", "config", "device"]);
+        let mut scope = Names::besides(&["shape", "config", "device", "is_inside"]);
         let all = shape.chain(params).chain(builtin).chain(lets);
         let names = all
             .filter(|(var, _)| used.contains(var))
@@ -208,7 +208,7 @@ impl<'a> Locals<'a> {
     }
 
     /// `expr` as an `Int`.
-    fn int(&self, expr: &Expr) -> String {
+    pub fn int(&self, expr: &Expr) -> String {
         let term = expr.fold(|op, operands: &[Term]| match op {
             Op::Const(value) => Term(number(value), Binding::Literal),
             Op::Var(var) => {

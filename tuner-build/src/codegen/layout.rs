@@ -177,14 +177,19 @@ impl Writer {
     pub fn block(&mut self, head: impl Into<Code>, body: impl FnOnce(&mut Self)) {
         self.code(head.into().between("", " {"));
         let start = self.text.len();
-        self.depth += 1;
-        body(self);
-        self.depth -= 1;
+        self.indent(body);
         if self.text.len() == start {
             self.text.insert(start - 1, '}');
         } else {
             self.verbatim("}");
         }
+    }
+
+    /// What `body` writes, one level deeper.
+    pub fn indent(&mut self, body: impl FnOnce(&mut Self)) {
+        self.depth += 1;
+        body(self);
+        self.depth -= 1;
     }
 
     pub fn finish(self) -> String {

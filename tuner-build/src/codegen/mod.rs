@@ -6,6 +6,7 @@ mod launcher;
 mod layout;
 mod names;
 pub(crate) mod recovery;
+mod rule;
 mod shared;
 mod spec;
 #[cfg(test)]
@@ -116,6 +117,7 @@ impl<'a> Kernel<'a> {
         }
         let structs = types::Structs::export(out, self, shared);
         types::write(out, self, shared);
+        rule::write(out, self, shared);
         launcher::write(out, self, &structs);
         spec::write(out, self, shared);
     }

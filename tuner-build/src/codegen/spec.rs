@@ -17,6 +17,7 @@ pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shar
     out.block("impl rt::Spec for Spec", |out| {
         tables(out, kernel, shared);
         super::recovery::items(out, kernel, shared);
+        with_same_across(out, kernel);
         fields(out, kernel);
         same_program(out, kernel);
         default_config(out, kernel);
@@ -57,6 +58,13 @@ fn tables<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
     let constraints = Code::slice(plan.space.constraints.iter().map(|it| string(&it.text)));
     out.assign("const CONSTRAINTS: &'static [&'static str]", constraints);
     out.line("const WINNERS: &'static [rt::Winner<Shape, Config>] = WINNERS;");
+    if !artifacts.rules.is_empty() {
+        out.line("const RULES: &'static [rt::Rule<Shape>] = RULES;");
+    }
+    if !plan.same_across().is_empty() {
+        let fields = Code::slice(plan.same_across().iter().map(usize::to_string));
+        out.assign("const SAME_ACROSS: &'static [usize]", fields);
+    }
     let programs = artifacts.programs.iter();
     out.assign(
         "const PROGRAMS: &'static [rt::Program<Config, Self::Code>]",
@@ -104,6 +112,25 @@ fn method(out: &mut Writer, name: &str, parameters: &[impl AsRef<str>], result: 
     out.paragraph("#[inline]");
     let parameters = parameters.iter().map(AsRef::as_ref);
     Code::signature(&format!("fn {name}"), parameters, result)
+}
+
+fn with_same_across(out: &mut Writer, kernel: &Kernel) {
+    let (fields, same_across) = (&kernel.shape_fields, kernel.plan.same_across());
+    if same_across.is_empty() {
+        return;
+    }
+    let first = match same_across.len() == fields.len() {
+        true => "_: Shape",
+        false => "shape: Shape",
+    };
+    let size = |(index, field)| match same_across.contains(&index) {
+        true => (field, format!("other.{field}")),
+        false => (field, format!("shape.{field}")),
+    };
+    let signature = method(out, "with_same_across", &[first, "other: Shape"], "Shape");
+    out.block(signature, |out| {
+        out.code(Code::record("Shape", fields.iter().enumerate().map(size)));
+    });
 }
 
 fn fields(out: &mut Writer, kernel: &Kernel) {

@@ -1,5 +1,7 @@
 //! Generated code, compiled and run in a user's crate.
 
+mod rules;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -49,6 +51,7 @@ fn winner(device: Device, shape: &[i64], config: &[i64], program: usize) -> Winn
         default_score: Score::microseconds(1169.0),
         rivals: Vec::new(),
         reusable: program == 1,
+        bounds: Vec::new(),
         provenance: Provenance::Tuned,
         program: Some(program),
         image: Some(0),
@@ -61,6 +64,7 @@ fn artifacts(plan: &Plan) -> Artifacts {
         ..typical_device(sm)
     };
     let (winners, programs) = match plan.name.as_str() {
+        "ranged" | "batched" => return rules::artifacts(plan),
         "scale" => {
             let best = [128, 1, 1];
             let stale = Winner {

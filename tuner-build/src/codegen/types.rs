@@ -3,6 +3,7 @@
 use tuner_core::expr::{Expr, Var};
 use tuner_core::plan::{ArgKind, Kind, Param, ValueType, Values};
 use tuner_core::score::Score;
+use tuner_core::select::Bound;
 use tuner_engine::artifacts::{Provenance, Winner};
 use tuner_engine::backends::host;
 
@@ -196,7 +197,7 @@ pub(super) fn fixed_default(kernel: &Kernel) -> Option<Vec<i64>> {
 }
 
 fn winners<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
-    let mut names = Names::besides(&["DEFAULT", "WINNERS"]);
+    let mut names = Names::besides(&["DEFAULT", "RULES", "WINNERS"]);
     let mut entries = Vec::new();
     for winner in &kernel.artifacts.winners {
         let shape = kernel.plan.describe_shape(&winner.shape);
@@ -245,6 +246,16 @@ fn comment(winner: &Winner, shape: &str) -> String {
     )
 }
 
+fn bound(bound: &Bound) -> Code {
+    let number = |value: u64| i64::try_from(value).map_or("u64::MAX".into(), text::number);
+    let fields = [
+        ("field", format!("{:?}", bound.field)),
+        ("least", number(bound.least)),
+        ("most", number(bound.most)),
+    ];
+    Code::record("rt::Bound", fields)
+}
+
 fn record<'a>(winner: &'a Winner, shape: &str, shared: &mut Shared<'a>) -> Code {
     let provenance = match &winner.provenance {
         Provenance::Tuned => "rt::Provenance::Tuned".into(),
@@ -258,6 +269,7 @@ fn record<'a>(winner: &'a Winner, shape: &str, shared: &mut Shared<'a>) -> Code 
         ),
         ("shape", string(shape).into()),
         ("reusable", winner.reusable.to_string().into()),
+        ("bounds", Code::slice(winner.bounds.iter().map(bound))),
         ("provenance", provenance),
         ("program", format!("{:?}", winner.program).into()),
         ("image", format!("{:?}", winner.image).into()),

@@ -6,11 +6,13 @@
 //! and tests/suite/c_header.rs checks that both give the same answers.
 
 mod expression;
+mod rule;
 
 use std::collections::BTreeSet;
 
 use tuner_core::expr::Expr;
 use tuner_core::plan::{ArgKind, Element, Kind, Plan, Value, Values};
+use tuner_core::select::Bound;
 use tuner_core::target;
 use tuner_engine::artifacts::{Artifacts, Image, Winner};
 
@@ -97,6 +99,21 @@ fn range(element: Element) -> (i64, i64) {
     }
 }
 
+/// A winner's `tuned__bound`s with their end, if it has any.
+fn bounds(winner: &Winner) -> String {
+    let row = |bound: &Bound| {
+        let [least, most] = [bound.least, bound.most].map(|it| it.min(i64::MAX as u64));
+        format!(
+            "{{{}, {least}, {most}}}, ",
+            bound.field.map_or(0, |it| it + 1)
+        )
+    };
+    match String::from_iter(winner.bounds.iter().map(row)) {
+        rows if rows.is_empty() => rows,
+        rows => format!("    {rows}{{-1, 0, 0}},\n"),
+    }
+}
+
 impl Kernel<'_> {
     /// The text for `@name@` in `kernel.h`.
     fn fill(&self, name: &str) -> String {
@@ -122,7 +139,27 @@ impl Kernel<'_> {
             "string_values" => self.string_values(),
             "each_macro" => self.each_macro(),
             "winners" => winners.map(|winner| self.winner(winner)).collect(),
-            "candidates" => (0..winners.len()).map(|at| self.candidates(at)).collect(),
+            "candidates" => {
+                let mut next = 1;
+                let rows = |(index, winner): (usize, &Winner)| {
+                    let start = if winner.bounds.is_empty() { 0 } else { next };
+                    next += winner.bounds.len() + usize::from(start > 0);
+                    self.candidates(index, start)
+                };
+                winners.enumerate().map(rows).collect()
+            }
+            "bounds" => winners.map(bounds).collect(),
+            "rules" => self.rules(),
+            "sources" => self.artifacts.rules.len().max(1).to_string(),
+            "has_same_across" => (!plan.same_across().is_empty()).to_string(),
+            "like" if plan.same_across().is_empty() => "shape".into(),
+            "like" => braces((self.shape_fields.iter().enumerate()).map(|(index, it)| {
+                match plan.same_across().contains(&index) {
+                    true => format!("winner->shape.{it}"),
+                    false => format!("shape.{it}"),
+                }
+            })),
+            "fields" => shape(|it| format!(", like.{it}")).collect(),
             "default" => self.default(),
             "constraints" => {
                 let constraints = plan.space.constraints.iter();
@@ -133,12 +170,12 @@ impl Kernel<'_> {
             "launch" => self.launch(),
             "model" if plan.kind() == Kind::Cuda => "tuned__gpu_model(device.name)".into(),
             "model" => format!("tuned__cpu_model(device.name, {p}__candidates)"),
-            "other_shape" => {
-                let tests = shape(|it| format!("shape.{it} != winner->shape.{it}"));
-                join(tests, " || ", "false")
+            "same_shape" => {
+                let tests = shape(|it| format!("like.{it} == winner->shape.{it}"));
+                join(tests, " && ", "true")
             }
             "distance" => {
-                let ratios = shape(|it| format!("tuned__ratio(shape.{it}, winner->shape.{it})"));
+                let ratios = shape(|it| format!("tuned__ratio(like.{it}, winner->shape.{it})"));
                 join(ratios, " * ", "1.0")
             }
             _ => unreachable!("kernel.h has the unknown placeholder `{name}`"),
@@ -201,7 +238,7 @@ impl Kernel<'_> {
     }
 
     /// A winner's `tuned__candidate`s: one for each range of compute capabilities that share a binary.
-    fn candidates(&self, index: usize) -> String {
+    fn candidates(&self, index: usize, bounds: usize) -> String {
         let winner = &self.artifacts.winners[index];
         let Some(images) = winner.program.map(|at| &self.artifacts.programs[at].images) else {
             return String::new();
@@ -230,6 +267,8 @@ impl Kernel<'_> {
         let usable: Vec<_> = (tuned_on.sm..=last).filter_map(resources_on).collect();
         let family = if is_cuda { "" } else { &tuned_on.family };
         let model = [&tuned_on.name, family, &tuned_on.features].map(string);
+        let mut rules = self.artifacts.rules.iter();
+        let rule = rules.position(|it| it.device == *tuned_on).unwrap_or(0);
         let rows = usable.chunk_by(|a, b| a.1 == b.1).map(|run| {
             let ((least, uses), (most, _)) = (run[0], run[run.len() - 1]);
             let numbers = [
@@ -240,7 +279,10 @@ impl Kernel<'_> {
                 uses.max_threads,
             ];
             let numbers = numbers.map(|number| number.to_string()).join(", ");
-            format!("    {{{index}, {{{}}}, {numbers}}},\n", model.join(", "))
+            format!(
+                "    {{{index}, {rule}, {bounds}, {{{}}}, {numbers}}},\n",
+                model.join(", ")
+            )
         });
         rows.collect()
     }
@@ -268,8 +310,7 @@ impl Kernel<'_> {
                 exprs.push(value);
                 let (least, most) = range(*element);
                 let (value, least) = (self.expression(value), integer(least));
-                tests +=
-                    &format!("    if (!tuned__within({value}, {least}, {most})) return false;\n");
+                tests += &format!("    if (!tuned__within({value}, {least}, {most})) return 0;\n");
             }
         }
         let size = |expr: Option<&Expr>, absent: &str| {

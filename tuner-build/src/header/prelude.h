@@ -62,6 +62,8 @@ static inline tuned__model tuned__gpu_model(const char *name) {
 /* A winner, the devices that can run it, and what its binary uses on them. */
 typedef struct {
     int winner; /* Its index among the kernel's winners. */
+    int rule;   /* The number of its device's rule, or 0 if the kernel has none. */
+    int bounds; /* Where its bounds start among the kernel's. */
     tuned__model model;
     int64_t least_sm, most_sm;
     int64_t registers, static_shared, max_threads; /* 0 where it is not known. */
@@ -114,11 +116,23 @@ static inline bool tuned__can_launch(tuned_device device, const tuned__candidate
            tuned__within(launch->shared, 0, device.max_shared - candidate->static_shared);
 }
 
-/* Winners are ordered by these fields, the least first. */
-typedef struct { int other_device, other_shape; double distance; } tuned__rank;
+/* A limit on the shapes that a winner is reused for. Field 0 is the blocks that the winner launches,
+   and the shape's fields follow. A field of -1 ends a winner's bounds. */
+typedef struct { int field; int64_t least, most; } tuned__bound;
 
-static inline bool tuned__is_better(tuned__rank a, tuned__rank b) {
-    if (a.other_device != b.other_device) return a.other_device < b.other_device;
-    if (a.other_shape != b.other_shape) return a.other_shape < b.other_shape;
-    return a.distance < b.distance;
+static inline bool tuned__all_hold(const tuned__bound *bound, const int64_t *fields) {
+    while (bound->field >= 0 && tuned__within(fields[bound->field], bound->least, bound->most)) bound++;
+    return bound->field < 0;
 }
+
+/* A valid winner for another shape. */
+typedef struct { const tuned__candidate *candidate; double distance; bool is_within_bounds; } tuned__near;
+
+/* Keeps the two nearest. Of two that are equally near, the earlier comes first. */
+static inline void tuned__keep_nearest(tuned__near *nearest, tuned__near found) {
+    if (!nearest[0].candidate || found.distance < nearest[0].distance) nearest[1] = nearest[0], nearest[0] = found;
+    else if (!nearest[1].candidate || found.distance < nearest[1].distance) nearest[1] = found;
+}
+
+/* What a rule picks, other than a winner. */
+enum { TUNED__DEFAULT = -1, TUNED__NOTHING = -2 };

@@ -4,6 +4,7 @@ use std::fmt;
 
 use tuner_core::device::Device;
 use tuner_core::dims::{LaunchDims, Resources, launch_dims};
+use tuner_core::select::Pick;
 
 use super::arguments::{Buffer, Scalar};
 use super::checked::Checked;
@@ -26,6 +27,10 @@ pub trait Spec: 'static {
     const CONSTRAINTS: &'static [&'static str];
     /// The winners, for all devices.
     const WINNERS: &'static [Winner<Self::Shape, Self::Config>];
+    /// For a kernel with ranges, the rule of each device that has winners.
+    const RULES: &'static [Rule<Self::Shape>] = &[];
+    /// The indices of the fields that may not change which config runs.
+    const SAME_ACROSS: &'static [usize] = &[];
     /// The winners' programs, and those that the default can need.
     const PROGRAMS: &'static [Program<Self::Config, Self::Code>];
     /// What to compile where no image fits.
@@ -56,6 +61,12 @@ pub trait Spec: 'static {
         None
     }
 
+    /// `shape`, with the fields of `same_across` taken from `other`.
+    #[inline(always)]
+    fn with_same_across(shape: Self::Shape, _other: Self::Shape) -> Self::Shape {
+        shape
+    }
+
     /// The shape's fields.
     fn fields(shape: Self::Shape) -> impl AsRef<[usize]>;
 
@@ -75,6 +86,20 @@ pub trait Spec: 'static {
         device: &Device,
     ) -> Checked<Launch<impl AsRef<[Scalar]>>>;
 }
+
+/// The rule that picks among one device's winners.
+pub struct Rule<S: 'static> {
+    /// The device that it was tuned on.
+    pub device: &'static Device,
+    /// A digest of all that decides what it picks.
+    pub digest: &'static str,
+    /// Its pick at a shape that it serves. A built rule names a winner by its index in
+    /// [`Spec::WINNERS`].
+    pub pick: &'static (dyn Fn(S) -> Option<Pick> + Sync),
+}
+
+/// What a rule picks in place of a winner that may no longer run. The rules for borrowing then hold.
+pub const LOST: usize = usize::MAX;
 
 /// A kernel's plan as JSON, or why the program does not carry it.
 pub type Plan = Result<&'static str, &'static str>;

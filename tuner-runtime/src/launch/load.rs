@@ -154,7 +154,8 @@ impl<B: Backend> Loader<'_, B> {
     }
 
     fn candidates<K: Spec<Code = B::Code>>(&mut self) -> Vec<Candidate<K, B>> {
-        let candidate = |winner: &'static Winner<K::Shape, K::Config>| {
+        let mut best_images = BTreeMap::new();
+        let candidate = |(index, winner): (usize, &'static Winner<K::Shape, K::Config>)| {
             let record = &winner.__record;
             let program = record.program?;
             let target = record
@@ -166,10 +167,22 @@ impl<B: Backend> Loader<'_, B> {
             let target = target.or(cubin.as_deref());
             let device = DeviceMatch::of(self.device, record.device, target, K::BORROW)?;
             let best_image = || self.suitable_images::<K>(program).first().copied();
-            let loaded = self.once::<K>((program, record.image.or_else(best_image)));
-            Some(Candidate::new(winner, device, loaded))
+            let best_image = || *best_images.entry(program).or_insert_with(best_image);
+            let image = record.image.or_else(best_image);
+            let loaded = self.once::<K>((program, image));
+            let rule = K::RULES.iter().find(|rule| rule.device == record.device);
+            Some(Candidate::new(
+                winner,
+                device,
+                rule.map(|it| (it, index)),
+                loaded,
+            ))
         };
-        K::WINNERS.iter().filter_map(candidate).collect()
+        K::WINNERS
+            .iter()
+            .enumerate()
+            .filter_map(candidate)
+            .collect()
     }
 
     /// The program's images that run on the device, best first.

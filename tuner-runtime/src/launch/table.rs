@@ -1,5 +1,7 @@
 //! What one device can run, and the rules that pick from it.
 
+mod candidate;
+mod grounds;
 mod group;
 #[cfg(feature = "recovery")]
 mod revision;
@@ -10,14 +12,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use tuner_core::device::Device;
 use tuner_core::dims::Resources;
 use tuner_core::limits;
-use tuner_core::select::{self, DeviceMatch, Entry};
+use tuner_core::select::Chosen;
 
+pub(crate) use self::candidate::Candidate;
+use self::candidate::Index;
+use self::grounds::Grounds;
 use super::LaunchTracker;
 use super::checked::Checked;
 use super::embedded::{Launch, Spec};
-use super::load::{Backend, Loaded, Outcome};
+use super::load::{Backend, Outcome};
 use super::memo::{Memo, Words};
-use crate::choice::{Choice, Origin, Reason, Why, Winner};
+use crate::choice::Choice;
 use crate::error::{Broken, Error, Refusal, Violation};
 
 /// The loaded variants of one kernel on one device.
@@ -26,6 +31,7 @@ pub(crate) struct Table<K: Spec, B: Backend> {
     /// In a group, every rank's device. A winner is picked only where it is valid on all.
     members: Vec<Device>,
     candidates: Vec<Candidate<K, B>>,
+    index: Index<K>,
     fallbacks: Vec<Fallback<K, B>>,
     default_tracker: Option<&'static LaunchTracker>,
     /// The reason to give for a shape that no winner may be used at.
@@ -35,17 +41,6 @@ pub(crate) struct Table<K: Spec, B: Backend> {
     /// How many winners were refused at launch. Each refusal makes the memo's entries stale.
     refusals: AtomicUsize,
     memo: Memo,
-}
-
-/// A winner that the device may run.
-pub(crate) struct Candidate<K: Spec, B: Backend> {
-    winner: &'static Winner<K::Shape, K::Config>,
-    device: DeviceMatch,
-    /// `None` only if it is refused.
-    loaded: Option<Loaded<B::Function>>,
-    /// Once set, it is never run again.
-    refused: OnceLock<Refusal>,
-    tracker: Option<&'static LaunchTracker>,
 }
 
 /// A program that the default config can need.
@@ -69,60 +64,6 @@ pub(super) enum Variant {
     Default(usize),
 }
 
-/// Why the nearest candidate runs or does not. The first number is its index.
-#[derive(Clone, Copy)]
-enum Grounds {
-    NoWinner,
-    Exact(usize),
-    Reused(usize),
-    Refused(usize),
-    /// With the index of the constraint that it breaks, or one past the last for a limit.
-    Invalid(usize, usize),
-}
-
-impl Grounds {
-    /// Its place among all grounds. Those of a candidate start with `Exact`.
-    fn index<K: Spec>(self) -> usize {
-        let (candidate, offset) = match self {
-            Self::NoWinner => return 0,
-            Self::Exact(candidate) => (candidate, 0),
-            Self::Reused(candidate) => (candidate, 1),
-            Self::Refused(candidate) => (candidate, 2),
-            Self::Invalid(candidate, constraint) => (candidate, 3 + constraint),
-        };
-        1 + candidate * (4 + K::CONSTRAINTS.len()) + offset
-    }
-}
-
-impl<K: Spec, B: Backend> Candidate<K, B> {
-    pub fn new(
-        winner: &'static Winner<K::Shape, K::Config>,
-        device: DeviceMatch,
-        loaded: Outcome<B>,
-    ) -> Self {
-        let refused = match &loaded {
-            Ok(_) => OnceLock::new(),
-            Err(error) => Refusal::from(error).into(),
-        };
-        Self {
-            winner,
-            device,
-            loaded: loaded.ok(),
-            refused,
-            tracker: None,
-        }
-    }
-
-    pub fn is_refused(&self) -> bool {
-        self.refused.get().is_some()
-    }
-
-    /// Whether it was tuned on this very model of device.
-    fn is_own(&self) -> bool {
-        self.device == DeviceMatch::Same
-    }
-}
-
 impl<K: Spec, B: Backend> Table<K, B> {
     pub(super) fn new(
         device: Device,
@@ -134,6 +75,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
         Self {
             device,
             members: Vec::new(),
+            index: Index::new(&candidates),
             candidates,
             fallbacks,
             default_tracker: None,
@@ -186,73 +128,92 @@ impl<K: Spec, B: Backend> Table<K, B> {
     }
 
     /// Applies the selection rule, and runs the default in place of a winner that was refused.
+    #[inline]
     fn apply_rule(&self, shape: K::Shape) -> Result<(Variant, Grounds), Error> {
-        let valid = |candidate: &Candidate<K, B>| self.check_winner(candidate, shape).is_ok();
-        let Some(mut index) = self.nearest(shape, valid) else {
-            return Ok((self.fallback(shape)?, self.why_none_is_valid(shape)));
+        let (index, grounds) = match self.choose(shape, |_| true) {
+            Chosen::Tuned(index) if !self.candidates[index].is_refused() => {
+                (index, Grounds::Exact(index))
+            }
+            Chosen::Reused(index) if !self.candidates[index].is_refused() => {
+                (index, Grounds::Reused(index))
+            }
+            chosen => {
+                return match self.fallback(shape) {
+                    Ok(default) => Ok((default, self.why_default(shape, chosen))),
+                    Err(error) => self.in_place_of_default(shape).ok_or(error),
+                };
+            }
         };
-        if self.candidates[index].is_refused() {
-            let error = match self.fallback(shape) {
-                Ok(default) => return Ok((default, Grounds::Refused(index))),
-                Err(error) => error,
-            };
-            let next = self.nearest(shape, |candidate| {
-                !candidate.is_refused() && valid(candidate)
-            });
-            index = next.ok_or(error)?;
+        if !K::SAME_ACROSS.is_empty() {
+            self.check_same_across(&self.candidates[index], shape)?;
         }
-        let chosen = &self.candidates[index];
-        let exact = chosen.is_own() && chosen.winner.shape == shape;
-        let grounds = if exact {
-            Grounds::Exact(index)
-        } else {
-            Grounds::Reused(index)
-        };
         Ok((Variant::Winner(index), grounds))
     }
 
-    /// The candidate that the selection rule chooses among those that are `wanted`.
-    fn nearest(&self, shape: K::Shape, wanted: impl Fn(&Candidate<K, B>) -> bool) -> Option<usize> {
-        let entries = self.candidates.iter().map(|candidate| Entry {
-            device: candidate.device,
-            shape: K::fields(candidate.winner.shape),
-            reusable: K::BORROW && candidate.winner.__record.reusable,
-        });
-        select::choose(K::fields(shape).as_ref(), entries.enumerate(), |&index| {
-            wanted(&self.candidates[index])
+    /// What the selection rule chooses among the candidates that are `wanted`.
+    #[inline]
+    fn choose(&self, shape: K::Shape, wanted: impl Fn(&Candidate<K, B>) -> bool) -> Chosen {
+        self.index.choose(shape, |index| {
+            let candidate = &self.candidates[index];
+            let shape = K::with_same_across(shape, candidate.winner.shape);
+            wanted(candidate).then(|| self.check_winner(candidate, shape).ok())?
         })
     }
 
-    fn why_none_is_valid(&self, shape: K::Shape) -> Grounds {
-        let Some(index) = self.nearest(shape, |_| true) else {
-            return Grounds::NoWinner;
+    /// A winner for a shape at which the default should run, but is not valid.
+    #[cold]
+    fn in_place_of_default(&self, shape: K::Shape) -> Option<(Variant, Grounds)> {
+        let (index, grounds) = match self.choose(shape, |it| !it.is_refused()) {
+            _ if !K::SAME_ACROSS.is_empty() => return None,
+            Chosen::Tuned(index) => (index, Grounds::Exact(index)),
+            Chosen::Reused(index) | Chosen::PastBounds(index) => (index, Grounds::Reused(index)),
+            _ => return None,
         };
-        let violation = self.check_winner(&self.candidates[index], shape).err();
-        let broken = violation.and_then(|violation| violation.constraint());
-        let position = K::CONSTRAINTS.iter().position(|&text| Some(text) == broken);
-        Grounds::Invalid(index, position.unwrap_or(K::CONSTRAINTS.len()))
+        Some((Variant::Winner(index), grounds))
     }
 
-    fn check_winner(&self, candidate: &Candidate<K, B>, shape: K::Shape) -> Checked<()> {
-        let mut devices = self.members.iter().chain([&self.device]);
-        devices.try_for_each(|device| Self::check_winner_on(device, candidate, shape))
+    /// Fails unless the candidate can run at `shape`, since `same_across` lets no other config run.
+    fn check_same_across(&self, candidate: &Candidate<K, B>, shape: K::Shape) -> Result<(), Error> {
+        let Err(violation) = self.check_winner(candidate, shape) else {
+            return Ok(());
+        };
+        self.fallback(shape)?;
+        let is_empty =
+            |config| K::launch(shape, config, &self.device).is_ok_and(|it| it.is_empty());
+        if is_empty(&candidate.winner.config) && is_empty(&self.default_config(shape)?) {
+            return Ok(());
+        }
+        Err(Violation(Broken::SameAcross(violation.constraint())).in_kernel(K::NAME))
     }
 
+    /// The blocks that a candidate launches, if it is valid. In a group they are those of rank 0.
+    #[inline]
+    fn check_winner(&self, candidate: &Candidate<K, B>, shape: K::Shape) -> Checked<u64> {
+        let mut blocks = Self::check_winner_on(&self.device, candidate, shape)?;
+        for member in self.members.iter().rev() {
+            blocks = Self::check_winner_on(member, candidate, shape)?;
+        }
+        Ok(blocks)
+    }
+
+    #[inline]
     fn check_winner_on(
         device: &Device,
         candidate: &Candidate<K, B>,
         shape: K::Shape,
-    ) -> Checked<()> {
+    ) -> Checked<u64> {
         let launch = K::launch(shape, &candidate.winner.config, device)?;
         // A tile that is larger than the problem can round the grid down to nothing, so only the
         // default may find that there is no work.
         if launch.is_empty() {
             return Err(Violation(Broken::NoThreads));
         }
-        let resources = candidate.loaded.map(|loaded| loaded.resources);
-        Self::check_limits(device, &launch, &resources.unwrap_or_default())
+        Self::check_limits(device, &launch, &candidate.resources())?;
+        let [x, y, z] = launch.grid;
+        Ok((x as u64 * y as u64).saturating_mul(z as u64))
     }
 
+    #[inline]
     fn check_limits<S>(device: &Device, launch: &Launch<S>, resources: &Resources) -> Checked<()> {
         if launch.is_empty() {
             Ok(())
@@ -354,29 +315,6 @@ impl<K: Spec, B: Backend> Table<K, B> {
                 config: self.default_config(shape)?,
                 ..*choice
             }),
-        }
-    }
-
-    fn explain(&self, config: K::Config, grounds: Grounds) -> Choice<K::Config> {
-        let record = |index: usize| &self.candidates[index].winner.__record;
-        let default = |why| (Origin::Default, why);
-        let (origin, why) = match grounds {
-            Grounds::Exact(index) => record(index).exact_origin(),
-            Grounds::Reused(index) => (Origin::Borrowed, Some(Why::Borrowed(record(index)))),
-            Grounds::NoWinner => default(Some(Why::NoWinner(self.no_winner))),
-            Grounds::Invalid(index, constraint) => {
-                let constraint = K::CONSTRAINTS.get(constraint).copied();
-                default(Some(Why::Invalid(record(index), constraint)))
-            }
-            Grounds::Refused(index) => {
-                let refusal = self.candidates[index].refused.get();
-                default(refusal.map(|&refusal| Why::Refused(record(index), refusal)))
-            }
-        };
-        Choice {
-            config,
-            origin,
-            reason: why.map(Reason),
         }
     }
 }

@@ -74,6 +74,7 @@ const fn winner(
             device,
             shape: text,
             reusable,
+            bounds: &[],
             provenance,
             program: Some(program),
             image: Some(0),

@@ -19,7 +19,7 @@ pub use self::argument::{
 pub use self::command::Command;
 pub use self::instance::{Instance, Launch};
 pub use self::kernel::{Code, Kernel, Piece, Step, Unit};
-pub use self::named::{NamedConfig, NamedShape};
+pub use self::named::{NamedBound, NamedConfig, NamedShape};
 pub use self::ranges::{Ranges, Region, Sizes};
 pub use self::space::{Config, Param, Shape, Space, Value, Values};
 

@@ -46,6 +46,16 @@ pub enum Sizes {
     },
 }
 
+impl Ranges {
+    /// Whether they hold `shape`, or a shape that differs from it only in the fields `same_across`.
+    pub fn hold_like(&self, shape: &[i64]) -> bool {
+        let fields = || (0..shape.len()).filter(|field| !self.same_across.contains(field));
+        let mut known = (self.listed.iter()).chain(self.launches.iter().map(|(shape, _)| shape));
+        let holds = |region: &Region| fields().all(|at| region.sizes[at].contains(shape[at]));
+        self.regions.iter().any(holds) || known.any(|it| fields().all(|at| it[at] == shape[at]))
+    }
+}
+
 impl Sizes {
     /// The least and the greatest.
     pub fn ends(&self) -> (i64, i64) {

@@ -10,7 +10,7 @@ mod stored;
 pub use self::stored::{Quantity, SizeLimit, StoredRule, Test};
 use serde::{Deserialize, Serialize};
 
-use crate::expr::Expr;
+use crate::expr::{Expr, Scope};
 use crate::plan::{Instance, Shape};
 
 /// A decision tree with tests of type `T`. A leaf names the measured shape whose winner runs there.
@@ -92,7 +92,11 @@ pub struct Pick<'a> {
 impl Rule {
     /// Its pick at the shape of `instance`, or `None` if it does not serve that shape.
     pub fn pick(&self, instance: Instance) -> Option<Pick<'_>> {
-        let scope = instance.scope(&[]);
+        // With no `let`s to work out, it does not allocate.
+        let scope = Scope {
+            lets: &[],
+            ..instance.scope(&[])
+        };
         let holds = |test: &Expr| test.eval(&scope).is_ok_and(|value| value != 0);
         let is_inside = holds(&self.inside);
         (is_inside || self.same_as_inside.as_ref().is_some_and(holds)).then(|| Pick {

@@ -1,6 +1,6 @@
 //! Gathers the binaries that a program embeds: the winners', and the default's for every target.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use tuner_core::device::Device;
 use tuner_core::expr::Op;
@@ -12,7 +12,7 @@ use crate::artifacts::{Artifacts, DeviceRule, Image, Program, Provenance, Winner
 use crate::backends;
 use crate::compile::Source;
 use crate::error::{Error, Result};
-use crate::winners::KnownWinner;
+use crate::winners::{KnownWinner, bounds};
 
 /// The most binaries that a default with expressions gets, besides those of the listed shapes.
 const MAX_DEFAULTS: usize = 64;
@@ -45,19 +45,19 @@ impl Engine {
             let can_compile_later = resolved.source().is_none_or(|it| it.toolchain.at_run_time);
             artifacts.embed_source = kernel.code.embed_source.unwrap_or(can_compile_later);
             let backend = backends::for_kernel(plan);
-            let target = |found: &&KnownWinner| {
-                (found.device().clone(), backend.target(plan, found.device()))
-            };
-            let mut targets: BTreeSet<_> = winners.iter().map(target).collect();
+            let devices: BTreeSet<_> = winners.iter().map(|found| found.device()).collect();
+            let target = |device: &Device| (device.clone(), backend.target(plan, device));
+            let mut targets: BTreeSet<_> = devices.into_iter().map(target).collect();
             targets.extend(backend.requested_targets(plan, self.site()));
             self.add_defaults(&mut artifacts, resolved, &targets, carried)?;
         }
-        for found in winners {
+        let mut binaries = HashMap::new();
+        for (bounds, found) in bounds(plan, winners.iter().copied())
+            .into_iter()
+            .zip(winners)
+        {
             if let Some(known) = &found.rule
-                && artifacts
-                    .rules
-                    .iter()
-                    .all(|it| it.device != *found.device())
+                && artifacts.rule(found.device()).is_none()
             {
                 artifacts.rules.push(DeviceRule {
                     device: found.device().clone(),
@@ -77,13 +77,16 @@ impl Engine {
                 default_score: record.default_score.score(),
                 rivals: rivals.collect(),
                 reusable: found.is_reusable(),
+                bounds,
                 provenance: found.study.provenance.clone(),
                 program: None,
                 image: None,
             };
             if plan.as_kernel().is_some() {
                 let unit = plan.at(found.device(), &found.shape).unit(&found.config)?;
-                let binary = self.find_binary(resolved, &record.built, &unit, carried);
+                let find = || self.find_binary(resolved, &record.built, &unit, carried);
+                let name = (&record.built.digest, &record.built.symbol);
+                let binary = binaries.entry(name).or_insert_with(find).clone();
                 let differs = binary
                     .as_ref()
                     .is_some_and(|it| it.built.digest != record.built.digest);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tuner_engine::collective::Collective;
+use tuner_engine::retune::Job;
 use tuner_sys::group::{self, Group};
 
 use crate::error::Error;
@@ -23,17 +24,31 @@ impl<K: Spec, B: Executor> LoadedKernel<K, B> {
         budget: Duration,
     ) -> Result<(), Error> {
         let ranks = self.table().device.ranks;
-        let job = match (ranks.own as usize, ranks.world as usize) == (group.rank(), group.size()) {
-            true => self.job(shapes, Some(budget)),
+        let jobs = match (ranks.own as usize, ranks.world as usize) == (group.rank(), group.size())
+        {
+            true => self.jobs(shapes, shapes.is_empty(), Some(budget)),
             false => Err(cannot::<K>("it was loaded with another group")),
         };
-        let job = agree::<K, _>(group, job)?;
-        let plan = job.plan.clone();
+        let jobs = agree::<K, _>(group, jobs)?;
+        let counts = group::gather(group, &[jobs.len() as u8]).map_err(Error::in_group::<K>)?;
+        if let Some(rank) = counts.iter().position(|count| *count != counts[0]) {
+            return Err(cannot::<K>(format!(
+                "rank {rank} has other shapes than rank 0"
+            )));
+        }
+        let run = |job| self.run_in_group(group, id, job);
+        Vec::from_iter(jobs.into_iter().map(run))
+            .into_iter()
+            .collect()
+    }
+
+    fn run_in_group(&self, group: &dyn Group, id: &str, job: Job) -> Result<(), Error> {
+        let (plan, device) = (retuned::plan::<K>()?, job.device.clone());
         let retuned = job.run_in_group(&Collective::new(group), id);
         let retuned = agree::<K, _>(group, retuned.map_err(cannot::<K>))?;
-        let entries = retuned::keep::<K>(&plan, &retuned);
+        let found = retuned::keep::<K>(&plan, &device, &retuned);
         if let Some(backend) = &mut *self.0.backend() {
-            self.replace(self.0.revised(backend, &plan, &entries).agreed(group)?);
+            self.replace(self.0.revised(backend, &plan, &found).agreed(group)?);
         }
         // No rank launches before all have switched.
         group::gather(group, &[]).map_err(Error::in_group::<K>)?;

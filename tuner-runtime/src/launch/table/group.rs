@@ -1,5 +1,7 @@
 //! A table from which all ranks of a group pick the same config.
 
+use std::collections::{HashMap, HashSet};
+
 use tuner_core::device::{Device, Ranks};
 use tuner_sys::group::{Group, gather_text};
 
@@ -16,7 +18,14 @@ impl<K: Spec, B: Backend> Table<K, B> {
             K::default_config(K::FIRST_SHAPE, &self.device).map(|config| config.to_string());
         let specs = gather(&format!(
             "{:?}",
-            (K::NAME, K::KEY, K::CONSTRAINTS, K::BORROW, default.ok())
+            (
+                K::NAME,
+                K::KEY,
+                K::CONSTRAINTS,
+                K::BORROW,
+                K::SAME_ACROSS,
+                default.ok()
+            )
         ))?;
         if let Some(rank) = specs.iter().position(|spec| *spec != specs[0]) {
             let reason = format!("rank {rank} has another spec or default than rank 0");
@@ -26,9 +35,14 @@ impl<K: Spec, B: Backend> Table<K, B> {
         let usable = || self.candidates.iter().filter(|it| !it.is_refused());
         let own: Vec<_> = usable().map(Candidate::describe).collect();
         let lists = gather(&own.join("\n"))?;
-        let is_common = |line: &&str| lists.iter().all(|list| list.lines().any(|it| it == *line));
+        let sets: Vec<HashSet<_>> = lists.iter().map(|list| list.lines().collect()).collect();
+        let is_common = |line: &&str| sets.iter().all(|set| set.contains(line));
+        let mut by_line = HashMap::new();
+        for (line, candidate) in own.iter().zip(usable()) {
+            by_line.entry(line.as_str()).or_insert(candidate);
+        }
         let common = lists[0].lines().filter(is_common).filter_map(|line| {
-            let candidate = usable().find(|it| it.describe() == line)?;
+            let candidate = *by_line.get(line)?;
             Some(Candidate {
                 refused: candidate.refused.clone(),
                 ..*candidate
@@ -74,7 +88,8 @@ impl<K: Spec, B: Backend> Candidate<K, B> {
     /// All that decides where it is picked, on one line.
     fn describe(&self) -> String {
         let (shape, config) = (K::fields(self.winner.shape), self.winner.config.to_string());
-        let reusable = self.winner.__record.reusable;
-        format!("{:?}", (shape.as_ref(), config, reusable, self.device))
+        let (record, rule) = (&self.winner.__record, self.rule.map(|(it, _)| it.digest));
+        let reuse = (record.reusable, record.bounds);
+        format!("{:?}", (shape.as_ref(), config, reuse, rule, self.device))
     }
 }

@@ -1,5 +1,6 @@
 //! A table after crashes and re-tunes.
 
+use std::collections::HashSet;
 use std::sync::OnceLock;
 
 use tuner_recovery::history::CrashHistory;
@@ -10,11 +11,11 @@ use crate::launch::embedded::Spec;
 use crate::launch::load::{Backend, why_no_winner};
 
 impl<K: Spec, B: Backend> Table<K, B> {
-    /// This table with `retuned` in place of the device's winners for the same shapes, with the
-    /// crash suspects refused, and with a tracker for each variant.
+    /// This table with `retuned` in place of the device's rule or of its winners for the same shapes,
+    /// with the crash suspects refused, and with a tracker for each variant.
     pub fn revised(&self, mut retuned: Vec<Candidate<K, B>>, crashes: &CrashHistory) -> Self {
-        let shapes: Vec<_> = retuned.iter().map(|new| new.winner.shape).collect();
-        let stays = |old: &&Candidate<K, B>| !(old.is_own() && shapes.contains(&old.winner.shape));
+        let places: HashSet<_> = retuned.iter().map(Candidate::place).collect();
+        let stays = |old: &&Candidate<K, B>| !(old.is_own() && places.contains(&old.place()));
         retuned.extend(self.candidates.iter().filter(stays).map(|old| Candidate {
             refused: match old.refused.get() {
                 Some(Refusal::Suspect) => OnceLock::new(),
@@ -22,6 +23,8 @@ impl<K: Spec, B: Backend> Table<K, B> {
             },
             ..*old
         }));
+        // A winner that was tuned for one shape comes before what a rule runs there.
+        retuned.sort_by_key(|candidate| candidate.rule.is_some());
         for candidate in &mut retuned {
             let config = candidate.winner.config.to_string();
             candidate.tracker = crashes.tracker(&config);
@@ -36,19 +39,32 @@ impl<K: Spec, B: Backend> Table<K, B> {
         }
     }
 
-    /// The shapes whose winner is a suspect, and that this device has no other for.
+    /// The shapes whose winner is a suspect, and that this device has no other for; and whether the
+    /// same is true of a rule.
     #[cfg(feature = "tune")]
-    pub fn shapes_to_retune(&self) -> Vec<K::Shape> {
-        let is_suspect = |candidate: &Candidate<K, B>| {
+    pub fn suspects_to_replace(&self) -> (Vec<K::Shape>, bool) {
+        let is_suspect = |candidate: &&Candidate<K, B>| {
             candidate.refused.get() == Some(&Refusal::Suspect)
                 && !self.is_default(candidate.winner.shape, candidate)
         };
-        let has_no_other = |&shape: &K::Shape| {
-            let mut own = self.candidates.iter().filter(|it| it.is_own());
-            !own.any(|other| other.winner.shape == shape && !is_suspect(other))
-        };
-        let suspects = self.candidates.iter().filter(|it| is_suspect(it));
-        let shapes = suspects.map(|suspect| suspect.winner.shape);
-        shapes.filter(has_no_other).collect()
+        let own = self.candidates.iter().filter(|it| it.is_own());
+        let served = own.filter(|it| !is_suspect(it)).map(Candidate::place);
+        let served: HashSet<_> = served.collect();
+        let suspects = || self.candidates.iter().filter(is_suspect);
+        let alone = suspects().filter(|it| it.rule.is_none() && !served.contains(&it.place()));
+        let mut in_rules = suspects().filter(|it| it.rule.is_some());
+        (
+            alone.map(|suspect| suspect.winner.shape).collect(),
+            in_rules.any(|it| it.is_own() || !served.contains(&None)),
+        )
+    }
+}
+
+impl<K: Spec, B: Backend> Candidate<K, B> {
+    /// What it has in common with the winners that replace it: its shape, but for the fields of
+    /// `same_across`. All that belong to a rule have `None`.
+    fn place(&self) -> Option<Vec<usize>> {
+        let shape = K::with_same_across(self.winner.shape, K::FIRST_SHAPE);
+        (self.rule.is_none()).then(|| K::fields(shape).as_ref().to_vec())
     }
 }

@@ -118,6 +118,7 @@ impl ShapeSearch<'_> {
             not_reusable: None,
             confirmed: None,
             warning: None,
+            bounds: None,
         };
         Ok(Some((finish.config, winner)))
     }
