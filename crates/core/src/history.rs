@@ -118,8 +118,8 @@ impl ShapeHistory {
 
     /// The trial of `config`, if it failed.
     pub fn failed_trial(&self, config: &NamedConfig) -> Option<&Trial> {
-        let trial = self.trial(config)?;
-        (trial.result.outcome != Outcome::Ok).then_some(trial)
+        self.trial(config)
+            .filter(|it| it.result.outcome != Outcome::Ok)
     }
 
     fn add(&mut self, trial: Trial) {

@@ -111,6 +111,29 @@ pub fn check(device: &Device, resources: &Resources, dims: &LaunchDims) -> Resul
     within("bytes of shared memory", shared, device.max_shared)
 }
 
+/// About how many blocks of a launch the whole GPU runs at once.
+pub fn wave(device: &Device, resources: &Resources, dims: &LaunchDims) -> u64 {
+    let (most_threads, most_blocks) = match device.sm {
+        75 => (1024, 16),
+        86..90 | 110.. => (1536, 16),
+        _ => (2048, 32),
+    };
+    let warps = dims
+        .block
+        .iter()
+        .fold(1, |all, &it| u64::from(it).saturating_mul(all))
+        .div_ceil(32)
+        .clamp(1, 32);
+    let per_warp = (u64::from(resources.registers.max(1)) * 32).next_multiple_of(256);
+    // From compute capability 8.0, the system takes 1 KiB of shared memory for each block.
+    let reserved = if device.sm >= 80 { 1024 } else { 0 };
+    let shared = u64::from(resources.static_shared) + u64::from(dims.shared_bytes) + reserved;
+    let resident = (most_threads / 32 / warps)
+        .min(REGISTERS_PER_BLOCK / per_warp / warps)
+        .min((u64::from(device.max_shared) + reserved) / shared.max(1));
+    resident.clamp(1, most_blocks) * u64::from(device.sm_count.max(1))
+}
+
 /// A typical GPU of compute capability `sm`, to check against where none is at hand.
 pub fn typical_device(sm: u32) -> Device {
     let (sm_count, shared_kib) = match sm {

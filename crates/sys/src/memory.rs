@@ -124,3 +124,20 @@ pub fn footprint() -> Option<(u64, u64)> {
     let field = |number: usize| rest.split(' ').nth(number - 3)?.parse().ok();
     Some((field(20)?, field(24)?))
 }
+
+/// How many more bytes this process could occupy, within the limit of its container.
+pub fn available() -> Option<u64> {
+    let info = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let (_, rest) = info.split_once("MemAvailable:")?;
+    let kib: u64 = rest.split_whitespace().next()?.parse().ok()?;
+    let limit = |path| std::fs::read_to_string(path).ok()?.trim().parse().ok();
+    let limits = [
+        "/sys/fs/cgroup/memory.max",
+        "/sys/fs/cgroup/memory/memory.limit_in_bytes",
+    ];
+    limits
+        .into_iter()
+        .filter_map(limit)
+        .chain([kib * 1024])
+        .min()
+}

@@ -7,6 +7,7 @@ mod gallery;
 mod launch;
 mod pace;
 mod proposals;
+mod ranges;
 mod scaling;
 pub mod scripted;
 mod search;
@@ -27,6 +28,7 @@ const BENCHMARKS: &[Benchmark] = &[
     search::NOISY,
     search::WARM,
     proposals::BENCHMARK,
+    ranges::BENCHMARK,
     scaling::BENCHMARK,
     crash::BENCHMARK,
     cache::WARM,

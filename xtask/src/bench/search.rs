@@ -30,8 +30,17 @@ const BUDGETS: [usize; 4] = [25, 50, 100, 200];
 
 /// The folder of spaces, and its files by their names, `<kernel>_<GPU>`.
 pub(super) fn spaces() -> Result<(PathBuf, BTreeMap<String, PathBuf>)> {
-    let folder = std::env::var_os("TUNER_BENCH_SPACES")
-        .ok_or("set TUNER_BENCH_SPACES to a folder of recorded spaces; see docs/search.md")?;
+    recordings("TUNER_BENCH_SPACES", "docs/search.md")
+}
+
+/// The folder that `variable` names, and its recordings by their names. `page` describes them.
+pub(super) fn recordings(
+    variable: &str,
+    page: &str,
+) -> Result<(PathBuf, BTreeMap<String, PathBuf>)> {
+    let folder = std::env::var_os(variable).ok_or(format!(
+        "set {variable} to a folder of recordings; see {page}"
+    ))?;
     let folder = std::path::absolute(folder)?;
     let listing = folder.read_dir();
     let mut files = BTreeMap::new();

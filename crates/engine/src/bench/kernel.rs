@@ -33,6 +33,8 @@ pub struct KernelBench<M: Machine> {
     why_check_is_empty: Option<String>,
     /// The machine's footprint when this shape had been prepared.
     footprint: Option<(u64, u64)>,
+    /// The machine's room before the first shape.
+    room: Option<u64>,
 }
 
 struct Loaded<F> {
@@ -50,6 +52,7 @@ impl<M: Machine> KernelBench<M> {
     /// A bench with no buffers yet.
     pub fn new(machine: M) -> Self {
         Self {
+            room: machine.room(),
             ops: BufferOps::new(machine),
             prepared: None,
             loaded: VecDeque::new(),
@@ -282,6 +285,7 @@ impl<M: Machine> Bench for KernelBench<M> {
         let footprints = self.footprint.zip(self.ops.machine.footprint());
         Findings {
             scores: Vec::new(),
+            room: self.room,
             why_check_is_empty: self.why_check_is_empty.clone(),
             varies: self.loaded.front().is_some_and(|loaded| loaded.varies),
             has_leaked: footprints

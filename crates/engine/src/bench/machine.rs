@@ -103,6 +103,9 @@ pub trait Machine {
     /// Memory that is aligned to 256 bytes and lasts until [`Self::release_all`].
     fn allocate(&mut self, bytes: u64) -> Result<Address>;
 
+    /// How many bytes can be allocated now, with enough left for others, if that can be told.
+    fn room(&self) -> Option<u64>;
+
     /// A source of memory that other ranks' workers can map.
     fn peer_memory(&self) -> Result<Box<dyn PeerMemory>>;
 

@@ -86,6 +86,8 @@ pub struct Findings {
     pub varies: bool,
     /// Whether a candidate has left threads or much memory behind.
     pub has_leaked: bool,
+    /// How many bytes a shape's buffers may take, if that is known.
+    pub room: Option<u64>,
 }
 
 impl Findings {
@@ -98,6 +100,7 @@ impl Findings {
             why_check_is_empty: reasons.map(|(a, b)| a.max(b)),
             varies: self.varies || other.varies,
             has_leaked: self.has_leaked || other.has_leaked,
+            room: self.room.into_iter().chain(other.room).min(),
         }
     }
 

@@ -50,6 +50,8 @@ pub enum Check {
     },
     /// Whether most of the configs give the first one's answer.
     Agreement(Vec<Config>),
+    /// How much memory a shape may take.
+    Room,
 }
 
 /// What came of a [`Check`].
@@ -65,6 +67,8 @@ pub enum CheckResult {
     Inconclusive(String),
     /// The device cannot hold a probe's shape now, for this reason.
     Unavailable(String),
+    /// The answer to [`Check::Room`], in bytes.
+    Room(u64),
 }
 
 impl Runner<'_> {
@@ -77,6 +81,11 @@ impl Runner<'_> {
                 Ok(reference
                     .why_check_is_empty
                     .map_or(passed, CheckResult::Inconclusive))
+            }
+            Check::Room => {
+                let (baseline, _) = self.prepare()?;
+                let room = self.workers.prepare(self.ranks, &baseline)?.room;
+                Ok(CheckResult::Room(room.unwrap_or(u64::MAX)))
             }
             Check::Confirm { config, long_run } => self.confirm(config, *long_run),
             Check::Probe {

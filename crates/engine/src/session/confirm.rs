@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::measure::{Check, CheckResult, Measurer};
 
 /// A long run at a shape of fewer elements than this says little about larger ones.
-const TINY: i64 = 4096;
+pub const TINY: i64 = 4096;
 
 /// Why a winner was not confirmed.
 pub enum Doubt {
@@ -34,11 +34,21 @@ pub fn confirm(
 
     // A default that is its own reference runs wherever nothing else does, whatever a long run shows.
     let is_reference = kernel.reference.is_none() && instance.default_config()? == config;
-    let check = Check::Confirm {
-        config: config.to_vec(),
-        long_run: (kernel.deterministic || !is_reference)
-            && !has_made_long_run(instance, history, winner),
-    };
+    let long_run =
+        (kernel.deterministic || !is_reference) && !has_made_long_run(instance, history, winner);
+    check(measurer, instance, config, long_run, winner)
+}
+
+/// The same for a kernel, where the caller knows whether the `long_run` is due.
+pub fn check(
+    measurer: &mut dyn Measurer,
+    instance: Instance,
+    config: &[i64],
+    long_run: bool,
+    winner: &mut WinnerRecord,
+) -> Result<Option<Doubt>> {
+    let (kernel, config) = (instance.plan.kernel(), config.to_vec());
+    let check = Check::Confirm { config, long_run };
     Ok(match measurer.check(&check)? {
         CheckResult::Confirmed(it) if kernel.deterministic && !it.deterministic => {
             Some(Doubt::Failed(Failure::not_deterministic()))
@@ -49,7 +59,7 @@ pub fn confirm(
         }
         CheckResult::Failed(failure) => Some(Doubt::Failed(failure)),
         CheckResult::Inconclusive(why) => Some(Doubt::EmptyCheck(why)),
-        CheckResult::Passed(_) | CheckResult::Unavailable(_) => {
+        CheckResult::Passed(_) | CheckResult::Unavailable(_) | CheckResult::Room(_) => {
             unreachable!("only other checks end so")
         }
     })

@@ -2,6 +2,7 @@
 
 mod confirm;
 pub mod progress;
+mod range;
 mod reuse;
 mod shape;
 mod warm_start;
@@ -67,6 +68,9 @@ impl<'a> Session<'a> {
 
     /// Whether there is anything to measure.
     pub fn has_work(&self, journal: &Journal) -> bool {
+        if self.is_for_rule() {
+            return self.rule_allowance(journal.history()).is_some();
+        }
         self.progress(journal)
             .iter()
             .any(|(_, state)| state.is_open)
@@ -174,6 +178,9 @@ impl<'a> Session<'a> {
         observer: &Observer,
         measured: &mut usize,
     ) -> Result<()> {
+        if self.is_for_rule() {
+            return self.tune_rule(journal, measurer, observer, measured);
+        }
         self.check_known_winners(journal, measurer)?;
         let start = clock::now();
         let progress = self.progress(journal);

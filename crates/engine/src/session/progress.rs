@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tuner_core::device::Device;
 use tuner_core::history::ShapeHistory;
 use tuner_core::plan::{Config, Instance, Plan};
 use tuner_core::record::{SpaceSummary, Stop, Trial, Verdict};
@@ -36,28 +37,39 @@ impl Progress {
                 spent,
             };
         };
-        let (plan, effort) = (instance.plan, &instance.plan.effort);
+        let plan = instance.plan;
         if SpaceSummary::of(plan).exceeds(&verdict.space)
             || winner(instance, known, &request.barred).is_none()
             || known.trials().iter().any(|it| deserves_retry(plan, it))
         {
             return anew;
         }
-        let is_open = match verdict.stop {
-            _ if known.moved_on => true,
-            Stop::Interrupted => true,
-            Stop::Exhausted => false,
-            Stop::Converged => effort.exhaustive,
-            Stop::Trials => effort
-                .trials
-                .is_none_or(|trials| Some(trials) > verdict.trials),
-            Stop::Budget => request.renew || effort.budget.as_millis() > verdict.budget_ms.into(),
-        };
+        let is_open = known.moved_on || goes_on(plan, verdict, request);
         Self {
             is_open,
             spent: if request.renew { Duration::ZERO } else { spent },
         }
     }
+}
+
+/// Whether a search that ended with `verdict` should go on, under the present effort.
+pub fn goes_on(plan: &Plan, verdict: &Verdict, request: &TuneRequest) -> bool {
+    let effort = &plan.effort;
+    match verdict.stop {
+        Stop::Interrupted => true,
+        Stop::Exhausted => false,
+        Stop::Converged => effort.exhaustive,
+        Stop::Trials => effort
+            .trials
+            .is_none_or(|trials| Some(trials) > verdict.trials),
+        Stop::Budget => request.renew || effort.budget.as_millis() > verdict.budget_ms.into(),
+    }
+}
+
+/// What to say when something else uses `device`.
+pub fn contention_warning(device: &Device) -> String {
+    let name = &device.name;
+    format!("something else keeps {name} busy, so its times are not final and will be taken again")
 }
 
 /// The last verdict and its config, if that may still run.

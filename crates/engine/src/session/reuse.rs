@@ -291,7 +291,9 @@ impl Probes<'_, '_> {
                 why
             }
             CheckResult::Inconclusive(why) => why,
-            CheckResult::Confirmed(_) => unreachable!("a probe confirms nothing"),
+            CheckResult::Confirmed(_) | CheckResult::Room(_) => {
+                unreachable!("only other checks end so")
+            }
         };
         self.unchecked = Some(at_shape(format!(
             "it could not be checked at any other shape: {why}"

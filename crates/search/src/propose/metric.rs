@@ -1,7 +1,7 @@
 //! How alike two configs are, and how that is learned from their times.
 
-use super::algebra::{Cholesky, add_outer, add_scaled, dot};
 use super::space::{Axis, Point};
+use crate::algebra::{Cholesky, add_outer, add_scaled, dot};
 
 /// The variance of the logarithm of what is learned, before any trial.
 const SPREAD: f64 = 0.5;

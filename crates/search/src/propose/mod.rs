@@ -3,7 +3,6 @@
 //! After a few random configs, a `Model` of the ranks so far picks from a `Pool` of candidates.
 //! docs/search.md has the method and its scores.
 
-mod algebra;
 mod constraints;
 mod metric;
 mod model;

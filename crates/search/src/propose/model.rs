@@ -1,11 +1,11 @@
 //! Predicts how a config will rank, from the trials so far and those that are under way.
 
-use super::algebra::{add_scaled, dot};
 use super::metric::{Metric, TrainingSet};
 use super::prior::Prior;
 use super::process::{Process, Query};
 use super::ranking::Ranking;
 use super::space::{Axis, Point};
+use crate::algebra::{add_scaled, dot};
 
 /// The most finished trials that a process starts with. It bounds the cost of a proposal.
 const MODELLED: usize = 96;

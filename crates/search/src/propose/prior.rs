@@ -1,10 +1,10 @@
 //! What guides a search while it has few trials of its own.
 
-use super::algebra::dot;
 use super::metric::{Metric, not_power_of_two};
 use super::process::{Process, Query};
 use super::ranking::Ranking;
 use super::space::Axis;
+use crate::algebra::dot;
 
 /// The most trials of all earlier searches that are kept.
 const KEPT: usize = 64;

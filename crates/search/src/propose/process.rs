@@ -1,7 +1,7 @@
 //! A Gaussian process over a bounded number of points.
 
-use super::algebra::{Cholesky, add_scaled, dot};
 use super::metric::{Metric, to_covariances};
+use crate::algebra::{Cholesky, add_scaled, dot};
 
 /// The covariances of a set of points that only grows.
 pub(super) struct Process {

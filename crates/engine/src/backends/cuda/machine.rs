@@ -36,6 +36,7 @@ driver_functions! {
         cuEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle);
         cuMemAlloc_v2(address: *mut DevicePtr, bytes: usize);
         cuMemFree_v2(address: DevicePtr);
+        cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
         cuMemHostAlloc(memory: *mut *mut c_void, bytes: usize, flags: c_uint);
         cuMemcpyHtoDAsync_v2(to: DevicePtr, from: *const c_void, bytes: usize, stream: Handle);
         cuMemcpyDtoHAsync_v2(to: *mut c_void, from: DevicePtr, bytes: usize, stream: Handle);
@@ -274,6 +275,14 @@ impl Machine for Gpu {
         }))?;
         self.allocations.push(address);
         Ok(address)
+    }
+
+    fn room(&self) -> Option<u64> {
+        let mut total = 0;
+        // SAFETY: it gets places for its results.
+        let free = output(|free| unsafe { self.tuning.cuMemGetInfo_v2(free, &mut total) });
+        // The contexts of spare workers take some of it.
+        free.ok().map(|bytes: usize| bytes as u64 / 5 * 4)
     }
 
     fn peer_memory(&self) -> Result<Box<dyn PeerMemory>> {

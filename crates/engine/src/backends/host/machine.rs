@@ -52,6 +52,11 @@ impl Machine for Cpu {
         Ok(address)
     }
 
+    fn room(&self) -> Option<u64> {
+        // Running out would have the system kill some process, and compilers need memory too.
+        tuner_sys::memory::available().map(|bytes| bytes / 2)
+    }
+
     fn peer_memory(&self) -> Result<Box<dyn PeerMemory>> {
         Ok(Box::<peers::SharedMemory>::default())
     }

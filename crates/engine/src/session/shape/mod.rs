@@ -167,7 +167,6 @@ impl<'a> ShapeSearch<'a> {
 
     /// Tries the default, then those of `first` that are valid and untried here, then the search's own
     /// proposals, for at most `allowance`. It records trials but no verdict, and stops no compile.
-    #[allow(dead_code)]
     pub fn search_only(
         mut self,
         first: &[Config],
@@ -338,10 +337,7 @@ impl<'a> ShapeSearch<'a> {
     fn note_contention(&mut self) -> Result<()> {
         if !self.is_disturbed() && self.measurer.is_contended()? {
             self.journal.append(Record::Disturbed(self.shape.clone()));
-            let text = format!(
-                "something else keeps {} busy, so its times are not final and will be taken again",
-                self.instance.device.name
-            );
+            let text = progress::contention_warning(self.instance.device);
             (self.observer)(Event::Warning(&text));
         }
         Ok(())

@@ -4,7 +4,7 @@
 //! pattern costs next to nothing.
 
 /// The dot product, as far as the shorter of the two goes.
-pub(super) fn dot(mut a: &[f64], mut b: &[f64]) -> f64 {
+pub(crate) fn dot(mut a: &[f64], mut b: &[f64]) -> f64 {
     let mut sum = 0.0;
     while let [a0, a1, a2, a3, a4, a5, a6, a7, a_rest @ ..] = a
         && let [b0, b1, b2, b3, b4, b5, b6, b7, b_rest @ ..] = b
@@ -25,7 +25,7 @@ pub(super) fn dot(mut a: &[f64], mut b: &[f64]) -> f64 {
 }
 
 /// Adds `scale` times `b` to `a`, as far as the shorter of the two goes.
-pub(super) fn add_scaled(mut a: &mut [f64], scale: f64, mut b: &[f64]) {
+pub(crate) fn add_scaled(mut a: &mut [f64], scale: f64, mut b: &[f64]) {
     while let [b0, b1, b2, b3, b_rest @ ..] = b
         && let [a0, a1, a2, a3, a_rest @ ..] = a
     {
@@ -47,7 +47,7 @@ pub(super) fn add_scaled(mut a: &mut [f64], scale: f64, mut b: &[f64]) {
 
 /// The lower factor `L` of a covariance matrix `K = L Lᵀ` that grows by a row at a time.
 #[derive(Default)]
-pub(super) struct Cholesky {
+pub(crate) struct Cholesky {
     /// Each row, without the diagonal, and its element on the diagonal.
     rows: Vec<(Box<[f64]>, f64)>,
 }
@@ -107,7 +107,7 @@ impl Cholesky {
 }
 
 /// Adds `scale` times `v vᵀ` to the lower half of a matrix.
-pub(super) fn add_outer(mut half: &mut [f64], scale: f64, v: &[f64]) {
+pub(crate) fn add_outer(mut half: &mut [f64], scale: f64, v: &[f64]) {
     let mut at = 0;
     while at < v.len() {
         let row;

@@ -1,0 +1,114 @@
+//! Finds how far a range can be tuned, by trying the default at ever larger shapes.
+
+use tuner_core::plan::Shape;
+use tuner_core::record::Stop;
+use tuner_core::rule::SizeLimit;
+use tuner_search::fit::shapes::Domain;
+
+use super::cost::{Size, volume};
+use super::trials::{Trials, Visited};
+use crate::error::Result;
+use crate::measure::{Check, CheckResult};
+
+/// The share of the allowance by which the climb must be done.
+const END: f64 = 0.3;
+
+/// A step up that gains less volume than this factor is not worth its time.
+const LEAST_STEP: f64 = 1.3;
+
+/// Tries the default from the smallest of `sample` up to the largest that fits in memory and in the
+/// budget. Returns the limit, if that is short of the largest.
+pub fn climb(
+    trials: &mut Trials,
+    domain: &Domain,
+    sample: &[(Shape, f64)],
+) -> Result<Option<SizeLimit>> {
+    let mut sizes: Vec<_> = sample
+        .iter()
+        .map(|(shape, _)| Size::of(trials.instance(shape)))
+        .collect();
+    sizes.sort_by(|a, b| b.volume.total_cmp(&a.volume));
+    let smallest = &sizes[sizes.len() - 1].shape;
+    try_default(trials, smallest, None)?;
+    trials.enter(smallest)?;
+    if let CheckResult::Room(bytes) = trials.measurer.check(&Check::Room)? {
+        trials.room = bytes;
+    }
+
+    // The time for the climb starts after the default's compile, however long that took.
+    let deadline = crate::clock::now().checked_add(trials.time_until(1.0).mul_f64(END));
+    while let Some(shape) = next_step(trials, domain, &sizes) {
+        if try_default(trials, &shape, deadline)? == Visited::OutOfTime {
+            break;
+        }
+    }
+
+    trials.reach = trials.costs.most_bytes();
+    let beyond =
+        |size: &&Size| !trials.is_within_reach(&size.shape) || !trials.is_affordable(&size.shape);
+    let beyond = sizes
+        .iter()
+        .filter(beyond)
+        .filter(|it| !trials.session.lists(&it.shape));
+    let largest = trials.costs.largest().map_or(0.0, |it| it.volume);
+    let beyond =
+        beyond.filter(|it| it.volume > largest || it.bytes.is_none_or(|it| it > trials.reach));
+    let (slow, large): (Vec<_>, Vec<_>) = beyond.partition(|size| trials.fits(size));
+    let lacks_memory = large
+        .iter()
+        .any(|it| it.bytes.is_none() || it.working_bytes > trials.room);
+    let reason = match (slow.is_empty(), large.is_empty(), lacks_memory) {
+        (true, true, _) => {
+            trials.reach = u64::MAX;
+            return Ok(None);
+        }
+        (true, false, true) => "larger shapes do not fit in memory",
+        (true, false, false) => "the default config cannot be launched at larger shapes",
+        (false, _, true) => {
+            "larger shapes take too long to measure within `budget`, and the largest do not fit in memory"
+        }
+        (false, _, false) => "larger shapes take too long to measure within `budget`",
+    };
+    if !slow.is_empty() {
+        trials.end_with(Stop::Budget);
+    }
+    Ok(Some(SizeLimit {
+        bytes: trials.reach as i64,
+        reason: reason.into(),
+    }))
+}
+
+fn try_default(
+    trials: &mut Trials,
+    shape: &Shape,
+    deadline: Option<std::time::Instant>,
+) -> Result<Visited> {
+    let default = trials.instance(shape).default_config()?;
+    trials.try_all(shape, &[default], deadline)
+}
+
+/// The next shape of the climb. `sizes` has the largest first.
+fn next_step(trials: &Trials, domain: &Domain, sizes: &[Size]) -> Option<Shape> {
+    let fitting = || sizes.iter().filter(|size| trials.fits(size));
+    // The shape with the most bytes need not be the one with the greatest volume.
+    let tops = [fitting().next()?, fitting().max_by_key(|size| size.bytes)?];
+    let top = tops
+        .into_iter()
+        .find(|it| trials.default_result(&it.shape).is_none())?;
+    if trials.is_affordable(&top.shape) {
+        return Some(top.shape.clone());
+    }
+    let from = trials.costs.largest()?;
+    let halve = |far: &Shape| domain.between(&from.shape, far).into_iter().next();
+    let on_the_way = std::iter::successors(halve(&top.shape), halve).take(16);
+    let is_step =
+        |shape: &Shape| volume(shape) >= LEAST_STEP * from.volume && trials.is_affordable(shape);
+    let steps = [
+        on_the_way.into_iter().find(is_step),
+        fitting().map(|it| it.shape.clone()).find(is_step),
+    ];
+    steps
+        .into_iter()
+        .flatten()
+        .max_by(|a, b| volume(a).total_cmp(&volume(b)))
+}

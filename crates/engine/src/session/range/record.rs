@@ -1,0 +1,90 @@
+//! Turns a verified rule into its record.
+
+use std::collections::HashSet;
+
+use tuner_core::plan::Shape;
+use tuner_core::record::{RuleRecord, SpaceSummary, Verdict, WinnerRecord};
+use tuner_core::rule::{SizeLimit, StoredRule};
+use tuner_search::fit::Kernel;
+use tuner_search::statistics::estimate;
+
+use super::columns::Columns;
+use super::trials::Trials;
+use super::verify::Verified;
+
+/// The unchecked record of `config` as the winner at `shape`, if it and the default passed there.
+pub fn winner_at(trials: &Trials, shape: &[i64], config: &[i64]) -> Option<WinnerRecord> {
+    let (own, default) = (trials.result(shape, config)?, trials.default_result(shape)?);
+    Some(WinnerRecord {
+        config: trials.session.plan.name_config(config),
+        built: own.built.clone()?,
+        score: estimate(&[own.value?], false),
+        default_score: estimate(&[default.value?], false),
+        reusable: false,
+        not_reusable: None,
+        confirmed: None,
+        warning: None,
+    })
+}
+
+/// The record of `verified`, with a verdict for each shape at which its pick and the default were timed.
+pub fn make(
+    trials: &Trials,
+    columns: &Columns,
+    verified: &Verified,
+    limit: Option<SizeLimit>,
+) -> RuleRecord {
+    let plan = trials.session.plan;
+    let (space, spent_ms) = (SpaceSummary::of(plan), trials.spent_ms());
+    let verdict = |shape: &Shape| {
+        let leaf = verified
+            .tree
+            .walk(|it| it.holds(shape, |column| columns.launch(shape, column)));
+        let config = match leaf.filter(|it| columns.is_valid(shape, it.column)) {
+            Some(leaf) => columns.config(leaf.column).clone(),
+            None => trials.instance(shape).default_config().ok()?,
+        };
+        let (timed, checked) = (
+            winner_at(trials, shape, &config)?,
+            verified.winners.get(&config)?,
+        );
+        let verdict = Verdict {
+            winner: WinnerRecord {
+                score: timed.score,
+                default_score: timed.default_score,
+                ..checked.clone()
+            },
+            stop: trials.stop(),
+            budget_ms: plan.effort.budget.as_millis() as u64,
+            trials: plan.effort.trials,
+            space: space.clone(),
+            spent_ms,
+        };
+        Some((plan.name_shape(shape), verdict))
+    };
+    let mut shapes = trials.shapes();
+    shapes.sort();
+    let tried = shapes
+        .iter()
+        .flat_map(|it| trials.results(it))
+        .map(|(config, _)| config);
+    let configs_tried = HashSet::<_>::from_iter(tried).len();
+    shapes.retain(|it| trials.is_within_reach(it));
+
+    let tree = verified
+        .tree
+        .try_map(&mut |it| Some(columns.test(it)), &mut |it| {
+            Some(plan.name_shape(&it.home))
+        });
+    RuleRecord {
+        rule: StoredRule {
+            regions: plan.name_regions(),
+            limit,
+            same_across: plan.name_same_across(),
+            tree: tree.expect("everything has a counterpart"),
+        },
+        verdicts: shapes.iter().filter_map(verdict).collect(),
+        configs_tried,
+        ranges: RuleRecord::digest_ranges(plan),
+    }
+}

@@ -1,0 +1,258 @@
+//! Checks each config of a rule across the part of the range that it is to serve.
+//!
+//! A config that fails anywhere is dropped everywhere, and the rule is fitted again. A leaf that could
+//! not be checked in time runs the default.
+
+mod confirm;
+mod parts;
+mod shapes;
+
+use std::collections::{HashMap, HashSet};
+
+use tuner_core::plan::{Config, Shape};
+use tuner_core::record::{Stop, WinnerRecord};
+use tuner_core::rule::Tree;
+use tuner_search::fit::{DEFAULT, Fit, Question, Visit};
+
+use self::parts::{Numbered, Part, keep, number, parts};
+use super::columns::Columns;
+use super::trials::{Trials, Visited};
+use crate::clock;
+use crate::error::Result;
+
+/// How often the picks that have not been measured are, and the rule is fitted again.
+const REFITS: usize = 2;
+
+/// How often a leaf may reach into shapes with an empty check before its config is dropped.
+const EMPTY_CHECKS: usize = 6;
+
+/// A leaf of the rule that runs another config than the default.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Leaf {
+    pub column: usize,
+    /// The shape of it at which the config was confirmed.
+    pub home: Shape,
+}
+
+/// A rule that may be used.
+pub struct Verified {
+    pub tree: Tree<Question, Leaf>,
+    /// What the checks showed of each config that runs anywhere, the default included.
+    pub winners: HashMap<Config, WinnerRecord>,
+}
+
+/// Why a leaf was not verified.
+#[derive(Clone, Copy, PartialEq)]
+enum Flaw {
+    /// Its config must be dropped.
+    Unfit,
+    /// Part of it has an empty check.
+    EmptyCheck,
+    /// There was no time, or no shape of it could be measured.
+    Unchecked,
+}
+
+struct Verifier<'v, 'a> {
+    trials: &'v mut Trials<'a>,
+    columns: &'v Columns<'v>,
+    winners: HashMap<Config, WinnerRecord>,
+    confirmed: HashSet<(usize, Shape)>,
+}
+
+/// Fits the rule until all of its leaves have passed their checks, or time is up.
+pub fn rule(trials: &mut Trials, columns: &Columns, fit: &mut Fit) -> Result<Verified> {
+    let mut verifier = Verifier {
+        trials,
+        columns,
+        winners: HashMap::new(),
+        confirmed: HashSet::new(),
+    };
+    let (mut refits, mut empty_checks) = (0, 0);
+    let tree = loop {
+        let tree = number(&fit.rule());
+        let parts = parts(&tree, columns, fit);
+        if verifier.measure_picks(&parts, fit)?
+            && refits < REFITS
+            && !verifier.trials.time_until(0.85).is_zero()
+        {
+            refits += 1;
+            continue;
+        }
+        let (mut homes, mut dropped, mut has_changed) = (HashMap::new(), HashSet::new(), false);
+        for part in &parts {
+            if dropped.contains(&part.column) {
+                continue;
+            }
+            match verifier.check(&tree, part, &parts)? {
+                Ok(home) => {
+                    _ = homes.insert(
+                        part.number,
+                        Leaf {
+                            column: part.column,
+                            home,
+                        },
+                    )
+                }
+                Err(Flaw::EmptyCheck) if empty_checks < EMPTY_CHECKS => has_changed = true,
+                Err(Flaw::Unfit | Flaw::EmptyCheck) => _ = dropped.insert(part.column),
+                Err(Flaw::Unchecked) => {}
+            }
+        }
+        homes.retain(|_, leaf| !dropped.contains(&leaf.column));
+        if (dropped.is_empty() && !has_changed) || verifier.is_overdue() {
+            break keep(&tree, &homes);
+        }
+        empty_checks += usize::from(has_changed);
+        fit.retain(|column| !dropped.contains(&column));
+        verifier
+            .trials
+            .empty_checks
+            .keys()
+            .for_each(|shape| fit.keep_default_near(shape));
+    };
+    verifier.confirm_defaults()?;
+    Ok(Verified {
+        tree,
+        winners: verifier.winners,
+    })
+}
+
+impl Verifier<'_, '_> {
+    fn is_overdue(&mut self) -> bool {
+        let is_overdue = self
+            .trials
+            .last_deadline()
+            .is_some_and(|it| clock::now() >= it);
+        if is_overdue {
+            self.trials.end_with(Stop::Interrupted);
+        }
+        is_overdue
+    }
+
+    fn is_compared(&self, shape: &[i64], column: usize) -> bool {
+        let own = self.trials.result(shape, self.columns.config(column));
+        own.is_some_and(|it| it.value.is_some()) && self.trials.default_result(shape).is_some()
+    }
+
+    /// Times each leaf's config at the measured shapes of that leaf, and at one at least. Returns whether
+    /// any of that was new.
+    fn measure_picks(&mut self, parts: &[Part], fit: &mut Fit) -> Result<bool> {
+        let measured: HashSet<Shape> = fit.measured().cloned().collect();
+        let mut is_new = false;
+        for Part { column, shapes, .. } in parts {
+            let mut due: Vec<_> = shapes.iter().filter(|it| measured.contains(*it)).collect();
+            if due.is_empty() {
+                due.extend(
+                    shapes[..=shapes.len() / 2]
+                        .iter()
+                        .rfind(|it| self.trials.is_affordable(it)),
+                );
+            }
+            for (at, shape) in due.into_iter().enumerate() {
+                if self
+                    .trials
+                    .result(shape, self.columns.config(*column))
+                    .is_some()
+                    || self.trials.empty_checks.contains_key(shape)
+                {
+                    continue;
+                }
+                let is_needed = at == 0 || self.trials.session.lists(shape);
+                let deadline = if is_needed {
+                    self.trials.last_deadline()
+                } else {
+                    self.trials.deadline(0.85)
+                };
+                let visit = Visit {
+                    shape: shape.clone(),
+                    columns: vec![DEFAULT, *column],
+                };
+                is_new |= self.trials.visit(self.columns, &visit, deadline)? != Visited::OutOfTime;
+                self.trials.teach(self.columns, fit, shape);
+            }
+        }
+        Ok(is_new)
+    }
+
+    /// Makes all checks of `part`, which is one of `parts`. Returns its home.
+    fn check(
+        &mut self,
+        tree: &Numbered,
+        part: &Part,
+        parts: &[Part],
+    ) -> Result<std::result::Result<Shape, Flaw>> {
+        let Part {
+            column, ref shapes, ..
+        } = *part;
+        let config = self.columns.config(column).clone();
+        if self.trials.wrong_configs().contains(&config) {
+            return Ok(Err(Flaw::Unfit));
+        }
+        let compared: Vec<_> = shapes
+            .iter()
+            .filter(|it| self.is_compared(it, column))
+            .collect();
+        let is_large = |shape: &&&Shape| !self.is_tiny(shape);
+        let Some(&home) = compared.iter().find(is_large).or(compared.last()) else {
+            let is_empty = shapes
+                .iter()
+                .any(|it| self.trials.empty_checks.contains_key(it));
+            return Ok(Err(if is_empty {
+                Flaw::EmptyCheck
+            } else {
+                Flaw::Unchecked
+            }));
+        };
+        let is_cheap = |shape: &&&Shape| self.trials.costs.relative(shape) < 4.0;
+        let largest = compared.iter().rfind(is_cheap).copied();
+        for shape in [home].into_iter().chain(largest) {
+            if let Err(flaw) = self.confirm(column, shape)? {
+                return Ok(Err(flaw));
+            }
+        }
+
+        let mut due = self.ends(tree, part);
+        let mut own = parts.iter().filter(|it| it.column == column);
+        if own
+            .clone()
+            .next()
+            .is_some_and(|first| first.number == part.number)
+        {
+            due.extend(self.spread(
+                &own.by_ref().flat_map(|it| &it.shapes).collect::<Vec<_>>(),
+                &config,
+            ));
+        }
+        // A probe for reuse may have found a flaw between the shapes that were tried.
+        let failed_probe = self.winners[&config]
+            .not_reusable
+            .as_ref()
+            .and_then(|it| it.shape.as_ref());
+        let failed_probe = failed_probe.and_then(|it| self.trials.session.plan.shape_from(it));
+        let is_inside =
+            |shape: &Shape| self.columns.domain.contains(shape) && self.trials.is_affordable(shape);
+        let doubtful = failed_probe.filter(is_inside);
+        for shape in due.iter().chain(&doubtful) {
+            let deadline = self.trials.last_deadline();
+            match self
+                .trials
+                .try_all(shape, std::slice::from_ref(&config), deadline)?
+            {
+                Visited::OutOfTime => {
+                    self.trials.end_with(Stop::Interrupted);
+                    return Ok(Err(Flaw::Unchecked));
+                }
+                Visited::EmptyCheck if due.contains(shape) => return Ok(Err(Flaw::EmptyCheck)),
+                _ if self
+                    .trials
+                    .result(shape, &config)
+                    .is_some_and(|it| it.value.is_none()) =>
+                {
+                    return Ok(Err(Flaw::Unfit));
+                }
+                _ => {}
+            }
+        }
+        Ok(Ok(home.clone()))
+    }
+}

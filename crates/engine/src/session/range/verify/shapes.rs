@@ -1,0 +1,66 @@
+//! The shapes at which a config must run before it may serve a part of the range.
+
+use tuner_core::plan::Shape;
+use tuner_search::fit::shapes;
+
+use super::Verifier;
+use super::parts::{Numbered, Part, leaf_at};
+use crate::session::range::cost::volume;
+
+/// At how many shapes of its part a config runs at least, besides the ends of each leaf.
+const SPREAD: usize = 12;
+
+impl Verifier<'_, '_> {
+    /// The smallest and the largest shape of a leaf, which lie beyond those of the table.
+    pub(super) fn ends(&self, tree: &Numbered, part: &Part) -> Vec<Shape> {
+        let is_inside = |shape: &[i64]| {
+            leaf_at(tree, self.columns, shape).is_some_and(|it| it.0 == part.number)
+                && self.trials.is_affordable(shape)
+        };
+        let affordable = || {
+            part.shapes
+                .iter()
+                .filter(|it| self.trials.is_affordable(it))
+        };
+        let starts = [(affordable().next(), -1), (affordable().next_back(), 1)];
+        let end = |(start, sign): (Option<&Shape>, i64)| {
+            Some(self.columns.domain.end(start?, sign, &is_inside))
+        };
+        starts.into_iter().filter_map(end).collect()
+    }
+
+    /// Some more of `shapes` to run `config` at: the ends of each field, the most ragged, and those that
+    /// are farthest from where it has run.
+    pub(super) fn spread(&self, shapes: &[&Shape], config: &[i64]) -> Vec<Shape> {
+        let has_run = |shape: &&&Shape| self.trials.result(shape, config).is_some();
+        let mut taken: Vec<Shape> = shapes
+            .iter()
+            .filter(has_run)
+            .map(|&it| it.clone())
+            .collect();
+        let known = taken.len();
+        let mut shapes = shapes.to_vec();
+        shapes.retain(|it| self.trials.is_affordable(it));
+        shapes.sort_by(|a, b| volume(a).total_cmp(&volume(b)));
+        for field in 0..self.trials.session.plan.space.shape_fields.len() {
+            let keys: [&dyn Fn(&Shape) -> i64; 4] = [
+                &|it| it[field],
+                &|it| -it[field],
+                &|it| it[field].trailing_zeros().into(),
+                &|it| -i64::from(it[field].trailing_zeros().min(8)),
+            ];
+            for key in keys {
+                let best = shapes.iter().min_by_key(|it| key(it));
+                let is_new = |best: &&&Shape| taken.iter().all(|it| key(it) > key(best));
+                taken.extend(best.filter(is_new).map(|&it| it.clone()));
+            }
+        }
+        shapes.retain(|it| self.trials.costs.relative(it) < 4.0);
+        while let Some(far) =
+            shapes::farthest(shapes.iter().copied(), &taken).filter(|_| taken.len() < SPREAD)
+        {
+            taken.push(far.clone());
+        }
+        taken.split_off(known)
+    }
+}

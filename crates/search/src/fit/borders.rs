@@ -1,0 +1,168 @@
+//! Finds the shapes that would show whether a rule's tests are in the right places.
+
+use tuner_core::plan::Shape;
+use tuner_core::rule::Tree;
+
+use super::table::{DEFAULT, Row, distance};
+use super::tree::{Fitted, Question};
+use super::{Fit, Visit};
+
+/// A switch is looked for more closely while a wrong pick beside it would lose this much.
+const JUMP: f64 = 0.08;
+
+/// The tests on the way to a node, each with its answer.
+type Path<'t> = Vec<(&'t Question, bool)>;
+
+/// The column that `tree` names at `row`.
+pub(super) fn pick(tree: &Fitted, row: &Row) -> usize {
+    tree.walk(|it| it.holds_at(row))
+        .map_or(DEFAULT, |&column| column)
+}
+
+impl Fit<'_> {
+    /// What to measure beside the tests of `tree`, the most telling first: between shapes whose
+    /// leaders differ by much, on both sides of a wave boundary, and at sizes that are just aligned and
+    /// just not. It also has a shape for each leaf that has none.
+    pub fn borders(&mut self, tree: &Fitted) -> Vec<Visit> {
+        let mut found = Vec::new();
+        self.find_borders(tree, tree, &mut Path::new(), &mut found);
+        found.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let mut visits: Vec<Visit> = Vec::new();
+        for (_, shape, columns) in found {
+            let row = self.row_of(&shape);
+            self.update();
+            let mut visit = self.visit(row);
+            let own = &self.rows[row];
+            let is_missing = |&it: &usize| own.times[it].is_none() && own.launches[it].is_valid;
+            visit.columns.extend(columns.into_iter().filter(is_missing));
+            visit.columns.sort_unstable();
+            visit.columns.dedup();
+            if !visit.columns.is_empty() && visits.iter().all(|it| it.shape != shape) {
+                visits.push(visit);
+            }
+        }
+        visits
+    }
+
+    fn find_borders<'t>(
+        &self,
+        root: &Fitted,
+        node: &'t Fitted,
+        path: &mut Path<'t>,
+        found: &mut Vec<(f64, Shape, Vec<usize>)>,
+    ) {
+        let is_here = |row: &&Row| path.iter().all(|&(it, answer)| it.holds_at(row) == answer);
+        let rows: Vec<&Row> = self.rows.iter().filter(is_here).collect();
+        let Tree::If(question, then, otherwise) = node else {
+            let column = pick(root, rows[0]);
+            if rows.iter().all(|row| row.times[column].is_none()) {
+                let valid = rows.into_iter().filter(|row| row.launches[column].is_valid);
+                let shape = central(&valid.collect::<Vec<_>>());
+                found.extend(shape.map(|it| (f64::INFINITY, it, vec![column])));
+            }
+            return;
+        };
+        if let Some((jump, a, b)) = sharpest_pair(root, question, &rows) {
+            let shapes = match *question {
+                Question::MultipleOf(field, divisor) => just_aligned(&rows, field, divisor),
+                Question::Allows(_) => Vec::new(),
+                Question::Blocks(_, most)
+                    if most % self.problem.sm_count == 0 && self.problem.sm_count > 1 =>
+                {
+                    self.both_sides(question, path, a.shape.clone(), b.shape.clone())
+                }
+                _ => Vec::from_iter(self.halfway(path, &a.shape, &b.shape)),
+            };
+            let columns = vec![pick(root, a), pick(root, b)];
+            found.extend(
+                shapes
+                    .into_iter()
+                    .map(|shape| (jump, shape, columns.clone())),
+            );
+        }
+        for (answer, child) in [(true, then), (false, otherwise)] {
+            path.push((question, answer));
+            self.find_borders(root, child, path, found);
+            path.pop();
+        }
+    }
+
+    fn holds(&self, question: &Question, shape: &[i64]) -> bool {
+        question.holds(shape, |column| self.kernel.launch(shape, column))
+    }
+
+    /// A shape between `a` and `b` that `path` leads to.
+    fn halfway(&self, path: &Path, a: &[i64], b: &[i64]) -> Option<Shape> {
+        let mut shapes = self.kernel.between(a, b).into_iter();
+        shapes.find(|shape| {
+            path.iter()
+                .all(|&(it, answer)| self.holds(it, shape) == answer)
+        })
+    }
+
+    /// The two shapes between `yes` and `no` that are nearest to where `question` changes its answer.
+    fn both_sides(
+        &self,
+        question: &Question,
+        path: &Path,
+        mut yes: Shape,
+        mut no: Shape,
+    ) -> Vec<Shape> {
+        for _ in 0..24 {
+            match self.halfway(path, &yes, &no) {
+                Some(shape) if self.holds(question, &shape) => yes = shape,
+                Some(shape) => no = shape,
+                None => break,
+            }
+        }
+        vec![yes, no]
+    }
+}
+
+/// The nearest two measured rows on either side of `question` with different picks, if a swap of
+/// their picks would lose much. The first is where it holds. They come with what is at stake.
+fn sharpest_pair<'r>(
+    root: &Fitted,
+    question: &Question,
+    rows: &[&'r Row],
+) -> Option<(f64, &'r Row, &'r Row)> {
+    let measured = rows.iter().filter(|row| row.is_measured()).take(200);
+    let measured = measured.map(|&row| (row, pick(root, row)));
+    let (yes, no): (Vec<_>, Vec<_>) = measured.partition(|(row, _)| question.holds_at(row));
+    let pairs = yes.iter().flat_map(|a| no.iter().map(move |b| (a, b)));
+    let pairs = pairs
+        .filter(|(a, b)| a.1 != b.1)
+        .map(|(a, b)| (distance(&a.0.shape, &b.0.shape), a, b));
+    let (apart, &(a, a_pick), &(b, b_pick)) = pairs.min_by(|a, b| a.0.total_cmp(&b.0))?;
+    // A config that was not worth measuring at a shape is far behind there.
+    let loss = |row: &Row, own: usize, other: usize| match row.times[other].zip(row.times[own]) {
+        Some((other, own)) => other - own,
+        None => 2.0 * JUMP,
+    };
+    let jump = loss(a, a_pick, b_pick).max(loss(b, b_pick, a_pick));
+    (jump > JUMP).then_some((jump * apart.sqrt(), a, b))
+}
+
+/// A shape whose `field` is an odd multiple of `divisor`, and one where it is of half of that, unless
+/// two such were measured.
+fn just_aligned(rows: &[&Row], field: usize, divisor: i64) -> Vec<Shape> {
+    let odd_multiple = |unit: i64| {
+        let rows = rows
+            .iter()
+            .copied()
+            .filter(|row| row.shape[field] % (2 * unit) == unit);
+        let (measured, others): (Vec<_>, Vec<_>) = rows.partition(|row| row.is_measured());
+        central(&others).filter(|_| measured.len() < 2)
+    };
+    [divisor, divisor / 2]
+        .into_iter()
+        .filter_map(odd_multiple)
+        .collect()
+}
+
+/// The shape of middle size.
+fn central(rows: &[&Row]) -> Option<Shape> {
+    let mut shapes: Vec<_> = rows.iter().map(|row| &row.shape).collect();
+    shapes.sort_by_key(|shape| shape.iter().fold(1i64, |all, &it| all.saturating_mul(it)));
+    shapes.get(shapes.len() / 2).map(|&shape| shape.clone())
+}
