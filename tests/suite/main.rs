@@ -32,6 +32,7 @@ mod release;
 mod replay;
 mod report;
 mod saved_files;
+mod scheduling;
 mod searching;
 mod shipping;
 mod structure;

@@ -8,6 +8,7 @@ mod bundle;
 #[cfg(feature = "cli")]
 pub mod cli;
 mod codegen;
+mod cut_short;
 mod error;
 mod header;
 mod known_results;

@@ -63,6 +63,8 @@ fn equivalent_values(plan: &Plan, index: usize, studies: &[Study]) -> Option<BTr
             groups.extend(by_the_others.into_values().map(|(_, values)| values));
         }
     }
+    // Every shape gives the same few groups.
+    let mut groups = Vec::from_iter(BTreeSet::from_iter(groups));
     let mut same = groups.iter().find(|values| values.len() > 1)?.clone();
     while let Some(at) = groups
         .iter()

@@ -3,22 +3,45 @@
 use std::collections::BTreeSet;
 
 use tuner_core::plan::Plan;
+use tuner_core::rule::SizeLimit;
 use tuner_engine::winners::KnownWinner;
 
 use crate::known_results::KnownResults;
-use crate::no_effect;
 use crate::spec::Spec;
+use crate::{cut_short, no_effect};
 
 /// All that a build or `retune` warns of once the kernel is tuned.
 pub(crate) fn after_tuning(spec: &Spec, plan: &Plan, results: &KnownResults) -> Vec<String> {
-    let warnings = of_winners(&results.winners());
-    if warnings.is_empty() {
-        no_effect::warnings(spec, plan, &results.studies)
-    } else {
-        // What makes a check empty, such as a table of zeros, also lets the compiler drop a
-        // parameter that would matter.
-        warnings
+    let winners = results.winners();
+    let mut warnings = of_winners(&winners);
+    let cut_short = cut_short::warning(plan, &results.studies, &winners);
+    // What makes a check empty, such as a table of zeros, also lets the compiler drop a parameter
+    // that would matter. And the values that a search had no time for may matter.
+    if warnings.is_empty() && cut_short.is_none() {
+        warnings = no_effect::warnings(spec, plan, &results.studies);
     }
+    warnings.extend(cut_short);
+    for own in winners.chunk_by(|a, b| a.device() == b.device()) {
+        let limit = own[0]
+            .rule
+            .as_ref()
+            .and_then(|it| it.record.rule.limit.as_ref());
+        warnings.extend(limit.map(|limit| {
+            let (id, device) = (plan.id(), &own[0].device().name);
+            format!("on {device}, `{id}` is {}", describe_limit(limit))
+        }));
+    }
+    warnings
+}
+
+/// How far a rule's ranges are tuned, and why no further.
+pub(crate) fn describe_limit(SizeLimit { bytes, reason }: &SizeLimit) -> String {
+    let size = match *bytes as f64 / f64::from(1 << 20) {
+        mib @ 1024.0.. => format!("{:.1} GiB", mib / 1024.0),
+        mib @ 1.0.. => format!("{mib:.1} MiB"),
+        _ => format!("{bytes} bytes"),
+    };
+    format!("tuned only where its buffers hold at most {size} together: {reason}")
 }
 
 /// The warnings that one kernel's `winners` hold. One that stands at several shapes or on several

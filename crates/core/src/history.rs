@@ -1,6 +1,6 @@
 //! The state that results from reading a journal's records in order.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::record::{
     Header, NamedConfig, NamedShape, Record, RuleRecord, Trial, Verdict, WinnerRecord, decode,
@@ -18,6 +18,10 @@ pub struct History {
     pub shipped: BTreeMap<NamedShape, WinnerRecord>,
     /// The last rule for the kernel's ranges.
     pub rule: Option<RuleRecord>,
+    /// The shapes that a search once had no time for. A later one may have reached them.
+    pub unreached: BTreeSet<NamedShape>,
+    /// The shapes at which a winner has made the long run. It may since have been replaced.
+    pub long_runs: BTreeSet<NamedShape>,
 }
 
 /// All that is known of one shape.
@@ -65,6 +69,12 @@ impl History {
 
     /// Takes one more record into account.
     pub fn apply(&mut self, record: Record) {
+        if let Record::Verdict(shape, Verdict { winner, .. }) | Record::Shipped(shape, winner) =
+            &record
+            && winner.confirmed.is_some_and(|it| it.long_run)
+        {
+            self.long_runs.insert(shape.clone());
+        }
         match record {
             Record::Header(header) => self.header = Some(header),
             Record::Started(..) => {}
@@ -85,6 +95,7 @@ impl History {
                     }
                 }
             }
+            Record::Unreached(shapes) => self.unreached.extend(shapes),
             Record::Rule(rule) => self.rule = rule.map(|rule| *rule),
             Record::Forget(shape) => _ = self.shapes.remove(&shape),
             Record::Shipped(shape, winner) => _ = self.shipped.insert(shape, winner),

@@ -37,6 +37,8 @@ pub enum Record {
     Forget(NamedShape),
     /// A bundle's winner that had not been confirmed, after this machine has checked it.
     Shipped(NamedShape, WinnerRecord),
+    /// Time ran out before the search turned to these shapes.
+    Unreached(Vec<NamedShape>),
     /// The search of a kernel's ranges has ended. `None` voids the last such record.
     Rule(Option<Box<RuleRecord>>),
 }
@@ -83,6 +85,21 @@ pub struct Verdict {
     pub space: SpaceSummary,
     /// All time spent on this shape.
     pub spent_ms: u64,
+    /// How far it got, if time ended it. A rule's verdicts and those of earlier releases do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cut: Option<Cut>,
+}
+
+/// How far a search had come when time ended it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cut {
+    /// How many configs had been tried.
+    pub configs_tried: usize,
+    /// Whether no config but the default had run.
+    pub only_default: bool,
+    /// Whether time ran out in the final race or the confirmation, so that a faster config may be
+    /// among those tried.
+    pub undecided: bool,
 }
 
 /// The end of the search of a kernel's ranges.

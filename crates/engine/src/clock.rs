@@ -47,6 +47,11 @@ pub fn since(start: Instant) -> Duration {
     now() - start
 }
 
+/// Whether there is a `deadline`, and it has passed.
+pub fn is_past(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|deadline| now() > deadline)
+}
+
 /// The sum of all pauses so far.
 pub fn paused() -> Duration {
     read().1

@@ -102,6 +102,14 @@ impl Error {
     }
 }
 
+/// The value, or `None` if a deadline came first.
+pub fn in_time<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Abandoned) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 /// Separates a candidate's failure, which is a result like any other, from the other errors.
 pub fn split_failure<T>(result: Result<T>) -> Result<std::result::Result<T, Failure>> {
     match result {

@@ -7,7 +7,7 @@ pub mod backend;
 pub mod backends;
 pub mod bench;
 mod channel;
-mod clock;
+pub mod clock;
 pub mod collective;
 pub mod compile;
 mod dependencies;

@@ -53,6 +53,12 @@ impl Cargo {
         Ok(())
     }
 
+    /// Has the next build run the script again, since Cargo treats a missing path as stale.
+    pub fn run_again(&self) {
+        let missing = self.out_dir.join("search-was-cut-short");
+        direct(&format!("rerun-if-changed={}", missing.display()));
+    }
+
     /// Each of [`COMPILER_VARIABLES`], in all the spellings that `cc` looks for.
     fn compiler_variables(&self) -> impl Iterator<Item = String> {
         let side = self.cross_target.as_ref().map_or("HOST", |_| "TARGET");

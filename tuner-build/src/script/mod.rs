@@ -1,22 +1,21 @@
 //! What a build script does: tune what is missing, then generate code from what is known.
 
+mod budget;
 mod cargo;
 mod coverage;
 mod progress;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use tuner_engine::artifacts::Artifacts;
 use tuner_engine::backends;
 use tuner_engine::engine::{Engine, EngineOptions, ResolvedPlan};
-use tuner_engine::error::Error as EngineError;
 use tuner_sys::env::Variable;
 
 use self::cargo::Cargo;
 use crate::error::Error;
-use crate::known_results::{self, KnownResults};
+use crate::known_results::KnownResults;
 use crate::package::{self, Package, SPEC_FILE};
 use crate::spec::Mode;
 use crate::{codegen, header, warnings};
@@ -122,15 +121,18 @@ impl Tuner {
             _ => is_documentation.then_some("this is a documentation build"),
         };
         let mut resolved_plans = package.resolve(&mut engine, no_device)?;
-        let reasons = match mode {
-            Mode::Off => vec![no_device.map(String::from); resolved_plans.len()],
-            _ => tune(&package, &mut engine, &mut resolved_plans)?,
+        let tuned = match mode {
+            Mode::Off => budget::Tuned {
+                reasons: vec![no_device.map(String::from); resolved_plans.len()],
+                goes_on: false,
+            },
+            _ => budget::tune(&package, &mut engine, &mut resolved_plans)?,
         };
         engine.release_devices();
 
         let mut all_artifacts = Vec::new();
         let mut fallbacks = coverage::Fallbacks::default();
-        for (resolved, reason) in resolved_plans.iter().zip(reasons) {
+        for (resolved, reason) in resolved_plans.iter().zip(tuned.reasons) {
             let results = match mode {
                 Mode::Off => KnownResults::none(resolved),
                 _ => package.known_results(&engine, resolved)?,
@@ -162,64 +164,11 @@ impl Tuner {
         };
         let mut files = package.spec.watched.clone();
         files.extend(headers(read));
+        if tuned.goes_on {
+            cargo.run_again();
+        }
         cargo.watch(&files, optional.chain(headers(absent)))
     }
-}
-
-/// Tunes each kernel that needs it, within the build's budget. Returns for each what kept it from
-/// being tuned, if anything did.
-fn tune(
-    package: &Package,
-    engine: &mut Engine,
-    resolved_plans: &mut [ResolvedPlan],
-) -> Result<Vec<Option<String>>, Error> {
-    let start = Instant::now();
-    let mut requests = Vec::new();
-    for resolved in &mut *resolved_plans {
-        let mut known = package.known_results(engine, resolved)?;
-        let mut confirmations = known.confirmation_request(resolved);
-        if !confirmations.shipped.is_empty() {
-            confirmations.time_limit =
-                Some(package.spec.build_budget.saturating_sub(start.elapsed()));
-            // A shipped winner that cannot be checked here is used as it is, like one with no device.
-            _ = engine.tune(resolved, &confirmations);
-            known = package.known_results(engine, resolved)?;
-        }
-        let mut request = known.build_request(resolved);
-        if resolved.plan.as_command().is_some() {
-            request.shapes.clear();
-        }
-        requests.push(request);
-    }
-    let work = resolved_plans.iter().zip(&requests);
-    let mut waiting = work
-        .filter(|(resolved, request)| resolved.has_work(request))
-        .count() as u32;
-    let mut reasons = Vec::new();
-    for (resolved, mut request) in resolved_plans.iter_mut().zip(requests) {
-        if resolved.has_work(&request) {
-            let spent = start.elapsed().saturating_sub(engine.waited);
-            let left = package.spec.build_budget.saturating_sub(spent);
-            request.time_limit = Some(left / waiting);
-            waiting -= 1;
-            if left.is_zero() {
-                reasons.push(Some(
-                    "`build_budget` is spent; `cargo tuner retune` goes on".into(),
-                ));
-                continue;
-            }
-        }
-        reasons.push(match engine.tune(resolved, &request) {
-            Ok(()) if request.shapes.is_empty() => None,
-            Ok(()) => {
-                known_results::note_tuned(engine, resolved);
-                None
-            }
-            Err(EngineError::Unavailable(why)) => Some(package::with_advice(&why)),
-            Err(error) => return Err(package.explain(&resolved.plan, error)),
-        });
-    }
-    Ok(reasons)
 }
 
 /// Writes the binaries and the generated code.

@@ -28,6 +28,8 @@ pub enum Command {
     Rest,
     /// Drop all candidates. The answer is [`Report::Ready`].
     Abandon,
+    /// Abandon samples and checks after this time. It has no answer.
+    Deadline(Option<Duration>),
     /// Time a finalist once more.
     Sample(Config),
     /// Make a check that goes beyond a trial.
@@ -52,7 +54,7 @@ pub enum Report {
     /// The answer to [`Command::Sample`].
     Sampled(Result<(Score, BinaryInfo)>),
     /// The answer to [`Command::Check`].
-    Checked(CheckResult),
+    Checked(Result<CheckResult>),
     /// The answer to [`Command::Contention`].
     Contended(bool),
     /// It cannot go on, and says no more.

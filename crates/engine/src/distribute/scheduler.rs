@@ -1,6 +1,7 @@
 //! A measurer that hands candidates to other measurers as they come free.
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
 use tuner_core::plan::{Config, Shape};
 use tuner_core::score::Score;
@@ -229,6 +230,13 @@ impl Measurer for Scheduler<'_> {
         self.tell_all(|| Command::Abandon);
     }
 
+    fn set_deadline(&mut self, deadline: Option<Instant>) {
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(clock::now()));
+        if self.error.is_none() {
+            self.transport.send(0, Command::Deadline(left));
+        }
+    }
+
     fn sample(&mut self, config: &[i64]) -> Result<(Score, BinaryInfo)> {
         self.ask(Command::Sample(config.to_vec()), |report| match report {
             Report::Sampled(result) => Some(result),
@@ -240,7 +248,7 @@ impl Measurer for Scheduler<'_> {
         self.ask(Command::Check(check.clone()), |report| match report {
             Report::Checked(result) => Some(result),
             _ => None,
-        })
+        })?
     }
 
     fn is_contended(&mut self) -> Result<bool> {

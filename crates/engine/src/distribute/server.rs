@@ -2,7 +2,7 @@
 
 use super::messages::{Command, Report};
 use crate::clock;
-use crate::error::{Error, Result, split_failure};
+use crate::error::{Error, Result};
 use crate::measure::{Cutoff, Measurer};
 
 /// A measurer's connection to the scheduler.
@@ -79,15 +79,25 @@ impl Server {
                     measurer.abandon();
                     Report::Ready(width)
                 }
-                Some(Command::Sample(config)) => Report::Sampled(
-                    split_failure(measurer.sample(&config))?.map_err(Error::Candidate),
-                ),
-                Some(Command::Check(check)) => Report::Checked(measurer.check(&check)?),
+                Some(Command::Deadline(left)) => {
+                    measurer.set_deadline(left.and_then(|left| clock::now().checked_add(left)));
+                    continue;
+                }
+                Some(Command::Sample(config)) => Report::Sampled(answer(measurer.sample(&config))?),
+                Some(Command::Check(check)) => Report::Checked(answer(measurer.check(&check))?),
                 Some(Command::Contention) => Report::Contended(measurer.is_contended()?),
                 Some(Command::Stop) => return Ok(()),
             };
             endpoint.send(report);
         }
+    }
+}
+
+/// Separates what the scheduler gets as an answer from the errors that halt this measurer.
+fn answer<T>(result: Result<T>) -> Result<Result<T>> {
+    match result {
+        Ok(_) | Err(Error::Candidate(_) | Error::Abandoned) => Ok(result),
+        Err(error) => Err(error),
     }
 }
 

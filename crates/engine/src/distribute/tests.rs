@@ -82,6 +82,8 @@ impl Measurer for StandIn<'_> {
         self.queue.clear();
     }
 
+    fn set_deadline(&mut self, _: Option<Instant>) {}
+
     fn sample(&mut self, _: &[i64]) -> Result<(Score, BinaryInfo)> {
         Err(Error::candidate(Outcome::Wrong, self.number.to_string()))
     }

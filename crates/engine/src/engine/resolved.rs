@@ -96,15 +96,23 @@ impl ResolvedPlan {
 
     /// Whether `request` needs anything measured that can be measured here.
     pub fn has_work(&self, request: &TuneRequest) -> bool {
-        let (Some(journal), Ok(local)) = (&self.journal, &self.device) else {
-            return false;
-        };
-        Session {
+        self.session(request)
+            .is_some_and(|(session, journal)| session.has_work(journal))
+    }
+
+    /// See [`Session::needs_more_time`].
+    pub fn needs_more_time(&self, request: &TuneRequest) -> bool {
+        self.session(request)
+            .is_some_and(|(session, journal)| session.needs_more_time(journal))
+    }
+
+    fn session<'a>(&'a self, request: &'a TuneRequest) -> Option<(Session<'a>, &'a Journal)> {
+        let session = Session {
             plan: &self.plan,
-            device: &local.model,
+            device: &self.device.as_ref().ok()?.model,
             request,
-        }
-        .has_work(journal)
+        };
+        Some((session, self.journal.as_ref()?))
     }
 
     /// `current`, unless this machine's compiler differs from the one in `header`.

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tuner_core::plan::{Config, Fill, Shape};
+use tuner_core::plan::{Config, Fill, Kernel, Shape};
 use tuner_core::record::Confirmation;
 use tuner_core::trial::{Binary, Failure, Outcome};
 
@@ -18,7 +18,7 @@ use crate::error::{Error, Result, split_failure};
 use crate::worker::Request;
 
 /// The long run ends after this many checked runs, or after this time.
-const LONG_RUN: (usize, Duration) = (1500, Duration::from_millis(500));
+pub const LONG_RUN: (usize, Duration) = (1500, Duration::from_millis(500));
 
 /// The checked runs in a row that every confirmation makes.
 const FEW_RUNS: usize = 3;
@@ -193,6 +193,41 @@ fn conclude(result: Result<CheckResult>) -> Result<CheckResult> {
     }
 }
 
+/// What a kernel's buffers hold before a run, which decides the rounds of a confirmation.
+struct Fills {
+    has_poisoned: bool,
+    has_random: bool,
+    has_unspecified: bool,
+}
+
+impl Fills {
+    fn of(kernel: &Kernel) -> Self {
+        let fills = || kernel.buffers().map(|(_, buffer)| &buffer.fill);
+        let is_random = |fill: &Fill| {
+            matches!(
+                fill,
+                Fill::Unspecified | Fill::UniformFloat(..) | Fill::UniformInt(..)
+            )
+        };
+        Self {
+            has_poisoned: fills().any(Option::is_none),
+            has_random: fills().flatten().any(is_random),
+            has_unspecified: fills().flatten().any(|fill| *fill == Fill::Unspecified),
+        }
+    }
+}
+
+/// About how often a confirmation runs the winner and the reference, beside the long run.
+pub fn confirmation_runs(kernel: &Kernel) -> (u32, u32) {
+    let fills = Fills::of(kernel);
+    let [poisoned, random, unspecified] =
+        [fills.has_poisoned, fills.has_random, fills.has_unspecified].map(u32::from);
+    (
+        FEW_RUNS as u32 + 4 * poisoned + 2 * random + 4 * unspecified,
+        2 + 2 * random + 6 * unspecified,
+    )
+}
+
 /// One attempt to confirm a winner. It stays loaded throughout, and its buffers stay in place, so
 /// that a result which it keeps from an earlier run shows.
 struct Rounds<'r, 'a> {
@@ -233,25 +268,18 @@ impl<'r, 'a> Rounds<'r, 'a> {
             }
         }
 
-        let plan = self.baseline.plan.clone();
-        let fills = || plan.kernel().buffers().map(|(_, buffer)| &buffer.fill);
-        if fills().any(Option::is_none) {
+        let fills = Fills::of(self.baseline.plan.kernel());
+        if fills.has_poisoned {
             for poison in [Poison::Large, Poison::Small, Poison::Zero, Poison::Ordinary] {
                 self.try_poison(poison)?;
             }
         }
-        let is_random = |fill: &Fill| {
-            matches!(
-                fill,
-                Fill::Unspecified | Fill::UniformFloat(..) | Fill::UniformInt(..)
-            )
-        };
-        if fills().flatten().any(is_random) {
+        if fills.has_random {
             // The first catches a result that is kept for as long as an input starts alike.
             self.try_first_of(&[DataSet::HalfReseeded])?;
             self.try_first_of(&[DataSet::Reseeded])?;
         }
-        if fills().flatten().any(|fill| *fill == Fill::Unspecified) {
+        if fills.has_unspecified {
             self.try_first_of(&[DataSet::Negative])?;
             self.try_first_of(&[DataSet::Positive])?;
             self.try_first_of(&MAGNITUDES.map(DataSet::Large))?;

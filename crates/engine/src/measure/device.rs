@@ -86,8 +86,8 @@ impl<'a> DeviceMeasurer<'a> {
         call(&mut self.runner).map_err(|error| self.runner.explain(error))
     }
 
-    /// The earliest submitted candidate that is compiled, unless the deadline comes first.
-    fn next_compiled(&mut self, deadline: Option<Instant>) -> Option<(Config, Delivery)> {
+    /// The number of the earliest submitted candidate that is compiled by `deadline`.
+    fn first_compiled(&mut self, deadline: Option<Instant>) -> Option<u64> {
         let mut wait = Duration::ZERO;
         loop {
             while let Ok((number, delivery)) =
@@ -97,14 +97,29 @@ impl<'a> DeviceMeasurer<'a> {
                     *compiled = Some(delivery);
                 }
             }
+            self.submitted.first_key_value()?;
+            if let Some((&number, _)) = self.submitted.iter().find(|(_, (_, it))| it.is_some()) {
+                return Some(number);
+            }
             wait = deadline.map_or(Some(Duration::MAX), |deadline| {
                 deadline.checked_duration_since(clock::now())
             })?;
-            self.submitted.first_key_value()?;
-            if let Some((&number, _)) = self.submitted.iter().find(|(_, (_, it))| it.is_some()) {
-                let (config, delivery) = self.submitted.remove(&number)?;
-                return Some((config, delivery?));
-            }
+        }
+    }
+
+    /// Takes that candidate, unless the deadline has passed.
+    fn next_compiled(&mut self, deadline: Option<Instant>) -> Option<(Config, Delivery)> {
+        let number = self.first_compiled(deadline);
+        let number = number.filter(|_| !clock::is_past(deadline))?;
+        let (config, delivery) = self.submitted.remove(&number)?;
+        Some((config, delivery?))
+    }
+
+    /// Fails once the deadline has passed. Other ranks then hear nothing of the step.
+    fn require_time(&self) -> Result {
+        match clock::is_past(self.runner.workers.deadline) {
+            true => Err(Error::Abandoned),
+            false => Ok(()),
         }
     }
 }
@@ -128,6 +143,10 @@ impl Measurer for DeviceMeasurer<'_> {
         self.runner.submit(&config, deliver);
         self.unannounced.started.push(config.clone());
         self.submitted.insert(number, (config, None));
+    }
+
+    fn wait_for_compile(&mut self, deadline: Option<Instant>) -> bool {
+        self.first_compiled(deadline).is_some()
     }
 
     fn next(
@@ -168,13 +187,19 @@ impl Measurer for DeviceMeasurer<'_> {
         self.runner.compiler.abandon();
     }
 
+    fn set_deadline(&mut self, deadline: Option<Instant>) {
+        self.runner.workers.deadline = deadline;
+    }
+
     fn sample(&mut self, config: &[i64]) -> Result<(Score, BinaryInfo)> {
+        self.require_time()?;
         self.step(Step::Sample(config.to_vec()), |runner| {
             runner.sample(config)
         })
     }
 
     fn check(&mut self, check: &Check) -> Result<CheckResult> {
+        self.require_time()?;
         self.step(Step::Check(check.clone()), |runner| runner.check(check))
     }
 

@@ -1,11 +1,12 @@
 //! One request to the worker of every rank, and their joint answer.
 
 use std::cell::Cell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use crate::bench::Findings;
+use crate::clock;
 use crate::collective::Collective;
 use crate::error::{Error, Result};
 use crate::worker::{Reply, Request, Worker};
@@ -32,13 +33,19 @@ enum Status {
 }
 
 /// Sends `call` to every rank's worker, and passes their messages to each other until all are done.
-pub(super) fn converse(worker: &mut Worker, ranks: &Collective, call: &Call) -> Result<Findings> {
+/// It abandons the call at `deadline`.
+pub(super) fn converse(
+    worker: &mut Worker,
+    ranks: &Collective,
+    call: &Call,
+    deadline: Option<Instant>,
+) -> Result<Findings> {
     worker.post(&call.request, call.image);
     loop {
         // Ranks keep talking while their workers run, so that one's failure stops all at once.
         let failure = Cell::new(None);
         let should_stop = || match share(ranks, &Status::Busy) {
-            Ok(_) => (call.abandon)(),
+            Ok(_) => (call.abandon)() || clock::is_past(deadline),
             Err(error) => {
                 failure.set(Some(error));
                 true

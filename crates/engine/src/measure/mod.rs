@@ -15,7 +15,7 @@ use tuner_core::plan::Config;
 use tuner_core::score::Score;
 use tuner_core::trial::{BinaryInfo, Measurement};
 
-pub use self::checks::{Check, CheckResult};
+pub use self::checks::{Check, CheckResult, LONG_RUN, confirmation_runs};
 pub use self::device::{DeviceMeasurer, follow};
 pub use self::runner::{Runner, Subject};
 pub use self::workers::WorkerPool;
@@ -32,6 +32,12 @@ pub trait Measurer {
     /// Starts to compile a candidate.
     fn submit(&mut self, config: Config);
 
+    /// Whether a submitted candidate is compiled by `deadline`, which it waits for if need be. A
+    /// measurer that cannot tell says yes at once.
+    fn wait_for_compile(&mut self, _deadline: Option<Instant>) -> bool {
+        true
+    }
+
     /// The result of some submitted candidate; `None` once the deadline has passed.
     ///
     /// `started` is called before a candidate first runs.
@@ -43,6 +49,10 @@ pub trait Measurer {
 
     /// Forgets the submitted candidates, and stops all compiles that nothing waits for.
     fn abandon(&mut self);
+
+    /// Has samples and checks end with [`Abandoned`](crate::error::Error::Abandoned) once `deadline`
+    /// has passed. Entering a shape lifts it.
+    fn set_deadline(&mut self, deadline: Option<Instant>);
 
     /// One more score for a candidate that has passed, and the binary that gave it.
     fn sample(&mut self, config: &[i64]) -> Result<(Score, BinaryInfo)>;

@@ -208,6 +208,7 @@ impl<'a> Runner<'a> {
     pub(super) fn enter(&mut self, shape: &[i64]) -> Result {
         self.shape = shape.to_vec();
         self.prepared = None;
+        self.workers.deadline = None;
         self.measured.clear();
         let (_, unit) = self.ranks.agree(self.subject.reference(shape))?;
         if let Some(source) = &self.subject.source {
@@ -284,7 +285,7 @@ impl<'a> Runner<'a> {
         deadline: Option<Instant>,
     ) -> Result<Findings> {
         let (baseline, timeout) = self.prepare()?;
-        let abandon = &|| deadline.is_some_and(|deadline| clock::now() > deadline);
+        let abandon = &|| clock::is_past(deadline);
         let call = Call {
             request,
             image,
@@ -409,5 +410,6 @@ impl<'a> Runner<'a> {
 impl Drop for Runner<'_> {
     fn drop(&mut self) {
         self.compiler.abandon();
+        self.workers.deadline = None;
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tuner_core::plan::{Config, Kind, Plan};
 use tuner_core::trial::{Binary, Outcome};
@@ -69,6 +69,8 @@ pub struct WorkerPool {
     /// Workers that are no longer needed. Nothing waits for them: destroying a context is slow.
     dying: Vec<Worker>,
     has_lost_worker: bool,
+    /// When every call is abandoned. In a group only rank 0 has one, and tells the others.
+    pub(super) deadline: Option<Instant>,
 }
 
 impl WorkerPool {
@@ -82,6 +84,7 @@ impl WorkerPool {
             spares: VecDeque::new(),
             dying: Vec::new(),
             has_lost_worker: false,
+            deadline: None,
         };
         // A failure shows again when the worker is needed.
         _ = pool.add_spare(first);
@@ -288,7 +291,7 @@ impl WorkerPool {
     /// Makes one call, and keeps the worker only if it can go on.
     fn exchange(&mut self, ranks: &Collective, call: &Call) -> Result<Findings> {
         let mut active = self.active.take().expect("a worker is prepared first");
-        let result = converse(&mut active.worker, ranks, call);
+        let result = converse(&mut active.worker, ranks, call, self.deadline);
         active.has_leaked |= result.as_ref().is_ok_and(|it| it.has_leaked);
         // A worker that is dropped is killed and waited for, which ends a kernel that still runs.
         match &result {

@@ -66,16 +66,19 @@ pub fn check(
 }
 
 /// Whether the same binary and config have made the long run at some shape.
-fn has_made_long_run(instance: Instance, history: &History, winner: &WinnerRecord) -> bool {
+pub fn has_made_long_run(instance: Instance, history: &History, winner: &WinnerRecord) -> bool {
     let size = |shape: &NamedShape| {
         shape
             .values()
             .fold(1i64, |all, &size| all.saturating_mul(size))
     };
     let own = size(&instance.plan.name_shape(instance.shape));
-    let tuned = history.shapes.iter();
-    let tuned = tuned.filter_map(|(shape, known)| Some((shape, &known.verdict.as_ref()?.winner)));
-    let mut same = tuned.chain(&history.shipped).filter(|(shape, other)| {
+    let winners = history.long_runs.iter().flat_map(|shape| {
+        let tuned = history.shapes.get(shape).and_then(|it| it.verdict.as_ref());
+        let both = [tuned.map(|it| &it.winner), history.shipped.get(shape)];
+        both.into_iter().flatten().map(move |it| (shape, it))
+    });
+    let mut same = winners.filter(|(shape, other)| {
         size(shape) >= own.min(TINY) && other.config == winner.config && other.built == winner.built
     });
     // One that time cut short is made again at a shape where far more runs fit.

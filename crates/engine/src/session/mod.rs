@@ -4,22 +4,24 @@ mod confirm;
 pub mod progress;
 mod range;
 mod reuse;
+mod schedule;
 mod shape;
+mod shared;
 mod warm_start;
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use tuner_core::device::Device;
+use tuner_core::history::ShapeHistory;
 use tuner_core::plan::{Config, Instance, Plan, Shape};
-use tuner_core::record::{Record, SpaceSummary, Stop, Trial, Verdict, WinnerRecord};
+use tuner_core::record::{Record, SpaceSummary, Trial, Verdict, WinnerRecord};
 use tuner_core::trial::{Failure, Measurement, Stages};
 
 use self::confirm::Doubt;
 use self::progress::Progress;
-use self::shape::ShapeSearch;
+use self::schedule::Schedule;
 use crate::clock;
-use crate::error::{Error, Result};
+use crate::error::{Result, in_time};
 use crate::measure::Measurer;
 use crate::observer::Observer;
 use crate::store::journal::Journal;
@@ -78,6 +80,21 @@ impl<'a> Session<'a> {
             || !self.lacking_a_check(journal).is_empty()
     }
 
+    /// Whether work is left that only needs more time. Times that were disturbed and candidates that
+    /// timed out are work too, but another run may get no further with them.
+    pub fn needs_more_time(&self, journal: &Journal) -> bool {
+        let is_retaken = |known: &ShapeHistory| {
+            let mut trials = known.trials().iter();
+            known.disturbed || trials.any(|it| progress::deserves_retry(self.plan, it))
+        };
+        let at = |shape: &Shape| journal.shape(&self.plan.name_shape(shape));
+        let has_retakes = match self.plan.space.ranges {
+            Some(_) => journal.history().shapes.values().any(is_retaken),
+            None => self.request.shapes.iter().filter_map(at).any(is_retaken),
+        };
+        !has_retakes && self.has_work(journal)
+    }
+
     /// The shapes whose winner lacks a check, each with its verdict and that winner.
     fn lacking_a_check(&self, journal: &Journal) -> Vec<(&'a Shape, Verdict, Config)> {
         let due = |shape: &'a Shape| {
@@ -89,48 +106,53 @@ impl<'a> Session<'a> {
         self.request.shapes.iter().filter_map(due).collect()
     }
 
-    /// Makes the checks that recorded winners lack, with no search, until the time limit. A winner that
-    /// fails is dropped, which opens its shape's search again.
-    fn check_known_winners(&self, journal: &mut Journal, measurer: &mut dyn Measurer) -> Result {
+    /// Makes the checks that recorded winners lack, with no search. It turns to no further winner after
+    /// `allowance`, and stops at `limit`. A winner that fails is dropped, which opens its shape's search
+    /// again.
+    fn check_known_winners(
+        &self,
+        journal: &mut Journal,
+        measurer: &mut dyn Measurer,
+        allowance: Duration,
+        limit: Option<Duration>,
+    ) -> Result {
+        let lacking = self.lacking_a_check(journal);
         let start = clock::now();
-        let has_time = || {
-            self.request
-                .time_limit
-                .is_none_or(|limit| clock::since(start) < limit)
-        };
-        for (shape, mut verdict, config) in self
-            .lacking_a_check(journal)
-            .into_iter()
-            .take_while(|_| has_time())
-        {
-            let named = self.plan.name_shape(shape);
-            let record =
-                match self.check_winner(journal, measurer, shape, &config, &mut verdict.winner)? {
-                    Some(Doubt::Failed(failure)) => {
-                        self.failed_trial(shape, &verdict.winner, failure)
-                    }
-                    Some(Doubt::EmptyCheck(_)) => Record::Forget(named),
-                    None => {
-                        verdict.space.constraints = SpaceSummary::of(self.plan).constraints;
-                        Record::Verdict(named, verdict)
-                    }
-                };
+        let deadline = limit.and_then(|limit| start.checked_add(limit));
+        let has_time = || clock::since(start) < allowance && !clock::is_past(deadline);
+        for (shape, mut verdict, config) in lacking.into_iter().take_while(|_| has_time()) {
+            let (named, confirmed) = (self.plan.name_shape(shape), verdict.winner.confirmed);
+            measurer.enter(shape)?;
+            measurer.set_deadline(deadline);
+            let result = self.check_winner(journal, measurer, shape, &config, &mut verdict.winner);
+            let record = match in_time(result)? {
+                Some(Some(Doubt::Failed(failure))) => {
+                    self.failed_trial(shape, &verdict.winner, failure)
+                }
+                Some(Some(Doubt::EmptyCheck(_))) => Record::Forget(named),
+                Some(None) => {
+                    verdict.space.constraints = SpaceSummary::of(self.plan).constraints;
+                    Record::Verdict(named, verdict)
+                }
+                // Only its probes are left.
+                None if verdict.winner.confirmed != confirmed => Record::Verdict(named, verdict),
+                None => break,
+            };
             journal.append(record);
         }
-        for (shape, mut winner) in self
-            .request
-            .shipped
-            .iter()
-            .cloned()
-            .take_while(|_| has_time())
-        {
+        let shipped = self.request.shipped.iter().cloned();
+        for (shape, mut winner) in shipped.take_while(|_| has_time()) {
             let Some(config) = self.plan.config_from(&winner.config) else {
                 continue;
             };
-            if let Some(Doubt::Failed(failure)) =
-                self.check_winner(journal, measurer, &shape, &config, &mut winner)?
-            {
-                journal.append(self.failed_trial(&shape, &winner, failure));
+            measurer.enter(&shape)?;
+            measurer.set_deadline(deadline);
+            match in_time(self.check_winner(journal, measurer, &shape, &config, &mut winner))? {
+                Some(Some(Doubt::Failed(failure))) => {
+                    journal.append(self.failed_trial(&shape, &winner, failure));
+                }
+                Some(_) => {}
+                None => break,
             }
             journal.append(Record::Shipped(self.plan.name_shape(&shape), winner));
         }
@@ -147,7 +169,6 @@ impl<'a> Session<'a> {
         winner: &mut WinnerRecord,
     ) -> Result<Option<Doubt>> {
         let instance = self.plan.at(self.device, shape);
-        measurer.enter(shape)?;
         if winner.awaits_confirmation()
             && let Some(doubt) =
                 confirm::confirm(measurer, instance, journal.history(), config, winner)?
@@ -181,61 +202,13 @@ impl<'a> Session<'a> {
         if self.is_for_rule() {
             return self.tune_rule(journal, measurer, observer, measured);
         }
-        self.check_known_winners(journal, measurer)?;
         let start = clock::now();
-        let progress = self.progress(journal);
-        let budget = self.plan.effort.budget;
-        let share = budget / progress.len().max(1) as u32;
-        let unspent = budget.saturating_sub(progress.iter().map(|(_, state)| state.spent).sum());
-        let open: Vec<_> = progress
-            .into_iter()
-            .filter(|(_, state)| state.is_open)
-            .collect();
-        // Checking one shape's winner takes nothing from the budget of the others.
-        let (is_spent, unspent) = (unspent < share, Cell::new(unspent));
-        // Gives a shape its even part of what is left for `waiting` shapes, and at least `owed`.
-        let mut search = |journal: &mut Journal, shape, waiting: usize, owed| {
-            let even_part =
-                |total: Duration| total.saturating_sub(clock::since(start)) / waiting as u32;
-            let allowance = even_part(unspent.get()).max(owed);
-            let limit = self.request.time_limit.map(even_part);
-            let limit = limit.filter(|&limit| limit < allowance);
-            let instance = self.instance(shape);
-            let search = ShapeSearch::new(instance, self.request, journal, measurer, observer)?;
-            let (stop, checking) =
-                search.run(limit.unwrap_or(allowance), limit.is_some(), measured)?;
-            unspent.set(unspent.get().saturating_add(checking));
-            Ok::<_, Error>(stop)
-        };
-        let mut unfinished = Vec::new();
-        for (done, &(shape, state)) in open.iter().enumerate() {
-            let named = self.plan.name_shape(shape);
-            match journal.shape(&named) {
-                Some(_) if self.request.fresh => journal.append(Record::Forget(named)),
-                Some(known) if known.disturbed => journal.append(Record::Retime(named)),
-                _ => {}
-            }
-            // A shape that is new to a spent budget still gets its share.
-            let owed = if is_spent {
-                share.saturating_sub(state.spent)
-            } else {
-                Duration::ZERO
-            };
-            let stop = search(journal, shape, open.len() - done, owed)?;
-            if matches!(stop, Stop::Budget | Stop::Interrupted) {
-                unfinished.push(shape);
-            }
-        }
-        // The first shapes pay for starting the worker and for compiles that all shapes share. So
-        // time that the later shapes did not use goes to those that ran out.
-        let total = unspent
-            .get()
-            .min(self.request.time_limit.unwrap_or(Duration::MAX));
-        for (done, shape) in unfinished.iter().enumerate() {
-            if total.saturating_sub(clock::since(start)) > total / 5 {
-                search(journal, shape, unfinished.len() - done, Duration::ZERO)?;
-            }
-        }
-        Ok(())
+        let (budget, limit) = (self.plan.effort.budget, self.request.time_limit);
+        // Checks that cannot be finished must not keep a search from its turn.
+        let is_searching = self.progress(journal).iter().any(|(_, it)| it.is_open);
+        let for_checks = limit.map(|limit| limit / (1 + u32::from(is_searching)));
+        self.check_known_winners(journal, measurer, budget, for_checks)?;
+        let limit = limit.map(|limit| limit.saturating_sub(clock::since(start)));
+        Schedule::new(*self, journal, measurer, observer, limit).run(measured)
     }
 }

@@ -1,7 +1,7 @@
 //! Earlier searches that can guide a new one. None of their times counts as a measurement.
 
-use tuner_core::history::ShapeHistory;
-use tuner_core::plan::{Param, Plan};
+use tuner_core::history::{History, ShapeHistory};
+use tuner_core::plan::{Config, Param, Plan};
 use tuner_core::record::{NamedConfig, NamedShape};
 use tuner_search::propose::PriorTrials;
 
@@ -10,6 +10,37 @@ use crate::store::journal::Journal;
 /// The most searches that guide one.
 const MOST: usize = 3;
 
+/// How many shapes are looked at on each side of one, in the journal's order. A limit keeps the cost
+/// of many shapes linear.
+const NEIGHBOURS: usize = 32;
+
+/// The searches in `histories` that are near `shape`, nearest first. The first history is the kernel's
+/// own, whose search at `shape` itself is left out.
+fn nearest<'a>(
+    histories: impl Iterator<Item = &'a History>,
+    shape: &NamedShape,
+) -> Vec<&'a ShapeHistory> {
+    let mut searches = Vec::new();
+    for (index, History { shapes, .. }) in histories.enumerate() {
+        let below = shapes
+            .range::<NamedShape, _>(..shape)
+            .rev()
+            .take(NEIGHBOURS);
+        let above = shapes.range::<NamedShape, _>(shape..).take(NEIGHBOURS);
+        let near = below.chain(above).filter(|it| index > 0 || it.0 != shape);
+        searches.extend(near.map(|(at, known)| (distance(shape, at), known)));
+    }
+    searches.sort_by(|a, b| a.0.total_cmp(&b.0));
+    searches.into_iter().map(|(_, known)| known).collect()
+}
+
+/// The winners at the shapes of `journal` that are most like `shape`.
+pub fn nearest_winners(plan: &Plan, journal: &Journal, shape: &NamedShape) -> Vec<Config> {
+    let searches = nearest([journal.history()].into_iter(), shape).into_iter();
+    let winners = searches.filter_map(|it| plan.config_from(&it.verdict.as_ref()?.winner.config));
+    winners.take(MOST).collect()
+}
+
 /// The searches in `journal` and its relatives that were at the shapes most like `shape`.
 pub fn gather(
     plan: &Plan,
@@ -17,13 +48,9 @@ pub fn gather(
     shape: &NamedShape,
     default: &[i64],
 ) -> Vec<PriorTrials> {
-    let own = journal.history().shapes.iter();
-    let others = journal.relatives().iter().flat_map(|other| &other.shapes);
-    let mut searches: Vec<_> = own.filter(|(at, _)| *at != shape).chain(others).collect();
-    searches.sort_by(|a, b| distance(shape, a.0).total_cmp(&distance(shape, b.0)));
-    let priors = searches
-        .iter()
-        .map(|(_, known)| adopt(plan, known, default));
+    let histories = [journal.history()].into_iter().chain(journal.relatives());
+    let searches = nearest(histories, shape);
+    let priors = searches.iter().map(|known| adopt(plan, known, default));
     let useful = priors.filter(|trials| trials.len() > 1);
     useful.take(MOST).collect()
 }

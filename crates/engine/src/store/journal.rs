@@ -86,6 +86,11 @@ impl Journal {
         &self.path
     }
 
+    /// How many bytes of its file it accounts for.
+    pub fn size(&self) -> u64 {
+        self.read_len
+    }
+
     /// Its key.
     pub fn header(&self) -> &Header {
         &self.header

@@ -62,9 +62,12 @@ impl Fit<'_> {
             }
             return;
         };
-        if let Some((jump, a, b)) = sharpest_pair(root, question, &rows) {
+        if let Some((jump, mut a, b)) = sharpest_pair(root, question, &rows) {
             let shapes = match *question {
-                Question::MultipleOf(field, divisor) => just_aligned(&rows, field, divisor),
+                Question::MultipleOf(field, divisor) => {
+                    a = best_aligned(root, question, otherwise, &rows).unwrap_or(a);
+                    just_aligned(&rows, a, pick(root, a), field, divisor)
+                }
                 Question::Allows(_) => Vec::new(),
                 Question::Blocks(_, most)
                     if most % self.problem.sm_count == 0 && self.problem.sm_count > 1 =>
@@ -143,20 +146,45 @@ fn sharpest_pair<'r>(
     (jump > JUMP).then_some((jump * apart.sqrt(), a, b))
 }
 
-/// A shape whose `field` is an odd multiple of `divisor`, and one where it is of half of that, unless
-/// two such were measured.
-fn just_aligned(rows: &[&Row], field: usize, divisor: i64) -> Vec<Shape> {
-    let odd_multiple = |unit: i64| {
-        let rows = rows
-            .iter()
-            .copied()
-            .filter(|row| row.shape[field] % (2 * unit) == unit);
-        let (measured, others): (Vec<_>, Vec<_>) = rows.partition(|row| row.is_measured());
-        central(&others).filter(|_| measured.len() < 2)
+/// The measured row at which a config that runs only where `question` holds gains the most over the
+/// default. `otherwise` is the rule where it does not hold.
+fn best_aligned<'r>(
+    root: &Fitted,
+    question: &Question,
+    otherwise: &Fitted,
+    rows: &[&'r Row],
+) -> Option<&'r Row> {
+    let elsewhere = otherwise.leaves();
+    let gain = |&row: &&'r Row| {
+        let column = pick(root, row);
+        let gain = row.times[DEFAULT]? - row.times[column]?;
+        (question.holds_at(row) && !elsewhere.contains(&Some(&column))).then_some((gain, row))
+    };
+    let best = rows.iter().filter_map(gain);
+    best.max_by(|a, b| a.0.total_cmp(&b.0)).map(|it| it.1)
+}
+
+/// Shapes that show whether `column` needs `field` to be a multiple of just `divisor`. They are the
+/// two nearest to `aligned` at which it is an odd multiple of that, and of half of that.
+fn just_aligned(
+    rows: &[&Row],
+    aligned: &Row,
+    column: usize,
+    field: usize,
+    divisor: i64,
+) -> Vec<Shape> {
+    let odd_multiples = |unit: i64| {
+        let mut rows = rows.to_vec();
+        rows.retain(|row| row.shape[field] % (2 * unit) == unit && row.launches[column].is_valid);
+        let apart = |row: &Row| distance(&row.shape, &aligned.shape);
+        rows.sort_by(|a, b| apart(a).total_cmp(&apart(b)));
+        let nearest = rows.into_iter().take(2);
+        let unmeasured = nearest.filter(|row| row.times[column].is_none());
+        unmeasured.map(|row| row.shape.clone()).take(1)
     };
     [divisor, divisor / 2]
         .into_iter()
-        .filter_map(odd_multiple)
+        .flat_map(odd_multiples)
         .collect()
 }
 

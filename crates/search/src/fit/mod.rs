@@ -307,7 +307,7 @@ impl<'a> Fit<'a> {
             && self.border_rounds < BORDER_ROUNDS
             && measured < shapes * 5 / 4
         {
-            if self.border_rounds < 2 {
+            if self.border_rounds < 3 {
                 self.calibrate();
             }
             self.border_rounds += 1;

@@ -7,7 +7,6 @@ use crate::random::Random;
 /// A kernel whose times follow formulas of one size.
 struct Formulas<'a> {
     domain: Domain<'a>,
-    times: &'a [fn(f64) -> f64],
 }
 
 impl Kernel for Formulas<'_> {
@@ -48,7 +47,7 @@ fn fit(times: &[fn(f64) -> f64], max_binaries: usize, seed: u64) -> Fitted {
         divisors: &divisors,
         is_valid: &|_| true,
     };
-    let (sample, kernel) = (domain.sample(seed), Formulas { domain, times });
+    let (sample, kernel) = (domain.sample(seed), Formulas { domain });
     let column = |it| Column {
         binary: (it != DEFAULT).then_some(it),
         may_be_tested: false,

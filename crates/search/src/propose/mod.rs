@@ -145,6 +145,18 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// As [`Self::observe`], for a config that the search did not ask for. It brings convergence no
+    /// nearer.
+    pub fn observe_extra(&mut self, config: &[i64], time: Option<f64>) {
+        self.observe(config, time);
+        self.stalled = self.stalled.saturating_sub(1);
+    }
+
+    /// Whether the space is so small that the search cannot converge before it is exhausted.
+    pub fn is_always_finished(&self) -> bool {
+        self.sampler.space.combinations() <= MIN_STALL_LIMIT as u128
+    }
+
     /// Whether more trials are unlikely to pay.
     pub fn has_converged(&self) -> bool {
         let axes = self.sampler.space.axes.iter();

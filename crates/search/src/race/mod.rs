@@ -1,8 +1,6 @@
 //! The final race. It times the finalists and the default again, in turns, so that drift and noise
 //! affect all equally.
 
-use std::time::Duration;
-
 use tuner_core::plan::Config;
 
 use crate::statistics::{beats, median};
@@ -75,12 +73,6 @@ fn leader<'e>(entrants: &[&'e Entrant]) -> &'e [f64] {
     standings
         .min_by(|a, b| a.0.total_cmp(&b.0))
         .map_or(&[], |(_, entrant)| &entrant.samples)
-}
-
-/// The part of `allowance` to keep back for the race and what follows it.
-pub fn reserve(allowance: Duration, default_us: f64, best_us: f64) -> Duration {
-    let few_rounds = Duration::from_secs_f64(4.0 * (default_us + 2.0 * best_us) / 1e6);
-    few_rounds.clamp(allowance / 20, allowance / 3)
 }
 
 /// Races the default against the best of `challengers`, which come with their scores, best first.

@@ -24,6 +24,7 @@ pub fn winner_at(trials: &Trials, shape: &[i64], config: &[i64]) -> Option<Winne
         not_reusable: None,
         confirmed: None,
         warning: None,
+        bounds: None,
     })
 }
 
@@ -59,6 +60,7 @@ pub fn make(
             trials: plan.effort.trials,
             space: space.clone(),
             spent_ms,
+            cut: None,
         };
         Some((plan.name_shape(shape), verdict))
     };

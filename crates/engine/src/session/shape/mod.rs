@@ -1,34 +1,45 @@
 //! The search at one shape, from what the journal holds to a verdict.
 
 mod decide;
+mod explore;
+mod slice;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use tuner_core::plan::{Config, Instance};
-use tuner_core::record::{NamedShape, Record, SpaceSummary, Stop, Trial, Verdict};
-use tuner_core::trial::{Failure, Measurement};
+use tuner_core::record::{
+    Cut, NamedShape, Record, SpaceSummary, Stop, Trial, Verdict, WinnerRecord,
+};
+use tuner_core::score::Score;
+use tuner_core::trial::{BinaryInfo, Failure, Measurement, Outcome};
 use tuner_search::propose::{Search, SearchSpace};
-use tuner_search::race;
 
+use self::explore::Agenda;
+pub use self::slice::Slice;
+use super::shared::SharedConfigs;
 use super::{TuneRequest, progress, warm_start};
 use crate::clock;
 use crate::error::Result;
-use crate::measure::{Check, CheckResult, Cutoff, Measurer};
+use crate::measure::Measurer;
 use crate::observer::{Event, Observer};
 use crate::store::journal::Journal;
-
-/// How often a search that finds no valid config is asked again before the measurer gets its turn.
-const TRIES: usize = 8;
 
 /// A candidate that passed.
 struct Passed {
     config: Config,
-    score: f64,
-    /// How long one run takes, in microseconds. For a command, that need not be its score.
-    run_us: f64,
-    /// Identifies its compiled function.
-    function: String,
+    score: Score,
+    /// About how long one checked run takes.
+    run: Duration,
+    built: BinaryInfo,
+}
+
+/// How a shape's slice of time ended.
+pub struct Ending {
+    /// Whether time ended the search.
+    pub is_cut: bool,
+    /// How long the final race and the checks took.
+    pub deciding: Duration,
 }
 
 /// One shape's search.
@@ -49,8 +60,14 @@ pub struct ShapeSearch<'a> {
     is_check_empty: bool,
     start: Instant,
     spent_before_ms: u64,
-    /// The time that confirming and probing have taken.
-    checking: Duration,
+    /// The candidates that timed out, and now have more time.
+    retries: Vec<Config>,
+    /// The candidates that were submitted, and have no result yet.
+    in_flight: Vec<Config>,
+    /// Whether a config other than the default has run.
+    has_run_challenger: bool,
+    /// The configs whose checks were begun before the final race, with what those showed.
+    checked: HashMap<Config, WinnerRecord>,
 }
 
 impl<'a> ShapeSearch<'a> {
@@ -78,26 +95,22 @@ impl<'a> ShapeSearch<'a> {
             is_check_empty: false,
             start: clock::now(),
             spent_before_ms: known.spent_ms,
-            checking: Duration::ZERO,
+            retries: Vec::new(),
+            in_flight: Vec::new(),
+            has_run_challenger: false,
+            checked: HashMap::new(),
         };
-        if plan.effort.exhaustive && plan.effort.trials.is_none() {
-            this.search.expect_exhaustion();
-        }
         request
             .barred
             .iter()
             .for_each(|config| this.search.claim(config));
         let space = SearchSpace::of(instance);
-        for trial in known
-            .trials()
-            .iter()
-            .filter(|trial| !progress::deserves_retry(plan, trial))
-        {
-            if let Some(config) = plan
-                .config_from(&trial.config)
-                .filter(|config| *config == this.default || space.contains(config))
-            {
-                this.learn(config, &trial.result);
+        for trial in known.trials() {
+            let config = plan.config_from(&trial.config);
+            match config.filter(|config| *config == this.default || space.contains(config)) {
+                Some(config) if progress::deserves_retry(plan, trial) => this.retries.push(config),
+                Some(config) => this.learn(config, &trial.result, true),
+                None => {}
             }
         }
         if known
@@ -106,63 +119,58 @@ impl<'a> ShapeSearch<'a> {
         {
             this.search.reset_stall_count();
         }
-        if this.search.is_guided() {
-            let earlier = warm_start::gather(plan, this.journal, &this.shape, &this.default);
-            this.search.warm_start(&earlier);
-        }
         Ok(this)
     }
 
-    /// Searches for at most `allowance`, which is less than the budget's if `is_cut_short`.
-    /// Returns why the search ended, and the time that confirming and probing its winner took.
+    /// Searches within `slice`, and records a verdict. If time ends the search, the verdict says that it
+    /// was interrupted, and the compiles under way go on for the shapes that follow.
     pub fn run(
         mut self,
-        allowance: Duration,
-        is_cut_short: bool,
+        slice: Slice,
+        shared: &mut SharedConfigs,
         measured: &mut usize,
-    ) -> Result<(Stop, Duration)> {
-        let Instance { plan, shape, .. } = self.instance;
-        (self.observer)(Event::Searching {
-            plan,
-            shape,
-            allowance,
-        });
-        self.measurer.enter(shape)?;
-        let stop = match self.explore(&[], allowance, true, measured)? {
-            Stop::Budget if is_cut_short => Stop::Interrupted,
-            stop => stop,
-        };
-        self.measurer.abandon();
-        let known = self
-            .journal
-            .shape(&self.shape)
-            .filter(|known| !known.moved_on);
-        let unchallenged =
-            known.and_then(|known| progress::winner(self.instance, known, &self.request.barred));
-        // A wider space can readmit a faster config that the journal already holds.
-        let choice = match unchallenged
-            .filter(|(verdict, _)| !SpaceSummary::of(plan).exceeds(&verdict.space))
-        {
-            Some((verdict, _)) => verdict.winner.clone(),
-            None => self.decide(allowance)?,
-        };
+    ) -> Result<Ending> {
+        let plan = self.instance.plan;
+        self.enter(slice.length)?;
+        let agenda = self.agenda(shared);
+        let stop = self.explore(&agenda, slice, measured)?;
+        shared.compiling = std::mem::take(&mut self.in_flight);
+        match slice.is_last() {
+            true => self.measurer.abandon(),
+            // This forgets the candidates in flight, and lets their compiles go on.
+            false => self.measurer.enter(self.instance.shape)?,
+        }
 
+        let explored = clock::now();
+        let (winner, undecided) = match self.unchallenged() {
+            Some(winner) => (winner, false),
+            None => self.decide(slice)?,
+        };
+        let cut = (stop == Stop::Budget || undecided).then_some(Cut {
+            configs_tried: self.tried.len(),
+            only_default: !self.has_run_challenger,
+            undecided,
+        });
         let verdict = Verdict {
-            stop: if self.is_disturbed() {
-                Stop::Interrupted
-            } else {
-                stop
+            stop: match cut.is_some() || self.is_disturbed() {
+                true => Stop::Interrupted,
+                false => stop,
             },
             budget_ms: plan.effort.budget.as_millis() as u64,
             trials: plan.effort.trials,
             space: SpaceSummary::of(plan),
             spent_ms: self.spent_ms(),
-            winner: choice,
+            cut,
+            winner,
         };
         self.journal
             .append(Record::Verdict(self.shape.clone(), verdict));
+        shared.learn(self.instance, self.journal);
         (self.observer)(Event::Searched);
-        Ok((stop, self.checking))
+        Ok(Ending {
+            is_cut: cut.is_some(),
+            deciding: clock::since(explored),
+        })
     }
 
     /// Tries the default, then those of `first` that are valid and untried here, then the search's own
@@ -173,16 +181,85 @@ impl<'a> ShapeSearch<'a> {
         allowance: Duration,
         measured: &mut usize,
     ) -> Result<Stop> {
+        self.enter(allowance)?;
+        let effort = &self.instance.plan.effort;
+        self.guide(effort.exhaustive && effort.trials.is_none());
+        let agenda = Agenda {
+            first: first.to_vec(),
+            meanwhile: Vec::new(),
+            will_decide: false,
+        };
+        let stop = self.explore(&agenda, Slice::whole(allowance), measured)?;
+        (self.observer)(Event::Searched);
+        Ok(stop)
+    }
+
+    fn enter(&mut self, allowance: Duration) -> Result {
         let Instance { plan, shape, .. } = self.instance;
         (self.observer)(Event::Searching {
             plan,
             shape,
             allowance,
         });
-        self.measurer.enter(shape)?;
-        let stop = self.explore(first, allowance, false, measured)?;
-        (self.observer)(Event::Searched);
-        Ok(stop)
+        self.measurer.enter(shape)
+    }
+
+    /// Whether every valid config is tried, if time allows.
+    fn will_exhaust(&self) -> bool {
+        let effort = &self.instance.plan.effort;
+        effort.trials.is_none() && (effort.exhaustive || self.search.is_always_finished())
+    }
+
+    /// Has earlier searches guide this one, unless `any_order` will do and the space is small.
+    fn guide(&mut self, any_order: bool) {
+        if any_order {
+            self.search.expect_exhaustion();
+        }
+        if self.search.is_guided() {
+            let plan = self.instance.plan;
+            let earlier = warm_start::gather(plan, self.journal, &self.shape, &self.default);
+            self.search.warm_start(&earlier);
+        }
+    }
+
+    /// What to try beside the search's own proposals, from what other shapes have shown.
+    fn agenda(&mut self, shared: &SharedConfigs) -> Agenda {
+        let plan = self.instance.plan;
+        let mut meanwhile = shared.best();
+        // A GPU checks the leader while it waits for compiles, so it pays to find that early.
+        let is_cuda = plan.as_kernel().is_some_and(|it| it.is_cuda);
+        let needs_no_model = !meanwhile.is_empty() || (plan.effort.exhaustive && !is_cuda);
+        self.guide(self.will_exhaust() && needs_no_model);
+
+        let mut first = std::mem::take(&mut self.retries);
+        first.extend(warm_start::nearest_winners(plan, self.journal, &self.shape));
+        if self.will_exhaust() {
+            first.append(&mut meanwhile);
+        } else if plan.effort.trials.is_some() {
+            meanwhile.clear();
+        }
+        first.extend_from_slice(&shared.compiling);
+        Agenda {
+            first,
+            meanwhile,
+            will_decide: true,
+        }
+    }
+
+    /// The last verdict at this shape and its config, if that may still run.
+    fn last_winner(&self) -> Option<(&Verdict, Config)> {
+        let known = self.journal.shape(&self.shape)?;
+        progress::winner(self.instance, known, &self.request.barred)
+    }
+
+    /// The last winner, if nothing that has happened since could change it.
+    fn unchallenged(&self) -> Option<WinnerRecord> {
+        let (verdict, _) = self.last_winner()?;
+        // A wider space can readmit a faster config that the journal already holds.
+        let is_open = self.journal.shape(&self.shape)?.moved_on
+            || verdict.cut.is_some_and(|cut| cut.undecided)
+            || SpaceSummary::of(self.instance.plan).exceeds(&verdict.space);
+        (!is_open).then(|| verdict.winner.clone())
     }
 
     /// Whether something else used the device while this shape was timed.
@@ -200,21 +277,29 @@ impl<'a> ShapeSearch<'a> {
         self.passed.iter().find(|it| it.config == self.default)
     }
 
-    fn learn(&mut self, config: Config, result: &Measurement) {
+    /// The fastest candidate so far; of equals, the first.
+    fn fastest(&self) -> Option<&Passed> {
+        let passed = self.passed.iter();
+        passed.min_by(|a, b| a.score.value.total_cmp(&b.score.value))
+    }
+
+    /// Takes a result into account. One that `counts` brings the search nearer to its early stop.
+    fn learn(&mut self, config: Config, result: &Measurement, counts: bool) {
         self.tried.insert(config.clone());
-        self.search.observe(&config, result.value);
-        if let (Some(score), Some(built)) = (result.value, &result.built)
+        match counts {
+            true => self.search.observe(&config, result.value),
+            false => self.search.observe_extra(&config, result.value),
+        }
+        let has_run = !matches!(result.outcome, Outcome::CompileError | Outcome::OverLimit);
+        self.has_run_challenger |= has_run && config != self.default;
+        if let (Some(score), Some(built)) = (result.score(), &result.built)
             && (config == self.default || !self.request.barred.contains(&config))
         {
-            let run_us = match self.instance.plan.as_command() {
-                Some(_) => f64::from(result.stages_ms.check) * 1e3,
-                None => score,
-            };
             self.passed.push(Passed {
                 config,
                 score,
-                run_us,
-                function: built.function(),
+                run: slice::checked_run(self.instance.plan, result),
+                built: built.clone(),
             });
         }
     }
@@ -236,102 +321,6 @@ impl<'a> ShapeSearch<'a> {
         self.journal
             .append(Record::Trial(self.shape.clone(), trial));
         Ok(())
-    }
-
-    /// Keeps the measurer busy with the search's proposals until there is a reason to stop.
-    fn explore(
-        &mut self,
-        first: &[Config],
-        allowance: Duration,
-        will_race: bool,
-        measured: &mut usize,
-    ) -> Result<Stop> {
-        let plan = self.instance.plan;
-        let (space, barred) = (SearchSpace::of(self.instance), &self.request.barred);
-        let mut taken = self.tried.clone();
-        taken.insert(self.default.clone());
-        let mut due = first
-            .iter()
-            .filter(|&it| space.contains(it) && !barred.contains(it) && taken.insert(it.clone()));
-        let mut in_flight = 0;
-        if self.passed_default().is_none() {
-            self.search.claim(&self.default);
-            self.measurer.submit(self.default.clone());
-            in_flight += 1;
-        }
-        let mut checked_contention = false;
-        loop {
-            let mut stop = None;
-            while stop.is_none() && in_flight < self.measurer.width() {
-                let trials = plan.effort.trials;
-                if self.is_check_empty {
-                    stop = Some(Stop::Exhausted);
-                } else if trials.is_some_and(|trials| self.tried.len() + in_flight >= trials) {
-                    stop = Some(Stop::Trials);
-                } else if let Some(config) = due.next() {
-                    self.search.claim(config);
-                    self.measurer.submit(config.clone());
-                    in_flight += 1;
-                } else if !plan.effort.exhaustive && self.search.has_converged() {
-                    stop = Some(Stop::Converged);
-                } else if let Some(config) = (0..TRIES).find_map(|_| self.search.propose()) {
-                    self.measurer.submit(config);
-                    in_flight += 1;
-                } else if self.search.is_exhausted() {
-                    stop = Some(Stop::Exhausted);
-                } else {
-                    break;
-                }
-            }
-            if let Some(stop) = stop.filter(|_| in_flight == 0) {
-                return Ok(stop);
-            }
-            if !std::mem::replace(&mut checked_contention, true) {
-                self.note_contention()?;
-                if plan.as_kernel().is_some()
-                    && !self.is_check_empty
-                    && let CheckResult::Inconclusive(_) = self.measurer.check(&Check::Strength)?
-                {
-                    self.is_check_empty = true;
-                    self.measurer.enter(self.instance.shape)?;
-                    return self.explore(first, allowance, will_race, measured);
-                }
-            }
-            let best = self
-                .passed
-                .iter()
-                .min_by(|a, b| a.score.total_cmp(&b.score));
-            // There is no deadline until the default has passed: a result needs its score.
-            let reserve = self.passed_default().zip(best).map(|(default, best)| {
-                race::reserve(allowance, default.run_us, best.run_us) * u32::from(will_race)
-            });
-            let best = best.map(|best| best.score);
-            let deadline = reserve.and_then(|reserve| self.start.checked_add(allowance - reserve));
-            // Valid configs are so rare that the search is still looking for the next.
-            if in_flight == 0 {
-                if deadline.is_some_and(|deadline| clock::now() >= deadline) {
-                    return Ok(Stop::Budget);
-                }
-                continue;
-            }
-            let (measurer, journal, shape) = (&mut *self.measurer, &mut *self.journal, &self.shape);
-            let mut started = |config: &Config| {
-                journal.append(Record::Started(shape.clone(), plan.name_config(config)))
-            };
-            let Some((config, result)) = measurer.next(Cutoff { deadline, best }, &mut started)?
-            else {
-                return Ok(Stop::Budget);
-            };
-            in_flight -= 1;
-            *measured += 1;
-            self.record(&config, &result)?;
-            (self.observer)(Event::Tried {
-                plan,
-                config: &config,
-                measurement: &result,
-            });
-            self.learn(config, &result);
-        }
     }
 
     fn note_contention(&mut self) -> Result<()> {

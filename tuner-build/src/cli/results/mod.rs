@@ -1,27 +1,27 @@
 //! The results that `retune` and `status` print.
 
+mod row;
+mod rule;
+
 use std::cell::LazyCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tuner_core::device::Device;
-use tuner_core::history::ShapeHistory;
-use tuner_core::plan::{Instance, Plan};
-use tuner_core::record::{NamedConfig, NamedShape, SpaceSummary, Stop};
-use tuner_core::retuned::Entry;
-use tuner_core::score::Score;
-use tuner_core::trial::Outcome;
+use tuner_core::plan::Plan;
+use tuner_core::record::{NamedConfig, NamedShape};
 use tuner_engine::artifacts::Provenance;
 use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::error::Error as EngineError;
 use tuner_engine::winners::{KnownWinner, Study, known_winners, select};
 use tuner_engine::{backends, suspects};
 
-use super::checks::WinnerChecks;
+use self::row::Row;
+use self::rule::RuleRow;
 use super::output::{self, assignments};
 use crate::error::Error;
-use crate::known_results::{self, is_at, local_device};
+use crate::known_results::{self, local_device};
 use crate::package::{self, Package};
 
 /// One row for each kernel, device and shape.
@@ -30,6 +30,7 @@ pub struct Results {
     /// The candidates that this call tried.
     pub measured: usize,
     rows: Vec<Row>,
+    rules: Vec<RuleRow>,
     suspects: Vec<SuspectRow>,
     /// The kernels that failed in this call. Add a kernel's error before the kernel.
     pub errors: Vec<KernelError>,
@@ -77,39 +78,6 @@ impl KernelError {
     }
 }
 
-#[derive(Default, Serialize)]
-struct Row {
-    package: String,
-    kernel: String,
-    device: Option<String>,
-    shape: NamedShape,
-    origin: &'static str,
-    /// Why the origin is `borrowed` or `default`.
-    reason: Option<String>,
-    /// Why it should be tuned or exported again.
-    stale: Vec<String>,
-    config: NamedConfig,
-    time_us: Option<f64>,
-    default_time_us: Option<f64>,
-    /// Whether the scores are a metric with no unit, rather than times.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    unitless: bool,
-    #[serde(flatten)]
-    checks: WinnerChecks,
-    trials: Vec<TrialRow>,
-    /// How many more starts go without its own winner, if that is paused.
-    #[serde(skip)]
-    paused_for: Option<u32>,
-}
-
-#[derive(Serialize)]
-struct TrialRow {
-    config: NamedConfig,
-    outcome: Outcome,
-    time_us: Option<f64>,
-    detail: String,
-}
-
 #[derive(Serialize)]
 struct SuspectRow {
     kernel: String,
@@ -153,9 +121,21 @@ impl Results {
         let built = LazyCell::new(|| known_winners(plan, &results.studies, &[]));
         let artifacts = LazyCell::new(|| results.collect_artifacts(engine, resolved, &winners));
 
+        let outdated = results.outdated();
+
         for device in devices {
-            for shape in &plan.space.shapes {
-                let mut row = match winners.iter().find(|it| is_at(it, device, shape)) {
+            let here = Vec::from_iter(winners.iter().filter(|it| it.device() == device));
+            let by_shape: HashMap<_, _> = here.iter().map(|&it| (&it.shape, it)).collect();
+            let rule = here.first().and_then(|it| it.rule.as_deref());
+            let shapes = match rule {
+                Some(_) => Vec::from_iter(here.iter().map(|it| &it.shape)),
+                None => Vec::from_iter(&plan.space.shapes),
+            };
+            let stale_rule = rule.map(|it| rule::why_stale(plan, it, &here));
+            let first = self.rows.len();
+            for shape in shapes {
+                let own = by_shape.get(shape).copied();
+                let mut row = match own {
                     Some(found) => Row::won(plan, found),
                     None => Row {
                         stale: changes.clone(),
@@ -164,7 +144,6 @@ impl Results {
                 };
                 let instance = plan.at(device, shape);
                 // Unless a search has replaced it, a program still picks a suspect, and refuses it.
-                let own = winners.iter().find(|it| is_at(it, device, shape));
                 if !suspects.is_empty()
                     && let Some(picked) = own.or_else(|| select(instance, &*built))
                     && let Some(suspect) =
@@ -176,7 +155,8 @@ impl Results {
                     row.paused_for = own.and(suspect.starts_left);
                     row.replace_suspect(instance, suspect, substitute);
                 }
-                row.stale.extend(results.outdated());
+                row.stale
+                    .extend(stale_rule.iter().flatten().chain(&outdated).cloned());
                 self.rows.push(Row {
                     package: package.name.clone(),
                     kernel: plan.id(),
@@ -185,6 +165,8 @@ impl Results {
                     ..row
                 });
             }
+            let rule = rule.map(|it| RuleRow::new(it, &here, &self.rows, first));
+            self.rules.extend(rule);
         }
         self.suspects
             .extend(suspects.into_iter().map(|suspect| SuspectRow {
@@ -233,17 +215,25 @@ impl Results {
         if as_json {
             return output::print_json(json!({
                 "measured": self.measured, "results": self.rows, "suspects": self.suspects,
-                "errors": self.errors,
+                "errors": self.errors, "rules": self.rules,
             }));
         }
         let rows = self.rows.iter();
         let mixes_packages = rows.clone().any(|row| row.package != self.rows[0].package);
+        // A rule stands in for the rows of its shapes.
+        let (mut lines, mut next) = (Vec::new(), 0);
+        let line = |row: &Row| (row.cells(mixes_packages), row.notes());
+        for rule in &self.rules {
+            lines.extend(self.rows[next..rule.rows.start].iter().map(line));
+            lines.push(rule.line(&self.rows[rule.rows.clone()], mixes_packages));
+            next = rule.rows.end;
+        }
+        lines.extend(self.rows[next..].iter().map(line));
         output::table(
             [
                 "kernel", "device", "shape", "origin", "default", "tuned", "speed-up", "config",
             ],
-            rows.map(|row| (row.cells(mixes_packages), row.notes()))
-                .collect(),
+            lines,
         );
         for suspect in &self.suspects {
             output::line(format_args!(
@@ -285,146 +275,6 @@ pub fn origin(winner: &KnownWinner) -> &'static str {
         Provenance::Tuned => "tuned",
         Provenance::Shipped => "shipped",
         Provenance::Stale(_) => "borrowed",
-    }
-}
-
-fn trials(known: Option<&ShapeHistory>) -> Vec<TrialRow> {
-    let trials = known.into_iter().flat_map(ShapeHistory::trials);
-    let rows = trials.map(|trial| TrialRow {
-        config: trial.config.clone(),
-        outcome: trial.result.outcome,
-        time_us: trial.result.value,
-        detail: trial.result.detail.clone(),
-    });
-    rows.collect()
-}
-
-impl Row {
-    fn won(plan: &Plan, found: &KnownWinner) -> Self {
-        let reason = match &found.study.provenance {
-            Provenance::Stale(why) => Some(why.clone()),
-            _ => None,
-        };
-        let unfinished = if found.known.disturbed {
-            Some("something else used the device while it was timed")
-        } else if SpaceSummary::of(plan).exceeds(&found.verdict.space) {
-            Some("the space has grown since it was tuned")
-        } else if found.verdict.stop == Stop::Interrupted {
-            Some("its search was interrupted")
-        } else {
-            None
-        };
-        let winner = &found.verdict.winner;
-        Self {
-            origin: origin(found),
-            stale: (reason.iter().cloned())
-                .chain(unfinished.map(String::from))
-                .collect(),
-            reason,
-            config: winner.config.clone(),
-            time_us: Some(winner.score.value),
-            default_time_us: Some(winner.default_score.value),
-            unitless: winner.score.unitless,
-            checks: WinnerChecks::of(plan, found),
-            trials: trials(Some(found.known)),
-            ..Self::default()
-        }
-    }
-
-    fn untuned(
-        resolved: &ResolvedPlan,
-        instance: Instance,
-        winners: &[KnownWinner],
-        error: Option<&KernelError>,
-    ) -> Self {
-        let plan = instance.plan;
-        let journal = resolved.journal.iter();
-        let mut journal = journal.filter(|own| own.header().environment.device == *instance.device);
-        let known = journal
-            .next()
-            .and_then(|own| own.history().shapes.get(&plan.name_shape(instance.shape)));
-        let (origin, config, reason) = match select(instance, winners) {
-            Some(found) => {
-                let (shape, device) = (plan.describe_shape(&found.shape), &found.device().name);
-                let reason = format!("it was tuned for {shape} on {device}");
-                ("borrowed", found.config.clone(), reason)
-            }
-            None => {
-                let reason = match (resolved.measurable(), error) {
-                    (Err(why), _) if resolved.check_default().is_ok() => {
-                        format!("it is not tuned, and cannot be here: {why}")
-                    }
-                    (_, Some(error)) => error.title(),
-                    _ if known.is_some() => "its search has not ended".into(),
-                    _ => "it has not been tuned".into(),
-                };
-                let default = instance.default_values().unwrap_or_default();
-                ("default", default, reason)
-            }
-        };
-        Self {
-            origin,
-            reason: Some(reason),
-            config: plan.name_config(&config),
-            trials: trials(known),
-            ..Self::default()
-        }
-    }
-
-    /// Shows what a program runs in place of `suspect`: its `substitute`, or else the default.
-    fn replace_suspect(
-        &mut self,
-        at: Instance,
-        suspect: &suspects::Suspect,
-        substitute: Option<Entry>,
-    ) {
-        self.checks = WinnerChecks::default();
-        self.time_us = substitute.as_ref().map(|it| it.time_us);
-        self.default_time_us = substitute.as_ref().map(|it| it.default_time_us);
-        (self.origin, self.config, self.reason) = match substitute {
-            Some(entry) => ("tuned", entry.config, None),
-            None => {
-                let default = at
-                    .plan
-                    .name_config(&at.default_values().unwrap_or_default());
-                let winner = assignments(&at.plan.name_config(&suspect.config));
-                let reason = format!("its winner, {winner}, is a suspect in a crash");
-                ("default", default, Some(reason))
-            }
-        };
-    }
-
-    fn cells(&self, with_package: bool) -> [String; 8] {
-        let or_dash = |cell: Option<String>| cell.unwrap_or("-".into());
-        let unitless = self.unitless;
-        let show = |value| Score { value, unitless }.to_string();
-        let times = self.default_time_us.zip(self.time_us);
-        [
-            match with_package {
-                true => format!("{}/{}", self.package, self.kernel),
-                false => self.kernel.clone(),
-            },
-            or_dash(self.device.clone()),
-            assignments(&self.shape),
-            self.origin.into(),
-            or_dash(self.default_time_us.map(show)),
-            or_dash(self.time_us.map(show)),
-            or_dash(times.map(|(default, tuned)| format!("{:.2}×", default / tuned))),
-            assignments(&self.config),
-        ]
-    }
-
-    fn notes(&self) -> Vec<String> {
-        let reason = self.reason.iter().filter(|why| !self.stale.contains(why));
-        let stale = self.stale.iter().map(|why| format!("stale: {why}"));
-        let failed = self.trials.iter().map(|trial| trial.outcome);
-        let failed: Vec<_> = failed.filter(|&outcome| outcome != Outcome::Ok).collect();
-        let failures = BTreeSet::from_iter(&failed).into_iter().map(|kind| {
-            let count = failed.iter().filter(|&outcome| outcome == kind).count();
-            format!("{count} of {} trials: {kind}", self.trials.len())
-        });
-        let notes = reason.cloned().chain(stale).chain(self.checks.notes());
-        notes.chain(failures).collect()
     }
 }
 
