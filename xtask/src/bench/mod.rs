@@ -8,6 +8,7 @@ mod launch;
 mod pace;
 mod proposals;
 mod ranges;
+mod ranges_live;
 mod scaling;
 pub mod scripted;
 mod search;
@@ -29,6 +30,7 @@ const BENCHMARKS: &[Benchmark] = &[
     search::WARM,
     proposals::BENCHMARK,
     ranges::BENCHMARK,
+    ranges_live::BENCHMARK,
     scaling::BENCHMARK,
     crash::BENCHMARK,
     cache::WARM,

@@ -38,16 +38,51 @@ impl Scripted {
         })
     }
 
+    /// A copy of the package in `root`, which may be relative to the repository.
+    pub fn copy_of(root: &Path) -> Result<Self> {
+        let package = Self::new(&[("Cargo.toml", "[package]\nname = \"copy\"\n")])?;
+        let mut copy = process::command("cp");
+        process::run(copy.arg("-Rn").arg(root.join(".")).arg(&package.root))?;
+        Ok(package)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    fn cache(&self) -> PathBuf {
+        self.scratch.path().join("cache")
+    }
+
+    pub fn empty_cache(&self) -> Result {
+        std::fs::create_dir_all(self.cache())?;
+        Ok(std::fs::remove_dir_all(self.cache())?)
+    }
+
+    /// This program with `argument`, the package's cache and none of the driver's.
+    fn program(&self, argument: &str) -> Result<Command> {
+        let mut program = process::command(std::env::current_exe()?);
+        program
+            .arg(argument)
+            .env("TUNER_CACHE_DIR", self.cache())
+            .env("CUDA_CACHE_DISABLE", "1");
+        Ok(program)
+    }
+
+    /// The tuner's command `name`, for this package.
+    pub fn command(&self, name: &str) -> Result<Command> {
+        let mut command = self.program(name)?;
+        command.arg("--manifest-path").arg(&self.root);
+        Ok(command)
+    }
+
     /// The build script, with a new `OUT_DIR`.
     pub fn script(&self) -> Result<Command> {
-        let mut script = process::command(std::env::current_exe()?);
+        let mut script = self.program(AS_BUILD_SCRIPT)?;
         script
-            .arg(AS_BUILD_SCRIPT)
             .env("CARGO_MANIFEST_DIR", &self.root)
             .env("OUT_DIR", tempfile::tempdir_in(self.scratch.path())?.keep())
-            .env("TUNER_CACHE_DIR", self.scratch.path().join("cache"))
-            .env("TUNER_MODE", "require")
-            .env("CUDA_CACHE_DISABLE", "1");
+            .env("TUNER_MODE", "require");
         Ok(script)
     }
 
@@ -70,7 +105,7 @@ impl Scripted {
                     .path(),
             )
         };
-        only(only(self.scratch.path().join("cache/v1/journals"))?)
+        only(only(self.cache().join("v1/journals"))?)
     }
 
     /// The device's name, and what is known of its only kernel's only shape.
