@@ -63,9 +63,11 @@ fn random_kills_lose_nothing_repeat_nothing_and_blame_no_one() {
         );
         let distinct: BTreeSet<_> = after.iter().map(|(candidate, _)| candidate).collect();
         assert_eq!(distinct.len(), after.len(), "repeated: {after:?}");
-        // Each worker runs the default for the reference output, and the final race runs the best again.
-        let was_finished =
-            |candidate: i64| candidate != 0 && before.iter().any(|(done, _)| *done == candidate);
+        // Each worker runs the default for the reference output. The leader may be confirmed while
+        // compiles run, and the final race runs the best again.
+        let was_finished = |candidate: i64| {
+            ![0, 5].contains(&candidate) && before.iter().any(|(done, _)| *done == candidate)
+        };
         let runs = project.take_runs();
         assert!(
             after.len() == CANDIDATES

@@ -326,11 +326,6 @@ pub(crate) fn local_device(resolved: &ResolvedPlan) -> Option<&Device> {
     resolved.device.as_ref().ok().map(|local| &local.model)
 }
 
-/// Whether `winner` was tuned on `device` at `shape`.
-pub(crate) fn is_at(winner: &KnownWinner, device: &Device, shape: &[i64]) -> bool {
-    winner.device() == device && winner.shape == shape
-}
-
 /// The cache's name for the record of which sources a kernel was last tuned from. Journals cannot
 /// tell that, because all checkouts and packages share them.
 fn note_name(engine: &Engine, plan: &Plan) -> String {

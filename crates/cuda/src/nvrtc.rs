@@ -115,6 +115,8 @@ impl Nvrtc {
 
     fn options(&self, program: &Program) -> Vec<String> {
         let mut options = vec![format!("-arch={}", program.target), "-Xptxas=-v".into()];
+        // Otherwise a lambda, or a helper with no `__device__`, is an error.
+        options.push("-default-device".into());
         if self.version >= (12, 9) {
             // Its own cache would start the driver, and repeat the work of ours.
             options.push("--no-cache".into());

@@ -13,6 +13,7 @@ pub mod compile;
 mod dependencies;
 pub mod distribute;
 pub mod engine;
+pub mod entries;
 pub mod error;
 pub mod measure;
 pub mod observer;

@@ -1,7 +1,5 @@
 //! One re-tune: the engine, driven with no Cargo and no source tree.
 
-pub mod entries;
-
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Once};

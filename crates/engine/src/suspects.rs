@@ -8,7 +8,7 @@ use tuner_recovery::marks::{self, Evidence, Mark};
 
 use crate::artifacts::Artifacts;
 use crate::engine::ResolvedPlan;
-use crate::retune::entries::Build;
+use crate::entries::Build;
 use crate::store::Store;
 
 /// A config that was running when a program died.

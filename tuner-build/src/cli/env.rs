@@ -14,7 +14,6 @@ use super::output;
 use super::results::origin;
 use super::scope::{self, Scope};
 use crate::error::{Error, error};
-use crate::known_results::is_at;
 use crate::package::{self, Package};
 use crate::spec::Mode;
 
@@ -158,7 +157,9 @@ impl Job {
         let (plan, known) = (&*resolved.plan, winners.unwrap_or_default());
         let shape = self.shape(plan)?;
         let device = self.device(resolved, known)?;
-        let found = known.iter().find(|it| is_at(it, device, &shape));
+        let found = known
+            .iter()
+            .find(|it| it.device() == device && it.shape == shape);
         let (config, origin) = match found {
             Some(found) => (found.config.clone(), origin(found)),
             None => {

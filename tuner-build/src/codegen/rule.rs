@@ -17,7 +17,7 @@ const CONDITION_WIDTH: usize = 64;
 
 const ALLOWED_LINTS: &str = "\
 #[allow(
-    clippy::absurd_extreme_comparisons, clippy::double_comparisons, clippy::if_same_then_else,
+    clippy::absurd_extreme_comparisons, clippy::complexity, clippy::if_same_then_else,
     clippy::ifs_same_cond, clippy::impossible_comparisons, clippy::nonminimal_bool,
     clippy::overly_complex_bool_expr, clippy::redundant_comparisons, clippy::style,
     unused_comparisons, unused_variables

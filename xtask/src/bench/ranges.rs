@@ -126,6 +126,7 @@ impl Recording {
             sm_count: limits::typical_device(90).sm_count.into(),
             max_binaries: MAX_BINARIES,
             extra_leaves: 0,
+            for_each: tuner_sys::sync::for_each_in_parallel,
         };
         let mut fit = Fit::new(self, problem, &all);
         let mut trials = 0;

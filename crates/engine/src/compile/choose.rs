@@ -9,6 +9,7 @@ use tuner_core::plan::{Plan, Unit};
 use tuner_core::trial::{Failure, Outcome};
 
 use super::{Compiled, Compiler, Source};
+use crate::backend::Toolchain;
 use crate::backends;
 use crate::error::{Error, Result};
 
@@ -21,6 +22,8 @@ pub struct ChosenCompiler {
     pub portable_target: String,
     /// The default at the first shape.
     pub default: Unit,
+    /// The compiler that would be tried after it. What that one has tuned is not stale.
+    pub fallback: Option<Arc<Toolchain>>,
 }
 
 /// The pairs of compiler and target that one kernel could use, best first.
@@ -63,8 +66,14 @@ pub fn choose_all(
 impl Options {
     fn list(compiler: &Compiler, key: &PortableKey, plan: &Arc<Plan>) -> Result<Self> {
         let backend = backends::for_kernel(plan);
-        let toolchains = backend.toolchains(plan, compiler.site())?.into_iter();
-        let sources: Vec<_> = toolchains
+        let mut toolchains = backend.toolchains(plan, compiler.site())?;
+        if toolchains.len() > 1 {
+            // A kernel stays with the compiler that it was tuned with, so that its results stay in use.
+            let used = compiler.0.store.compilers_used(plan, key);
+            let first_used = toolchains.iter().position(|it| used.contains(&it.identity));
+            toolchains.drain(..first_used.unwrap_or(0));
+        }
+        let sources: Vec<_> = (toolchains.into_iter())
             .map(|it| Source::new(plan.clone(), key, it))
             .collect();
         let device = plan.in_some_group(backend.typical_device(plan));
@@ -72,12 +81,13 @@ impl Options {
         let default = instance.unit(&instance.default_values()?)?;
         let (mut pairs, mut keys) = (Vec::new(), Vec::new());
         for target in backend.portable_targets(plan, compiler.site()) {
-            for source in &sources {
+            for (at, source) in sources.iter().enumerate() {
                 keys.push(source.key(Some(&default), &target));
                 pairs.push(ChosenCompiler {
                     source: source.clone(),
                     portable_target: target.clone(),
                     default: default.clone(),
+                    fallback: sources.get(at + 1).map(|it| it.toolchain.clone()),
                 });
             }
         }

@@ -12,7 +12,7 @@ use tuner_core::trial::Binary;
 use tuner_sys::sync::lock;
 
 use crate::artifacts::Provenance;
-use crate::backend::LocalDevice;
+use crate::backend::{LocalDevice, Toolchain};
 use crate::compile::Source;
 use crate::compile::choose::ChosenCompiler;
 use crate::error::{Error, Result};
@@ -69,22 +69,27 @@ impl ResolvedPlan {
 
     /// The machine's part of the key, for this machine's compiler and `device`.
     pub fn environment(&self, device: &Device) -> Option<Environment> {
-        let (compiler, system_headers) = match self.compiler.as_ref().ok()? {
-            Some(ChosenCompiler { source, .. }) => {
-                let (toolchain, code) = (&source.toolchain, &self.plan.kernel().code);
+        let chosen = self.compiler.as_ref().ok()?.as_ref();
+        Some(self.environment_with(chosen.map(|it| &*it.source.toolchain), device))
+    }
+
+    fn environment_with(&self, toolchain: Option<&Toolchain>, device: &Device) -> Environment {
+        let (compiler, system_headers) = match toolchain {
+            Some(toolchain) => {
+                let code = &self.plan.kernel().code;
                 let headers = format!("{} {}", toolchain.system_headers, code.external_headers);
                 (toolchain.identity.clone(), headers.trim().into())
             }
             None => (Binary::NONE.into(), String::new()),
         };
-        Some(Environment {
+        Environment {
             compiler,
             system_headers,
             device: device.clone(),
             method: METHOD_VERSION,
             revision: String::new(),
             headers: Vec::new(),
-        })
+        }
     }
 
     /// A digest of the outside headers that its compiles have read so far, but for the system's.
@@ -118,7 +123,12 @@ impl ResolvedPlan {
     /// `current`, unless this machine's compiler differs from the one in `header`.
     pub fn provenance(&self, header: &Header, current: Provenance) -> Provenance {
         let then = &header.environment;
-        match self.environment(&then.device).map(|now| then.changes(&now)) {
+        let mut fallback = self.compiler.iter().flatten().flat_map(|it| &it.fallback);
+        let now = match fallback.find(|it| it.identity == then.compiler) {
+            Some(fallback) => Some(self.environment_with(Some(fallback), &then.device)),
+            None => self.environment(&then.device),
+        };
+        match now.map(|now| then.changes(&now)) {
             Some(changes) if !changes.is_empty() => Provenance::Stale(changes.join("; ")),
             _ => current,
         }

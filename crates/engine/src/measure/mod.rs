@@ -72,3 +72,8 @@ pub struct Cutoff {
     /// The best score so far. A candidate that is clearly worse gets fewer samples.
     pub best: Option<f64>,
 }
+
+impl Cutoff {
+    /// With this as `best`, every candidate gets the fewest samples.
+    pub const BRIEF: Option<f64> = Some(0.0);
+}

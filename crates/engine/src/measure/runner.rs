@@ -32,6 +32,8 @@ const REFERENCE_TIMEOUT: Duration = Duration::from_secs(60);
 const HANG_FACTOR: u32 = 20;
 /// A candidate this much slower than the best gets no more samples.
 const CLEAR_LOSS: f64 = 1.15;
+/// A kernel is short if it takes less than this many microseconds.
+const SHORT_US: f64 = 12.0;
 /// About the most time that one candidate's samples take, in microseconds.
 const SAMPLING_US: f64 = 50_000.0;
 
@@ -339,6 +341,7 @@ impl<'a> Runner<'a> {
     ) -> Result<Score> {
         // A command's one run gives its check and its score together.
         let is_command = self.subject.plan.as_command().is_some();
+        let is_cuda = self.subject.plan.as_kernel().is_some_and(|it| it.is_cuda);
         let mut best_of = |request, spent_ms: &mut f32| {
             let start = clock::now();
             let scores = self.ask(request, image, cutoff.deadline);
@@ -351,8 +354,14 @@ impl<'a> Runner<'a> {
         if is_command || rough.value > SAMPLING_US.max(3.0 * best) {
             return Ok(rough);
         }
+        // A GPU takes several samples of a short kernel for each one that is asked for.
+        let is_one_enough = is_cuda && rough.value < SHORT_US && cutoff.best == Cutoff::BRIEF;
         let mut time = |count| best_of(Request::Time(candidate.clone(), count), &mut stages.time);
-        let first = time(if rough.value < 2000.0 { 2 } else { 1 })?;
+        let first = time(if rough.value < 2000.0 && !is_one_enough {
+            2
+        } else {
+            1
+        })?;
         let more = ((SAMPLING_US / first.value) as usize).min(4);
         if more == 0 || first.min(rough).value > CLEAR_LOSS * best {
             return Ok(first);

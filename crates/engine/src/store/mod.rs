@@ -3,7 +3,8 @@
 pub mod journal;
 mod relatives;
 
-use std::io;
+use std::fs;
+use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,6 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tuner_core::digest::{digest, digest_of};
+use tuner_core::history::History;
 use tuner_core::key::{Environment, PortableKey};
 use tuner_core::plan::Plan;
 use tuner_core::record;
@@ -78,6 +80,28 @@ impl Store {
             .join(format!("{}.journal", digest_of(&named)))
     }
 
+    /// The compilers that the journals of `plan` were written with.
+    pub fn compilers_used(&self, plan: &Plan, key: &PortableKey) -> Vec<String> {
+        let compiler = |file: fs::DirEntry| {
+            let line = io::BufReader::new(fs::File::open(file.path()).ok()?)
+                .lines()
+                .next()?;
+            Some(
+                History::parse(line.ok()?.as_bytes())
+                    .header?
+                    .environment
+                    .compiler,
+            )
+        };
+        let files = self.kernel_folder(plan, key).read_dir();
+        files
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(compiler)
+            .collect()
+    }
+
     /// The lock that guards a journal. It lies apart, so that clearing journals never deletes it.
     pub fn lock_path(&self, journal: &Path) -> PathBuf {
         let name = journal.strip_prefix(&self.root).unwrap_or(journal);
@@ -99,8 +123,7 @@ impl Store {
     /// The binary with this digest, if it is here and whole.
     pub fn binary(&self, name: &str) -> Option<Arc<[u8]>> {
         let is_digest = name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let bytes =
-            std::fs::read(self.root.join("binaries").join(is_digest.then_some(name)?)).ok()?;
+        let bytes = fs::read(self.root.join("binaries").join(is_digest.then_some(name)?)).ok()?;
         (digest(&bytes) == name).then(|| bytes.into())
     }
 
@@ -112,7 +135,7 @@ impl Store {
     /// The remembered result of a compile.
     pub fn recall<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
         let (stored_key, value): (String, T) =
-            record::decode(&std::fs::read(self.root.join("compiles").join(key)).ok()?)?;
+            record::decode(&fs::read(self.root.join("compiles").join(key)).ok()?)?;
         (stored_key == key).then_some(value)
     }
 

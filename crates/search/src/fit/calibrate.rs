@@ -13,9 +13,6 @@ const WORTHWHILE: f64 = 0.97;
 /// How many changes one call makes at most.
 const CHANGES: usize = 3;
 
-/// The most threads to work on.
-const THREADS: usize = 8;
-
 /// The settings to start from.
 pub(super) fn first() -> Settings {
     Settings {
@@ -26,24 +23,6 @@ pub(super) fn first() -> Settings {
         noise: 0.04,
         alignments: Vec::new(),
     }
-}
-
-/// `work` for each of `items`, on a few threads.
-pub(super) fn in_parallel<T: Send, R: Send>(
-    items: &mut [T],
-    work: impl Fn(&mut T) -> R + Sync,
-) -> Vec<R> {
-    let chunks = items.chunks_mut(items.len().div_ceil(THREADS).max(1));
-    std::thread::scope(|scope| {
-        let spawn = |chunk: &'_ mut [T]| chunk.iter_mut().map(&work).collect::<Vec<_>>();
-        let threads: Vec<_> = chunks
-            .map(|chunk| scope.spawn(move || spawn(chunk)))
-            .collect();
-        threads
-            .into_iter()
-            .flat_map(|it| it.join().expect("the work does not panic"))
-            .collect()
-    })
 }
 
 /// `settings`, after the few changes that help most.
@@ -65,7 +44,7 @@ pub(super) fn improve(problem: &Problem, all_rows: &[Row], mut settings: Setting
             other
         };
         let mut others: Vec<_> = changes.iter().map(changed).collect();
-        let errors = in_parallel(&mut others, error);
+        let errors = problem.map(&mut others, error);
         let best = (0..others.len()).min_by(|&a, &b| errors[a].total_cmp(&errors[b]));
         let Some(best) = best.filter(|&best| errors[best] < WORTHWHILE * least) else {
             break;

@@ -185,7 +185,7 @@ impl<'a> Fit<'a> {
         let update = |(column, model): &mut (usize, Model)| {
             model.update(problem, settings, rows, origin, *column)
         };
-        calibrate::in_parallel(&mut self.models, update);
+        problem.map(&mut self.models, update);
     }
 
     fn calibrate(&mut self) {

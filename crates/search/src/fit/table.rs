@@ -1,5 +1,7 @@
 //! What a fit knows: a row for each shape, and a column for each config.
 
+use std::sync::Mutex;
+
 use tuner_core::plan::Shape;
 
 /// The column of the default config, which may be another config at each shape.
@@ -51,6 +53,25 @@ pub struct Problem {
     pub max_binaries: usize,
     /// How many more leaves than usual it may have.
     pub extra_leaves: usize,
+    /// Calls a function once with each number below a count, on as many threads as it likes.
+    pub for_each: fn(usize, &(dyn Fn(usize) + Sync)),
+}
+
+impl Problem {
+    /// `work` for each of `items`, through [`Self::for_each`].
+    pub(super) fn map<T: Send, R: Send>(
+        &self,
+        items: &mut [T],
+        work: impl Fn(&mut T) -> R + Sync,
+    ) -> Vec<R> {
+        let cells = Vec::from_iter(items.iter_mut().map(|item| Mutex::new((item, None))));
+        (self.for_each)(cells.len(), &|at| {
+            let mut cell = cells[at].lock().expect("each is locked once");
+            cell.1 = Some(work(cell.0));
+        });
+        let results = cells.into_iter().map(|cell| cell.into_inner().ok()?.1);
+        results.collect::<Option<_>>().expect("all work was done")
+    }
 }
 
 /// One shape.

@@ -59,6 +59,7 @@ fn fit(times: &[fn(f64) -> f64], max_binaries: usize, seed: u64) -> Fitted {
         sm_count: 1,
         max_binaries,
         extra_leaves: 0,
+        for_each: |count, work| (0..count).for_each(work),
     };
     let (mut fit, mut random) = (Fit::new(&kernel, problem, &sample), Random::new(seed));
     let mut measure = |fit: &mut Fit, visit: Visit| {

@@ -2,7 +2,6 @@
 
 use tuner_core::rule::Tree;
 
-use super::calibrate::in_parallel;
 use super::table::{DEFAULT, Launch, Problem, Row, alignments};
 use crate::algebra::{add_scaled, dot};
 
@@ -160,7 +159,7 @@ pub(super) fn grow(
         .iter()
         .map(|&(field, divisor)| Some(Question::MultipleOf(field, divisor)));
     let mut firsts: Vec<_> = [None].into_iter().chain(firsts).collect();
-    let roots = in_parallel(&mut firsts, |first| {
+    let roots = problem.map(&mut firsts, |first| {
         grower.grow(orders.clone(), MOST_LEVELS, first.as_ref())
     });
     let cost = |root: &Node| root.pruned(LEAF_COST).1;

@@ -17,7 +17,7 @@ use tuner_cuda::{Error as CudaError, driver_functions};
 use super::clock::{ClockReading, Throttle};
 use crate::backend::LocalDevice;
 use crate::bench::machine::{Address, Call, Machine, Routine, Task, Timing, Transfer};
-use crate::bench::{PeerMemory, TOLERATED_CONTENTION};
+use crate::bench::{PeerMemory, SANITIZED_VARIABLE, TOLERATED_CONTENTION};
 use crate::error::{Error, OrUnavailable, Result};
 
 /// The kernels that hold the stream, evict the L2 cache, dirty shared memory and read the clock.
@@ -28,6 +28,10 @@ const MAX_SAMPLES: usize = 32;
 
 /// A short kernel is sampled until about this time is spent, since single samples are coarse.
 const SAMPLE_US: f64 = 50.0;
+
+/// An allocation of at most this size gets a block of just this size, which later shapes use again.
+/// Mapping and unmapping memory would otherwise be most of what a small shape costs.
+const BLOCK_BYTES: u64 = 2 << 20;
 
 driver_functions! {
     /// The driver functions that tuning needs, besides those of launching.
@@ -58,7 +62,10 @@ pub struct Gpu {
     throttle: Throttle,
     /// Twice the size of the L2 cache: its address and bytes.
     eviction: (DevicePtr, u64),
+    /// The allocations that are larger than a block.
     allocations: Vec<DevicePtr>,
+    /// The blocks, and how many of them are in use.
+    blocks: (Vec<DevicePtr>, usize),
     support: Option<Support>,
 }
 
@@ -119,6 +126,7 @@ impl Gpu {
                 throttle: Throttle::default(),
                 eviction: (eviction, bytes),
                 allocations: Vec::new(),
+                blocks: (Vec::new(), 0),
                 support: None,
             })
         };
@@ -146,6 +154,13 @@ impl Gpu {
         result.map_err(|error| {
             self.classify(error, |text| Error::candidate(Outcome::OverLimit, text))
         })
+    }
+
+    fn allocate_exactly(&self, bytes: u64) -> Result<DevicePtr> {
+        // SAFETY: it gets a place for its result.
+        self.blame_tuner(output(|address| unsafe {
+            self.tuning.cuMemAlloc_v2(address, bytes as usize)
+        }))
     }
 
     fn loaded_support(&self) -> Result<Support> {
@@ -269,12 +284,18 @@ impl Machine for Gpu {
     }
 
     fn allocate(&mut self, bytes: u64) -> Result<Address> {
-        // SAFETY: it gets a place for its result.
-        let address = self.blame_tuner(output(|address| unsafe {
-            self.tuning.cuMemAlloc_v2(address, bytes as usize)
-        }))?;
-        self.allocations.push(address);
-        Ok(address)
+        // A sanitizer must know where each buffer ends.
+        if bytes > BLOCK_BYTES || std::env::var_os(SANITIZED_VARIABLE).is_some() {
+            let address = self.allocate_exactly(bytes)?;
+            self.allocations.push(address);
+            return Ok(address);
+        }
+        if self.blocks.1 == self.blocks.0.len() {
+            let block = self.allocate_exactly(BLOCK_BYTES)?;
+            self.blocks.0.push(block);
+        }
+        self.blocks.1 += 1;
+        Ok(self.blocks.0[self.blocks.1 - 1])
     }
 
     fn room(&self) -> Option<u64> {
@@ -290,6 +311,7 @@ impl Machine for Gpu {
     }
 
     fn release_all(&mut self) {
+        self.blocks.1 = 0;
         for address in self.allocations.drain(..) {
             // SAFETY: `allocate` gave this address.
             _ = unsafe { self.tuning.cuMemFree_v2(address) };

@@ -248,6 +248,7 @@ impl<'a> Columns<'a> {
             },
             max_binaries: ranges.max_binaries.unwrap_or(usize::MAX),
             extra_leaves: ranges.listed.len(),
+            for_each: tuner_sys::sync::for_each_in_parallel,
         }
     }
 

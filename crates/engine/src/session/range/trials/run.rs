@@ -153,10 +153,10 @@ impl Trials<'_> {
         configs
             .iter()
             .for_each(|it| self.measurer.submit(it.clone()));
-        // Every config gets the few samples of a clear loser: the fit averages over shapes instead.
+        // The fit averages over shapes, so each time may be rough.
         let cutoff = Cutoff {
             deadline,
-            best: Some(0.0),
+            best: Cutoff::BRIEF,
         };
         for _ in configs {
             let journal = &mut *self.journal;
