@@ -68,7 +68,8 @@ pub struct WorkerPool {
     spares: VecDeque<Worker>,
     /// Workers that are no longer needed. Nothing waits for them: destroying a context is slow.
     dying: Vec<Worker>,
-    has_lost_worker: bool,
+    /// Whether workers are replaced so often that a second spare pays.
+    needs_many: bool,
     /// When every call is abandoned. In a group only rank 0 has one, and tells the others.
     pub(super) deadline: Option<Instant>,
 }
@@ -83,7 +84,7 @@ impl WorkerPool {
             active: None,
             spares: VecDeque::new(),
             dying: Vec::new(),
-            has_lost_worker: false,
+            needs_many: false,
             deadline: None,
         };
         // A failure shows again when the worker is needed.
@@ -107,7 +108,7 @@ impl WorkerPool {
     /// while, so this is put off until a candidate has run to its end.
     pub(super) fn replenish(&mut self) {
         // A failing candidate costs up to two workers, but most spaces have none.
-        let wanted = 1 + usize::from(self.has_lost_worker);
+        let wanted = 1 + usize::from(self.needs_many);
         while self.spares.len() < wanted && self.add_spare(None).is_ok() {}
         self.dying.retain_mut(|worker| {
             worker.kill();
@@ -123,6 +124,12 @@ impl WorkerPool {
             }
             self.dying.push(active.worker);
         }
+    }
+
+    /// Starts workers for the long runs that follow the next one, so that those need not wait.
+    pub(super) fn expect_long_runs(&mut self) {
+        self.needs_many = true;
+        self.replenish();
     }
 
     /// Has the next request begin with new buffers.
@@ -170,7 +177,7 @@ impl WorkerPool {
                 _ if was_stopped && retries.after_stops < RETAKES => retries.after_stops += 1,
                 Ok(findings) => return Ok(findings),
                 Err(error) if !is_fresh && may_be_anothers(&error, baseline) => {
-                    self.has_lost_worker = true;
+                    self.needs_many = true;
                     self.retire();
                 }
                 Err(error) => self.recover(error, &mut retries)?,
@@ -298,7 +305,7 @@ impl WorkerPool {
             // Other ranks' workers may hang in a barrier, or map a dead rank's memory.
             Err(_) if ranks.group().is_some() => {}
             Err(Error::WorkerLost(failure)) if failure.outcome == Outcome::Crashed => {
-                self.has_lost_worker = true;
+                self.needs_many = true;
                 self.dying.push(active.worker);
             }
             Err(Error::WorkerLost(_) | Error::Abandoned) => {}
