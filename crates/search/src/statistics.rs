@@ -24,6 +24,12 @@ pub fn trimmed_mean(samples: &[f64]) -> f64 {
     middle.iter().sum::<f64>() / middle.len() as f64
 }
 
+/// The mean of at least one sample, without the slowest quarter; of two, the faster.
+pub fn mean_of_fastest(samples: &[f64]) -> f64 {
+    let fastest = &sorted(samples)[..(samples.len() * 3 / 4).max(1)];
+    fastest.iter().sum::<f64>() / fastest.len() as f64
+}
+
 /// The standard error of the median, from the median deviation.
 fn standard_error(samples: &[f64]) -> f64 {
     // For normal noise: 1.4826 from median deviation to sigma, and 1.2533 for a median.

@@ -40,9 +40,14 @@ impl Scripted {
 
     /// A copy of the package in `root`, which may be relative to the repository.
     pub fn copy_of(root: &Path) -> Result<Self> {
-        let package = Self::new(&[("Cargo.toml", "[package]\nname = \"copy\"\n")])?;
+        let package = Self::new(&[])?;
         let mut copy = process::command("cp");
-        process::run(copy.arg("-Rn").arg(root.join(".")).arg(&package.root))?;
+        process::run(copy.arg("-R").arg(root.join(".")).arg(&package.root))?;
+        // Its own may inherit from a workspace.
+        std::fs::write(
+            package.root.join("Cargo.toml"),
+            "[package]\nname = \"copy\"\n",
+        )?;
         Ok(package)
     }
 

@@ -30,8 +30,8 @@ pub struct Source {
     pub(super) search: Arc<Search>,
     /// A digest of everything in the plan and the toolchain that affects a binary.
     digest: String,
-    /// The same digest for the compiler alone.
-    compiler_digest: String,
+    /// The same for the support routines.
+    support_digest: String,
 }
 
 impl Source {
@@ -57,12 +57,15 @@ impl Source {
         let search = (variables, toolkit, &toolchain.command);
         Self {
             digest: digest_of(&(parts, &code.external_headers, &compiler_digest, search)),
+            support_digest: digest_of(&(
+                backends::for_kernel(&plan).support_source(),
+                &compiler_digest,
+            )),
             search: Search::new(&plan, &toolchain).into(),
             plan,
             toolchain: Arc::new(toolchain),
             headers: Arc::default(),
             inputs: Arc::default(),
-            compiler_digest,
         }
     }
 
@@ -71,12 +74,7 @@ impl Source {
         let version = (env!("CARGO_PKG_VERSION"), METHOD_VERSION);
         match unit {
             Some(unit) => digest_of(&(version, &self.digest, unit, target)),
-            None => digest_of(&(
-                version,
-                backends::for_kernel(&self.plan).support_source(),
-                &self.compiler_digest,
-                target,
-            )),
+            None => digest_of(&(version, &self.support_digest, target)),
         }
     }
 

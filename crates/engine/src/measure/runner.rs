@@ -13,7 +13,7 @@ use tuner_core::error::SpecError;
 use tuner_core::plan::{Config, Effort, Instance, Plan, Shape, Unit};
 use tuner_core::score::Score;
 use tuner_core::trial::{Binary, BinaryInfo, Failure, Measurement, Outcome, Stages};
-use tuner_search::statistics::trimmed_mean;
+use tuner_search::statistics::{mean_of_fastest, trimmed_mean};
 
 use super::exchange::Call;
 use super::workers::{Baseline, WorkerPool};
@@ -342,12 +342,19 @@ impl<'a> Runner<'a> {
         // A command's one run gives its check and its score together.
         let is_command = self.subject.plan.as_command().is_some();
         let is_cuda = self.subject.plan.as_kernel().is_some_and(|it| it.is_cuda);
+        // No race follows a range's trials, and the least of a GPU's coarse samples is mostly luck.
+        let is_averaged = is_cuda && self.subject.plan.space.ranges.is_some();
         let mut best_of = |request, spent_ms: &mut f32| {
             let start = clock::now();
             let scores = self.ask(request, image, cutoff.deadline);
             *spent_ms += clock::since(start).as_secs_f32() * 1e3;
-            let best = scores?.scores.into_iter().reduce(Score::min);
-            Ok::<_, Error>(best.expect("a reply has a score"))
+            let scores = scores?.scores;
+            let best = scores.iter().copied().reduce(Score::min);
+            let mut best = best.expect("a reply has a score");
+            if is_averaged {
+                best.value = mean_of_fastest(&Vec::from_iter(scores.iter().map(|it| it.value)));
+            }
+            Ok::<_, Error>(best)
         };
         let best = cutoff.best.unwrap_or(f64::INFINITY);
         let rough = best_of(Request::Check(candidate.clone()), &mut stages.check)?;

@@ -9,6 +9,7 @@ mod binaries;
 mod borders;
 mod calibrate;
 mod model;
+mod risks;
 pub mod shapes;
 mod table;
 #[cfg(test)]
@@ -29,7 +30,7 @@ const CONTENDER: f64 = 0.06;
 
 /// How many standard deviations better than predicted a config may be, and how many worse.
 const HOPE: f64 = 0.7;
-const CAUTION: f64 = 0.3;
+const CAUTION: f64 = 0.5;
 
 /// The most configs to measure at one shape, beside the default.
 const MOST_CONTENDERS: usize = 12;
@@ -38,7 +39,7 @@ const MOST_CONTENDERS: usize = 12;
 const WORTHWHILE: f64 = 0.005;
 
 /// Being slower than the default counts this many times over.
-const HARM: f64 = 3.0;
+const HARM: f64 = 4.0;
 
 /// What running a config loses where it cannot be checked: more than it could gain anywhere.
 const UNCHECKED: f64 = 100.0;
@@ -46,9 +47,11 @@ const UNCHECKED: f64 = 100.0;
 /// A measured shape counts for so many that are only predicted.
 const MEASURED_WEIGHT: f64 = 2.0;
 
-/// How often the rule is fitted and its borders are measured, and how many shapes each time at most.
-const BORDER_ROUNDS: usize = 12;
-const BORDERS_AT_ONCE: usize = 8;
+/// How often the rule is fitted and then tested, and the most visits each time to its borders and to
+/// the shapes where its risk is greatest.
+const ROUNDS: usize = 12;
+const BORDERS_AT_ONCE: usize = 4;
+const RISKS_AT_ONCE: usize = 6;
 
 /// Some configs to measure at a shape. The default is first, unless it has been measured there.
 #[derive(Clone, Debug)]
@@ -80,8 +83,9 @@ pub struct Fit<'a> {
     visits: HashMap<usize, usize>,
     /// The rows at which no config can be checked.
     unchecked: BTreeSet<usize>,
-    borders: Vec<Visit>,
-    border_rounds: usize,
+    /// The visits of the present round that are left, the next one last.
+    due: Vec<Visit>,
+    rounds: usize,
 }
 
 impl<'a> Fit<'a> {
@@ -101,8 +105,8 @@ impl<'a> Fit<'a> {
             origin: None,
             visits: HashMap::new(),
             unchecked: BTreeSet::new(),
-            borders: Vec::new(),
-            border_rounds: 0,
+            due: Vec::new(),
+            rounds: 0,
         };
         for (shape, weight) in shapes {
             let row = fit.row_of(shape);
@@ -261,8 +265,7 @@ impl<'a> Fit<'a> {
         for (_, mean, deviation) in all.into_iter().chain([(DEFAULT, 0.0, 0.0)]) {
             let spread = (deviation * deviation + leader * leader).sqrt();
             if mean > best && spread > 0.0 {
-                // Close to the expected gain of a normal variable over the leader.
-                let gain = 0.4 * spread * (-1.5 * (mean - best) / spread).exp();
+                let gain = risks::excess(best - mean, spread);
                 most = if gain > most { gain } else { most };
                 sum += gain;
             }
@@ -270,13 +273,13 @@ impl<'a> Fit<'a> {
         most + 0.2 * sum + 0.1 * leader
     }
 
-    /// What to measure next, or `None` once about `shapes` shapes are measured and the rule's borders
-    /// are settled. `cost` is how many times dearer than usual a shape is to measure, or `None` if it
+    /// What to measure next, or `None` once about `shapes` shapes are measured or the rule is
+    /// settled. `cost` is how many times dearer than usual a shape is to measure, or `None` if it
     /// is too dear.
     pub fn next(&mut self, shapes: usize, cost: &dyn Fn(&Shape) -> Option<f64>) -> Option<Visit> {
         self.update();
         let measured = self.measured().count();
-        if measured < shapes * 3 / 4 && self.border_rounds == 0 {
+        if measured < shapes * 2 / 5 && self.rounds == 0 {
             let is_open = |row: &usize| self.visits.get(row).is_none_or(|&count| count < 2);
             let worth = |row: usize| {
                 (
@@ -303,25 +306,23 @@ impl<'a> Fit<'a> {
                 return Some(self.visit(row));
             }
         }
-        while self.borders.is_empty()
-            && self.border_rounds < BORDER_ROUNDS
-            && measured < shapes * 5 / 4
-        {
-            if self.border_rounds < 3 {
+        while self.due.is_empty() && self.rounds < ROUNDS && measured < shapes {
+            if self.rounds < 3 {
                 self.calibrate();
             }
-            self.border_rounds += 1;
+            self.rounds += 1;
             let tree = self.rule();
-            let mut borders = self.borders(&tree);
-            borders.retain(|visit| cost(&visit.shape).is_some());
-            borders.truncate(BORDERS_AT_ONCE);
-            borders.reverse();
-            if borders.is_empty() {
-                self.border_rounds = BORDER_ROUNDS;
+            let mut due = self.borders(&tree);
+            due.retain(|visit| cost(&visit.shape).is_some());
+            due.truncate(BORDERS_AT_ONCE);
+            self.add_risky(&tree, RISKS_AT_ONCE, cost, &mut due);
+            due.reverse();
+            if due.is_empty() {
+                self.rounds = ROUNDS;
             }
-            self.borders = borders;
+            self.due = due;
         }
-        self.borders.pop()
+        self.due.pop()
     }
 
     /// Whether the nearest shape to `row` that was visited is one at which no config can be checked.

@@ -8,7 +8,7 @@ use super::table::{DEFAULT, Problem, Row, log_size};
 use crate::algebra::{Cholesky, dot};
 
 /// The most times that one config's model learns from. The work grows as their square.
-const MOST_TIMES: usize = 160;
+const MOST_TIMES: usize = 200;
 
 /// The variances of the constant, the linear and the Matérn part.
 const CONSTANT: f64 = 16.0;

@@ -6,7 +6,7 @@ use super::table::{DEFAULT, Launch, Problem, Row, alignments};
 use crate::algebra::{add_scaled, dot};
 
 /// What a leaf must save to be kept, as a share of the mean time.
-const LEAF_COST: f64 = 0.0002;
+const LEAF_COST: f64 = 0.0004;
 
 /// A person can follow a rule of this many leaves and levels.
 const MOST_LEAVES: usize = 32;

@@ -3,6 +3,7 @@
 mod picks;
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -10,7 +11,7 @@ use std::time::Instant;
 use serde_json::Value;
 use toml::de::DeTable;
 use tuner_core::history::History;
-use tuner_core::record::NamedShape;
+use tuner_core::record::{NamedConfig, NamedShape};
 use tuner_search::statistics::median;
 
 use self::picks::Pick;
@@ -27,11 +28,19 @@ pub(super) const BENCHMARK: Benchmark = Benchmark {
 /// How many shapes each rule is scored at.
 const SHAPES: usize = 100;
 
-/// A shape is tuned twice more if its pick seems this much slower than the best config or than the default.
-const DOUBTFUL: [f64; 2] = [1.05, 1.02];
+/// A shape is timed twice more if its pick still seems this much slower than the default.
+const DOUBTFUL: f64 = 1.03;
 
-/// For each config, as JSON, the times that the exhaustive tunes gave at one shape.
-type Times = BTreeMap<String, Vec<f64>>;
+/// For each config, the times that the tunes gave at one shape.
+type Times = BTreeMap<NamedConfig, Vec<f64>>;
+
+/// A kernel or variant that has a range.
+struct Kernel {
+    id: String,
+    /// Where the spec has its `shapes`, and where its list of `constraints` begins.
+    shapes: Range<usize>,
+    constraints: Option<usize>,
+}
 
 /// A copy of the package, whose tuner.toml the benchmark rewrites.
 struct Package {
@@ -40,24 +49,25 @@ struct Package {
 }
 
 impl Package {
-    /// Each kernel or variant that has a range, with the place of its `shapes` in the spec.
-    fn kernels(&self) -> Result<Vec<(String, Range<usize>)>> {
+    fn kernels(&self) -> Result<Vec<Kernel>> {
         let spec = DeTable::parse(&self.spec)?.into_inner();
         let tables = spec.get("kernel").and_then(|it| it.get_ref().as_table());
         let mut kernels = Vec::new();
         for (name, table) in tables.into_iter().flatten() {
             let (name, table) = (name.get_ref(), table.get_ref());
-            let place = table.get("shapes").map(|it| it.span());
-            let Some(place) = place.filter(|it| self.spec[it.clone()].contains("from")) else {
+            let shapes = table.get("shapes").map(|it| it.span());
+            let Some(shapes) = shapes.filter(|it| self.spec[it.clone()].contains("from")) else {
                 continue;
             };
-            match table.get("variants").and_then(|it| it.get_ref().as_table()) {
-                None => kernels.push((name.to_string(), place)),
-                Some(variants) => kernels.extend(
-                    (variants.keys())
-                        .map(|it| (format!("{name}::{}", it.get_ref()), place.clone())),
-                ),
-            }
+            let ids = match table.get("variants").and_then(|it| it.get_ref().as_table()) {
+                Some(it) => Vec::from_iter(it.keys().map(|it| format!("{name}::{}", it.get_ref()))),
+                None => vec![name.to_string()],
+            };
+            kernels.extend(ids.into_iter().map(|id| Kernel {
+                id,
+                shapes: shapes.clone(),
+                constraints: table.get("constraints").map(|it| it.span().start + 1),
+            }));
         }
         Ok(kernels)
     }
@@ -75,40 +85,81 @@ impl Package {
         Ok(serde_json::from_str(&process::read(&mut retune)?)?)
     }
 
-    /// Times every config at `shapes`, and adds the times to `times`.
-    fn tune_exhaustively(
+    /// Times every config that meets the further `constraints`, at the shapes of `picks`.
+    fn time_configs(
         &self,
-        (kernel, place): &(String, Range<usize>),
-        shapes: &[&NamedShape],
+        kernel: &Kernel,
+        picks: &[&Pick],
+        constraints: &[String],
         times: &mut BTreeMap<NamedShape, Times>,
     ) -> Result {
-        let table = |shape: &&NamedShape| {
-            let fields = shape.iter().map(|(name, size)| format!("{name} = {size}"));
-            format!("{{ {} }}", Vec::from_iter(fields).join(", "))
-        };
-        let list = Vec::from_iter(shapes.iter().map(table)).join(", ");
-        let mut spec = self.spec.clone();
+        let table = |pick: &&Pick| format!("{{ {} }}", equations(&pick.shape, "=", ","));
+        let list = Vec::from_iter(picks.iter().map(table)).join(", ");
+        let constraints = String::from_iter(constraints.iter().map(|it| format!("{it:?}, ")));
         let keys = format!("[{list}]\nexhaustive = true\nborrow = false");
-        spec.replace_range(place.clone(), &keys);
+        let mut edits = match kernel.constraints {
+            Some(at) => vec![(kernel.shapes.clone(), keys), (at..at, constraints)],
+            None => vec![(
+                kernel.shapes.clone(),
+                format!("{keys}\nconstraints = [{constraints}]"),
+            )],
+        };
+        edits.sort_by_key(|(place, _)| std::cmp::Reverse(place.start));
+        let mut spec = self.spec.clone();
+        for (place, text) in edits {
+            spec.replace_range(place, &text);
+        }
         self.write_spec(&spec)?;
-        let report = self.retune(kernel, &["--fresh", "--budget=10m"])?;
+        let report = self.retune(&kernel.id, &["--fresh", "--budget=10m"])?;
         for result in report["results"].as_array().into_iter().flatten() {
             let shape = serde_json::from_value(result["shape"].clone())?;
             let own = times.entry(shape).or_default();
             for trial in result["trials"].as_array().into_iter().flatten() {
-                let known = own.entry(trial["config"].to_string()).or_default();
-                known.extend(trial["time_us"].as_f64());
+                if let Some(time) = trial["time_us"].as_f64() {
+                    let config = serde_json::from_value(trial["config"].clone())?;
+                    own.entry(config).or_default().push(time);
+                }
             }
         }
         Ok(())
     }
 
+    /// For each of `picks`, its time over that of the best config, and over the default's.
+    ///
+    /// The least of many noisy times is too low. So an exhaustive tune only finds the best config, and
+    /// a second one times it, beside the pick and the default.
+    fn compare(&self, kernel: &Kernel, picks: &[Pick]) -> Result<Vec<[f64; 2]>> {
+        let (mut times, all) = (BTreeMap::new(), Vec::from_iter(picks));
+        self.time_configs(kernel, &all, &[], &mut times)?;
+        let mut constraints = Vec::new();
+        for pick in picks {
+            let own = times.get_mut(&pick.shape).ok_or("a shape was not tuned")?;
+            let best = own.iter().min_by(|a, b| a.1[0].total_cmp(&b.1[0]));
+            let best = best.ok_or("no config passed")?.0.clone();
+            own.retain(|config, _| {
+                *config != best && [&pick.config, &pick.default].contains(&config)
+            });
+            let configs = [&best, &pick.config, &pick.default].map(|it| equations(it, "==", " &&"));
+            let shape = equations(&pick.shape, "!=", " ||");
+            constraints.push(format!("{shape} || {}", configs.join(" || ")));
+        }
+        self.time_configs(kernel, &all, &constraints, &mut times)?;
+        for _ in 0..2 {
+            let is_doubtful = |pick: &&Pick| ratios(pick, &times).is_ok_and(|it| it[1] > DOUBTFUL);
+            let doubtful = Vec::from_iter(picks.iter().filter(is_doubtful));
+            if !doubtful.is_empty() {
+                self.time_configs(kernel, &doubtful, &constraints, &mut times)?;
+            }
+        }
+        picks.iter().map(|pick| ratios(pick, &times)).collect()
+    }
+
     /// Tunes `kernel` from an empty cache, and prints its line. Returns a note on its worst shapes.
-    fn score(&self, kernel: &(String, Range<usize>)) -> Result<String> {
+    fn score(&self, kernel: &Kernel) -> Result<String> {
         self.write_spec(&self.spec)?;
         self.scripted.empty_cache()?;
         let start = Instant::now();
-        self.retune(&kernel.0, &[])?;
+        self.retune(&kernel.id, &[])?;
         let seconds = start.elapsed().as_secs_f64();
         let history = History::parse(&std::fs::read(self.scripted.journal()?)?);
         let record = history.rule.as_ref().ok_or("there is no rule")?;
@@ -120,24 +171,9 @@ impl Package {
         let binaries = leaves.iter().flatten().filter_map(binary);
         let binaries = std::collections::BTreeSet::from_iter(binaries).len();
 
-        let picks = picks::at_other_shapes(&self.scripted, &kernel.0, &history, SHAPES)?;
-        let mut times = BTreeMap::new();
-        let shapes = Vec::from_iter(picks.iter().map(|it| &it.shape));
-        self.tune_exhaustively(kernel, &shapes, &mut times)?;
-        keep_recording(&self.scripted, &kernel.0)?;
-        let mut doubtful = Vec::new();
-        for pick in &picks {
-            let [of_best, of_default] = ratios(pick, &times)?;
-            if of_best > DOUBTFUL[0] || of_default > DOUBTFUL[1] {
-                doubtful.push(&pick.shape);
-            }
-        }
-        for _ in 0..if doubtful.is_empty() { 0 } else { 2 } {
-            self.tune_exhaustively(kernel, &doubtful, &mut times)?;
-        }
-
-        let ratios = picks.iter().map(|it| Ok((ratios(it, &times)?, &it.shape)));
-        let ratios = ratios.collect::<Result<Vec<_>>>()?;
+        let picks = picks::at_other_shapes(&self.scripted, &kernel.id, &history, SHAPES)?;
+        let ratios = self.compare(kernel, &picks)?.into_iter();
+        let ratios = Vec::from_iter(ratios.zip(picks.iter().map(|it| &it.shape)));
         let mean = |at: usize| {
             let logs = ratios.iter().map(|it| it.0[at].ln());
             (-logs.sum::<f64>() / ratios.len() as f64).exp()
@@ -148,46 +184,40 @@ impl Package {
             (ratios[at], shape)
         };
         println!(
-            "| {} | {seconds:.1} | {:.3} | {:.3} | {:.2}× | {binaries} | {} | {} | {} |",
-            kernel.0,
+            "| {} | {seconds:.1} | {:.3} | {:.3} | {:.2}× | {binaries} | {} | {} |",
+            kernel.id,
             mean(0),
             worst(1).0,
             mean(1),
             leaves.len(),
-            history.shapes.len(),
-            doubtful.len()
+            history.shapes.len()
         );
         let ((behind, best), (_, default)) = (worst(0), worst(1));
         Ok(format!(
             "{} is furthest behind the best config ({behind:.2}×) at {best:?}, and behind the default at {default:?}",
-            kernel.0
+            kernel.id
         ))
     }
 }
 
-/// The time of `pick` over that of the best config, and over the default's. Each time is a median.
+/// Each name and value with `sign` between them, such as `m = 1, n = 2`.
+fn equations(values: &BTreeMap<String, impl Display>, sign: &str, separator: &str) -> String {
+    let each = values
+        .iter()
+        .map(|(name, it)| format!(" {name} {sign} {it}"));
+    Vec::from_iter(each).join(separator)
+}
+
+/// The median time of `pick` over that of the best config, and over the default's.
 fn ratios(pick: &Pick, times: &BTreeMap<NamedShape, Times>) -> Result<[f64; 2]> {
-    let mut own = times[&pick.shape].clone();
-    own.retain(|_, times| !times.is_empty());
-    let time = |config: &String| {
-        let times = own.get(config);
-        Result::Ok(median(
-            times.ok_or(format!("{config} fails at {:?}", pick.shape))?,
-        ))
+    let own = &times[&pick.shape];
+    let time = |config: &NamedConfig| match own.get(config) {
+        Some(times) => Ok(median(times)),
+        None => Err(format!("{config:?} fails at {:?}", pick.shape)),
     };
     let best = own.values().map(|it| median(it)).fold(f64::MAX, f64::min);
     let picked = time(&pick.config)?;
     Ok([picked / best, picked / time(&pick.default)?])
-}
-
-/// Writes the exhaustive tune's trials to the folder `TUNER_BENCH_TRIALS`, if that is set.
-fn keep_recording(package: &Scripted, kernel: &str) -> Result {
-    let Some(folder) = std::env::var_os("TUNER_BENCH_TRIALS") else {
-        return Ok(());
-    };
-    let file = std::path::absolute(folder)?.join(kernel.replace("::", "_") + ".csv");
-    let mut report = package.command("report")?;
-    process::read(report.args(["--kernel", kernel, "--output"]).arg(file)).map(drop)
 }
 
 fn run() -> Result {
@@ -202,12 +232,12 @@ fn run() -> Result {
     };
     let mut kernels = package.kernels()?;
     if let Ok(only) = std::env::var("TUNER_BENCH_KERNELS") {
-        kernels.retain(|(kernel, _)| only.split(',').any(|it| it == kernel));
+        kernels.retain(|kernel| only.split(',').any(|it| it == kernel.id));
     }
     println!(
-        "| Kernel | Tuning, s | Of the best | Worst, over the default | Gain | Binaries | Leaves | Shapes measured | Shapes timed again |"
+        "| Kernel | Tuning, s | Of the best | Worst, over the default | Gain | Binaries | Leaves | Shapes measured |"
     );
-    println!("|---|--:|--:|--:|--:|--:|--:|--:|--:|");
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|");
     let notes = kernels.iter().map(|kernel| package.score(kernel));
     println!("\n{}", notes.collect::<Result<Vec<_>>>()?.join("\n"));
     Ok(())

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use tuner_core::history::History;
 use tuner_core::plan::Sizes;
-use tuner_core::record::NamedShape;
+use tuner_core::record::{NamedConfig, NamedShape};
 use tuner_search::random::Random;
 
 use crate::bench::scripted::Scripted;
@@ -14,11 +14,11 @@ use crate::{Result, process};
 /// It differs from the seed of any tune.
 const SEED: u64 = 0x5eed_0ff5;
 
-/// A shape, with the config that runs there and the default, each as JSON.
+/// A shape, with the config that runs there and the default.
 pub struct Pick {
     pub shape: NamedShape,
-    pub config: String,
-    pub default: String,
+    pub config: NamedConfig,
+    pub default: NamedConfig,
 }
 
 /// A size that is spread evenly over the logarithms. One in three is a multiple of a power of two.
@@ -106,7 +106,7 @@ pub fn at_other_shapes(
             Value::Bool(_) => (name.clone(), Value::from(value != 0)),
             _ => (name.clone(), Value::from(value)),
         };
-        Value::from_iter(params.iter().zip(values).map(typed)).to_string()
+        serde_json::from_value(Value::from_iter(params.iter().zip(values).map(typed)))
     };
     let pick = |line: &str| {
         let numbers = line.split(' ').map(str::parse);
@@ -114,8 +114,8 @@ pub fn at_other_shapes(
         let (picked, default) = numbers[1..].split_at(params.len());
         Ok(Pick {
             shape: shapes[numbers[0] as usize].clone(),
-            config: config(picked),
-            default: config(default),
+            config: config(picked)?,
+            default: config(default)?,
         })
     };
     let lines = process::read(&mut process::command(program))?;

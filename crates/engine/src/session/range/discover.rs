@@ -5,6 +5,7 @@ use std::time::Duration;
 use tuner_core::plan::{Config, Shape};
 use tuner_core::record::Stop;
 use tuner_search::fit::shapes::farthest;
+use tuner_search::propose::{Search, SearchSpace};
 use tuner_search::random::Random;
 
 use super::columns::{ranked, shape_constraints};
@@ -30,8 +31,34 @@ const TRIED_FIRST: usize = 24;
 const DRAWN: usize = 256;
 const MOST_ADDED: usize = 6;
 
-/// Chooses about `count` anchors from `sample`, searches at some, and returns all.
-pub fn search(trials: &mut Trials, sample: &[(Shape, f64)], count: usize) -> Result<Vec<Shape>> {
+/// Starts to compile some configs for the first search, so that the climb does not hold them up, and
+/// returns them. For a host kernel there are none, since compilers would disturb its times.
+pub fn compile_ahead(trials: &mut Trials, sample: &[(Shape, f64)]) -> Result<Vec<Config>> {
+    let plan = trials.session.plan;
+    if !plan.kernel().is_cuda || !trials.shapes().is_empty() || plan.effort.trials.is_some() {
+        return Ok(Vec::new());
+    }
+    let shapes = sample.iter().map(|(shape, _)| shape);
+    let shape = shapes
+        .max_by_key(|it| roundness(it))
+        .expect("there is a shape");
+    let mut search = Search::new(SearchSpace::of(trials.instance(shape)), plan.effort.seed);
+    let configs = Vec::from_iter((0..trials.measurer.width()).filter_map(|_| search.propose()));
+    trials.measurer.enter(shape)?;
+    for config in &configs {
+        trials.measurer.submit(config.clone());
+    }
+    Ok(configs)
+}
+
+/// Chooses about `count` anchors from `sample`, searches at some, and returns all. The first
+/// search begins with the configs that are `compiling`.
+pub fn search(
+    trials: &mut Trials,
+    sample: &[(Shape, f64)],
+    count: usize,
+    mut compiling: Vec<Config>,
+) -> Result<Vec<Shape>> {
     let cheap = cheap_shapes(trials, sample);
     let mut anchors = spread(&cheap, count);
     let per_search = if trials.session.plan.effort.exhaustive {
@@ -67,6 +94,7 @@ pub fn search(trials: &mut Trials, sample: &[(Shape, f64)], count: usize) -> Res
                 .into_iter()
                 .take(TRIED_FIRST)
                 .map(|it| it.0)
+                .chain(std::mem::take(&mut compiling))
                 .collect();
             match trials.search(shape, &first, allowance)? {
                 Stop::Budget if !is_last_turn => searched.push(shape.clone()),

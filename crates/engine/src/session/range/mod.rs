@@ -155,10 +155,11 @@ impl Session<'_> {
                 .collect();
         }
 
+        let compiling = discover::compile_ahead(&mut trials, &sample)?;
         let limit = reach::climb(&mut trials, &domain, &sample)?;
         sample.retain(|(shape, _)| trials.is_within_reach(shape));
         let (anchors, wanted) = shapes::counts(sample.iter().map(|(shape, _)| shape));
-        let anchors = discover::search(&mut trials, &sample, anchors)?;
+        let anchors = discover::search(&mut trials, &sample, anchors, compiling)?;
 
         let columns = Columns::of(&trials, &domain, &sample);
         let mut fit = Fit::new(&columns, columns.problem(), &sample);

@@ -23,6 +23,12 @@ use crate::error::Result;
 /// How often the picks that have not been measured are, and the rule is fitted again.
 const REFITS: usize = 2;
 
+/// The share of the allowance after which the rule is fitted again only if a config fails.
+const REFIT_END: f64 = 0.85;
+
+/// A pick that takes this many times the default's time at an end of its part has the rule fitted again.
+const HARM: f64 = 1.04;
+
 /// How often a leaf may reach into shapes with an empty check before its config is dropped.
 const EMPTY_CHECKS: usize = 6;
 
@@ -67,15 +73,17 @@ pub fn rule(trials: &mut Trials, columns: &Columns, fit: &mut Fit) -> Result<Ver
         winners: HashMap::new(),
         confirmed: HashSet::new(),
     };
-    let (mut refits, mut empty_checks) = (0, 0);
+    let (mut refits, mut empty_checks, mut has_seen_harm) = (0, 0, false);
     let tree = loop {
         let tree = number(&fit.rule());
         let parts = parts(&tree, columns, fit);
-        if verifier.measure_picks(&parts, fit)?
-            && refits < REFITS
-            && !verifier.trials.time_until(0.85).is_zero()
-        {
+        let has_time = |trials: &Trials| !trials.time_until(REFIT_END).is_zero();
+        if verifier.measure_picks(&parts, fit)? && refits < REFITS && has_time(verifier.trials) {
             refits += 1;
+            continue;
+        }
+        if !has_seen_harm && verifier.is_harmful(&tree, &parts, fit)? && has_time(verifier.trials) {
+            (has_seen_harm, refits) = (true, REFITS);
             continue;
         }
         let (mut homes, mut dropped, mut has_changed) = (HashMap::new(), HashSet::new(), false);
@@ -161,7 +169,7 @@ impl Verifier<'_, '_> {
                 let deadline = if is_needed {
                     self.trials.last_deadline()
                 } else {
-                    self.trials.deadline(0.85)
+                    self.trials.deadline(REFIT_END)
                 };
                 let visit = Visit {
                     shape: shape.clone(),
@@ -172,6 +180,27 @@ impl Verifier<'_, '_> {
             }
         }
         Ok(is_new)
+    }
+
+    /// Times each leaf's config beside the default at the ends of that leaf, where it must run anyway and
+    /// where its gain is least certain. Returns whether any of them is slower there.
+    fn is_harmful(&mut self, tree: &Numbered, parts: &[Part], fit: &mut Fit) -> Result<bool> {
+        let mut is_harmful = false;
+        for part in parts {
+            for shape in self.ends(tree, part) {
+                let visit = Visit {
+                    shape,
+                    columns: vec![DEFAULT, part.column],
+                };
+                let trials = &mut *self.trials;
+                trials.visit(self.columns, &visit, trials.deadline(REFIT_END))?;
+                trials.teach(self.columns, fit, &visit.shape);
+                let own = trials.result(&visit.shape, self.columns.config(part.column));
+                let times = [own, trials.default_result(&visit.shape)].map(|it| it?.value);
+                is_harmful |= matches!(times, [Some(own), Some(default)] if own > HARM * default);
+            }
+        }
+        Ok(is_harmful)
     }
 
     /// Makes all checks of `part`, which is one of `parts`. Returns its home.
