@@ -43,6 +43,7 @@ impl CutShort {
         };
         let mut cut_short = Self::new(plan, budget_spent, tried);
         cut_short.only_default = only_default;
+        cut_short.message += &shapes_measured(winner);
         if verdict.cut.is_some_and(|cut| cut.undecided) {
             cut_short.message += ", with no time left to confirm the fastest";
         }
@@ -73,6 +74,12 @@ impl CutShort {
             message: format!("its search was cut short{cause}{progress}"),
         }
     }
+}
+
+/// How far the search of a range got, in words that follow those about its configs.
+fn shapes_measured(winner: &KnownWinner) -> String {
+    let count = winner.rule.as_ref().map(|it| it.record.verdicts.len());
+    count.map_or(String::new(), |it| format!(" and {it} of its shapes"))
 }
 
 fn combinations(plan: &Plan) -> u64 {
@@ -132,8 +139,14 @@ pub(crate) fn warning(plan: &Plan, studies: &[Study], winners: &[KnownWinner]) -
         }
     };
     Some(format!(
-        "the search of `{}` was cut short{place} after {tried} of {}{note}. {remedy}",
+        "the search of `{}` was cut short{place} after {tried} of {}{}{note}. {remedy}",
         plan.id(),
-        all_configs(plan)
+        all_configs(plan),
+        String::from_iter(
+            winners
+                .iter()
+                .find(|it| is_tuned(it.study))
+                .map(shapes_measured)
+        )
     ))
 }

@@ -33,7 +33,8 @@ fn check_covers_the_ends_of_a_range_and_every_config_of_its_rule() {
 fn env_prints_a_commands_variables_and_leaves_a_range_alone() {
     let project = Project::new("env-beside-range").fixture("ruled");
     project.cli("env").fails().says("no command is chosen");
-    let command = "[command.c]\nrun = ['true']\nparams.X = { values = [3], default = 3, env = true }";
+    let command =
+        "[command.c]\nrun = ['true']\nparams.X = { values = [3], default = 3, env = true }";
     let spec = project.read("tuner.toml");
     project.write("tuner.toml", format!("{spec}\n{command}"));
     assert_eq!(project.cli("env").succeeds().stdout, "export X=3\n");

@@ -1,4 +1,6 @@
 //! Kernels that are tuned over ranges of shapes.
 
+mod commands;
 mod recording;
 mod report;
+mod tuning;

@@ -120,7 +120,7 @@ pub fn probe(
     winner: &mut WinnerRecord,
 ) -> Result {
     if instance.plan.borrows() {
-        winner.not_reusable = reuse::probe(measurer, instance, config)?;
+        winner.not_reusable = reuse::probe(measurer, instance, config, &[])?;
         winner.reusable = winner.not_reusable.is_none();
     }
     Ok(())

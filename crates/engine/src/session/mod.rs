@@ -1,6 +1,7 @@
 //! Tunes one kernel on one device. Cold, warm and resumed runs all start from the journal.
 
 mod confirm;
+mod odd_default;
 pub mod progress;
 mod range;
 mod reuse;

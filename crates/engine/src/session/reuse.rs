@@ -36,10 +36,14 @@ const MOST_ELEMENTS: [u64; 2] = [1 << 21, 1 << 26];
 
 /// Why `winner` may not be reused, or `None` if it may. It must pass every probe that the default
 /// passes, and there must be at least one.
+///
+/// The configs that are to be probed `next` run at each shape too. The measurer keeps their results,
+/// which spares it making the same buffers for each.
 pub fn probe(
     measurer: &mut dyn Measurer,
     instance: Instance,
     winner: &[i64],
+    next: &[&[i64]],
 ) -> Result<Option<ProbeFailure>> {
     let default = instance.default_config()?;
     let mut params = instance.plan.space.params.iter();
@@ -50,6 +54,7 @@ pub fn probe(
         measurer,
         instance,
         winner,
+        next,
         alignments: alignments(default.iter().chain(winner).copied()),
         tried: BTreeSet::from([instance.shape.to_vec()]),
         passed: Vec::new(),
@@ -77,6 +82,7 @@ struct Probes<'a, 'm> {
     measurer: &'a mut (dyn Measurer + 'm),
     instance: Instance<'a>,
     winner: &'a [i64],
+    next: &'a [&'a [i64]],
     /// Those that the default has not been found to fail with.
     alignments: Vec<i64>,
     tried: BTreeSet<Shape>,
@@ -264,9 +270,9 @@ impl Probes<'_, '_> {
     /// The time that the runs took at `shape`, or `None` if the winner cannot be checked there.
     fn try_shape(&mut self, shape: &Shape) -> std::result::Result<Option<Duration>, End> {
         let is_larger = shape.iter().zip(self.instance.shape).any(|(a, b)| a > b);
-        let check = Check::Probe {
+        let check = |config: &[i64]| Check::Probe {
             shape: shape.clone(),
-            config: self.winner.to_vec(),
+            config: config.to_vec(),
             is_larger,
         };
         let at_shape = |reason| ProbeFailure {
@@ -274,9 +280,18 @@ impl Probes<'_, '_> {
             reason,
         };
         let start = clock::now();
-        let why = match self.measurer.check(&check).map_err(End::Error)? {
+        let why = match self
+            .measurer
+            .check(&check(self.winner))
+            .map_err(End::Error)?
+        {
             CheckResult::Passed(took) => {
                 self.passed.push((shape.clone(), took));
+                for config in self.next {
+                    if self.is_valid_with(shape, config) {
+                        self.measurer.check(&check(config)).map_err(End::Error)?;
+                    }
+                }
                 return Ok(Some(took));
             }
             CheckResult::Failed(failure) => return Err(End::Failed(at_shape(failure.detail))),
@@ -326,13 +341,17 @@ impl Probes<'_, '_> {
     }
 
     fn is_valid(&self, shape: &[i64]) -> bool {
+        self.is_valid_with(shape, self.winner)
+    }
+
+    fn is_valid_with(&self, shape: &[i64], config: &[i64]) -> bool {
         let instance = Instance {
             shape,
             ..self.instance
         };
         let launches = |config: &[i64]| instance.launch(config, &Default::default()).is_ok();
-        instance.allows(self.winner)
-            && launches(self.winner)
+        instance.allows(config)
+            && launches(config)
             && instance.default_config().is_ok_and(|it| launches(&it))
     }
 }

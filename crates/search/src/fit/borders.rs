@@ -10,6 +10,9 @@ use super::{Fit, Visit};
 /// A switch is looked for more closely while a wrong pick beside it would lose this much.
 const JUMP: f64 = 0.08;
 
+/// The most borders that one call gives.
+const MOST_BORDERS: usize = 12;
+
 /// The tests on the way to a node, each with its answer.
 type Path<'t> = Vec<(&'t Question, bool)>;
 
@@ -27,10 +30,11 @@ impl Fit<'_> {
         let mut found = Vec::new();
         self.find_borders(tree, tree, &mut Path::new(), &mut found);
         found.sort_by(|a, b| b.0.total_cmp(&a.0));
+        found.truncate(MOST_BORDERS);
         let mut visits: Vec<Visit> = Vec::new();
-        for (_, shape, columns) in found {
-            let row = self.row_of(&shape);
-            self.update();
+        let rows = Vec::from_iter(found.iter().map(|it| self.row_of(&it.1)));
+        self.update();
+        for ((_, shape, columns), row) in found.into_iter().zip(rows) {
             let mut visit = self.visit(row);
             let own = &self.rows[row];
             let is_missing = |&it: &usize| own.times[it].is_none() && own.launches[it].is_valid;

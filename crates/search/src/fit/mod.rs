@@ -277,9 +277,9 @@ impl<'a> Fit<'a> {
     /// settled. `cost` is how many times dearer than usual a shape is to measure, or `None` if it
     /// is too dear.
     pub fn next(&mut self, shapes: usize, cost: &dyn Fn(&Shape) -> Option<f64>) -> Option<Visit> {
-        self.update();
         let measured = self.measured().count();
         if measured < shapes * 2 / 5 && self.rounds == 0 {
+            self.update();
             let is_open = |row: &usize| self.visits.get(row).is_none_or(|&count| count < 2);
             let worth = |row: usize| {
                 (

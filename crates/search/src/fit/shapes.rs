@@ -282,6 +282,6 @@ pub fn counts<'s>(shapes: impl Iterator<Item = &'s Shape> + Clone) -> (usize, us
     let dimensions = (0..fields).map(dimension).sum::<f64>().min(3.0);
     (
         (6.0 + 3.0 * dimensions) as usize,
-        (26.0 + 45.0 * dimensions) as usize,
+        (32.0 + 36.0 * dimensions) as usize,
     )
 }

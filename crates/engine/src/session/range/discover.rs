@@ -14,8 +14,8 @@ use super::trials::{Trials, Visited};
 use crate::error::Result;
 
 /// The shares of the allowance by which the searches must be done, and the anchors all measured.
-const SEARCH_END: f64 = 0.6;
-pub const END: f64 = 0.68;
+const SEARCH_END: f64 = 0.75;
+pub const END: f64 = 0.87;
 
 /// A shape whose trials take this long is cheap, however much cheaper others are.
 const CHEAP_TRIAL: Duration = Duration::from_millis(5);

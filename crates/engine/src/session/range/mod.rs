@@ -29,9 +29,6 @@ use crate::measure::Measurer;
 use crate::observer::Observer;
 use crate::store::journal::Journal;
 
-/// The share of the allowance by which the fit must be done. The rest is kept for checking.
-const FIT_END: f64 = 0.75;
-
 /// How many of a shape file's heaviest shapes are measured, whatever the fit thinks of them.
 const HEAVIEST: usize = 32;
 
@@ -209,7 +206,7 @@ fn refine(
     if columns.len() == 1 {
         wanted = 0;
     }
-    let deadline = trials.deadline(FIT_END);
+    let deadline = trials.deadline(1.0);
     let heaviest = ranges
         .launches
         .iter()

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::measure::{Check, CheckResult};
 
 /// The share of the allowance by which the climb must be done.
-const END: f64 = 0.3;
+const END: f64 = 0.4;
 
 /// A step up that gains less volume than this factor is not worth its time.
 const LEAST_STEP: f64 = 1.3;

@@ -11,6 +11,7 @@ use tuner_search::statistics::estimate;
 use super::columns::Columns;
 use super::trials::Trials;
 use super::verify::Verified;
+use crate::session::confirm::Doubt;
 
 /// The unchecked record of `config` as the winner at `shape`, if it and the default passed there.
 pub fn winner_at(trials: &Trials, shape: &[i64], config: &[i64]) -> Option<WinnerRecord> {
@@ -49,7 +50,7 @@ pub fn make(
             winner_at(trials, shape, &config)?,
             verified.winners.get(&config)?,
         );
-        let verdict = Verdict {
+        let mut verdict = Verdict {
             winner: WinnerRecord {
                 score: timed.score,
                 default_score: timed.default_score,
@@ -62,6 +63,10 @@ pub fn make(
             spent_ms,
             cut: None,
         };
+        if let Some(why) = trials.empty_checks.get(shape) {
+            verdict.winner.confirmed = None;
+            Doubt::EmptyCheck(why.clone()).note(trials.instance(shape), &mut verdict.winner);
+        }
         Some((plan.name_shape(shape), verdict))
     };
     let mut shapes = trials.shapes();

@@ -5,19 +5,17 @@ use std::time::Instant;
 
 use tuner_core::dims::Resources;
 use tuner_core::plan::{Config, Instance, Launch};
-use tuner_core::record::{Estimate, SpaceSummary, Trial, WinnerRecord};
-use tuner_core::trial::{BinaryInfo, Failure, Measurement, Outcome, Stages};
+use tuner_core::record::{Estimate, SpaceSummary, WinnerRecord};
+use tuner_core::trial::{BinaryInfo, Failure, Measurement, Stages};
 use tuner_search::race;
 use tuner_search::statistics::estimate;
 
 use super::{Passed, ShapeSearch, Slice};
 use crate::clock;
 use crate::error::{Error, Result, in_time};
-use crate::measure::{Check, CheckResult, LONG_RUN};
+use crate::measure::LONG_RUN;
 use crate::session::confirm::{self, Doubt};
-
-/// How many wrong candidates are compared with each other, to see whether the default is at fault.
-const COMPARED: usize = 6;
+use crate::session::odd_default;
 
 /// The trials that the leader must have outlasted to be checked ahead of the final race.
 const STANDING: usize = 16;
@@ -54,12 +52,9 @@ impl ShapeSearch<'_> {
             ))?;
             self.measurer.set_deadline(limit);
         }
-        if winner.warning.is_none() && in_time(self.is_default_odd())? == Some(true) {
-            winner.warning = Some(format!(
-                "the default config of `{}`{} is the odd one out: other configs agree with each other, and count as wrong only because they differ from it. If the default has a bug, fix it, or name a `reference` that gives the right answer",
-                instance.plan.id(),
-                instance.context(&[])
-            ));
+        if winner.warning.is_none() && self.challengers().is_empty() {
+            let warning = odd_default::warning(self.measurer, instance, self.journal.history());
+            winner.warning = in_time(warning)?.flatten();
         }
         Ok((winner, undecided))
     }
@@ -282,44 +277,5 @@ impl ShapeSearch<'_> {
         challengers
             .map(|it| (it.config.clone(), it.score.value))
             .collect()
-    }
-
-    /// Whether the default, as its own reference, alone differs from candidates that agree.
-    fn is_default_odd(&mut self) -> Result<bool> {
-        let plan = self.instance.plan;
-        let is_own_reference = plan.as_kernel().is_some_and(|kernel| {
-            let mut outputs = kernel.buffers().flat_map(|(_, buffer)| &buffer.output);
-            kernel.reference.is_none() && outputs.all(|output| output.expected.is_none())
-        });
-        if !is_own_reference || !self.challengers().is_empty() {
-            return Ok(false);
-        }
-        let mut launches = HashSet::new();
-        // One that failed only later has no binary on record, and did agree with the default.
-        let distinct = |trial: &Trial| {
-            let (config, built) = (
-                plan.config_from(&trial.config)?,
-                trial.result.built.as_ref()?,
-            );
-            let launch = self.instance.launch(&config, &built.resources).ok();
-            launches
-                .insert((built.function(), launch))
-                .then_some(config)
-        };
-        let trials = self.journal.shape(&self.shape).map(|known| known.trials());
-        let trials = trials.unwrap_or_default().iter();
-        let wrong = trials.filter(|trial| {
-            trial.result.outcome == Outcome::Wrong
-                && trial.result.detail != Failure::not_deterministic().detail
-        });
-        let mut wrong: Vec<_> = wrong.filter_map(distinct).take(COMPARED).collect();
-        // The first may be broken in its own way, so the second gets a turn too.
-        for _ in 0..wrong.len().saturating_sub(1).min(2) {
-            if let CheckResult::Passed(_) = self.measurer.check(&Check::Agreement(wrong.clone()))? {
-                return Ok(true);
-            }
-            wrong.rotate_left(1);
-        }
-        Ok(false)
     }
 }

@@ -23,6 +23,11 @@ use crate::store::journal::Journal;
 const SHAPE_SHARE: f64 = 0.05;
 const LEAST_SHAPE_TIME: Duration = Duration::from_millis(500);
 
+/// The time that is kept for checking a rule: this share of the allowance, and on a GPU, where each
+/// config needs a new context, this time if that is no more than half.
+const CHECKS_SHARE: f64 = 0.25;
+const CHECKS_ON_A_GPU: Duration = Duration::from_secs(3);
+
 /// The state that all steps of a range's search share.
 pub struct Trials<'a> {
     pub session: Session<'a>,
@@ -31,6 +36,7 @@ pub struct Trials<'a> {
     observer: &'a Observer,
     measured: &'a mut usize,
     start: Instant,
+    /// The time for all but the checks.
     allowance: Duration,
     /// Whether the request's time limit leaves less than the budget does.
     is_cut_short: bool,
@@ -65,6 +71,11 @@ impl<'a> Trials<'a> {
             .mul_f64(SHAPE_SHARE)
             .max(LEAST_SHAPE_TIME)
             .min(limit / 8);
+        let total = allowance.min(limit);
+        let mut for_checks = total.mul_f64(CHECKS_SHARE);
+        if session.plan.kernel().is_cuda {
+            for_checks = for_checks.max(CHECKS_ON_A_GPU.min(total / 2));
+        }
         let mut trials = Self {
             session,
             journal,
@@ -72,7 +83,7 @@ impl<'a> Trials<'a> {
             observer,
             measured,
             start: clock::now(),
-            allowance: allowance.min(limit),
+            allowance: total - for_checks,
             is_cut_short: limit < allowance,
             spent_before: budget.saturating_sub(allowance),
             stop: Stop::Exhausted,
@@ -109,7 +120,8 @@ impl<'a> Trials<'a> {
             .saturating_sub(clock::since(self.start))
     }
 
-    /// When checking must end. As at listed shapes, only the request's time limit cuts it short.
+    /// When checking must end. Only the request's time limit cuts it short, since a config that is not
+    /// checked is lost, with all the time spent on it.
     pub fn last_deadline(&self) -> Option<Instant> {
         self.start.checked_add(self.session.request.time_limit?)
     }

@@ -205,7 +205,7 @@ impl Trials<'_> {
             let may_win = time < NEAR * best
                 && !wrong.contains(&config)
                 && progress::may_run(self.instance(shape), &config, &self.session.request.barred);
-            if !(may_win || config == default) || self.time_until(1.0).is_zero() {
+            if !(may_win || config == default) || self.time_until(1.2).is_zero() {
                 continue;
             }
             let again = split_failure(self.measurer.sample(&config))?.map(|(score, _)| score);

@@ -1,16 +1,16 @@
 //! Confirms the configs of a rule and probes them for reuse, as is done for a listed shape's winner.
 
 use tuner_core::plan::{Config, Shape};
-use tuner_core::record::WinnerRecord;
-use tuner_core::trial::{Measurement, Stages};
+use tuner_core::record::{Stop, WinnerRecord};
+use tuner_core::trial::{Measurement, Outcome, Stages};
 
-use super::{Flaw, Verifier};
-use crate::error::Result;
+use super::{Flaw, Leaf, Verifier};
+use crate::error::{Result, in_time};
 use crate::session::confirm::{self, Doubt};
 use crate::session::range::cost::volume;
 use crate::session::range::record::winner_at;
 use crate::session::range::trials::Visited;
-use crate::session::reuse;
+use crate::session::{odd_default, reuse};
 
 impl Verifier<'_, '_> {
     /// Whether `shape` has so few elements that a long run there says little of other shapes.
@@ -19,7 +19,7 @@ impl Verifier<'_, '_> {
         longest.is_ok_and(|len| len < confirm::TINY as u64)
     }
 
-    /// Confirms the config of `column` at `shape`. The first time, it also probes it for reuse.
+    /// Confirms the config of `column` at `shape`.
     pub(super) fn confirm(
         &mut self,
         column: usize,
@@ -39,13 +39,16 @@ impl Verifier<'_, '_> {
             return Ok(Err(Flaw::EmptyCheck));
         }
         let long_run = self.needs_long_run(config, shape, &winner);
-        match confirm::check(
-            self.trials.measurer,
-            instance,
-            config,
-            long_run,
-            &mut winner,
-        )? {
+        let deadline = self.trials.last_deadline();
+        self.trials.measurer.set_deadline(deadline);
+        let measurer = &mut *self.trials.measurer;
+        let doubt = confirm::check(measurer, instance, config, long_run, &mut winner);
+        measurer.set_deadline(None);
+        let Some(doubt) = in_time(doubt)? else {
+            self.trials.end_with(Stop::Interrupted);
+            return Ok(Err(Flaw::Unchecked));
+        };
+        match doubt {
             None => {}
             Some(Doubt::EmptyCheck(_)) => return Ok(Err(Flaw::Unfit)),
             Some(Doubt::Failed(failure)) => {
@@ -71,19 +74,66 @@ impl Verifier<'_, '_> {
         if let Some(earlier) = self.earlier(config, &winner).filter(|_| !long_run) {
             winner.confirmed = earlier.confirmed;
         }
-        confirm::probe(self.trials.measurer, instance, config, &mut winner)?;
-        // Under `same_across` it also runs at other values of those fields than the range has.
-        if !self.columns.domain.ranges.same_across.is_empty() {
-            let failure = match instance.plan.borrows() {
-                true => winner.not_reusable.clone(),
-                false => reuse::probe(self.trials.measurer, instance, config)?,
-            };
-            if failure.is_some_and(|it| it.shape.is_some()) {
-                return Ok(Err(Flaw::Unfit));
-            }
-        }
         self.winners.insert(config.clone(), winner);
         Ok(Ok(()))
+    }
+
+    /// Probes the configs of `leaves` for reuse outside the range. Returns the columns that may not run
+    /// at all, since a probe found a flaw that reaches into it.
+    pub(super) fn probe(&mut self, leaves: &[&Leaf]) -> Result<Vec<usize>> {
+        let (plan, columns) = (self.trials.session.plan, self.columns);
+        // Under `same_across` a config also runs at other values of those fields than the range has.
+        let runs_outside = !columns.domain.ranges.same_across.is_empty();
+        let mut due = leaves.to_vec();
+        due.retain(|it| (plan.borrows() || runs_outside) && self.probed.insert(it.column));
+        let mut unfit = Vec::new();
+        for (done, leaf) in due.iter().enumerate() {
+            // Probes that start from one shape are mostly at the same shapes.
+            let mut homes = due.iter().map(|it| &it.home);
+            let start = homes.find(|it| columns.is_valid(it, leaf.column) && !self.is_tiny(it));
+            let start = start.unwrap_or(&leaf.home);
+            let next = Vec::from_iter(
+                due[done + 1..]
+                    .iter()
+                    .map(|it| &**columns.config(it.column)),
+            );
+            let (config, instance) = (columns.config(leaf.column), self.trials.instance(start));
+            self.trials.measurer.enter(start)?;
+            self.trials
+                .measurer
+                .set_deadline(self.trials.last_deadline());
+            let next = if done == 0 { &next[..] } else { &[] };
+            let Some(failure) =
+                in_time(reuse::probe(self.trials.measurer, instance, config, next))?
+            else {
+                self.trials.end_with(Stop::Interrupted);
+                unfit.extend(runs_outside.then_some(leaf.column));
+                continue;
+            };
+            let failed_at = failure.as_ref().and_then(|it| it.shape.as_ref());
+            if let Some(shape) = failed_at.and_then(|it| plan.shape_from(it))
+                && (runs_outside || self.fails_inside(&shape, config)?)
+            {
+                unfit.push(leaf.column);
+            }
+            if let Some(winner) = self.winners.get_mut(config).filter(|_| plan.borrows()) {
+                (winner.reusable, winner.not_reusable) = (failure.is_none(), failure);
+            }
+        }
+        Ok(unfit)
+    }
+
+    /// Whether `shape` is in the range, and `config` does not pass a trial there.
+    fn fails_inside(&mut self, shape: &Shape, config: &Config) -> Result<bool> {
+        if !self.columns.domain.contains(shape) || !self.trials.is_affordable(shape) {
+            return Ok(false);
+        }
+        let configs = std::slice::from_ref(config);
+        let visited = self
+            .trials
+            .try_all(shape, configs, self.trials.last_deadline())?;
+        let result = self.trials.result(shape, config);
+        Ok(visited == Visited::OutOfTime || result.is_some_and(|it| it.value.is_none()))
     }
 
     /// What the journal's last rule has of the same config and binary, if it made the long run.
@@ -139,19 +189,52 @@ impl Verifier<'_, '_> {
             };
             if !self.is_overdue() {
                 self.trials.enter(shape)?;
-                let history = self.trials.journal.history();
-                if let Some(doubt) = confirm::confirm(
-                    self.trials.measurer,
-                    instance,
-                    history,
-                    &config,
-                    &mut winner,
-                )? {
-                    doubt.note(instance, &mut winner);
+                let (deadline, history) =
+                    (self.trials.last_deadline(), self.trials.journal.history());
+                let measurer = &mut *self.trials.measurer;
+                measurer.set_deadline(deadline);
+                let mut check = || {
+                    let doubt =
+                        confirm::confirm(measurer, instance, history, &config, &mut winner)?;
+                    if let Some(doubt) = doubt {
+                        doubt.note(instance, &mut winner);
+                    }
+                    confirm::probe(measurer, instance, &config, &mut winner)
+                };
+                if in_time(check())?.is_none() {
+                    self.trials.end_with(Stop::Interrupted);
                 }
-                confirm::probe(self.trials.measurer, instance, &config, &mut winner)?;
             }
             self.winners.insert(config, winner);
+        }
+        self.warn_of_odd_default(&shapes)?;
+        self.trials.measurer.set_deadline(None);
+        Ok(())
+    }
+
+    /// Asks whether the default is at fault, at the one of `shapes` where it alone passed and the most
+    /// configs were wrong.
+    fn warn_of_odd_default(&mut self, shapes: &[Shape]) -> Result {
+        let failures = |shape: &Shape| {
+            let results = self.trials.results(shape);
+            let wrong = results.iter().filter(|it| it.1.outcome == Outcome::Wrong);
+            let passed = results.iter().filter(|it| it.1.value.is_some());
+            Some(wrong.count()).filter(|&count| count > 1 && passed.count() == 1)
+        };
+        let worst = shapes
+            .iter()
+            .filter_map(|it| Some((failures(it)?, it)))
+            .max();
+        let Some((_, shape)) = worst else {
+            return Ok(());
+        };
+        let (instance, deadline) = (self.trials.instance(shape), self.trials.last_deadline());
+        let (measurer, history) = (&mut *self.trials.measurer, self.trials.journal.history());
+        measurer.enter(shape)?;
+        measurer.set_deadline(deadline);
+        let warning = in_time(odd_default::warning(measurer, instance, history))?.flatten();
+        if let Some(default) = self.winners.get_mut(&instance.default_config()?) {
+            default.warning = default.warning.take().or(warning);
         }
         Ok(())
     }

@@ -24,7 +24,7 @@ use crate::error::Result;
 const REFITS: usize = 2;
 
 /// The share of the allowance after which the rule is fitted again only if a config fails.
-const REFIT_END: f64 = 0.85;
+const REFIT_END: f64 = 1.1;
 
 /// A pick that takes this many times the default's time at an end of its part has the rule fitted again.
 const HARM: f64 = 1.04;
@@ -63,6 +63,8 @@ struct Verifier<'v, 'a> {
     columns: &'v Columns<'v>,
     winners: HashMap<Config, WinnerRecord>,
     confirmed: HashSet<(usize, Shape)>,
+    /// The columns that have been probed for reuse.
+    probed: HashSet<usize>,
 }
 
 /// Fits the rule until all of its leaves have passed their checks, or time is up.
@@ -72,6 +74,7 @@ pub fn rule(trials: &mut Trials, columns: &Columns, fit: &mut Fit) -> Result<Ver
         columns,
         winners: HashMap::new(),
         confirmed: HashSet::new(),
+        probed: HashSet::new(),
     };
     let (mut refits, mut empty_checks, mut has_seen_harm) = (0, 0, false);
     let tree = loop {
@@ -106,6 +109,9 @@ pub fn rule(trials: &mut Trials, columns: &Columns, fit: &mut Fit) -> Result<Ver
                 Err(Flaw::Unchecked) => {}
             }
         }
+        let mut leaves = Vec::from_iter(parts.iter().filter_map(|it| homes.get(&it.number)));
+        leaves.retain(|it| !dropped.contains(&it.column));
+        dropped.extend(verifier.probe(&leaves)?);
         homes.retain(|_, leaf| !dropped.contains(&leaf.column));
         if (dropped.is_empty() && !has_changed) || verifier.is_overdue() {
             break keep(&tree, &homes);
@@ -233,7 +239,13 @@ impl Verifier<'_, '_> {
             }));
         };
         let is_cheap = |shape: &&&Shape| self.trials.costs.relative(shape) < 4.0;
-        let largest = compared.iter().rfind(is_cheap).copied();
+        let mut own = parts.iter().filter(|it| it.column == column).peekable();
+        let is_first = own.peek().is_some_and(|it| it.number == part.number);
+        let largest = compared
+            .iter()
+            .rfind(is_cheap)
+            .filter(|_| is_first)
+            .copied();
         for shape in [home].into_iter().chain(largest) {
             if let Err(flaw) = self.confirm(column, shape)? {
                 return Ok(Err(flaw));
@@ -241,27 +253,10 @@ impl Verifier<'_, '_> {
         }
 
         let mut due = self.ends(tree, part);
-        let mut own = parts.iter().filter(|it| it.column == column);
-        if own
-            .clone()
-            .next()
-            .is_some_and(|first| first.number == part.number)
-        {
-            due.extend(self.spread(
-                &own.by_ref().flat_map(|it| &it.shapes).collect::<Vec<_>>(),
-                &config,
-            ));
+        if is_first {
+            due.extend(self.spread(&Vec::from_iter(own.flat_map(|it| &it.shapes)), &config));
         }
-        // A probe for reuse may have found a flaw between the shapes that were tried.
-        let failed_probe = self.winners[&config]
-            .not_reusable
-            .as_ref()
-            .and_then(|it| it.shape.as_ref());
-        let failed_probe = failed_probe.and_then(|it| self.trials.session.plan.shape_from(it));
-        let is_inside =
-            |shape: &Shape| self.columns.domain.contains(shape) && self.trials.is_affordable(shape);
-        let doubtful = failed_probe.filter(is_inside);
-        for shape in due.iter().chain(&doubtful) {
+        for shape in &due {
             let deadline = self.trials.last_deadline();
             match self
                 .trials
@@ -271,7 +266,7 @@ impl Verifier<'_, '_> {
                     self.trials.end_with(Stop::Interrupted);
                     return Ok(Err(Flaw::Unchecked));
                 }
-                Visited::EmptyCheck if due.contains(shape) => return Ok(Err(Flaw::EmptyCheck)),
+                Visited::EmptyCheck => return Ok(Err(Flaw::EmptyCheck)),
                 _ if self
                     .trials
                     .result(shape, &config)

@@ -1,0 +1,223 @@
+//! The search of a range, on a host kernel whose best path at each size is known.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::harness::{Project, Run};
+
+/// The times in copy.c.
+fn duration_us(path: usize, n: i64) -> f64 {
+    let (size, is_aligned) = (n as f64, n % 64 == 0);
+    match path {
+        0 => 300.0 + size / 100.0,
+        1 => 60.0 + size / 10.0,
+        2 => 140.0 + size / 50.0,
+        3 => 260.0 + size / 300.0,
+        _ if is_aligned => 100.0 + size / 500.0,
+        _ => 400.0 + size / 50.0,
+    }
+}
+
+fn switch_points(name: &str) -> Project {
+    let project = Project::new(name).fixture("switch_points");
+    project.edit("tuner.toml", "args", "budget = '10m'\nargs");
+    project
+}
+
+/// The same, with `flaw` as a statement that runs after the copy.
+fn flawed(name: &str, flaw: &str) -> Project {
+    let project = switch_points(name);
+    project.edit("copy.c", "// FLAW", flaw);
+    project
+}
+
+/// The only rule in what `retune` prints.
+fn retune(project: &Project) -> Value {
+    let outcome = project.cli("retune").arg("--json").succeeds();
+    serde_json::from_str::<Value>(&outcome.stdout).unwrap()["rules"][0].take()
+}
+
+/// The paths that `rule` names, beside the default.
+fn paths(rule: &Value) -> BTreeSet<usize> {
+    let lines = rule["lines"].as_array().unwrap().iter();
+    let path = |line: &Value| line.as_str()?.split_once("PATH=")?.1.parse().ok();
+    lines.filter_map(path).collect()
+}
+
+/// The path and the origin that the built program gives for each of `sizes`.
+fn choices(project: &Project, sizes: &[i64]) -> Vec<(usize, String)> {
+    let sizes = sizes.iter().map(i64::to_string);
+    let outcome = project.cargo("run").arg("--").args(sizes).succeeds();
+    let choice = |line: &str| {
+        let words = Vec::from_iter(line.split(' '));
+        (words[1].parse().unwrap(), words[2].to_owned())
+    };
+    outcome.stdout.lines().map(choice).collect()
+}
+
+#[test]
+fn a_build_finds_the_switch_points_and_the_path_for_aligned_sizes() {
+    let project = switch_points("switch-points");
+    project.edit(
+        "tuner.toml",
+        "[kernel.copy]",
+        "[tuning]\nbuild_budget = '10m'\n[kernel.copy]",
+    );
+    let ragged = (0..=115).map(|step| (step as f64 / 10.0).exp() as i64);
+    let sizes =
+        Vec::from_iter(ragged.flat_map(|n| [n, (n / 64).max(1) * 64, (n / 32).max(1) * 32]));
+    let choices = choices(&project, &sizes);
+    assert_eq!(choices.len(), sizes.len());
+    for (&n, (path, origin)) in sizes.iter().zip(choices) {
+        let best = (0..5).map(|it| duration_us(it, n)).fold(f64::MAX, f64::min);
+        assert!(
+            duration_us(path, n) <= 1.15 * best,
+            "PATH {path} at {n}: {}",
+            project.generated()
+        );
+        assert_eq!(origin, "tuned");
+    }
+    assert_eq!(self::choices(&project, &[100_001])[0].1, "borrowed");
+    project
+        .cli("status")
+        .arg("--check")
+        .succeeds()
+        .says("n % 64 == 0");
+    assert_eq!(project.retune().measured, 0);
+}
+
+#[test]
+fn a_config_that_is_wrong_in_a_part_of_the_range_serves_none_of_it() {
+    let flaws = [
+        ("at-the-large-end", "PATH == 3 && n > 99990", 3),
+        ("at-the-small-end", "PATH == 1 && n == 1", 1),
+        ("at-odd-sizes", "PATH == 2 && n % 2", 2),
+        ("on-large-inputs", "PATH == 4 && x[0] * x[0] > 4", 4),
+    ];
+    for (name, condition, path) in flaws {
+        let project = flawed(
+            &format!("wrong-{name}"),
+            &format!("if ({condition}) out[n - 1] += 1e3;"),
+        );
+        let paths = paths(&retune(&project));
+        assert!(
+            !paths.contains(&path) && paths.len() >= 2,
+            "{name}: {paths:?}"
+        );
+    }
+}
+
+#[test]
+fn a_config_that_crashes_in_a_part_of_the_range_fails_no_build() {
+    let project = flawed(
+        "crash-in-range",
+        "if (PATH == 3 && n > 65536) __builtin_trap();",
+    );
+    let paths = paths(&retune(&project));
+    assert!(!paths.contains(&3) && paths.contains(&1), "{paths:?}");
+}
+
+#[test]
+fn the_default_stays_where_a_wrong_config_would_pass() {
+    let project = flawed(
+        "empty-in-range",
+        "if (n > 5000) memset(out, 0, n * sizeof *out);",
+    );
+    let outcome = project.cli("retune").succeeds();
+    assert_eq!(outcome.says("`out` is all zeros").warnings().len(), 1);
+    let choices = choices(&project, &[10, 5001, 6400, 99_999]);
+    assert_eq!(Vec::from_iter(choices.iter().map(|it| it.0)), [1, 0, 0, 0]);
+}
+
+#[test]
+fn a_rule_keeps_to_max_binaries_and_a_change_compiles_nothing() {
+    let project = switch_points("max-binaries");
+    project.edit("tuner.toml", "args", "max_binaries = 2\nargs");
+    assert_eq!(paths(&retune(&project)).len(), 2);
+
+    let binaries = || {
+        project
+            .cache()
+            .join("v1/binaries")
+            .read_dir()
+            .unwrap()
+            .count()
+    };
+    let before = binaries();
+    project.edit("tuner.toml", "max_binaries = 2", "max_binaries = 4");
+    project
+        .cli("status")
+        .arg("--check")
+        .fails()
+        .says("`max_binaries` changed");
+    assert_eq!((paths(&retune(&project)).len(), binaries()), (4, before));
+}
+
+#[test]
+fn a_range_that_does_not_fit_in_memory_is_tuned_as_far_as_it_fits() {
+    let project = switch_points("range-too-large");
+    // The kernel reads the start of `x`, whose length leaps beyond any memory.
+    let len = "len = \"n > 20000 ? n * 10000000 : n\"";
+    project.edit(
+        "tuner.toml",
+        "&[f32]\", len = \"n\"",
+        &format!("&[f32]\", {len}"),
+    );
+    let build = project.build_script().succeeds();
+    build
+        .says("`copy` is tuned only where")
+        .says("do not fit in memory");
+    let choices = choices(&project, &[10, 15_001, 50_001]);
+    assert_eq!(choices[..2], [(1, "tuned".into()), (3, "tuned".into())]);
+    assert_ne!(choices[2].1, "tuned");
+}
+
+#[test]
+fn shapes_that_differ_only_in_same_across_run_one_config() {
+    let project = switch_points("same-across");
+    project.edit("tuner.toml", "args", "same_across = ['n']\nargs");
+    let choices = choices(&project, &[1, 64, 1000, 6400, 99_999, 300_000]);
+    let paths = BTreeSet::from_iter(choices.iter().map(|it| it.0));
+    assert_eq!(paths.len(), 1, "{choices:?}");
+}
+
+#[test]
+fn a_search_that_was_cut_short_says_so_and_the_next_build_goes_on() {
+    let project = switch_points("range-cut-short");
+    let cut = "[tuning]\nbuild_budget = '1ms'\n[kernel.copy]";
+    project.edit("tuner.toml", "[kernel.copy]", cut);
+    project.build_script().succeeds().says("cut short");
+    project.cli("status").arg("--check").fails();
+
+    project.edit("tuner.toml", "1ms", "10m");
+    project.build_script().succeeds().never_says("cut short");
+    project
+        .cli("status")
+        .arg("--check")
+        .succeeds()
+        .says("PATH=4");
+    let fresh = project.cli("retune").args(["--fresh", "--json"]).succeeds();
+    assert!(fresh.report().measured > 50);
+}
+
+#[test]
+fn a_default_that_alone_differs_is_named() {
+    let project = flawed("odd-default-in-range", "if (PATH == 0) out[0] += 1;");
+    project.cli("retune").succeeds().says("is the odd one out");
+}
+
+#[test]
+fn a_shipped_rule_serves_a_machine_that_has_tuned_nothing() {
+    let project = switch_points("shipped-rule");
+    retune(&project);
+    let tuned = choices(&project, &[10, 3001, 6400, 99_999]);
+    project.cli("export").succeeds();
+    std::fs::remove_dir_all(project.cache()).unwrap();
+    let project = project.env("TUNER_MODE", "require");
+    let shipped = choices(&project, &[10, 3001, 6400, 99_999]);
+    for (tuned, shipped) in tuned.iter().zip(&shipped) {
+        assert_eq!((shipped.0, &*shipped.1), (tuned.0, "shipped"));
+    }
+    assert!(project.journal().is_none());
+}
