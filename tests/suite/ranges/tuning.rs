@@ -124,7 +124,7 @@ fn the_default_stays_where_a_wrong_config_would_pass() {
         "empty-in-range",
         "if (n > 5000) memset(out, 0, n * sizeof *out);",
     );
-    let outcome = project.cli("retune").succeeds();
+    let outcome = project.build_script().succeeds();
     assert_eq!(outcome.says("`out` is all zeros").warnings().len(), 1);
     let choices = choices(&project, &[10, 5001, 6400, 99_999]);
     assert_eq!(Vec::from_iter(choices.iter().map(|it| it.0)), [1, 0, 0, 0]);
