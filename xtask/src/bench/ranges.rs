@@ -152,7 +152,17 @@ impl Recording {
         {
             measure(&mut fit, &visit.shape, visit.columns);
         }
-        let rule = fit.rule();
+        let mut rule = fit.rule();
+        // A tune also times each pick at the measured shapes that it serves, and fits again.
+        for _ in 0..2 {
+            let measured = BTreeSet::from_iter(fit.measured());
+            let picks = fit.picks(&rule).into_iter();
+            let due = picks.filter(|&(shape, _, is_timed)| !is_timed && measured.contains(shape));
+            for (shape, column) in Vec::from_iter(due.map(|it| (it.0.clone(), it.1))) {
+                measure(&mut fit, &shape, vec![column]);
+            }
+            rule = fit.rule();
+        }
         let seconds = start.elapsed().as_secs_f64();
 
         let measured: BTreeSet<_> = fit.measured().collect();

@@ -162,10 +162,6 @@ impl Runner<'_> {
         loop {
             if long_run {
                 self.workers.retire();
-                // A rule has several configs.
-                if self.subject.plan.space.ranges.is_some() {
-                    self.workers.expect_long_runs();
-                }
             }
             let result = Rounds::new(self, config).and_then(|rounds| rounds.run(long_run));
             self.workers.forget_buffers();

@@ -191,6 +191,11 @@ impl Measurer for DeviceMeasurer<'_> {
         self.runner.workers.deadline = deadline;
     }
 
+    fn expect_long_runs(&mut self, count: usize) {
+        self.runner.workers.long_runs_ahead = Some(count);
+        self.runner.workers.replenish();
+    }
+
     fn sample(&mut self, config: &[i64]) -> Result<(Score, BinaryInfo)> {
         self.require_time()?;
         self.step(Step::Sample(config.to_vec()), |runner| {

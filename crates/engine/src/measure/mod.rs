@@ -54,6 +54,9 @@ pub trait Measurer {
     /// has passed. Entering a shape lifts it.
     fn set_deadline(&mut self, deadline: Option<Instant>);
 
+    /// Lets it start just the fresh workers that `count` long runs need, before they are due.
+    fn expect_long_runs(&mut self, _count: usize) {}
+
     /// One more score for a candidate that has passed, and the binary that gave it.
     fn sample(&mut self, config: &[i64]) -> Result<(Score, BinaryInfo)>;
 

@@ -426,6 +426,6 @@ impl<'a> Runner<'a> {
 impl Drop for Runner<'_> {
     fn drop(&mut self) {
         self.compiler.abandon();
-        self.workers.deadline = None;
+        (self.workers.deadline, self.workers.long_runs_ahead) = (None, None);
     }
 }

@@ -68,8 +68,9 @@ pub struct WorkerPool {
     spares: VecDeque<Worker>,
     /// Workers that are no longer needed. Nothing waits for them: destroying a context is slow.
     dying: Vec<Worker>,
-    /// Whether workers are replaced so often that a second spare pays.
-    needs_many: bool,
+    has_lost_worker: bool,
+    /// How many fresh workers long runs will still need, if that is known.
+    pub(super) long_runs_ahead: Option<usize>,
     /// When every call is abandoned. In a group only rank 0 has one, and tells the others.
     pub(super) deadline: Option<Instant>,
 }
@@ -84,7 +85,8 @@ impl WorkerPool {
             active: None,
             spares: VecDeque::new(),
             dying: Vec::new(),
-            needs_many: false,
+            has_lost_worker: false,
+            long_runs_ahead: None,
             deadline: None,
         };
         // A failure shows again when the worker is needed.
@@ -108,7 +110,10 @@ impl WorkerPool {
     /// while, so this is put off until a candidate has run to its end.
     pub(super) fn replenish(&mut self) {
         // A failing candidate costs up to two workers, but most spaces have none.
-        let wanted = 1 + usize::from(self.needs_many);
+        let wanted = match self.has_lost_worker {
+            true => 2,
+            false => self.long_runs_ahead.map_or(1, |count| count.min(2)),
+        };
         while self.spares.len() < wanted && self.add_spare(None).is_ok() {}
         self.dying.retain_mut(|worker| {
             worker.kill();
@@ -124,12 +129,6 @@ impl WorkerPool {
             }
             self.dying.push(active.worker);
         }
-    }
-
-    /// Starts workers for the long runs that follow the next one, so that those need not wait.
-    pub(super) fn expect_long_runs(&mut self) {
-        self.needs_many = true;
-        self.replenish();
     }
 
     /// Has the next request begin with new buffers.
@@ -177,7 +176,7 @@ impl WorkerPool {
                 _ if was_stopped && retries.after_stops < RETAKES => retries.after_stops += 1,
                 Ok(findings) => return Ok(findings),
                 Err(error) if !is_fresh && may_be_anothers(&error, baseline) => {
-                    self.needs_many = true;
+                    self.has_lost_worker = true;
                     self.retire();
                 }
                 Err(error) => self.recover(error, &mut retries)?,
@@ -248,6 +247,10 @@ impl WorkerPool {
             self.replenish();
         }
         let worker = self.spares.pop_front().expect("one was just added");
+        if let Some(count) = &mut self.long_runs_ahead {
+            *count = count.saturating_sub(1);
+            self.replenish();
+        }
         Ok(Active {
             worker,
             support: None,
@@ -305,7 +308,7 @@ impl WorkerPool {
             // Other ranks' workers may hang in a barrier, or map a dead rank's memory.
             Err(_) if ranks.group().is_some() => {}
             Err(Error::WorkerLost(failure)) if failure.outcome == Outcome::Crashed => {
-                self.needs_many = true;
+                self.has_lost_worker = true;
                 self.dying.push(active.worker);
             }
             Err(Error::WorkerLost(_) | Error::Abandoned) => {}

@@ -32,8 +32,8 @@ const CONTENDER: f64 = 0.06;
 const HOPE: f64 = 0.7;
 const CAUTION: f64 = 0.5;
 
-/// The most configs to measure at one shape, beside the default.
-const MOST_CONTENDERS: usize = 12;
+/// The most configs to measure at one shape beside the default: at first, and once there is a rule.
+const MOST_CONTENDERS: [usize; 2] = [12, 7];
 
 /// What a config must gain to replace the default.
 const WORTHWHILE: f64 = 0.005;
@@ -241,7 +241,7 @@ impl<'a> Fit<'a> {
         all.sort_by(|a, b| hope(a).total_cmp(&hope(b)));
         let contenders = all
             .into_iter()
-            .take(MOST_CONTENDERS)
+            .take(MOST_CONTENDERS[usize::from(self.rounds > 0)])
             .map(|(column, ..)| column);
         let default = (!own.is_measured()).then_some(DEFAULT);
         Visit {

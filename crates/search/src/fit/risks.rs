@@ -28,9 +28,6 @@ const WEIGHED: usize = 96;
 /// The visits of one round are at least this far apart.
 const APART: f64 = 0.7;
 
-/// The most configs to measure at such a shape, beside the pick.
-const CONFIGS: usize = 6;
-
 /// Close to the expected excess over zero of a normal variable.
 pub(super) fn excess(mean: f64, deviation: f64) -> f64 {
     mean.max(0.0) + 0.4 * deviation * (-1.5 * mean.abs() / (deviation + 1e-9)).exp()
@@ -68,7 +65,6 @@ impl Fit<'_> {
             let is_apart = |visit: &Visit| distance(&visit.shape, &own.shape) > APART;
             if visits.len() < most && visits.iter().all(is_apart) {
                 let (mut visit, column) = (self.visit(row), pick(tree, own));
-                visit.columns.truncate(CONFIGS);
                 if !visit.columns.contains(&column) {
                     visit.columns.push(column);
                 }

@@ -102,7 +102,11 @@ impl ShapeSearch<'_> {
                 deadline = self.at(times.limit);
             }
 
-            let best = self.fastest().map(|best| best.score.value);
+            // With no race to follow, a GPU's first samples rank the candidates well enough.
+            let best = match !agenda.will_decide && plan.kernel().is_cuda {
+                true => Cutoff::BRIEF,
+                false => self.fastest().map(|best| best.score.value),
+            };
             let (measurer, journal, shape) = (&mut *self.measurer, &mut *self.journal, &self.shape);
             let mut started = |config: &Config| {
                 journal.append(Record::Started(shape.clone(), plan.name_config(config)))

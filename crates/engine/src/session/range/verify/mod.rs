@@ -89,6 +89,14 @@ pub fn rule(trials: &mut Trials, columns: &Columns, fit: &mut Fit) -> Result<Ver
             (has_seen_harm, refits) = (true, REFITS);
             continue;
         }
+        let configs = HashSet::<_>::from_iter(parts.iter().map(|it| columns.config(it.column)));
+        let unconfirmed = configs
+            .iter()
+            .filter(|it| !verifier.winners.contains_key(**it));
+        verifier
+            .trials
+            .measurer
+            .expect_long_runs(unconfirmed.count());
         let (mut homes, mut dropped, mut has_changed) = (HashMap::new(), HashSet::new(), false);
         for part in &parts {
             if dropped.contains(&part.column) {
