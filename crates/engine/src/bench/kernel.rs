@@ -16,8 +16,9 @@ use super::routines::{BufferOps, Reduction};
 use super::{Bench, Candidate, DataSet, Findings, Parent, Poison, Setup, Work};
 use crate::error::{Error, Result};
 
-/// Enough for the finalists and the default to stay loaded while they take turns.
-const LOADED_AT_ONCE: usize = 12;
+/// Enough for the finalists and the default to stay loaded while they take turns, and for the configs
+/// that are timed across a range.
+const LOADED_AT_ONCE: [usize; 2] = [12, 64];
 
 /// A candidate has leaked once the process has grown by this many pages: 256 MiB on most machines.
 const LEAKED_PAGES: u64 = 1 << 16;
@@ -30,6 +31,8 @@ pub struct KernelBench<M: Machine> {
     ops: BufferOps<M>,
     prepared: Option<(Shape, Device, Buffers)>,
     loaded: VecDeque<Loaded<M::Function>>,
+    /// Whether they stay loaded from one shape to the next, as they do in a GPU's search of a range.
+    keeps_loaded: bool,
     why_check_is_empty: Option<String>,
     /// The machine's footprint when this shape had been prepared.
     footprint: Option<(u64, u64)>,
@@ -56,6 +59,7 @@ impl<M: Machine> KernelBench<M> {
             ops: BufferOps::new(machine),
             prepared: None,
             loaded: VecDeque::new(),
+            keeps_loaded: false,
             why_check_is_empty: None,
             footprint: None,
         }
@@ -78,7 +82,8 @@ impl<M: Machine> KernelBench<M> {
             },
         };
         self.loaded.push_front(loaded);
-        self.loaded.truncate(LOADED_AT_ONCE);
+        self.loaded
+            .truncate(LOADED_AT_ONCE[usize::from(self.keeps_loaded)]);
         Ok(())
     }
 
@@ -189,7 +194,11 @@ impl<M: Machine> Bench for KernelBench<M> {
             parent.meet(Vec::new());
         }
         self.prepared = None;
-        self.loaded.clear();
+        self.keeps_loaded = plan.kernel().is_cuda && plan.space.ranges.is_some();
+        self.loaded.retain_mut(|loaded| {
+            (loaded.rough_us, loaded.last_run, loaded.varies) = (None, None, false);
+            self.keeps_loaded
+        });
         // SAFETY: the only spans were in `prepared`.
         unsafe { self.ops.release_all() };
         let mut device = self.ops.machine.device().clone();

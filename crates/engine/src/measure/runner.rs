@@ -32,8 +32,8 @@ const REFERENCE_TIMEOUT: Duration = Duration::from_secs(60);
 const HANG_FACTOR: u32 = 20;
 /// A candidate this much slower than the best gets no more samples.
 const CLEAR_LOSS: f64 = 1.15;
-/// A kernel is short if it takes less than this many microseconds.
-const SHORT_US: f64 = 12.0;
+/// A kernel is short if it takes less than this.
+const SHORT: Duration = Duration::from_micros(20);
 /// About the most time that one candidate's samples take, in microseconds.
 const SAMPLING_US: f64 = 50_000.0;
 
@@ -256,6 +256,12 @@ impl<'a> Runner<'a> {
         Ok(self.prepared.insert((baseline, timeout)).clone())
     }
 
+    /// The rough time of the reference at this shape.
+    fn reference_time(&mut self) -> Result<Duration> {
+        let (baseline, _) = self.prepare()?;
+        Ok(self.workers.prepare(self.ranks, &baseline)?.took())
+    }
+
     /// The timeout for one run of a candidate, where one run of the reference `took` so long.
     pub(super) fn timeout_after(&self, took: Duration) -> Duration {
         // In a group, a run also waits for the slowest rank to start.
@@ -344,6 +350,8 @@ impl<'a> Runner<'a> {
         let is_cuda = self.subject.plan.as_kernel().is_some_and(|it| it.is_cuda);
         // No race follows a range's trials, and the least of a GPU's coarse samples is mostly luck.
         let is_averaged = is_cuda && self.subject.plan.space.ranges.is_some();
+        let is_brief = is_cuda && cutoff.best == Cutoff::BRIEF;
+        let is_short = is_brief && self.reference_time()? < SHORT;
         let mut best_of = |request, spent_ms: &mut f32| {
             let start = clock::now();
             let scores = self.ask(request, image, cutoff.deadline);
@@ -356,19 +364,19 @@ impl<'a> Runner<'a> {
             }
             Ok::<_, Error>(best)
         };
+        // A worker checks a candidate before it times it, and takes several samples of a short kernel.
+        if is_short {
+            return best_of(Request::Time(candidate.clone(), 1), &mut stages.time);
+        }
         let best = cutoff.best.unwrap_or(f64::INFINITY);
         let rough = best_of(Request::Check(candidate.clone()), &mut stages.check)?;
         if is_command || rough.value > SAMPLING_US.max(3.0 * best) {
             return Ok(rough);
         }
-        // A GPU takes several samples of a short kernel for each one that is asked for.
-        let is_one_enough = is_cuda && rough.value < SHORT_US && cutoff.best == Cutoff::BRIEF;
         let mut time = |count| best_of(Request::Time(candidate.clone(), count), &mut stages.time);
-        let first = time(if rough.value < 2000.0 && !is_one_enough {
-            2
-        } else {
-            1
-        })?;
+        let is_one_enough =
+            rough.value >= 2000.0 || is_brief && rough.value < SHORT.as_micros() as f64;
+        let first = time(if is_one_enough { 1 } else { 2 })?;
         let more = ((SAMPLING_US / first.value) as usize).min(4);
         if more == 0 || first.min(rough).value > CLEAR_LOSS * best {
             return Ok(first);

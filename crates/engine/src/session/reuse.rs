@@ -31,6 +31,12 @@ const NARROW_INDEX: u64 = 1 << 16;
 /// The longest that a larger probe's runs may be expected to take, until then and after.
 const CHEAP: [Duration; 2] = [Duration::from_secs(1), Duration::from_millis(100)];
 
+/// The same after that for a rule, which has many configs and has run each at its largest shapes.
+const CHEAP_IN_A_RULE: Duration = Duration::from_millis(10);
+
+/// A probe's shape is shared with other configs if its runs take less than this. They may be far slower.
+const SHARED_UNTIL: Duration = Duration::from_micros(200);
+
 /// The most elements of a buffer in a larger probe, on a CPU and on a GPU.
 const MOST_ELEMENTS: [u64; 2] = [1 << 21, 1 << 26];
 
@@ -248,8 +254,11 @@ impl Probes<'_, '_> {
                 );
                 // The work of a matrix product grows faster than its elements, by this power.
                 let expected = took.as_secs_f64() * growth.powf(1.5);
-                elements(next) <= most_elements
-                    && expected <= CHEAP[usize::from(is_past_narrow)].as_secs_f64()
+                let most = match is_past_narrow && instance.plan.space.ranges.is_some() {
+                    true => CHEAP_IN_A_RULE,
+                    false => CHEAP[usize::from(is_past_narrow)],
+                };
+                elements(next) <= most_elements && expected <= most.as_secs_f64()
             };
             let factors = if is_past_narrow && !is_first {
                 &[16, 4][..]
@@ -287,7 +296,7 @@ impl Probes<'_, '_> {
         {
             CheckResult::Passed(took) => {
                 self.passed.push((shape.clone(), took));
-                for config in self.next {
+                for config in self.next.iter().filter(|_| took < SHARED_UNTIL) {
                     if self.is_valid_with(shape, config) {
                         self.measurer.check(&check(config)).map_err(End::Error)?;
                     }
