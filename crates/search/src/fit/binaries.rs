@@ -3,7 +3,7 @@
 use super::table::{DEFAULT, Problem};
 
 /// What one more config must save, as a share of the mean time. Each has to be confirmed.
-const CONFIG_COST: f64 = 0.0015;
+const CONFIG_COST: f64 = 0.001;
 
 /// The default and the chosen ones of `open`, the most useful first. `losses` has each row's loss with
 /// each column.

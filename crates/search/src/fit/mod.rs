@@ -29,17 +29,17 @@ pub use self::tree::{Fitted, Question};
 const CONTENDER: f64 = 0.06;
 
 /// How many standard deviations better than predicted a config may be, and how many worse.
-const HOPE: f64 = 0.7;
-const CAUTION: f64 = 0.5;
+const HOPE: f64 = 1.0;
+const CAUTION: f64 = 0.3;
 
 /// The most configs to measure at one shape beside the default: at first, and once there is a rule.
-const MOST_CONTENDERS: [usize; 2] = [12, 7];
+const MOST_CONTENDERS: [usize; 2] = [14, 10];
 
 /// What a config must gain to replace the default.
 const WORTHWHILE: f64 = 0.005;
 
 /// Being slower than the default counts this many times over.
-const HARM: f64 = 4.0;
+const HARM: f64 = 3.0;
 
 /// What running a config loses where it cannot be checked: more than it could gain anywhere.
 const UNCHECKED: f64 = 100.0;
@@ -49,7 +49,7 @@ const MEASURED_WEIGHT: f64 = 2.0;
 
 /// How often the rule is fitted and then tested, and the most visits each time to its borders and to
 /// the shapes where its risk is greatest.
-const ROUNDS: usize = 12;
+const ROUNDS: usize = 16;
 const BORDERS_AT_ONCE: usize = 4;
 const RISKS_AT_ONCE: usize = 6;
 
@@ -86,6 +86,8 @@ pub struct Fit<'a> {
     /// The visits of the present round that are left, the next one last.
     due: Vec<Visit>,
     rounds: usize,
+    /// Whether it still measures wherever the best config is in doubt, with no rule in mind.
+    is_exploring: bool,
 }
 
 impl<'a> Fit<'a> {
@@ -107,6 +109,7 @@ impl<'a> Fit<'a> {
             unchecked: BTreeSet::new(),
             due: Vec::new(),
             rounds: 0,
+            is_exploring: true,
         };
         for (shape, weight) in shapes {
             let row = fit.row_of(shape);
@@ -273,12 +276,17 @@ impl<'a> Fit<'a> {
         most + 0.2 * sum + 0.1 * leader
     }
 
+    /// Has [`Self::next`] turn to testing a rule now.
+    pub fn stop_exploring(&mut self) {
+        self.is_exploring = false;
+    }
+
     /// What to measure next, or `None` once about `shapes` shapes are measured or the rule is
     /// settled. `cost` is how many times dearer than usual a shape is to measure, or `None` if it
     /// is too dear.
     pub fn next(&mut self, shapes: usize, cost: &dyn Fn(&Shape) -> Option<f64>) -> Option<Visit> {
         let measured = self.measured().count();
-        if measured < shapes * 2 / 5 && self.rounds == 0 {
+        if measured < shapes * 11 / 20 && self.is_exploring {
             self.update();
             let is_open = |row: &usize| self.visits.get(row).is_none_or(|&count| count < 2);
             let worth = |row: usize| {
@@ -306,6 +314,7 @@ impl<'a> Fit<'a> {
                 return Some(self.visit(row));
             }
         }
+        self.stop_exploring();
         while self.due.is_empty() && self.rounds < ROUNDS && measured < shapes {
             if self.rounds < 3 {
                 self.calibrate();

@@ -279,9 +279,9 @@ pub fn counts<'s>(shapes: impl Iterator<Item = &'s Shape> + Clone) -> (usize, us
         let sizes = std::collections::BTreeSet::from_iter(shapes.clone().map(|shape| shape[field]));
         ((sizes.len() as f64).log2() / 3.0).min(1.0)
     };
-    let dimensions = (0..fields).map(dimension).sum::<f64>().min(3.0);
+    let dimensions = (0..fields).map(dimension).sum::<f64>().min(2.5);
     (
         (6.0 + 3.0 * dimensions) as usize,
-        (32.0 + 36.0 * dimensions) as usize,
+        (32.0 + 54.0 * dimensions) as usize,
     )
 }

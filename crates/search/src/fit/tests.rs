@@ -77,7 +77,7 @@ fn fit(times: &[fn(f64) -> f64], max_binaries: usize, seed: u64) -> Fitted {
             },
         );
     }
-    while let Some(visit) = fit.next(71, &|_| Some(1.0)) {
+    while let Some(visit) = fit.next(86, &|_| Some(1.0)) {
         measure(&mut fit, visit);
     }
     fit.rule()

@@ -154,12 +154,12 @@ impl Package {
         picks.iter().map(|pick| ratios(pick, &times)).collect()
     }
 
-    /// Tunes `kernel` from an empty cache, and prints its line. Returns a note on its worst shapes.
+    /// Tunes `kernel` from an empty cache, and prints its line. Returns its worst shapes and its rule.
     fn score(&self, kernel: &Kernel) -> Result<String> {
         self.write_spec(&self.spec)?;
         self.scripted.empty_cache()?;
         let start = Instant::now();
-        self.retune(&kernel.id, &[])?;
+        let report = self.retune(&kernel.id, &[])?;
         let seconds = start.elapsed().as_secs_f64();
         let history = History::parse(&std::fs::read(self.scripted.journal()?)?);
         let record = history.rule.as_ref().ok_or("there is no rule")?;
@@ -193,8 +193,10 @@ impl Package {
             history.shapes.len()
         );
         let ((behind, best), (_, default)) = (worst(0), worst(1));
+        let lines = report["rules"][0]["lines"].as_array().into_iter().flatten();
+        let lines = Vec::from_iter(lines.filter_map(Value::as_str)).join("\n    ");
         Ok(format!(
-            "{} is furthest behind the best config ({behind:.2}×) at {best:?}, and behind the default at {default:?}",
+            "{} is furthest behind the best config ({behind:.2}×) at {best:?}, and behind the default at {default:?}. Its rule:\n\n    {lines}\n",
             kernel.id
         ))
     }

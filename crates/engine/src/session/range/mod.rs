@@ -224,7 +224,11 @@ fn refine(
     wanted += asked_for;
 
     let mut required = required.iter().enumerate();
+    let for_testing = trials.time_until(1.0) * 2 / 5;
     loop {
+        if trials.time_until(1.0) < for_testing {
+            fit.stop_exploring();
+        }
         let cost = |shape: &Shape| {
             trials
                 .is_affordable(shape)
@@ -244,7 +248,13 @@ fn refine(
         let visited = trials.visit(columns, &visit, deadline)?;
         trials.teach(columns, fit, &visit.shape);
         if visited == Visited::OutOfTime {
-            trials.end_with(Stop::Budget);
+            // The last third of the shapes gains too little to call a search cut short without it.
+            let is_enough = !is_asked_for && 3 * fit.measured().count() >= 2 * wanted;
+            trials.end_with(if is_enough {
+                Stop::Converged
+            } else {
+                Stop::Budget
+            });
             return Ok(());
         }
     }
