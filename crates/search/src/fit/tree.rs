@@ -15,6 +15,11 @@ const MOST_LEVELS: usize = 12;
 /// A later question, which is harder to read, must do better than an earlier one by this factor.
 const PLAINER: f64 = 1.02;
 
+/// What the gain of a test of blocks counts for, at the end of a wave and elsewhere. Times jump there,
+/// so a switch point that is a little off loses much.
+const AT_A_WAVE: f64 = 1.15;
+const WITHIN_A_WAVE: f64 = 0.85;
+
 /// A rule whose leaves name columns.
 pub type Fitted = Tree<Question, usize>;
 
@@ -277,7 +282,16 @@ impl Grower<'_> {
                 left.add(self, row, 1.0);
                 right.add(self, row, -1.0);
                 if values[row] < values[next] {
-                    let gain = own_cost - left.cost() - right.cost();
+                    let mut gain = own_cost - left.cost() - right.cost();
+                    if let Question::Blocks(column, _) = axis.question {
+                        let wave = self.rows[row].launches[column].wave.max(1);
+                        let waves = |row: usize| (values[row] - 1).div_euclid(wave);
+                        gain *= if waves(row) < waves(next) {
+                            AT_A_WAVE
+                        } else {
+                            WITHIN_A_WAVE
+                        };
+                    }
                     if gain > needed {
                         (best, most_gain, needed) = (Some((axis, row, next)), gain, gain);
                     }

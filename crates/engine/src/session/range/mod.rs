@@ -248,8 +248,8 @@ fn refine(
         let visited = trials.visit(columns, &visit, deadline)?;
         trials.teach(columns, fit, &visit.shape);
         if visited == Visited::OutOfTime {
-            // The last third of the shapes gains too little to call a search cut short without it.
-            let is_enough = !is_asked_for && 3 * fit.measured().count() >= 2 * wanted;
+            // The second half of the shapes gains too little to call a search cut short without it.
+            let is_enough = !is_asked_for && 2 * fit.measured().count() >= wanted;
             trials.end_with(if is_enough {
                 Stop::Converged
             } else {

@@ -26,7 +26,7 @@ const LEAST_SHAPE_TIME: Duration = Duration::from_millis(500);
 /// The time that is kept for checking a rule: this share of the allowance, and on a GPU, where each
 /// config needs a new context, this time if that is no more than half.
 const CHECKS_SHARE: f64 = 0.25;
-const CHECKS_ON_A_GPU: Duration = Duration::from_millis(3500);
+const CHECKS_ON_A_GPU: Duration = Duration::from_secs(4);
 
 /// The state that all steps of a range's search share.
 pub struct Trials<'a> {
