@@ -221,3 +221,16 @@ fn a_shipped_rule_serves_a_machine_that_has_tuned_nothing() {
     }
     assert!(project.journal().is_none());
 }
+
+#[test]
+fn builds_that_are_each_too_short_for_a_range_come_to_an_end() {
+    let project = switch_points("range-never-done");
+    project.edit("copy.c", "+ duration_us(n)", "+ 30000 + duration_us(n)");
+    project.edit("tuner.toml", "10m", "1s");
+    let cut = "[tuning]\nbuild_budget = '300ms'\n[kernel.copy]";
+    project.edit("tuner.toml", "[kernel.copy]", cut);
+    let builds = (0..30).map(|_| project.build_script().succeeds());
+    let mut last = builds.filter(|it| !it.stdout.contains("search-was-cut-short"));
+    let last = last.next().expect("every build asks for another");
+    last.never_says("The next build goes on");
+}

@@ -72,7 +72,7 @@ impl<'a> Session<'a> {
     /// Whether there is anything to measure.
     pub fn has_work(&self, journal: &Journal) -> bool {
         if self.is_for_rule() {
-            return self.rule_allowance(journal.history()).is_some();
+            return self.spent_on_rule(journal.history()).is_some();
         }
         self.progress(journal)
             .iter()

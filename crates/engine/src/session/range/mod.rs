@@ -58,21 +58,19 @@ impl Session<'_> {
             || self.request.shapes.contains(shape) && !self.plan.space.shapes.contains(shape)
     }
 
-    /// The time that the search for the rule may take, or `None` if the journal's rule is enough.
-    pub(super) fn rule_allowance(&self, history: &History) -> Option<Duration> {
-        let budget = self.plan.effort.budget;
+    /// What the search for the rule has spent of the present budget, or `None` if the journal's rule is
+    /// enough.
+    pub(super) fn spent_on_rule(&self, history: &History) -> Option<Duration> {
         let record = history.rule.as_ref().filter(|it| self.stands(it, history));
         let Some(ending) = record.and_then(RuleRecord::ending) else {
-            return Some(budget);
+            return Some(Duration::ZERO);
         };
-        let spent = Duration::from_millis(ending.spent_ms);
-        // A search that goes on needs time to fit and check again, however much it has spent.
-        let left = budget.saturating_sub(spent).max(budget / 3);
-        progress::goes_on(self.plan, ending, self.request).then_some(if self.request.renew {
-            budget
+        let spent = if self.request.renew {
+            0
         } else {
-            left
-        })
+            ending.spent_ms
+        };
+        progress::goes_on(self.plan, ending, self.request).then_some(Duration::from_millis(spent))
     }
 
     /// Whether `record` is a rule for this request, all of whose configs may still run.
@@ -122,11 +120,11 @@ impl Session<'_> {
         observer: &Observer,
         measured: &mut usize,
     ) -> Result {
-        let Some(allowance) = self.rule_allowance(journal.history()) else {
+        let Some(spent) = self.spent_on_rule(journal.history()) else {
             return Ok(());
         };
         self.drop_void_records(journal);
-        let mut trials = Trials::new(*self, journal, measurer, observer, measured, allowance);
+        let mut trials = Trials::new(*self, journal, measurer, observer, measured, spent);
 
         let (plan, device, ranges) = (self.plan, self.device, self.ranges());
         let tiles = plan

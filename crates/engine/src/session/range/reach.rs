@@ -39,6 +39,7 @@ pub fn climb(
     let deadline = crate::clock::now().checked_add(trials.time_until(1.0).mul_f64(END));
     while let Some(shape) = next_step(trials, domain, &sizes) {
         if try_default(trials, &shape, deadline)? == Visited::OutOfTime {
+            trials.end_with(Stop::Budget);
             break;
         }
     }
@@ -70,7 +71,7 @@ pub fn climb(
         (false, _, false) => "larger shapes take too long to measure within `budget`",
     };
     if !slow.is_empty() {
-        trials.end_with(Stop::Budget);
+        trials.end_at_slow_shapes();
     }
     Ok(Some(SizeLimit {
         bytes: trials.reach as i64,

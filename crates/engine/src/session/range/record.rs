@@ -37,7 +37,7 @@ pub fn make(
     limit: Option<SizeLimit>,
 ) -> RuleRecord {
     let plan = trials.session.plan;
-    let (space, spent_ms) = (SpaceSummary::of(plan), trials.spent_ms());
+    let (space, spent_ms, stop) = (SpaceSummary::of(plan), trials.spent_ms(), trials.stop());
     let verdict = |shape: &Shape| {
         let leaf = verified
             .tree
@@ -56,7 +56,7 @@ pub fn make(
                 default_score: timed.default_score,
                 ..checked.clone()
             },
-            stop: trials.stop(),
+            stop,
             budget_ms: plan.effort.budget.as_millis() as u64,
             trials: plan.effort.trials,
             space: space.clone(),

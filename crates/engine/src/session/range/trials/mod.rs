@@ -28,6 +28,11 @@ const LEAST_SHAPE_TIME: Duration = Duration::from_millis(500);
 const CHECKS_SHARE: f64 = 0.25;
 const CHECKS_ON_A_GPU: Duration = Duration::from_secs(4);
 
+/// The most time for one shape of the tuner's own choice under `budget`.
+fn shape_time(budget: Duration) -> Duration {
+    budget.mul_f64(SHAPE_SHARE).max(LEAST_SHAPE_TIME)
+}
+
 /// The state that all steps of a range's search share.
 pub struct Trials<'a> {
     pub session: Session<'a>,
@@ -63,14 +68,12 @@ impl<'a> Trials<'a> {
         measurer: &'a mut dyn Measurer,
         observer: &'a Observer,
         measured: &'a mut usize,
-        allowance: Duration,
+        spent_before: Duration,
     ) -> Self {
         let budget = session.plan.effort.budget;
+        // A search that goes on needs time to fit and check again, however much it has spent.
+        let allowance = budget.saturating_sub(spent_before).max(budget / 3);
         let limit = session.request.time_limit.unwrap_or(Duration::MAX);
-        let shape_time = budget
-            .mul_f64(SHAPE_SHARE)
-            .max(LEAST_SHAPE_TIME)
-            .min(limit / 8);
         let total = allowance.min(limit);
         let mut for_checks = total.mul_f64(CHECKS_SHARE);
         if session.plan.kernel().is_cuda {
@@ -85,9 +88,9 @@ impl<'a> Trials<'a> {
             start: clock::now(),
             allowance: total - for_checks,
             is_cut_short: limit < allowance,
-            spent_before: budget.saturating_sub(allowance),
+            spent_before,
             stop: Stop::Exhausted,
-            shape_seconds: shape_time.as_secs_f64(),
+            shape_seconds: shape_time(budget).min(limit / 8).as_secs_f64(),
             costs: Costs::default(),
             room: u64::MAX,
             reach: u64::MAX,
@@ -141,9 +144,30 @@ impl<'a> Trials<'a> {
         self.stop = std::cmp::max_by_key(self.stop, stop, |&it| it as u8);
     }
 
-    /// Why the whole search has ended.
+    /// Notes that some shapes take too long to measure. A later run gets further only if the request's
+    /// time limit is to blame.
+    pub fn end_at_slow_shapes(&mut self) {
+        match self.shape_seconds < shape_time(self.session.plan.effort.budget).as_secs_f64() {
+            true => self.end_with(Stop::Budget),
+            false => self.stop = std::cmp::max_by_key(self.stop, Stop::Budget, |&it| it as u8),
+        }
+    }
+
+    /// Why the whole search has ended. A run that began with the budget spent is the last, since a
+    /// time limit that is too short would interrupt every later one too.
     pub fn stop(&self) -> Stop {
-        self.stop
+        let is_disturbed = || {
+            self.journal
+                .history()
+                .shapes
+                .values()
+                .any(|it| it.disturbed)
+        };
+        let is_last = self.spent_before >= self.session.plan.effort.budget;
+        match self.stop {
+            Stop::Interrupted if is_last && !is_disturbed() => Stop::Budget,
+            stop => stop,
+        }
     }
 
     /// The shapes in the journal that the kernel still has.
