@@ -123,10 +123,12 @@ impl Verifier<'_, '_> {
         Ok(unfit)
     }
 
-    /// Whether `shape` is in the range, and `config` does not pass a trial there.
+    /// Whether `shape`, at which `config` failed a probe, is in the tuned part of the range, and no trial
+    /// there clears it.
     fn fails_inside(&mut self, shape: &Shape, config: &Config) -> Result<bool> {
-        if !self.columns.domain.contains(shape) || !self.trials.is_affordable(shape) {
-            return Ok(false);
+        let is_inside = self.columns.domain.contains(shape) && self.trials.is_within_reach(shape);
+        if !is_inside || !self.trials.is_affordable(shape) {
+            return Ok(is_inside);
         }
         let configs = std::slice::from_ref(config);
         let visited = self
