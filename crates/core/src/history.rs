@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use crate::device::Device;
+use crate::plan::Plan;
 use crate::record::{
     Header, NamedConfig, NamedShape, Record, RuleRecord, Trial, Verdict, WinnerRecord, decode,
 };
@@ -58,13 +60,24 @@ impl History {
         history
     }
 
-    /// The configs that failed at some shape for another reason than a limit of the launch. A config
-    /// comes once for each such shape.
-    pub fn wrong_configs(&self) -> impl Iterator<Item = &NamedConfig> {
-        let trials = self.shapes.values().flat_map(ShapeHistory::trials);
-        let wrong =
-            trials.filter(|it| !matches!(it.result.outcome, Outcome::Ok | Outcome::OverLimit));
-        wrong.map(|trial| &trial.config)
+    /// The configs that failed for another reason than a limit of the launch, at some shape where the
+    /// constraints of `plan` still allow them. A config comes once for each such shape.
+    pub fn wrong_configs(&self, plan: &Plan, device: &Device) -> Vec<&NamedConfig> {
+        let is_ruled_out = |shape, config| {
+            let both = plan.shape_from(shape).zip(plan.config_from(config));
+            both.is_some_and(|(shape, config)| !plan.at(device, &shape).allows(&config))
+        };
+        let mut wrong = Vec::new();
+        for (shape, known) in &self.shapes {
+            for Trial { config, result, .. } in &known.trials {
+                if !matches!(result.outcome, Outcome::Ok | Outcome::OverLimit)
+                    && !is_ruled_out(shape, config)
+                {
+                    wrong.push(config);
+                }
+            }
+        }
+        wrong
     }
 
     /// Takes one more record into account.

@@ -217,7 +217,9 @@ pub fn winners_of_rule<'a>(
     let rule = record.rule.resolve(plan, device)?;
     let rule = Rc::new(KnownRule { record, rule });
     let histories = || local_histories(studies, device).chain([&study.history]);
-    let wrong: HashSet<_> = histories().flat_map(History::wrong_configs).collect();
+    let wrong: HashSet<_> = histories()
+        .flat_map(|it| it.wrong_configs(plan, device))
+        .collect();
     let (space, no_failures) = (SpaceSummary::of(plan), Failures::new());
     let winner = |(named, verdict): &'a (NamedShape, Verdict)| {
         let (shape, config) = (

@@ -234,3 +234,19 @@ fn builds_that_are_each_too_short_for_a_range_come_to_an_end() {
     let last = last.next().expect("every build asks for another");
     last.never_says("The next build goes on");
 }
+
+#[test]
+fn a_constraint_that_excludes_a_configs_failures_lets_it_serve_the_rest() {
+    let flaw = "if (PATH == 4 && n % 64) out[0] += 1;";
+    let project = flawed("constraint-added-to-range", flaw);
+    assert!(!paths(&retune(&project)).contains(&4));
+    let constraint = "constraints = ['PATH != 4 || n % 64 == 0']\nargs";
+    project.edit("tuner.toml", "args", constraint);
+    project.build_script().succeeds();
+    let status = project.cli("status").arg("--check").succeeds();
+    status.says("PATH=4");
+
+    project.edit("tuner.toml", constraint, "args");
+    let status = project.cli("status").succeeds();
+    status.never_says(": PATH=4");
+}

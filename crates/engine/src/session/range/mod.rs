@@ -83,7 +83,7 @@ impl Session<'_> {
         let Some(rule) = record.rule.resolve(plan, device) else {
             return false;
         };
-        let wrong = HashSet::<_>::from_iter(history.wrong_configs());
+        let wrong = HashSet::<_>::from_iter(history.wrong_configs(plan, device));
         let may_run = |(shape, verdict): &(_, Verdict)| {
             let named = &verdict.winner.config;
             let (shape, config) = (plan.shape_from(shape)?, plan.config_from(named)?);
@@ -102,11 +102,13 @@ impl Session<'_> {
                 || record.verdicts.iter().any(|(it, _)| *it == named)
         };
         let mut trials = history.shapes.values().flat_map(|known| known.trials());
+        // A new constraint may clear a config, by excluding the shapes at which it failed.
+        let space = SpaceSummary::of(plan);
+        let is_same =
+            |then: &SpaceSummary| !space.exceeds(then) && space.constraints == then.constraints;
         !request.fresh
             && record.ranges == RuleRecord::digest_ranges(plan)
-            && record
-                .ending()
-                .is_some_and(|it| !SpaceSummary::of(plan).exceeds(&it.space))
+            && record.ending().is_some_and(|it| is_same(&it.space))
             && record.verdicts.iter().all(|it| may_run(it).is_some())
             && request.shapes.iter().all(is_served)
             && !trials.any(|it| progress::deserves_retry(plan, it))

@@ -251,9 +251,11 @@ impl<'a> Trials<'a> {
 
     /// The configs that have failed at some shape.
     pub fn wrong_configs(&self) -> Vec<Config> {
-        let wrong = self.journal.history().wrong_configs();
+        let Session { plan, device, .. } = self.session;
+        let wrong = self.journal.history().wrong_configs(plan, device);
         wrong
-            .filter_map(|it| self.session.plan.config_from(it))
+            .into_iter()
+            .filter_map(|it| plan.config_from(it))
             .collect()
     }
 
