@@ -250,3 +250,17 @@ fn a_constraint_that_excludes_a_configs_failures_lets_it_serve_the_rest() {
     let status = project.cli("status").succeeds();
     status.never_says(": PATH=4");
 }
+
+#[test]
+fn a_gap_in_the_sizes_ends_the_climb_only_if_the_shape_beyond_it_is_slow() {
+    let gaps = "[{ n = { from = 4096, to = 8192 } }, { n = [1] }]";
+    let project = switch_points("gap-in-range");
+    project.edit("tuner.toml", "{ n = { from = 1, to = 100_000 } }", gaps);
+    let outcome = project.cli("retune").succeeds();
+    outcome.says("PATH=4").never_says("tuned only where");
+
+    project.edit("tuner.toml", "10m", "5s");
+    project.edit("copy.c", "// FLAW", "while (n > 1) now_us();");
+    let outcome = project.cli("retune").succeeds();
+    outcome.says("larger shapes take too long to measure");
+}

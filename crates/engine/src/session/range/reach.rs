@@ -1,13 +1,16 @@
 //! Finds how far a range can be tuned, by trying the default at ever larger shapes.
 
+use std::time::{Duration, Instant};
+
 use tuner_core::plan::Shape;
 use tuner_core::record::Stop;
 use tuner_core::rule::SizeLimit;
 use tuner_search::fit::shapes::Domain;
 
-use super::cost::{Size, volume};
+use super::cost::Size;
 use super::trials::{Trials, Visited};
-use crate::error::Result;
+use crate::clock;
+use crate::error::{Result, in_time};
 use crate::measure::{Check, CheckResult};
 
 /// The share of the allowance by which the climb must be done.
@@ -15,6 +18,9 @@ const END: f64 = 0.4;
 
 /// A step up that gains less volume than this factor is not worth its time.
 const LEAST_STEP: f64 = 1.3;
+
+/// The sizes have a gap if the nearest step up may cost this many times more.
+const GAP: f64 = 5.0;
 
 /// Tries the default from the smallest of `sample` up to the largest that fits in memory and in the
 /// budget. Returns the limit, if that is short of the largest.
@@ -36,10 +42,16 @@ pub fn climb(
     }
 
     // The time for the climb starts after the default's compile, however long that took.
-    let deadline = crate::clock::now().checked_add(trials.time_until(1.0).mul_f64(END));
+    let deadline = clock::now().checked_add(trials.time_until(1.0).mul_f64(END));
     while let Some(shape) = next_step(trials, domain, &sizes) {
-        if try_default(trials, &shape, deadline)? == Visited::OutOfTime {
-            trials.end_with(Stop::Budget);
+        let visited = match trials.is_affordable(&shape) {
+            true => try_default(trials, &shape, deadline)?,
+            false => leap(trials, &shape, deadline)?,
+        };
+        if visited == Visited::OutOfTime {
+            if clock::is_past(deadline) {
+                trials.end_with(Stop::Budget);
+            }
             break;
         }
     }
@@ -79,13 +91,22 @@ pub fn climb(
     }))
 }
 
-fn try_default(
-    trials: &mut Trials,
-    shape: &Shape,
-    deadline: Option<std::time::Instant>,
-) -> Result<Visited> {
+fn try_default(trials: &mut Trials, shape: &Shape, deadline: Option<Instant>) -> Result<Visited> {
     let default = trials.instance(shape).default_config()?;
     trials.try_all(shape, &[default], deadline)
+}
+
+/// Tries the default at a `shape` whose cost cannot be foreseen, and stops it if it takes too long.
+fn leap(trials: &mut Trials, shape: &Shape, deadline: Option<Instant>) -> Result<Visited> {
+    let time = Duration::try_from_secs_f64(trials.most_shape_seconds()).unwrap_or(Duration::MAX);
+    let own = clock::now().checked_add(time);
+    let deadline = deadline.into_iter().chain(own).min();
+    let default = trials.instance(shape).default_config()?;
+    let visited = in_time(trials.enter_until(shape, deadline))?;
+    match visited.unwrap_or(Visited::OutOfTime) {
+        Visited::Done | Visited::EmptyCheck => trials.try_all(shape, &[default], deadline),
+        other => Ok(other),
+    }
 }
 
 /// The next shape of the climb. `sizes` has the largest first.
@@ -102,14 +123,17 @@ fn next_step(trials: &Trials, domain: &Domain, sizes: &[Size]) -> Option<Shape> 
     let from = trials.costs.largest()?;
     let halve = |far: &Shape| domain.between(&from.shape, far).into_iter().next();
     let on_the_way = std::iter::successors(halve(&top.shape), halve).take(16);
-    let is_step =
-        |shape: &Shape| volume(shape) >= LEAST_STEP * from.volume && trials.is_affordable(shape);
-    let steps = [
-        on_the_way.into_iter().find(is_step),
-        fitting().map(|it| it.shape.clone()).find(is_step),
-    ];
-    steps
-        .into_iter()
-        .flatten()
-        .max_by(|a, b| volume(a).total_cmp(&volume(b)))
+    let on_the_way = on_the_way.map(|it| Size::of(trials.instance(&it)));
+    let mut steps = Vec::from_iter(fitting().cloned().chain(on_the_way));
+    steps.retain(|it| it.volume >= LEAST_STEP * from.volume && trials.fits(it));
+    steps.sort_by(|a, b| b.volume.total_cmp(&a.volume));
+    if let Some(step) = steps.iter().find(|it| trials.is_affordable(&it.shape)) {
+        return Some(step.shape.clone());
+    }
+
+    // A gap in the sizes, as from 1 to 2 or between listed values, says nothing of what lies beyond it.
+    let cost = |size: &Size| trials.costs.most_per_shape(size);
+    let nearest = steps.iter().min_by(|a, b| cost(a).total_cmp(&cost(b)))?;
+    let is_gap = cost(nearest) >= GAP * cost(from) && cost(from) <= trials.most_shape_seconds();
+    is_gap.then(|| nearest.shape.clone())
 }

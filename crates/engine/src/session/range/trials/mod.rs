@@ -50,7 +50,7 @@ pub struct Trials<'a> {
     /// The weightiest reason so far for which some step has ended.
     stop: Stop,
     /// The most seconds that a shape of the tuner's own choice may take.
-    pub shape_seconds: f64,
+    shape_seconds: f64,
     pub costs: Costs,
     /// The most working bytes that fit in memory, and the most bytes of a shape that is tuned.
     pub room: u64,
@@ -240,10 +240,15 @@ impl<'a> Trials<'a> {
                 .is_ok_and(|it| instance.is_valid(&it, &Default::default()))
     }
 
+    /// The most that a shape may take to prepare and try once, if the tuner is to choose it.
+    pub fn most_shape_seconds(&self) -> f64 {
+        self.shape_seconds.max(4.0 * self.costs.least_per_shape())
+    }
+
     /// Whether the tuner may choose to measure at `shape`.
     pub fn is_affordable(&self, shape: &[i64]) -> bool {
         let size = Size::of(self.instance(shape));
-        let most = self.shape_seconds.max(4.0 * self.costs.least_per_shape());
+        let most = self.most_shape_seconds();
         self.fits(&size)
             && size.bytes <= Some(self.reach)
             && (self.costs.most_per_shape(&size) <= most || self.default_result(shape).is_some())

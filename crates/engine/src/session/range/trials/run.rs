@@ -121,9 +121,17 @@ impl Trials<'_> {
 
     /// Turns the measurer to `shape`, and has it run the reference there.
     pub fn enter(&mut self, shape: &Shape) -> Result<Visited> {
+        self.enter_until(shape, None)
+    }
+
+    /// The same, which is abandoned at `deadline`.
+    pub fn enter_until(&mut self, shape: &Shape, deadline: Option<Instant>) -> Result<Visited> {
         self.measurer.enter(shape)?;
+        self.measurer.set_deadline(deadline);
+        let strength = self.measurer.check(&Check::Strength);
+        self.measurer.set_deadline(None);
         let size = Size::of(self.instance(shape));
-        match self.measurer.check(&Check::Strength) {
+        match strength {
             // Outputs of no elements have nothing that could be wrong.
             Ok(CheckResult::Inconclusive(why)) if !why.is_empty() && !shape.contains(&0) => {
                 self.empty_checks.insert(shape.clone(), why);
