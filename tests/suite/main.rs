@@ -12,6 +12,7 @@ mod cache;
 mod candidates;
 mod chained_comparisons;
 mod commands;
+mod compiler_choice;
 mod concurrency;
 mod examples;
 mod existing_files;
