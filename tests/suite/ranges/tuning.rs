@@ -264,3 +264,13 @@ fn a_gap_in_the_sizes_ends_the_climb_only_if_the_shape_beyond_it_is_slow() {
     let outcome = project.cli("retune").succeeds();
     outcome.says("larger shapes take too long to measure");
 }
+
+#[test]
+fn a_listed_shape_that_never_ends_keeps_no_build_past_its_deadline() {
+    let project = flawed("endless-listed-shape", "while (n > 50000) now_us();");
+    let shapes = "[{ n = { from = 1, to = 6400 } }, { n = [50001] }]";
+    project.edit("tuner.toml", "{ n = { from = 1, to = 100_000 } }", shapes);
+    let cut = "[tuning]\nbuild_budget = '8s'\n[kernel.copy]";
+    project.edit("tuner.toml", "[kernel.copy]", cut);
+    project.build_script().succeeds().says("cut short");
+}

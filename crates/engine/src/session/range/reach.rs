@@ -10,7 +10,7 @@ use tuner_search::fit::shapes::Domain;
 use super::cost::Size;
 use super::trials::{Trials, Visited};
 use crate::clock;
-use crate::error::{Result, in_time};
+use crate::error::Result;
 use crate::measure::{Check, CheckResult};
 
 /// The share of the allowance by which the climb must be done.
@@ -102,8 +102,7 @@ fn leap(trials: &mut Trials, shape: &Shape, deadline: Option<Instant>) -> Result
     let own = clock::now().checked_add(time);
     let deadline = deadline.into_iter().chain(own).min();
     let default = trials.instance(shape).default_config()?;
-    let visited = in_time(trials.enter_until(shape, deadline))?;
-    match visited.unwrap_or(Visited::OutOfTime) {
+    match trials.enter_until(shape, deadline)? {
         Visited::Done | Visited::EmptyCheck => trials.try_all(shape, &[default], deadline),
         other => Ok(other),
     }

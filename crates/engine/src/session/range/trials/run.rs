@@ -11,7 +11,7 @@ use tuner_search::fit::{DEFAULT, Visit};
 
 use super::Trials;
 use crate::clock;
-use crate::error::{Error, Result, split_failure};
+use crate::error::{Error, Result, in_time, split_failure};
 use crate::measure::{Check, CheckResult, Cutoff};
 use crate::observer::Event;
 use crate::session::progress;
@@ -96,8 +96,11 @@ impl Trials<'_> {
             return Ok(Visited::OutOfTime);
         }
         let (plan, instance) = (self.session.plan, self.instance(shape));
-        let visited = self.enter(shape)?;
-        if visited == Visited::TooLarge {
+        // A listed shape may be far slower than any that the tuner would choose.
+        let usual = clock::now().checked_add(Duration::from_secs_f64(self.shape_seconds));
+        let latest = deadline.map(|it| it.max(usual.unwrap_or(it)));
+        let visited = self.enter_until(shape, latest)?;
+        if matches!(visited, Visited::TooLarge | Visited::OutOfTime) {
             return Ok(visited);
         }
         if visited == Visited::EmptyCheck {
@@ -124,7 +127,7 @@ impl Trials<'_> {
         self.enter_until(shape, None)
     }
 
-    /// The same, which is abandoned at `deadline`.
+    /// The same, unless that takes past `deadline`.
     pub fn enter_until(&mut self, shape: &Shape, deadline: Option<Instant>) -> Result<Visited> {
         self.measurer.enter(shape)?;
         self.measurer.set_deadline(deadline);
@@ -132,6 +135,7 @@ impl Trials<'_> {
         self.measurer.set_deadline(None);
         let size = Size::of(self.instance(shape));
         match strength {
+            Err(Error::Abandoned) => Ok(Visited::OutOfTime),
             // Outputs of no elements have nothing that could be wrong.
             Ok(CheckResult::Inconclusive(why)) if !why.is_empty() && !shape.contains(&0) => {
                 self.empty_checks.insert(shape.clone(), why);
@@ -216,7 +220,12 @@ impl Trials<'_> {
             if !(may_win || config == default) || self.time_until(1.2).is_zero() {
                 continue;
             }
-            let again = split_failure(self.measurer.sample(&config))?.map(|(score, _)| score);
+            self.measurer.set_deadline(self.last_deadline());
+            let again = in_time(split_failure(self.measurer.sample(&config)))?;
+            self.measurer.set_deadline(None);
+            let Some(again) = again.map(|it| it.map(|(score, _)| score)) else {
+                break;
+            };
             if !again.as_ref().is_ok_and(|it: &Score| it.value >= time) {
                 self.record(
                     shape,

@@ -35,11 +35,16 @@ impl Verifier<'_, '_> {
         let Some(mut winner) = winner_at(self.trials, shape, config) else {
             return Ok(Err(Flaw::Unchecked));
         };
-        if self.trials.enter(shape)? != Visited::Done {
-            return Ok(Err(Flaw::EmptyCheck));
+        let deadline = self.trials.last_deadline();
+        match self.trials.enter_until(shape, deadline)? {
+            Visited::Done => {}
+            Visited::OutOfTime => {
+                self.trials.end_with(Stop::Interrupted);
+                return Ok(Err(Flaw::Unchecked));
+            }
+            Visited::EmptyCheck | Visited::TooLarge => return Ok(Err(Flaw::EmptyCheck)),
         }
         let long_run = self.needs_long_run(config, shape, &winner);
-        let deadline = self.trials.last_deadline();
         self.trials.measurer.set_deadline(deadline);
         let measurer = &mut *self.trials.measurer;
         let doubt = confirm::check(measurer, instance, config, long_run, &mut winner);
@@ -190,7 +195,8 @@ impl Verifier<'_, '_> {
                 continue;
             };
             if !self.is_overdue() {
-                self.trials.enter(shape)?;
+                self.trials
+                    .enter_until(shape, self.trials.last_deadline())?;
                 let (deadline, history) =
                     (self.trials.last_deadline(), self.trials.journal.history());
                 let measurer = &mut *self.trials.measurer;
