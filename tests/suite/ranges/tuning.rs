@@ -274,3 +274,13 @@ fn a_listed_shape_that_never_ends_keeps_no_build_past_its_deadline() {
     project.edit("tuner.toml", "[kernel.copy]", cut);
     project.build_script().succeeds().says("cut short");
 }
+
+#[test]
+fn a_default_that_is_not_deterministic_gives_way_to_slower_configs() {
+    let flaw = "static int runs; if (PATH == 0 && runs++ % 2) out[0] *= 1.0000002f;";
+    let project = flawed("unsteady-default-in-range", flaw);
+    project.edit("copy.c", "300 + n / 100.0", "10");
+    project.edit("tuner.toml", "args", "deterministic = true\nargs");
+    let outcome = project.cli("retune").succeeds();
+    outcome.says("PATH=1").never_says("the default");
+}

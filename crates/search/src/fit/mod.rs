@@ -44,6 +44,10 @@ const HARM: f64 = 3.0;
 /// What running a config loses where it cannot be checked: more than it could gain anywhere.
 const UNCHECKED: f64 = 100.0;
 
+/// What running a default that failed a check loses: more than a slow config does, and less than an
+/// unchecked one.
+const FAILED_DEFAULT: f64 = 20.0;
+
 /// A measured shape counts for so many that are only predicted.
 const MEASURED_WEIGHT: f64 = 2.0;
 
@@ -83,6 +87,8 @@ pub struct Fit<'a> {
     visits: HashMap<usize, usize>,
     /// The rows at which no config can be checked.
     unchecked: BTreeSet<usize>,
+    /// Whether any valid config is better than the default.
+    avoids_default: bool,
     /// The visits of the present round that are left, the next one last.
     due: Vec<Visit>,
     rounds: usize,
@@ -107,6 +113,7 @@ impl<'a> Fit<'a> {
             origin: None,
             visits: HashMap::new(),
             unchecked: BTreeSet::new(),
+            avoids_default: false,
             due: Vec::new(),
             rounds: 0,
             is_exploring: true,
@@ -161,6 +168,12 @@ impl<'a> Fit<'a> {
     pub fn keep_default_near(&mut self, shape: &Shape) {
         let row = self.row_of(shape);
         self.unchecked.insert(row);
+    }
+
+    /// Learns that the default failed a check. The rule then picks another config wherever it can, even
+    /// a slower one.
+    pub fn avoid_default(&mut self) {
+        self.avoids_default = true;
     }
 
     /// All shapes of its table.
@@ -355,11 +368,15 @@ impl<'a> Fit<'a> {
         let (all, best) = self.estimates(row);
         // A large loss at a few shapes is worse than a small one at many.
         let loss = |mean: f64| (mean - best) * (1.0 + (mean - best).min(1.0));
-        let mut losses = vec![loss(0.0) + WORTHWHILE; self.problem.columns.len()];
-        losses[DEFAULT] = loss(0.0);
+        let (of_default, harm_weight) = match self.avoids_default {
+            true => (loss(0.0) + FAILED_DEFAULT, 0.0),
+            false => (loss(0.0), HARM),
+        };
+        let mut losses = vec![of_default + WORTHWHILE; self.problem.columns.len()];
+        losses[DEFAULT] = of_default;
         for (column, mean, deviation) in all {
             let harm = (mean + CAUTION * deviation - 0.01).max(0.0);
-            losses[column] = loss(mean) + WORTHWHILE + HARM * harm;
+            losses[column] = loss(mean) + WORTHWHILE + harm_weight * harm;
         }
         losses
     }

@@ -172,8 +172,9 @@ impl Verifier<'_, '_> {
     }
 
     /// Confirms and probes each config that is the default at some measured shape, at the cheapest of
-    /// those that is not tiny. It stays in use whatever comes of that, with a warning.
-    pub(super) fn confirm_defaults(&mut self) -> Result {
+    /// those that is not tiny. Returns whether one failed. It may still run, with a warning.
+    pub(super) fn confirm_defaults(&mut self) -> Result<bool> {
+        let mut has_failed = false;
         let mut shapes = self.trials.shapes();
         shapes.retain(|it| self.trials.default_result(it).is_some());
         let rank = |shape: &Shape| {
@@ -205,6 +206,7 @@ impl Verifier<'_, '_> {
                     let doubt =
                         confirm::confirm(measurer, instance, history, &config, &mut winner)?;
                     if let Some(doubt) = doubt {
+                        has_failed |= matches!(doubt, Doubt::Failed(_));
                         doubt.note(instance, &mut winner);
                     }
                     confirm::probe(measurer, instance, &config, &mut winner)
@@ -217,7 +219,7 @@ impl Verifier<'_, '_> {
         }
         self.warn_of_odd_default(&shapes)?;
         self.trials.measurer.set_deadline(None);
-        Ok(())
+        Ok(has_failed)
     }
 
     /// Asks whether the default is at fault, at the one of `shapes` where it alone passed and the most

@@ -67,7 +67,7 @@ struct Verifier<'v, 'a> {
     probed: HashSet<usize>,
 }
 
-/// Fits the rule until all of its leaves have passed their checks, or time is up.
+/// Fits a rule, and checks its configs and the default.
 pub fn rule(trials: &mut Trials, columns: &Columns, fit: &mut Fit) -> Result<Verified> {
     let mut verifier = Verifier {
         trials,
@@ -76,63 +76,13 @@ pub fn rule(trials: &mut Trials, columns: &Columns, fit: &mut Fit) -> Result<Ver
         confirmed: HashSet::new(),
         probed: HashSet::new(),
     };
-    let (mut refits, mut empty_checks, mut has_seen_harm) = (0, 0, false);
-    let tree = loop {
-        let tree = number(&fit.rule());
-        let parts = parts(&tree, columns, fit);
-        let has_time = |trials: &Trials| !trials.time_until(REFIT_END).is_zero();
-        if verifier.measure_picks(&parts, fit)? && refits < REFITS && has_time(verifier.trials) {
-            refits += 1;
-            continue;
-        }
-        if !has_seen_harm && verifier.is_harmful(&tree, &parts, fit)? && has_time(verifier.trials) {
-            (has_seen_harm, refits) = (true, REFITS);
-            continue;
-        }
-        let configs = HashSet::<_>::from_iter(parts.iter().map(|it| columns.config(it.column)));
-        let unconfirmed = configs
-            .iter()
-            .filter(|it| !verifier.winners.contains_key(**it));
-        verifier
-            .trials
-            .measurer
-            .expect_long_runs(unconfirmed.count());
-        let (mut homes, mut dropped, mut has_changed) = (HashMap::new(), HashSet::new(), false);
-        for part in &parts {
-            if dropped.contains(&part.column) {
-                continue;
-            }
-            match verifier.check(&tree, part, &parts)? {
-                Ok(home) => {
-                    _ = homes.insert(
-                        part.number,
-                        Leaf {
-                            column: part.column,
-                            home,
-                        },
-                    )
-                }
-                Err(Flaw::EmptyCheck) if empty_checks < EMPTY_CHECKS => has_changed = true,
-                Err(Flaw::Unfit | Flaw::EmptyCheck) => _ = dropped.insert(part.column),
-                Err(Flaw::Unchecked) => {}
-            }
-        }
-        let mut leaves = Vec::from_iter(parts.iter().filter_map(|it| homes.get(&it.number)));
-        leaves.retain(|it| !dropped.contains(&it.column));
-        dropped.extend(verifier.probe(&leaves)?);
-        homes.retain(|_, leaf| !dropped.contains(&leaf.column));
-        if (dropped.is_empty() && !has_changed) || verifier.is_overdue() {
-            break keep(&tree, &homes);
-        }
-        empty_checks += usize::from(has_changed);
-        fit.retain(|column| !dropped.contains(&column));
-        verifier
-            .trials
-            .empty_checks
-            .keys()
-            .for_each(|shape| fit.keep_default_near(shape));
-    };
-    verifier.confirm_defaults()?;
+    let mut tree = verifier.settle(fit)?;
+    // Unless something else says what is right, no other config can be more so than the default.
+    let kernel = verifier.trials.session.plan.kernel();
+    if verifier.confirm_defaults()? && (kernel.reference.is_some() || kernel.deterministic) {
+        fit.avoid_default();
+        tree = verifier.settle(fit)?;
+    }
     Ok(Verified {
         tree,
         winners: verifier.winners,
@@ -140,6 +90,61 @@ pub fn rule(trials: &mut Trials, columns: &Columns, fit: &mut Fit) -> Result<Ver
 }
 
 impl Verifier<'_, '_> {
+    /// Fits the rule until all of its leaves have passed their checks, or time is up.
+    fn settle(&mut self, fit: &mut Fit) -> Result<Tree<Question, Leaf>> {
+        let (mut refits, mut empty_checks, mut has_seen_harm) = (0, 0, false);
+        let columns = self.columns;
+        loop {
+            let tree = number(&fit.rule());
+            let parts = parts(&tree, columns, fit);
+            let has_time = |trials: &Trials| !trials.time_until(REFIT_END).is_zero();
+            if self.measure_picks(&parts, fit)? && refits < REFITS && has_time(self.trials) {
+                refits += 1;
+                continue;
+            }
+            if !has_seen_harm && self.is_harmful(&tree, &parts, fit)? && has_time(self.trials) {
+                (has_seen_harm, refits) = (true, REFITS);
+                continue;
+            }
+            let configs = HashSet::<_>::from_iter(parts.iter().map(|it| columns.config(it.column)));
+            let unconfirmed = configs.iter().filter(|it| !self.winners.contains_key(**it));
+            self.trials.measurer.expect_long_runs(unconfirmed.count());
+            let (mut homes, mut dropped, mut has_changed) = (HashMap::new(), HashSet::new(), false);
+            for part in &parts {
+                if dropped.contains(&part.column) {
+                    continue;
+                }
+                match self.check(&tree, part, &parts)? {
+                    Ok(home) => {
+                        _ = homes.insert(
+                            part.number,
+                            Leaf {
+                                column: part.column,
+                                home,
+                            },
+                        )
+                    }
+                    Err(Flaw::EmptyCheck) if empty_checks < EMPTY_CHECKS => has_changed = true,
+                    Err(Flaw::Unfit | Flaw::EmptyCheck) => _ = dropped.insert(part.column),
+                    Err(Flaw::Unchecked) => {}
+                }
+            }
+            let mut leaves = Vec::from_iter(parts.iter().filter_map(|it| homes.get(&it.number)));
+            leaves.retain(|it| !dropped.contains(&it.column));
+            dropped.extend(self.probe(&leaves)?);
+            homes.retain(|_, leaf| !dropped.contains(&leaf.column));
+            if (dropped.is_empty() && !has_changed) || self.is_overdue() {
+                return Ok(keep(&tree, &homes));
+            }
+            empty_checks += usize::from(has_changed);
+            fit.retain(|column| !dropped.contains(&column));
+            self.trials
+                .empty_checks
+                .keys()
+                .for_each(|shape| fit.keep_default_near(shape));
+        }
+    }
+
     fn is_overdue(&mut self) -> bool {
         let is_overdue = self
             .trials
