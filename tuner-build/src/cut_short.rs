@@ -34,11 +34,8 @@ impl CutShort {
             return None;
         }
         let (tried, only_default) = match (&winner.rule, verdict.cut) {
-            (Some(rule), _) => (
-                Some(rule.record.configs_tried),
-                rule.record.configs_tried <= 1,
-            ),
-            (None, Some(cut)) => (Some(cut.configs_tried), cut.only_default),
+            (_, Some(cut)) => (Some(cut.configs_tried), cut.only_default),
+            (Some(rule), None) => (Some(rule.record.configs_tried), false),
             (None, None) => ((trials > 0).then_some(trials), false),
         };
         let mut cut_short = Self::new(plan, budget_spent, tried);

@@ -85,7 +85,7 @@ pub struct Verdict {
     pub space: SpaceSummary,
     /// All time spent on this shape.
     pub spent_ms: u64,
-    /// How far it got, if time ended it. A rule's verdicts and those of earlier releases do not say.
+    /// How far it got, if time ended it. The verdicts of earlier releases do not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cut: Option<Cut>,
 }

@@ -284,3 +284,19 @@ fn a_default_that_is_not_deterministic_gives_way_to_slower_configs() {
     let outcome = project.cli("retune").succeeds();
     outcome.says("PATH=1").never_says("the default");
 }
+
+#[test]
+fn a_range_fails_the_check_only_if_time_kept_other_configs_from_running() {
+    let project = switch_points("only-defaults-in-range");
+    project.edit("tuner.toml", "10m", "1ms");
+    project.cli("retune").succeeds();
+    let status = project.cli("status").arg("--check").fails();
+    status.says("time ran out before any config but the default had run");
+
+    let project = flawed("one-config-in-range", "while (n > 1) now_us();");
+    project.edit("tuner.toml", "10m", "20s");
+    project.edit("tuner.toml", "0, 1, 2, 3, 4", "0");
+    project.edit("tuner.toml", "100_000", "5001, step = 5000");
+    project.cli("retune").succeeds().says("tuned only where");
+    project.cli("status").arg("--check").succeeds();
+}

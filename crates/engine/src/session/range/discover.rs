@@ -88,6 +88,7 @@ pub fn search(
             let allowance = trials.time_until(SEARCH_END) / waiting as u32;
             if allowance.is_zero() {
                 trials.end_with(Stop::Budget);
+                trials.has_untried_configs = true;
                 break;
             }
             let first: Vec<_> = ranked(trials)
@@ -98,7 +99,10 @@ pub fn search(
                 .collect();
             match trials.search(shape, &first, allowance)? {
                 Stop::Budget if !is_last_turn => searched.push(shape.clone()),
-                stop => trials.end_with(stop),
+                stop => {
+                    trials.end_with(stop);
+                    trials.has_untried_configs |= stop == Stop::Budget;
+                }
             }
             if !is_last_turn
                 && trials.results(shape).len() == 1

@@ -70,6 +70,9 @@ pub fn climb(
     let lacks_memory = large
         .iter()
         .any(|it| it.bytes.is_none() || it.working_bytes > trials.room);
+    if !slow.is_empty() {
+        trials.end_at_slow_shapes();
+    }
     let reason = match (slow.is_empty(), large.is_empty(), lacks_memory) {
         (true, true, _) => {
             trials.reach = u64::MAX;
@@ -77,14 +80,14 @@ pub fn climb(
         }
         (true, false, true) => "larger shapes do not fit in memory",
         (true, false, false) => "the default config cannot be launched at larger shapes",
+        (false, ..) if trials.stop() == Stop::Interrupted => {
+            "time ran out before larger shapes were measured"
+        }
         (false, _, true) => {
             "larger shapes take too long to measure within `budget`, and the largest do not fit in memory"
         }
         (false, _, false) => "larger shapes take too long to measure within `budget`",
     };
-    if !slow.is_empty() {
-        trials.end_at_slow_shapes();
-    }
     Ok(Some(SizeLimit {
         bytes: trials.reach as i64,
         reason: reason.into(),

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use tuner_core::plan::Shape;
-use tuner_core::record::{RuleRecord, SpaceSummary, Verdict, WinnerRecord};
+use tuner_core::record::{Cut, RuleRecord, SpaceSummary, Stop, Verdict, WinnerRecord};
 use tuner_core::rule::{SizeLimit, StoredRule};
+use tuner_core::trial::Outcome;
 use tuner_search::fit::Kernel;
 use tuner_search::statistics::estimate;
 
@@ -38,6 +39,23 @@ pub fn make(
 ) -> RuleRecord {
     let plan = trials.session.plan;
     let (space, spent_ms, stop) = (SpaceSummary::of(plan), trials.spent_ms(), trials.stop());
+    let mut shapes = trials.shapes();
+    shapes.sort();
+    let (mut tried, mut has_run_challenger) = (HashSet::new(), false);
+    for shape in &shapes {
+        let default = trials.instance(shape).default_config().ok();
+        for (config, result) in trials.results(shape) {
+            let has_run = !matches!(result.outcome, Outcome::CompileError | Outcome::OverLimit);
+            has_run_challenger |= has_run && default.as_ref() != Some(&config);
+            tried.insert(config);
+        }
+    }
+    let configs_tried = tried.len();
+    let cut = (stop == Stop::Budget || trials.has_untried_configs).then_some(Cut {
+        configs_tried,
+        only_default: trials.has_untried_configs && !has_run_challenger,
+        undecided: false,
+    });
     let verdict = |shape: &Shape| {
         let leaf = verified
             .tree
@@ -61,7 +79,7 @@ pub fn make(
             trials: plan.effort.trials,
             space: space.clone(),
             spent_ms,
-            cut: None,
+            cut,
         };
         if let Some(why) = trials.empty_checks.get(shape) {
             verdict.winner.confirmed = None;
@@ -69,13 +87,6 @@ pub fn make(
         }
         Some((plan.name_shape(shape), verdict))
     };
-    let mut shapes = trials.shapes();
-    shapes.sort();
-    let tried = shapes
-        .iter()
-        .flat_map(|it| trials.results(it))
-        .map(|(config, _)| config);
-    let configs_tried = HashSet::<_>::from_iter(tried).len();
     shapes.retain(|it| trials.is_within_reach(it));
 
     let tree = verified

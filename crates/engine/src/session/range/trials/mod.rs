@@ -49,6 +49,8 @@ pub struct Trials<'a> {
     spent_before: Duration,
     /// The weightiest reason so far for which some step has ended.
     stop: Stop,
+    /// Whether time has ended the search for configs.
+    pub has_untried_configs: bool,
     /// The most seconds that a shape of the tuner's own choice may take.
     shape_seconds: f64,
     pub costs: Costs,
@@ -90,6 +92,7 @@ impl<'a> Trials<'a> {
             is_cut_short: limit < allowance,
             spent_before,
             stop: Stop::Exhausted,
+            has_untried_configs: false,
             shape_seconds: shape_time(budget).min(limit / 8).as_secs_f64(),
             costs: Costs::default(),
             room: u64::MAX,
