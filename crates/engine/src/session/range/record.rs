@@ -51,11 +51,12 @@ pub fn make(
         }
     }
     let configs_tried = tried.len();
-    let cut = (stop == Stop::Budget || trials.has_untried_configs).then_some(Cut {
-        configs_tried,
-        only_default: trials.has_untried_configs && !has_run_challenger,
-        undecided: false,
-    });
+    let cut = (stop == Stop::Budget || trials.has_untried_configs || verified.is_undecided)
+        .then_some(Cut {
+            configs_tried,
+            only_default: trials.has_untried_configs && !has_run_challenger,
+            undecided: verified.is_undecided,
+        });
     let verdict = |shape: &Shape| {
         let leaf = verified
             .tree

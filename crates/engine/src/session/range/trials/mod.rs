@@ -28,6 +28,9 @@ const LEAST_SHAPE_TIME: Duration = Duration::from_millis(500);
 const CHECKS_SHARE: f64 = 0.25;
 const CHECKS_ON_A_GPU: Duration = Duration::from_secs(4);
 
+/// The share that is kept if time ended the checks of the last run.
+const RESUMED_CHECKS_SHARE: f64 = 0.75;
+
 /// The most time for one shape of the tuner's own choice under `budget`.
 fn shape_time(budget: Duration) -> Duration {
     budget.mul_f64(SHAPE_SHARE).max(LEAST_SHAPE_TIME)
@@ -77,7 +80,12 @@ impl<'a> Trials<'a> {
         let allowance = budget.saturating_sub(spent_before).max(budget / 3);
         let limit = session.request.time_limit.unwrap_or(Duration::MAX);
         let total = allowance.min(limit);
-        let mut for_checks = total.mul_f64(CHECKS_SHARE);
+        let ending = journal.history().rule.as_ref().and_then(|it| it.ending());
+        let was_undecided = ending.and_then(|it| it.cut).is_some_and(|it| it.undecided);
+        let mut for_checks = total.mul_f64(match was_undecided && limit < allowance {
+            true => RESUMED_CHECKS_SHARE,
+            false => CHECKS_SHARE,
+        });
         if session.plan.kernel().is_cuda {
             for_checks = for_checks.max(CHECKS_ON_A_GPU.min(total / 2));
         }

@@ -143,22 +143,20 @@ impl Verifier<'_, '_> {
         Ok(visited == Visited::OutOfTime || result.is_some_and(|it| it.value.is_none()))
     }
 
-    /// What the journal's last rule has of the same config and binary, if it made the long run.
-    fn earlier(&self, config: &[i64], winner: &WinnerRecord) -> Option<&WinnerRecord> {
+    /// What the journal's last rule has of `config`, if that made the long run.
+    pub(super) fn long_runs_of(&self, config: &[i64]) -> impl Iterator<Item = &WinnerRecord> {
         let named = self.trials.session.plan.name_config(config);
-        let verdicts = self
-            .trials
-            .journal
-            .history()
-            .rule
-            .iter()
-            .flat_map(|it| &it.verdicts);
-        let mut winners = verdicts.map(|(_, verdict)| &verdict.winner);
-        winners.find(|it| {
-            it.config == named
-                && it.built == winner.built
-                && it.confirmed.is_some_and(|it| it.long_run)
-        })
+        let rule = self.trials.journal.history().rule.iter();
+        let winners = rule
+            .flat_map(|it| &it.verdicts)
+            .map(|(_, verdict)| &verdict.winner);
+        winners.filter(move |it| it.config == named && it.confirmed.is_some_and(|it| it.long_run))
+    }
+
+    /// The same, for the binary of `winner`.
+    fn earlier(&self, config: &[i64], winner: &WinnerRecord) -> Option<&WinnerRecord> {
+        self.long_runs_of(config)
+            .find(|it| it.built == winner.built)
     }
 
     /// A config makes the long run once, and again if that was at a tiny shape and this one is not.

@@ -45,6 +45,8 @@ pub struct Verified {
     pub tree: Tree<Question, Leaf>,
     /// What the checks showed of each config that runs anywhere, the default included.
     pub winners: HashMap<Config, WinnerRecord>,
+    /// Whether time ran out before all leaves were checked.
+    pub is_undecided: bool,
 }
 
 /// Why a leaf was not verified.
@@ -65,6 +67,7 @@ struct Verifier<'v, 'a> {
     confirmed: HashSet<(usize, Shape)>,
     /// The columns that have been probed for reuse.
     probed: HashSet<usize>,
+    is_undecided: bool,
 }
 
 /// Fits a rule, and checks its configs and the default.
@@ -75,6 +78,7 @@ pub fn rule(trials: &mut Trials, columns: &Columns, fit: &mut Fit) -> Result<Ver
         winners: HashMap::new(),
         confirmed: HashSet::new(),
         probed: HashSet::new(),
+        is_undecided: false,
     };
     let mut tree = verifier.settle(fit)?;
     // Unless something else says what is right, no other config can be more so than the default.
@@ -86,6 +90,7 @@ pub fn rule(trials: &mut Trials, columns: &Columns, fit: &mut Fit) -> Result<Ver
     Ok(Verified {
         tree,
         winners: verifier.winners,
+        is_undecided: verifier.is_undecided,
     })
 }
 
@@ -96,7 +101,13 @@ impl Verifier<'_, '_> {
         let columns = self.columns;
         loop {
             let tree = number(&fit.rule());
-            let parts = parts(&tree, columns, fit);
+            let mut parts = parts(&tree, columns, fit);
+            // Long runs that were made before are lost if time ends the checks ahead of their leaves.
+            parts.sort_by_cached_key(|it| {
+                self.long_runs_of(columns.config(it.column))
+                    .next()
+                    .is_none()
+            });
             let has_time = |trials: &Trials| !trials.time_until(REFIT_END).is_zero();
             if self.measure_picks(&parts, fit)? && refits < REFITS && has_time(self.trials) {
                 refits += 1;
@@ -134,6 +145,7 @@ impl Verifier<'_, '_> {
             dropped.extend(self.probe(&leaves)?);
             homes.retain(|_, leaf| !dropped.contains(&leaf.column));
             if (dropped.is_empty() && !has_changed) || self.is_overdue() {
+                self.is_undecided = homes.len() < parts.len() && self.is_overdue();
                 return Ok(keep(&tree, &homes));
             }
             empty_checks += usize::from(has_changed);
