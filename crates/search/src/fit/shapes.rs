@@ -164,8 +164,21 @@ impl Domain<'_> {
                 .map(|it| nearest(it, shape[0] as f64, 1))
                 .collect::<Shape>()
         };
-        others
-            .find(|it| (self.is_valid)(it))
+        let pairs = all
+            .iter()
+            .flat_map(|&a| all[a + 1..].iter().map(move |&b| (a, b)));
+        let mut paired = pairs.map(|(a, b)| {
+            let mut shape = shape.to_vec();
+            shape[b] = nearest(&region.sizes[b], shape[a] as f64, 1);
+            shape
+        });
+        let found = [
+            others.find(|it| (self.is_valid)(it)),
+            paired.find(|it| (self.is_valid)(it)),
+        ];
+        let found = found.into_iter().flatten();
+        found
+            .min_by(|a, b| distance(a, shape).total_cmp(&distance(b, shape)))
             .or_else(|| Some(equal()).filter(|it| (self.is_valid)(it)))
     }
 
