@@ -300,3 +300,15 @@ fn a_range_fails_the_check_only_if_time_kept_other_configs_from_running() {
     project.cli("retune").succeeds().says("tuned only where");
     project.cli("status").arg("--check").succeeds();
 }
+
+#[test]
+fn a_field_that_is_0_and_no_size_is_measured_and_checked() {
+    let flaw = "if (PATH == 3 && !causal && n > 50000) out[0] += 1;";
+    let project = flawed("switch-in-range", flaw);
+    project.edit("copy.c", "x, long long n", "x, long long n, int causal");
+    project.edit("tuner.toml", "100_000 }", "100_000 }, causal = [0, 1]");
+    let arg = "\"i64\" }, { name = 'causal', type = 'i32' },";
+    project.edit("tuner.toml", "\"i64\" },", arg);
+    let paths = paths(&retune(&project));
+    assert!(!paths.contains(&3) && paths.contains(&1), "{paths:?}");
+}

@@ -142,7 +142,7 @@ impl Session<'_> {
         };
         let mut sample = domain.sample(plan.effort.seed);
         // A win at an empty shape says nothing of the others.
-        sample.retain(|(shape, _)| !shape.contains(&0) || ranges.listed.contains(shape));
+        sample.retain(|(shape, _)| !trials.is_empty(shape) || ranges.listed.contains(shape));
         if sample.is_empty() {
             sample = self
                 .request

@@ -233,6 +233,19 @@ impl<'a> Trials<'a> {
         }
     }
 
+    /// Whether a field of `shape` is 0, and leaves the kernel nothing to write or nothing to read. A
+    /// field that is a switch or an offset does not.
+    pub fn is_empty(&self, shape: &[i64]) -> bool {
+        let instance = self.instance(shape);
+        let has_no_elements = |is_output: bool| {
+            let buffers = self.session.plan.kernel().buffers();
+            let own = buffers.filter(|(_, it)| it.output.is_some() == is_output);
+            let lengths = own.filter_map(|(index, it)| instance.buffer_len(index, it).ok()?);
+            lengths.max() == Some(0)
+        };
+        shape.contains(&0) && (has_no_elements(true) || has_no_elements(false))
+    }
+
     /// Whether the rule is to serve `shape`, which is one of the kernel's.
     pub fn is_within_reach(&self, shape: &Shape) -> bool {
         Size::of(self.instance(shape))
@@ -295,7 +308,10 @@ impl<'a> Trials<'a> {
         if self.empty_checks.contains_key(shape) {
             fit.keep_default_near(shape);
         }
-        let Some(default) = self.default_result(shape).and_then(|it| it.value) else {
+        // A win at an empty shape says nothing of the others.
+        let counts = |_: &f64| !self.is_empty(shape) || fit.shapes().any(|it| it == shape);
+        let default = self.default_result(shape).and_then(|it| it.value);
+        let Some(default) = default.filter(counts) else {
             return;
         };
         fit.observe(shape, DEFAULT, default);

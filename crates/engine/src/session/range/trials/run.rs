@@ -137,7 +137,7 @@ impl Trials<'_> {
         match strength {
             Err(Error::Abandoned) => Ok(Visited::OutOfTime),
             // Outputs of no elements have nothing that could be wrong.
-            Ok(CheckResult::Inconclusive(why)) if !why.is_empty() && !shape.contains(&0) => {
+            Ok(CheckResult::Inconclusive(why)) if !why.is_empty() && !self.is_empty(shape) => {
                 self.empty_checks.insert(shape.clone(), why);
                 Ok(Visited::EmptyCheck)
             }

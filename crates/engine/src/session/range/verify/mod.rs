@@ -250,7 +250,7 @@ impl Verifier<'_, '_> {
         }
         let compared: Vec<_> = shapes
             .iter()
-            .filter(|it| self.is_compared(it, column))
+            .filter(|it| !self.trials.is_empty(it) && self.is_compared(it, column))
             .collect();
         let is_large = |shape: &&&Shape| !self.is_tiny(shape);
         let Some(&home) = compared.iter().find(is_large).or(compared.last()) else {
