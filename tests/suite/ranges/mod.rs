@@ -2,6 +2,7 @@
 
 mod commands;
 mod gpu;
+mod listed;
 mod recording;
 mod report;
 mod tuning;

@@ -10,7 +10,7 @@ use tuner_core::record::{NamedShape, Stop, Verdict};
 use tuner_core::trial::{Binary, BinaryInfo};
 use tuner_engine::backends;
 use tuner_engine::engine::{Engine, ResolvedPlan};
-use tuner_engine::winners::{KnownWinner, Study};
+use tuner_engine::winners::{KnownWinner, Study, bounds, may_have_bounds};
 
 use super::output;
 use super::results::{device_of, paused_winners};
@@ -164,10 +164,14 @@ impl Export {
                 ));
             }
         }
-        for found in winners {
+        let has_bounds = winners.len() > 1 && may_have_bounds(plan);
+        for (found, bounds) in winners.iter().zip(bounds(plan, winners)) {
             let mut verdict: Verdict = found.verdict.clone();
-            // This depends on failures at other shapes, which the bundle may leave out.
+            // These depend on trials at other shapes, which the bundle may leave out.
             verdict.winner.reusable = found.is_reusable();
+            if has_bounds || !bounds.is_empty() {
+                verdict.winner.bounds = Some(plan.name_bounds(&bounds));
+            }
             if verdict.stop == Stop::Interrupted && rule.is_none() {
                 output::warn(format_args!(
                     "the search of `{}` at {} was interrupted, so its winner is only the best so far",
