@@ -8,6 +8,7 @@ mod pauses;
 mod programs;
 mod redeployment;
 mod retuning;
+mod rules;
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
