@@ -96,6 +96,16 @@ impl Formula {
             }
             (Some(1), Mul, _) | (Some(0), Add, _) => return other,
             (_, Mul | Div | CeilDiv, Some(1)) | (_, Add | Sub, Some(0)) => return self,
+            (Some(a), And | Or, _) if (a != 0) == (binary == Or) => {
+                return Self::constant((a != 0).into());
+            }
+            (_, And | Or, Some(b)) if (b != 0) == (binary == Or) && self.has_value_everywhere() => {
+                return Self::constant((b != 0).into());
+            }
+            (Some(a), And | Or, _) if (a != 0) == (binary == And) && other.is_test() => {
+                return other;
+            }
+            (_, And | Or, Some(b)) if (b != 0) == (binary == And) && self.is_test() => return self,
             _ => {}
         }
         let (sign, level) = match binary {
@@ -127,6 +137,33 @@ impl Formula {
             _ => format!("{} {sign} {}", self.text(level), other.text(level + 1)),
         };
         Self::of(text, level, &[&self, &other], Op::Binary(binary))
+    }
+
+    /// Whether its value is 0 or 1.
+    fn is_test(&self) -> bool {
+        use Binary::*;
+        let last = self.0.ops.last();
+        matches!(
+            last,
+            Some(Op::Binary(And | Or | Eq | Ne | Lt | Le | Gt | Ge))
+        )
+    }
+
+    /// Whether it only compares fields and their remainders, which cannot fail.
+    fn has_value_everywhere(&self) -> bool {
+        use Binary::*;
+        self.0.ops.windows(2).all(|ops| {
+            matches!(
+                ops,
+                [Op::Const(1..), Op::Binary(Rem)]
+                    | [
+                        _,
+                        Op::Const(_)
+                            | Op::Var(_)
+                            | Op::Binary(And | Or | Eq | Ne | Lt | Le | Gt | Ge)
+                    ]
+            )
+        })
     }
 
     fn unary(&self, unary: Unary) -> Self {
