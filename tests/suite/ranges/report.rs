@@ -103,3 +103,17 @@ fn two_fields_get_maps_and_nothing_is_drawn_past_the_size_limit() {
     let (_, last) = slice.split_once("default for m from 8 to ").unwrap();
     assert!(last.starts_with("256'"), "{last}");
 }
+
+#[test]
+fn a_constraint_on_other_configs_hides_no_sizes_and_the_overview_has_one_row() {
+    let project = measured("report-rule-overview");
+    add_rule(&project, json!([2]), Value::Null);
+    let constraints = "constraints = ['MODE != 3 || m % 8 == 0', 'm % 8 == 0 || MODE < 3']\nargs";
+    project.edit("tuner.toml", "args", constraints);
+    let spec = project.read("tuner.toml");
+    let other = spec.replace("[kernel.rows]", "[kernel.other]\nentry = 'rows'");
+    project.write("tuner.toml", spec + &other);
+    let page = page(&project, &[]);
+    assert_has(&page, &["<code>m % 8 != 0</code>", "all, by a rule"]);
+    assert_eq!(page.matches("<a href='#s0'>").count(), 1);
+}

@@ -6,9 +6,9 @@ use tuner_core::record::{Estimate, NamedConfig};
 use tuner_core::trial::Outcome;
 
 use super::analysis::Speedup;
-use super::charts;
 use super::markup::{Html, html, html_if};
 use super::subject::{Candidate, Search, Subject};
+use super::{charts, sizes};
 use crate::cli::output::assignments;
 
 /// A longer table of trials starts folded, so that the page opens at once.
@@ -119,20 +119,34 @@ pub fn config_cells(
     params.iter().map(cell).collect()
 }
 
-/// Every kernel, device and shape, with links to their sections.
+/// Every kernel, device and shape, with links to their sections. A rule has one row.
 pub fn overview(subjects: &[Subject]) -> Html {
-    let greatest = greatest_factor(subjects.iter().flat_map(|subject| &subject.searches));
+    let means = Vec::from_iter(subjects.iter().map(sizes::rule_speedup));
+    let listed = subjects.iter().zip(&means).filter(|(_, it)| it.is_none());
+    let greatest = greatest_factor(listed.flat_map(|(subject, _)| &subject.searches));
+    let greatest = means.iter().flatten().copied().fold(greatest, f64::max);
     let rows = subjects.iter().enumerate().flat_map(|(index, subject)| {
-        subject.searches.iter().map(move |search| {
+        let row = |shape: String, cells: Html| {
             html!(
                 "<tr><td class='text'><a href='#s{}'>{}</a><td class='text'>{}<td class='text'>{}{}\n",
                 index,
                 subject.kernel,
                 subject.device.as_deref().unwrap_or(EMPTY_CELL),
-                search.title(),
-                search.race_cells(greatest)
+                shape,
+                cells
             )
-        })
+        };
+        let Some(mean) = means[index] else {
+            let searches = subject.searches.iter();
+            return Vec::from_iter(searches.map(|it| row(it.title(), it.race_cells(greatest))));
+        };
+        let cells = html!(
+            "<td>{0}<td>{0}<td><b class='gain'>{1}×</b> <small>geometric mean</small><td class='track'>{2}",
+            EMPTY_CELL,
+            format!("{mean:.2}"),
+            charts::bar(mean / greatest)
+        );
+        vec![row("all, by a rule".into(), cells)]
     });
     let heading = html!(
         "<th class='text'>Kernel<th class='text'>Device<th class='text'>Shape<th>Default<th>Tuned<th>Speed-up<td>"
@@ -143,7 +157,9 @@ pub fn overview(subjects: &[Subject]) -> Html {
 /// The winner at each shape.
 pub fn winners(subject: &Subject) -> Html {
     let greatest = greatest_factor(&subject.searches);
-    let rows = subject.searches.iter().map(|search| {
+    // The search of a range also runs configs at shapes that get no winner.
+    let is_shown = |search: &&Search| subject.rule.is_none() || search.verdict.is_some();
+    let rows = subject.searches.iter().filter(is_shown).map(|search| {
         html!(
             "<tr><td class='text'>{}{}{}\n",
             search.title(),

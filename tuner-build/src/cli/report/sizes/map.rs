@@ -114,7 +114,7 @@ pub fn figure(map: &Map, points: &[Point]) -> Html {
         false => html!("Only sizes where <code>{}</code>. ", classes),
     };
     let caption = html!(
-        "{}Dots are measured shapes. What is blank was not tuned.",
+        "{}Dots are measured shapes. What is blank has no such shape, or was not tuned.",
         caption
     );
     charts::figure(&format!("What runs{}", place(&map.fixed)), content, caption)

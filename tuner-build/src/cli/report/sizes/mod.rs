@@ -129,13 +129,15 @@ fn pictures(figures: impl IntoIterator<Item = Html>) -> Html {
 fn notes(rule: &RuleSummary) -> Html {
     let limit = rule.limit.as_ref().map(|limit| {
         let (unit, name) = match limit.bytes {
-            ..0x10_0000 => (1 << 10, "KiB"),
+            ..0x400 => (1, "bytes"),
+            0x400..0x10_0000 => (1 << 10, "KiB"),
             0x10_0000..0x4000_0000 => (1 << 20, "MiB"),
             _ => (1 << 30, "GiB"),
         };
         let size = limit.bytes as f64 / f64::from(unit);
+        let digits = usize::from(unit > 1);
         format!(
-            "tuned only for shapes whose buffers hold up to {size:.1} {name}: {}",
+            "tuned only for shapes whose buffers hold up to {size:.digits$} {name}: {}",
             limit.reason
         )
     });
@@ -145,13 +147,20 @@ fn notes(rule: &RuleSummary) -> Html {
     (notes.map(|text| html!("<p class='warning'>{}</p>", text))).collect()
 }
 
+/// The mean speed-up of the subject's rule, if it has one.
+pub fn rule_speedup(subject: &Subject) -> Option<f64> {
+    subject.rule.as_ref()?;
+    geometric_mean(&points(subject))
+}
+
+fn geometric_mean<'a>(points: impl IntoIterator<Item = &'a Point<'a>>) -> Option<f64> {
+    let logs = Vec::from_iter(points.into_iter().map(|it| it.speedup().ln()));
+    (!logs.is_empty()).then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp())
+}
+
 /// The geometric mean of the speed-ups, or a dash if there are none.
 fn mean_speedup<'a>(points: impl IntoIterator<Item = &'a Point<'a>>) -> String {
-    let logs = Vec::from_iter(points.into_iter().map(|it| it.speedup().ln()));
-    match logs.len() {
-        0 => tables::EMPTY_CELL.into(),
-        count => format!("{:.2}×", (logs.iter().sum::<f64>() / count as f64).exp()),
-    }
+    geometric_mean(points).map_or(tables::EMPTY_CELL.into(), |mean| format!("{mean:.2}×"))
 }
 
 fn tiles(rule: &RuleSummary, points: &[Point]) -> Html {
