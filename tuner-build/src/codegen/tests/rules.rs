@@ -105,5 +105,4 @@ fn a_rule_reads_as_if_and_else() {
         }\n\
         } else if shape.m <= 1000 {\n";
     assert!(lines.contains(expected), "{rust}");
-    std::fs::write("/tmp/t/launch_tuned.rs", rust).unwrap();
 }
