@@ -14,7 +14,7 @@ use tuner_core::dims::Resources;
 use tuner_core::plan::{Kind, Plan, Ranges, Region, Shape, Sizes};
 use tuner_core::rule::{Quantity, StoredRule, Test, Tree};
 use tuner_core::score::Score;
-use tuner_core::select::{Bound, Chosen, DeviceMatch, Entry, Pick, Winners};
+use tuner_core::select::{Bound, Chosen, DeviceMatch, Entry, LOST, Pick, Winners};
 use tuner_core::target;
 use tuner_engine::artifacts::{Artifacts, DeviceRule, Image, Program, Provenance, Winner};
 use tuner_engine::backends::host;
@@ -291,9 +291,7 @@ fn expected(plan: &Plan, artifacts: &Artifacts, device: &Device, shape: &[i64]) 
             usable.iter().position(|&(index, ..)| index == leaf)
         };
         Some(Pick {
-            winner: pick
-                .winner
-                .map_or(Some(None), |leaf| place(leaf).map(Some))?,
+            winner: pick.winner.map(|leaf| place(leaf).unwrap_or(LOST)),
             is_inside: pick.is_inside,
         })
     };

@@ -88,11 +88,15 @@ pub struct Entry {
 /// What a device's rule says of a shape that it serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pick {
-    /// The index of the winner; `None` for the default.
+    /// The index of the winner, or [`LOST`]; `None` for the default.
     pub winner: Option<usize>,
     /// Whether the shape is in the part of the ranges that was tuned.
     pub is_inside: bool,
 }
+
+/// What a rule picks in place of a winner that may no longer run. The default runs there, since the
+/// rule's other configs were passed over at those shapes.
+pub const LOST: usize = usize::MAX;
 
 /// What runs at a shape, and why. A number is a winner's index, unless it is called `rule`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +112,8 @@ pub enum Chosen {
         /// Whether the rule was tuned for this device, and for a range that holds the shape.
         is_tuned: bool,
     },
+    /// The default, since a rule picks a winner that may no longer run.
+    Lost,
     /// The default, since the shape is past the bounds of this winner, the nearest valid one. The
     /// winner still runs where the default is not valid, unless the kernel has `same_across`.
     PastBounds(usize),
@@ -225,6 +231,7 @@ impl Winners {
             if let Some((rule, pick)) = pick() {
                 let is_tuned = source.is_own && pick.is_inside;
                 return match pick.winner {
+                    Some(LOST) => Chosen::Lost,
                     Some(at) if blocks_if_valid(at).is_some() => winner(at, is_tuned),
                     _ => Chosen::DefaultByRule { rule, is_tuned },
                 };

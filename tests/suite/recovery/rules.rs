@@ -64,3 +64,16 @@ fn a_build_that_tuned_nothing_gets_its_rule_at_run_time() {
     run("retune-all").says("11: PATH = 1 (tuned)");
     run("no-init").says("11: PATH = 1 (tuned)");
 }
+
+#[test]
+fn a_build_after_a_crash_runs_the_default_where_the_rule_picks_the_suspect() {
+    let project = built(project("recovery-rule-rebuilt"));
+    project.program().arg("launch=90001").outcome();
+    let project = built(project.env("TUNER_MODE", "cached"));
+    let mut program = project.program();
+    let outcome = program.args(["choice=10", "choice=70001"]).succeeds();
+    outcome
+        .says("10: PATH = 1 (tuned)")
+        .says("70001: PATH = 0 (default: ");
+    project.cli("status").succeeds().says("else: the default");
+}

@@ -68,7 +68,7 @@ static inline @p@_config @p@_select(tuned_device device, @p@_shape shape) {
             if (borrow && winner->lendable) tuned__keep_nearest(nearest, found);
         }
         if (chosen) break;
-        if (pick == TUNED__DEFAULT || (picked && !is_pick_valid)) return fallback;
+        if (pick != TUNED__NOTHING && !is_pick_valid) return fallback;
         if (picked) chosen = picked;
         else if (nearest[0].is_within_bounds) chosen = nearest[0].candidate;
         else if (nearest[1].is_within_bounds) chosen = nearest[1].candidate;

@@ -27,7 +27,7 @@ impl Kernel<'_> {
         let pick = match node {
             Tree::Default => "TUNED__DEFAULT".into(),
             Tree::Winner(shape) => (self.artifacts.leaf(rule, shape))
-                .map_or("TUNED__NOTHING".into(), |index| index.to_string()),
+                .map_or("TUNED__DEFAULT".into(), |index| index.to_string()),
             Tree::If(test, then, otherwise) => {
                 let (test, then) = (self.holds(test), self.tree(rule, then, depth + 1));
                 let otherwise = self.tree(rule, otherwise, depth);

@@ -98,8 +98,7 @@ pub struct Rule<S: 'static> {
     pub pick: &'static (dyn Fn(S) -> Option<Pick> + Sync),
 }
 
-/// What a rule picks in place of a winner that may no longer run. The rules for borrowing then hold.
-pub const LOST: usize = usize::MAX;
+pub use tuner_core::select::LOST;
 
 /// A kernel's plan as JSON, or why the program does not carry it.
 pub type Plan = Result<&'static str, &'static str>;

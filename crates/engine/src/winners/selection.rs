@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tuner_core::device::Device;
 use tuner_core::plan::{Instance, Plan, Shape};
-use tuner_core::select::{Chosen, Entry, Pick, Winners};
+use tuner_core::select::{Chosen, Entry, LOST, Pick, Winners};
 
 use super::bounds::{blocks, bounds, sizes};
 use super::{KnownRule, KnownWinner};
@@ -82,10 +82,7 @@ impl<'w, 'a> Selection<'w, 'a> {
             let (known, measured) = &self.rules[number];
             let pick = known.rule.pick(instance)?;
             Some(Pick {
-                winner: match pick.winner {
-                    Some(shape) => Some(*measured.get(shape)?),
-                    None => None,
-                },
+                winner: (pick.winner).map(|shape| measured.get(shape).copied().unwrap_or(LOST)),
                 is_inside: pick.is_inside,
             })
         };

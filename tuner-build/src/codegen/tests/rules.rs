@@ -64,8 +64,8 @@ fn a_rule_picks_inside_its_ranges_and_winners_are_borrowed_outside() {
         ("ranged,H100,3000,256", "TILE = 128 (shipped)"),
         // The leaf's winner is not valid.
         ("ranged,H100,3000,192", "TILE = 32 (shipped)"),
-        // The leaf's winner is lost; a size between two steps; and one past what fitted in memory.
-        ("ranged,H100,600,256", "TILE = 128 (borrowed: it was tuned"),
+        ("ranged,H100,600,256", "TILE = 32 (default: the config that"),
+        // A size between two steps, and one past what fitted in memory.
         ("ranged,H100,11,256", "TILE = 64 (borrowed: it was tuned"),
         ("ranged,H100,4002,256", "TILE = 128 (borrowed: it was tuned"),
         ("ranged,H200,8,256", "TILE = 64 (borrowed: it was tuned"),

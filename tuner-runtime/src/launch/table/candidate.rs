@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use tuner_core::dims::Resources;
-use tuner_core::select::{Chosen, DeviceMatch, Entry, Pick, Winners};
+use tuner_core::select::{Chosen, DeviceMatch, Entry, LOST, Pick, Winners};
 
 use crate::choice::Winner;
 use crate::error::Refusal;
@@ -135,10 +135,8 @@ impl<K: Spec> Index<K> {
         let pick = |rule: usize| {
             let indexed = &self.rules[rule];
             let pick = (indexed.rule.pick)(shape)?;
-            let winner = match pick.winner {
-                Some(number) => Some((*indexed.candidates.get(number)?)?),
-                None => None,
-            };
+            let candidate = |number| indexed.candidates.get(number).copied().flatten();
+            let winner = pick.winner.map(|it: usize| candidate(it).unwrap_or(LOST));
             Some(Pick { winner, ..pick })
         };
         (self.winners).choose(K::fields(shape).as_ref(), pick, blocks_if_valid)

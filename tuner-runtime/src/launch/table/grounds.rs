@@ -11,6 +11,7 @@ use crate::launch::load::Backend;
 #[derive(Clone, Copy)]
 pub(super) enum Grounds {
     NoWinner,
+    Lost,
     Exact(usize),
     Reused(usize),
     Refused(usize),
@@ -27,6 +28,7 @@ impl Grounds {
     pub fn index<K: Spec>(self) -> usize {
         let (candidate, offset) = match self {
             Self::NoWinner => return 0,
+            Self::Lost => return 1,
             Self::Exact(candidate) => (candidate, 0),
             Self::Reused(candidate) => (candidate, 1),
             Self::Refused(candidate) => (candidate, 2),
@@ -34,7 +36,7 @@ impl Grounds {
             Self::Rule(candidate, is_tuned) => (candidate, 4 + usize::from(is_tuned)),
             Self::Invalid(candidate, constraint) => (candidate, 6 + constraint),
         };
-        1 + candidate * (7 + K::CONSTRAINTS.len()) + offset
+        2 + candidate * (7 + K::CONSTRAINTS.len()) + offset
     }
 }
 
@@ -48,6 +50,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
                 Grounds::Rule(self.index.first_of_rule(rule), is_tuned)
             }
             Chosen::PastBounds(index) => Grounds::PastBounds(index),
+            Chosen::Lost => Grounds::Lost,
             Chosen::NoWinner => Grounds::NoWinner,
             Chosen::Invalid(index) => {
                 let candidate = &self.candidates[index];
@@ -72,6 +75,9 @@ impl<K: Spec, B: Backend> Table<K, B> {
             }
             Grounds::Rule(index, false) => (Origin::Borrowed, Some(Why::Rule(record(index)))),
             Grounds::PastBounds(index) => default(Some(Why::PastBounds(record(index)))),
+            Grounds::Lost => default(Some(Why::NoWinner(
+                "the config that its rule picks here may no longer run",
+            ))),
             Grounds::NoWinner => default(Some(Why::NoWinner(self.no_winner))),
             Grounds::Invalid(index, constraint) => {
                 let constraint = K::CONSTRAINTS.get(constraint).copied();
