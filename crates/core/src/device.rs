@@ -140,6 +140,6 @@ impl Device {
         self.family == other.family
             && self.sm >= other.sm
             && self.ranks == other.ranks
-            && other.features.split_whitespace().all(has)
+            && (self.features == other.features || other.features.split_whitespace().all(has))
     }
 }

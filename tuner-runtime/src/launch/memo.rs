@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, fence};
 pub(super) type Words = [usize; 3];
 
 const SET_BITS: u32 = 7;
-/// Slots in a set, so that a few shapes with one hash do not push each other out.
+/// Slots in a set, so that a few shapes with one hash do not push each other out. A power of two.
 const WAYS: usize = 4;
 /// A slot is its version, the value, and then the key.
 const KEY_START: usize = 1 + size_of::<Words>() / size_of::<usize>();
@@ -48,11 +48,19 @@ impl Memo {
     }
 
     /// Replaces the key's own slot, or else the one that was written least often.
+    #[inline(always)]
     pub fn insert(&self, key: &[usize], value: Words) {
-        let Some(slot) = self
+        // The least of plain numbers takes no branch, which new shapes would make hard to predict.
+        let rank = |(way, slot): (usize, &[AtomicUsize])| {
+            let writes = slot[0].load(Relaxed).saturating_add(1);
+            (writes * usize::from(!holds(slot, key))).wrapping_mul(WAYS) | way
+        };
+        let best = self
             .slots(key)
-            .min_by_key(|slot| (!holds(slot, key), slot[0].load(Relaxed)))
-        else {
+            .enumerate()
+            .map(rank)
+            .fold(usize::MAX, usize::min);
+        let Some(slot) = self.slots(key).nth(best % WAYS) else {
             return;
         };
         let version = slot[0].load(Relaxed) & !1;
@@ -63,8 +71,8 @@ impl Memo {
             return;
         }
         fence(Release);
-        for (word, &new) in slot[1..].iter().zip(value.iter().chain(key)) {
-            word.store(new, Relaxed);
+        for (words, new) in [(&slot[1..], &value[..]), (&slot[KEY_START..], key)] {
+            (words.iter().zip(new)).for_each(|(word, &new)| word.store(new, Relaxed));
         }
         slot[0].store(version.wrapping_add(2), Release);
     }

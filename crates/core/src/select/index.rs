@@ -177,9 +177,20 @@ impl ShapeTree {
             below -= goes_down as usize;
             let node = from + if goes_down { below } else { above };
             above += !goes_down as usize;
-            let (mut start, end) = (level.starts[node], level.starts[node + 1]);
+            let (mut start, mut end) = (level.starts[node], level.starts[node + 1]);
+            let (mut deeper, mut so_far) = (deeper, so_far * ratio);
+            // Among scattered shapes, most nodes have one child, which needs no search.
+            while let [level, rest @ ..] = deeper
+                && start + 1 == end
+            {
+                so_far *= self::ratio(level.sizes[start], size(shape[level.field]));
+                (start, end, deeper) = (level.starts[start], level.starts[end], rest);
+            }
+            if so_far > visitor.radius() * ROUNDING {
+                continue;
+            }
             if let [_, ..] = deeper {
-                self.descend(deeper, (start, end), so_far * ratio, shape, visitor);
+                self.descend(deeper, (start, end), so_far, shape, visitor);
                 continue;
             }
             while start < end {
