@@ -2,9 +2,11 @@
 
 mod build_cost;
 mod cache;
+mod choice;
 mod crash;
 mod gallery;
 mod launch;
+mod listed;
 mod pace;
 mod proposals;
 mod ranges;
@@ -23,12 +25,14 @@ use crate::Result;
 const BENCHMARKS: &[Benchmark] = &[
     pace::BENCHMARK,
     launch::BENCHMARK,
+    choice::BENCHMARK,
     stability::SGEMM,
     stability::SHORT,
     search::PLAIN,
     search::NOISY,
     search::WARM,
     proposals::BENCHMARK,
+    listed::BENCHMARK,
     ranges::BENCHMARK,
     ranges_live::BENCHMARK,
     scaling::BENCHMARK,
