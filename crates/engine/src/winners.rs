@@ -18,7 +18,7 @@ use tuner_core::rule::Rule;
 use tuner_core::select::DeviceMatch;
 use tuner_core::trial::Outcome;
 
-pub use self::bounds::{bounds, may_have_bounds};
+pub use self::bounds::bounds;
 pub use self::selection::{Selection, select};
 use crate::artifacts::Provenance;
 use crate::session::progress;

@@ -6,11 +6,14 @@ use std::process::ExitCode;
 
 use serde_json::json;
 use tuner_core::device::Device;
+use tuner_core::history::ShapeHistory;
+use tuner_core::plan::Plan;
 use tuner_core::record::{NamedShape, Stop, Verdict};
+use tuner_core::select::Bound;
 use tuner_core::trial::{Binary, BinaryInfo};
 use tuner_engine::backends;
 use tuner_engine::engine::{Engine, ResolvedPlan};
-use tuner_engine::winners::{KnownWinner, Study, bounds, may_have_bounds};
+use tuner_engine::winners::{KnownWinner, Study, bounds};
 
 use super::output;
 use super::results::{device_of, paused_winners};
@@ -164,12 +167,13 @@ impl Export {
                 ));
             }
         }
-        let has_bounds = winners.len() > 1 && may_have_bounds(plan);
-        for (found, bounds) in winners.iter().zip(bounds(plan, winners)) {
+        let bounds = bounds(plan, winners);
+        let states_bounds = !self.trials && bounds != bounds_without_trials(plan, winners);
+        for (found, bounds) in winners.iter().zip(bounds) {
             let mut verdict: Verdict = found.verdict.clone();
             // These depend on trials at other shapes, which the bundle may leave out.
             verdict.winner.reusable = found.is_reusable();
-            if has_bounds || !bounds.is_empty() {
+            if states_bounds {
                 verdict.winner.bounds = Some(plan.name_bounds(&bounds));
             }
             if verdict.stop == Stop::Interrupted && rule.is_none() {
@@ -197,6 +201,14 @@ impl Export {
         }
         Ok(draft)
     }
+}
+
+/// The bounds that a build works out from the verdicts of `winners` alone.
+fn bounds_without_trials(plan: &Plan, winners: &[KnownWinner]) -> Vec<Vec<Bound>> {
+    let no_trials = ShapeHistory::default();
+    let mut bare: Vec<KnownWinner> = winners.to_vec();
+    bare.iter_mut().for_each(|it| it.known = &no_trials);
+    bounds(plan, &bare)
 }
 
 /// Times that were taken on a busy device would look final in a bundle.

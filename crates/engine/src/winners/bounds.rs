@@ -14,11 +14,6 @@ const CLEAR_LOSS: f64 = 1.03;
 /// Up to this many blocks for each multiprocessor, one more of them makes a step in the time.
 const FEW_WAVES: u64 = 8;
 
-/// Whether bounds decide between the measured shapes. Between those of a range, its rule does.
-pub fn may_have_bounds(plan: &Plan) -> bool {
-    plan.borrows() && (plan.space.ranges.as_ref()).is_none_or(|it| it.regions.is_empty())
-}
-
 /// The bounds of each of `winners`. They depend on the other winners of its device.
 pub fn bounds<'w, 'a: 'w>(
     plan: &Plan,
@@ -29,7 +24,9 @@ pub fn bounds<'w, 'a: 'w>(
         plan.bounds_from(winner.verdict.winner.bounds.as_deref().unwrap_or_default())
     };
     let mut all: Vec<_> = winners.iter().map(stored).collect();
-    if !may_have_bounds(plan) {
+    // Between the shapes of a range, its rule decides.
+    let has_regions = (plan.space.ranges.as_ref()).is_some_and(|it| !it.regions.is_empty());
+    if !plan.borrows() || has_regions {
         return all;
     }
     let mut by_device = BTreeMap::<_, Vec<_>>::new();
