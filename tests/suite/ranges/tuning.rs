@@ -312,3 +312,24 @@ fn a_field_that_is_0_and_no_size_is_measured_and_checked() {
     let paths = paths(&retune(&project));
     assert!(!paths.contains(&3) && paths.contains(&1), "{paths:?}");
 }
+
+#[test]
+fn the_default_runs_at_shapes_too_slow_to_check_though_their_buffers_are_small() {
+    let flaw =
+        "for (double until = now_us() + work * (PATH == 1 ? 20 : 100); now_us() < until;) {}";
+    let project = flawed("slow-with-small-buffers", flaw);
+    project.edit(
+        "copy.c",
+        "const float *x, long long n) {",
+        "const float *x, long long work) {\n    const long long n = 8;",
+    );
+    project.edit("tuner.toml", "len = \"n\"", "len = 8");
+    project.edit("tuner.toml", "'10m'", "'8s'");
+    project.edit(
+        "tuner.toml",
+        "from = 1, to = 100_000",
+        "from = 0, to = 1_000_000",
+    );
+    project.cli("retune").succeeds().says("take too long");
+    assert_eq!(choices(&project, &[999_999])[0].0, 0);
+}

@@ -190,7 +190,13 @@ impl Results {
     /// How many rows are untuned or stale.
     pub fn untuned_or_stale(&self) -> usize {
         let needs_tuning = |row: &&Row| row.reason.is_some() || !row.stale.is_empty();
-        self.rows.iter().filter(needs_tuning).count()
+        let count = |rows: &[Row]| rows.iter().filter(needs_tuning).count();
+        // A rule counts once, however many shapes it measured.
+        let of_rules = self
+            .rules
+            .iter()
+            .map(|it| count(&self.rows[it.rows.clone()]));
+        count(&self.rows) - of_rules.map(|it| it.saturating_sub(1)).sum::<usize>()
     }
 
     /// What to do about the rows that are untuned or stale, with a line for each remedy.

@@ -21,7 +21,7 @@ use tuner_search::fit::shapes::{self, Domain};
 use tuner_search::fit::{Fit, Visit};
 
 use self::columns::Columns;
-use self::cost::Size;
+use self::cost::{Size, volume};
 use self::trials::{Trials, Visited};
 use super::{Session, progress};
 use crate::error::Result;
@@ -160,6 +160,13 @@ impl Session<'_> {
 
         let columns = Columns::of(&trials, &domain, &sample);
         let mut fit = Fit::new(&columns, columns.problem(), &sample);
+        // The limit is in bytes, so it misses shapes that are too slow to check but need no more memory.
+        let largest = trials.costs.largest().map_or(0.0, |it| it.volume);
+        for (shape, _) in sample.iter().filter(|_| limit.is_some()) {
+            if volume(shape) > largest && !trials.is_affordable(shape) && !self.lists(shape) {
+                fit.keep_default_near(shape);
+            }
+        }
         for shape in &anchors {
             let visit = Visit {
                 shape: shape.clone(),
