@@ -122,6 +122,11 @@ impl Outcome {
     fn is_final_failure(self) -> bool {
         !matches!(self, Self::Ok | Self::TimedOut)
     }
+
+    /// Whether the candidate came to run.
+    pub fn has_run(self) -> bool {
+        !matches!(self, Self::CompileError | Self::OverLimit)
+    }
 }
 
 impl ShapeHistory {

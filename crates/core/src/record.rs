@@ -165,7 +165,38 @@ pub struct WinnerRecord {
     pub bounds: Option<Vec<NamedBound>>,
 }
 
+impl Trial {
+    /// A trial of `config` under the present effort of `plan`.
+    pub fn new(plan: &Plan, config: NamedConfig, result: Measurement, spent_ms: u64) -> Self {
+        Self {
+            config,
+            result,
+            spent_ms,
+            timeout_ms: plan.effort.timeout.map(|it| it.as_millis() as u64),
+        }
+    }
+}
+
 impl WinnerRecord {
+    /// A winner that has been neither confirmed nor probed, with its own score and the default's.
+    pub fn unchecked(
+        config: NamedConfig,
+        built: BinaryInfo,
+        [score, default_score]: [Estimate; 2],
+    ) -> Self {
+        Self {
+            config,
+            built,
+            score,
+            default_score,
+            reusable: false,
+            not_reusable: None,
+            confirmed: None,
+            warning: None,
+            bounds: None,
+        }
+    }
+
     /// Whether a kernel's winner was recorded by a release that did not confirm winners.
     pub fn awaits_confirmation(&self) -> bool {
         self.confirmed.is_none() && self.warning.is_none()

@@ -1,5 +1,6 @@
 //! What runs between listed shapes, on the kernel whose best path at each size is known.
 
+use super::choices;
 use crate::harness::{Project, Run};
 
 /// Path 1 wins at 11, and is slower than the default from 2,667. Path 3 wins at 200,001.
@@ -8,17 +9,6 @@ fn listed(name: &str) -> Project {
     project.edit("tuner.toml", "{ from = 1, to = 100_000 }", "[11, 200_001]");
     project.edit("tuner.toml", "[0, 1, 2, 3, 4]", "[0, 1, 3]");
     project
-}
-
-/// The path and the origin that the built program gives for each of `sizes`.
-fn choices(project: &Project, sizes: &[i64]) -> Vec<(usize, String)> {
-    let sizes = sizes.iter().map(i64::to_string);
-    let outcome = project.cargo("run").arg("--").args(sizes).succeeds();
-    let choice = |line: &str| {
-        let words = Vec::from_iter(line.split(' '));
-        (words[1].parse().unwrap(), words[2].to_owned())
-    };
-    outcome.stdout.lines().map(choice).collect()
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::choices;
 use crate::harness::{Project, Run};
 
 /// The times in copy.c.
@@ -45,17 +46,6 @@ fn paths(rule: &Value) -> BTreeSet<usize> {
     lines.filter_map(path).collect()
 }
 
-/// The path and the origin that the built program gives for each of `sizes`.
-fn choices(project: &Project, sizes: &[i64]) -> Vec<(usize, String)> {
-    let sizes = sizes.iter().map(i64::to_string);
-    let outcome = project.cargo("run").arg("--").args(sizes).succeeds();
-    let choice = |line: &str| {
-        let words = Vec::from_iter(line.split(' '));
-        (words[1].parse().unwrap(), words[2].to_owned())
-    };
-    outcome.stdout.lines().map(choice).collect()
-}
-
 #[test]
 fn a_build_finds_the_switch_points_and_the_path_for_aligned_sizes() {
     let project = switch_points("switch-points");
@@ -78,7 +68,7 @@ fn a_build_finds_the_switch_points_and_the_path_for_aligned_sizes() {
         );
         assert_eq!(origin, "tuned");
     }
-    assert_eq!(self::choices(&project, &[100_001])[0].1, "borrowed");
+    assert_eq!(super::choices(&project, &[100_001])[0].1, "borrowed");
     project
         .cli("status")
         .arg("--check")

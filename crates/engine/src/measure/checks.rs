@@ -75,16 +75,14 @@ impl Runner<'_> {
     pub(super) fn check(&mut self, check: &Check) -> Result<CheckResult> {
         match check {
             Check::Strength => {
-                let (baseline, _) = self.prepare()?;
-                let reference = self.workers.prepare(self.ranks, &baseline)?;
+                let reference = self.reference_findings()?;
                 let passed = CheckResult::Passed(reference.took());
                 Ok(reference
                     .why_check_is_empty
                     .map_or(passed, CheckResult::Inconclusive))
             }
             Check::Room => {
-                let (baseline, _) = self.prepare()?;
-                let room = self.workers.prepare(self.ranks, &baseline)?.room;
+                let room = self.reference_findings()?.room;
                 Ok(CheckResult::Room(room.unwrap_or(u64::MAX)))
             }
             Check::Confirm { config, long_run } => self.confirm(config, *long_run),

@@ -256,10 +256,10 @@ impl<'a> Runner<'a> {
         Ok(self.prepared.insert((baseline, timeout)).clone())
     }
 
-    /// The rough time of the reference at this shape.
-    fn reference_time(&mut self) -> Result<Duration> {
+    /// What the reference's runs at this shape showed.
+    pub(super) fn reference_findings(&mut self) -> Result<Findings> {
         let (baseline, _) = self.prepare()?;
-        Ok(self.workers.prepare(self.ranks, &baseline)?.took())
+        self.workers.prepare(self.ranks, &baseline)
     }
 
     /// The timeout for one run of a candidate, where one run of the reference `took` so long.
@@ -351,7 +351,7 @@ impl<'a> Runner<'a> {
         // No race follows a range's trials, and the least of a GPU's coarse samples is mostly luck.
         let is_averaged = is_cuda && self.subject.plan.space.ranges.is_some();
         let is_brief = is_cuda && cutoff.best == Cutoff::BRIEF;
-        let is_short = is_brief && self.reference_time()? < SHORT;
+        let is_short = is_brief && self.reference_findings()?.took() < SHORT;
         let mut best_of = |request, spent_ms: &mut f32| {
             let start = clock::now();
             let scores = self.ask(request, image, cutoff.deadline);

@@ -183,12 +183,8 @@ impl<'a> Session<'a> {
     }
 
     fn failed_trial(&self, shape: &[i64], winner: &WinnerRecord, failure: Failure) -> Record {
-        let trial = Trial {
-            config: winner.config.clone(),
-            result: Measurement::new(Err(failure), Some(winner.built.clone()), Stages::default()),
-            spent_ms: 0,
-            timeout_ms: self.plan.effort.timeout.map(|it| it.as_millis() as u64),
-        };
+        let result = Measurement::new(Err(failure), Some(winner.built.clone()), Stages::default());
+        let trial = Trial::new(self.plan, winner.config.clone(), result, 0);
         Record::Trial(self.plan.name_shape(shape), trial)
     }
 

@@ -30,7 +30,7 @@ const MAX_SAMPLES: usize = 32;
 const SAMPLE_US: f64 = 50.0;
 
 /// An allocation of at most this size gets a block of just this size, which later shapes use again.
-/// Mapping and unmapping memory would otherwise be most of what a small shape costs.
+/// A small shape then needs no memory mapped or unmapped.
 const BLOCK_BYTES: u64 = 2 << 20;
 
 driver_functions! {

@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use tuner_core::plan::Shape;
 use tuner_core::record::{Cut, RuleRecord, SpaceSummary, Stop, Verdict, WinnerRecord};
 use tuner_core::rule::{SizeLimit, StoredRule};
-use tuner_core::trial::Outcome;
 use tuner_search::fit::Kernel;
 use tuner_search::statistics::estimate;
 
@@ -17,17 +16,9 @@ use crate::session::confirm::Doubt;
 /// The unchecked record of `config` as the winner at `shape`, if it and the default passed there.
 pub fn winner_at(trials: &Trials, shape: &[i64], config: &[i64]) -> Option<WinnerRecord> {
     let (own, default) = (trials.result(shape, config)?, trials.default_result(shape)?);
-    Some(WinnerRecord {
-        config: trials.session.plan.name_config(config),
-        built: own.built.clone()?,
-        score: estimate(&[own.value?], false),
-        default_score: estimate(&[default.value?], false),
-        reusable: false,
-        not_reusable: None,
-        confirmed: None,
-        warning: None,
-        bounds: None,
-    })
+    let scores = [own.value?, default.value?].map(|it| estimate(&[it], false));
+    let config = trials.session.plan.name_config(config);
+    Some(WinnerRecord::unchecked(config, own.built.clone()?, scores))
 }
 
 /// The record of `verified`, with a verdict for each shape at which its pick and the default were timed.
@@ -45,8 +36,7 @@ pub fn make(
     for shape in &shapes {
         let default = trials.instance(shape).default_config().ok();
         for (config, result) in trials.results(shape) {
-            let has_run = !matches!(result.outcome, Outcome::CompileError | Outcome::OverLimit);
-            has_run_challenger |= has_run && default.as_ref() != Some(&config);
+            has_run_challenger |= result.outcome.has_run() && default.as_ref() != Some(&config);
             tried.insert(config);
         }
     }

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use tuner_core::dims::Resources;
 use tuner_core::plan::{Config, Instance, Launch};
-use tuner_core::record::{Estimate, SpaceSummary, WinnerRecord};
-use tuner_core::trial::{BinaryInfo, Failure, Measurement, Stages};
+use tuner_core::record::{SpaceSummary, WinnerRecord};
+use tuner_core::trial::{Failure, Measurement, Stages};
 use tuner_search::race;
 use tuner_search::statistics::estimate;
 
@@ -185,26 +185,11 @@ impl ShapeSearch<'_> {
     pub(super) fn record_of_trial(&self, passed: &Passed) -> WinnerRecord {
         let default = self.passed_default().expect("the default is tried first");
         let scores = [passed, default].map(|it| estimate(&[it.score.value], it.score.unitless));
-        self.unchecked_record(&passed.config, passed.built.clone(), scores)
-    }
-
-    fn unchecked_record(
-        &self,
-        config: &[i64],
-        built: BinaryInfo,
-        [score, default_score]: [Estimate; 2],
-    ) -> WinnerRecord {
-        WinnerRecord {
-            config: self.instance.plan.name_config(config),
-            built,
-            score,
-            default_score,
-            reusable: false,
-            not_reusable: None,
-            confirmed: None,
-            warning: None,
-            bounds: None,
-        }
+        WinnerRecord::unchecked(
+            self.instance.plan.name_config(&passed.config),
+            passed.built.clone(),
+            scores,
+        )
     }
 
     /// Runs the final race, which the default joins if `default_may_win`. Returns `None` if an entrant
@@ -240,7 +225,11 @@ impl ShapeSearch<'_> {
         self.note_contention()?;
         let (unitless, built) = sampled.remove(&finish.config).expect("the winner has run");
         let scores = [&finish.samples, &finish.default_samples].map(|it| estimate(it, unitless));
-        let winner = self.unchecked_record(&finish.config, built, scores);
+        let winner = WinnerRecord::unchecked(
+            self.instance.plan.name_config(&finish.config),
+            built,
+            scores,
+        );
         Ok(Some((finish.config, winner)))
     }
 

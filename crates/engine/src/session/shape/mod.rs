@@ -12,7 +12,7 @@ use tuner_core::record::{
     Cut, NamedShape, Record, SpaceSummary, Stop, Trial, Verdict, WinnerRecord,
 };
 use tuner_core::score::Score;
-use tuner_core::trial::{BinaryInfo, Failure, Measurement, Outcome};
+use tuner_core::trial::{BinaryInfo, Failure, Measurement};
 use tuner_search::propose::{Search, SearchSpace};
 
 use self::explore::Agenda;
@@ -290,8 +290,7 @@ impl<'a> ShapeSearch<'a> {
             true => self.search.observe(&config, result.value),
             false => self.search.observe_extra(&config, result.value),
         }
-        let has_run = !matches!(result.outcome, Outcome::CompileError | Outcome::OverLimit);
-        self.has_run_challenger |= has_run && config != self.default;
+        self.has_run_challenger |= result.outcome.has_run() && config != self.default;
         if let (Some(score), Some(built)) = (result.score(), &result.built)
             && (config == self.default || !self.request.barred.contains(&config))
         {
@@ -311,13 +310,12 @@ impl<'a> ShapeSearch<'a> {
             let failure = Failure::new(result.outcome, &result.detail);
             return Err(self.instance.default_fails(&failure).into());
         }
-        let timeout_ms = plan.effort.timeout.map(|it| it.as_millis() as u64);
-        let trial = Trial {
-            config: plan.name_config(config),
-            result: result.clone(),
-            spent_ms: self.spent_ms(),
-            timeout_ms,
-        };
+        let trial = Trial::new(
+            plan,
+            plan.name_config(config),
+            result.clone(),
+            self.spent_ms(),
+        );
         self.journal
             .append(Record::Trial(self.shape.clone(), trial));
         Ok(())

@@ -22,6 +22,9 @@ use crate::session::shape::ShapeSearch;
 /// A config that is at most so many times as slow as the best is worth a second time.
 const NEAR: f64 = 2.0;
 
+/// The share of the allowance after which no second time is taken.
+const SECOND_TIMES_END: f64 = 1.2;
+
 /// How a visit to a shape ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Visited {
@@ -92,7 +95,7 @@ impl Trials<'_> {
         if due.is_empty() {
             return Ok(done);
         }
-        if deadline.is_some_and(|it| clock::now() >= it) {
+        if clock::is_past(deadline) {
             return Ok(Visited::OutOfTime);
         }
         let (plan, instance) = (self.session.plan, self.instance(shape));
@@ -217,7 +220,7 @@ impl Trials<'_> {
             let may_win = time < NEAR * best
                 && !wrong.contains(&config)
                 && progress::may_run(self.instance(shape), &config, &self.session.request.barred);
-            if !(may_win || config == default) || self.time_until(1.2).is_zero() {
+            if !(may_win || config == default) || self.time_until(SECOND_TIMES_END).is_zero() {
                 continue;
             }
             self.measurer.set_deadline(self.last_deadline());
@@ -245,12 +248,7 @@ impl Trials<'_> {
                 .default_fails(&Failure::new(result.outcome, result.detail))
                 .into());
         }
-        let trial = Trial {
-            config: plan.name_config(config),
-            result,
-            spent_ms: 0,
-            timeout_ms: plan.effort.timeout.map(|it| it.as_millis() as u64),
-        };
+        let trial = Trial::new(plan, plan.name_config(config), result, 0);
         self.journal
             .append(Record::Trial(plan.name_shape(shape), trial));
         Ok(())
@@ -260,10 +258,7 @@ impl Trials<'_> {
     pub fn note_contention(&mut self) -> Result {
         let history = self.journal.history();
         let was_noticed = history.shapes.values().any(|known| known.disturbed);
-        if was_noticed
-            || (self.last_deadline().is_none_or(|it| clock::now() < it)
-                && self.measurer.is_contended()?)
-        {
+        if was_noticed || (!clock::is_past(self.last_deadline()) && self.measurer.is_contended()?) {
             for shape in self.shapes() {
                 self.journal
                     .append(Record::Disturbed(self.session.plan.name_shape(&shape)));

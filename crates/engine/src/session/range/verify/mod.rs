@@ -158,10 +158,7 @@ impl Verifier<'_, '_> {
     }
 
     fn is_overdue(&mut self) -> bool {
-        let is_overdue = self
-            .trials
-            .last_deadline()
-            .is_some_and(|it| clock::now() >= it);
+        let is_overdue = clock::is_past(self.trials.last_deadline());
         if is_overdue {
             self.trials.end_with(Stop::Interrupted);
         }
