@@ -149,6 +149,7 @@ fn image(random: &mut Random, device: &Device) -> Image {
         symbol: String::new(),
         digest: String::new(),
         bytes: [].into(),
+        libraries: Vec::new(),
     }
 }
 

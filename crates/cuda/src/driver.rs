@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use tuner_core::device::Device;
 use tuner_core::dims::{LaunchDims, Resources};
 use tuner_core::limits::SHARED_WITHOUT_OPT_IN;
-use tuner_sys::library::Library;
+use tuner_sys::library::{CANNOT_LOAD, Library};
 
 /// A context, module, function, stream, event or graph.
 pub type Handle = *mut c_void;
@@ -165,12 +165,16 @@ driver_functions! {
 
 /// libcuda.
 pub fn library() -> Result<&'static Library> {
-    // SAFETY: libcuda's initialisers have no preconditions.
-    static LIBRARY: LazyLock<Option<Library>> =
-        LazyLock::new(|| unsafe { Library::open("libcuda.so.1") }.ok());
-    LIBRARY.as_ref().ok_or(Error::Unavailable(
-        "no CUDA driver was found (libcuda.so.1)",
-    ))
+    static LIBRARY: LazyLock<Result<Library>> = LazyLock::new(|| {
+        let (name, missing) = match std::env::consts::OS {
+            "windows" => ("nvcuda.dll", "no CUDA driver was found (nvcuda.dll)"),
+            "macos" => return Err(Error::Unavailable("macOS has no CUDA driver")),
+            _ => ("libcuda.so.1", "no CUDA driver was found (libcuda.so.1)"),
+        };
+        // SAFETY: libcuda's initialisers have no preconditions.
+        unsafe { Library::open(name) }.or(Err(Error::Unavailable(CANNOT_LOAD.unwrap_or(missing))))
+    });
+    LIBRARY.as_ref().map_err(Clone::clone)
 }
 
 driver_functions! {

@@ -85,9 +85,9 @@ impl Nvrtc {
         // SAFETY: these libraries' initialisers have no preconditions; the signatures are nvrtc.h's.
         unsafe {
             // NVRTC opens this by name. Outside the search path, that works only if it is loaded.
-            let builtins = path
-                .parent()
-                .and_then(|folder| toolkit::library_in(folder, "libnvrtc-builtins.so."));
+            let builtins = ["libnvrtc-builtins.so.", "nvrtc-builtins64_"]
+                .iter()
+                .find_map(|prefix| toolkit::library_in(path.parent()?, prefix));
             let builtins = builtins.map(|path| Library::open(path)).transpose()?;
             let library = Library::open(path)?;
             let mut version = (0, 0);

@@ -53,13 +53,19 @@ pub fn library_in(folder: &Path, prefix: &str) -> Option<PathBuf> {
         .flatten()
         .filter_map(|entry| entry.file_name().into_string().ok());
     let name = names
-        .filter(|name| name.starts_with(prefix))
+        // On Windows, NVRTC comes with a second build whose name ends so.
+        .filter(|name| name.starts_with(prefix) && !name.ends_with(".alt.dll"))
         .max_by_key(|name| (name.len(), name.clone()))?;
     folder.join(name).canonicalize().ok()
 }
 
 /// NVRTC's library.
 pub fn nvrtc_library() -> Option<PathBuf> {
+    if cfg!(windows) {
+        let mut folders = under_roots(&["bin/x64", "bin"]);
+        folders.extend(search_path("PATH"));
+        return folders.iter().find_map(|it| library_in(it, "nvrtc64_"));
+    }
     let mut folders = under_roots(&["lib64", "lib"]);
     if Variable::CudaHome.get().is_none() {
         folders.extend(search_path("LD_LIBRARY_PATH"));

@@ -124,4 +124,6 @@ pub struct Image {
     pub bytes: Arc<[u8]>,
     /// What the function uses.
     pub resources: Resources,
+    /// The libraries that a program must link along with it.
+    pub libraries: Vec<String>,
 }

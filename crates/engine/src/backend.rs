@@ -1,17 +1,21 @@
 //! What the engine asks of a backend.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tuner_core::device::Device;
 use tuner_core::dims::Resources;
 use tuner_core::limits;
 use tuner_core::plan::{Code, Plan, Unit};
-use tuner_core::trial::Failure;
+use tuner_core::source_text::{Include, SourceText};
+use tuner_core::trial::{Binary, Failure};
 
 use crate::artifacts::Image;
 use crate::bench::Bench;
 use crate::error::{Error, OrUnavailable, Result};
+
+/// Why a cross build measures nothing.
+pub const FOR_ANOTHER_TARGET: &str = "this build is for another target";
 
 /// The devices of one kind of workload. Its functions that may crash, hang or start a driver are
 /// called in a worker process.
@@ -49,6 +53,12 @@ pub trait KernelBackend: Backend {
     /// fails: see `dependencies::report`.
     fn compile(&self, job: &Compilation) -> Result<Product>;
 
+    /// Compiles one of the default's units in this process, where [`Self::compile`] cannot be used.
+    /// `None` if it has no such way.
+    fn compile_default(&self, _plan: &Plan, _unit: &Unit, _site: &Site) -> Option<Result<Binary>> {
+        None
+    }
+
     /// What to compile for, to run on `device`.
     fn target(&self, plan: &Plan, device: &Device) -> String;
 
@@ -70,8 +80,8 @@ pub trait KernelBackend: Backend {
         Err(Error::unavailable("it is of a kind that has no sanitizer"))
     }
 
-    /// The libraries that a program must link along with the images of `plan`.
-    fn libraries<'a>(&self, _plan: &'a Plan) -> Vec<&'a str> {
+    /// The libraries that a program must link along with `image`.
+    fn libraries(&self, _plan: &Plan, _image: &Image, _site: &Site) -> Vec<String> {
         Vec::new()
     }
 
@@ -178,13 +188,50 @@ impl Site {
                 std::fs::write(path, text)?;
             }
             // An include folder must exist even if it is empty, for `#include <../x.h>` to resolve.
-            for include in code.include.iter().filter(|path| !path.starts_with('/')) {
-                std::fs::create_dir_all(folder.path().join(include))?;
+            let include = code.include.iter().map(Path::new);
+            let include: Vec<_> = include.filter(|path| !path.has_root()).collect();
+            for path in include
+                .iter()
+                .map(Into::into)
+                .chain(detours(code, &include))
+            {
+                std::fs::create_dir_all(folder.path().join(path))?;
             }
             Ok(folder)
         };
         lay_out().or_unavailable(&format!("cannot write to {}", self.scratch.display()))
     }
+}
+
+/// The folders that an `#include` enters only to leave again, such as `sub` in `"sub/../a.h"`. They
+/// must exist, though they may hold none of `code`'s files.
+fn detours(code: &Code, include: &[&Path]) -> Vec<PathBuf> {
+    let mut folders = Vec::new();
+    for (file, text) in code.files.iter().filter(|(_, text)| text.contains("/../")) {
+        for directive in SourceText::new(text.clone()).includes {
+            let (Include::Quoted(name) | Include::Angled(name)) = directive else {
+                continue;
+            };
+            for start in Path::new(file).parent().iter().chain(include) {
+                let (mut path, mut left) = (PathBuf::new(), Vec::new());
+                let stays_inside = start.join(&name).components().all(|part| match part {
+                    Component::Normal(part) => {
+                        path.push(part);
+                        true
+                    }
+                    Component::ParentDir => {
+                        left.push(path.clone());
+                        path.pop()
+                    }
+                    other => other == Component::CurDir,
+                });
+                if stays_inside && code.files.keys().any(|it| Path::new(it) == path) {
+                    folders.extend(left);
+                }
+            }
+        }
+    }
+    folders
 }
 
 /// Runs a compiler or linker. Returns all that it printed, as the error if it failed.

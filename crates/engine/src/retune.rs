@@ -11,6 +11,7 @@ use tuner_core::plan::{Config, Plan};
 use tuner_core::trial::Outcome;
 use tuner_recovery::history::CrashHistory;
 use tuner_recovery::marks;
+use tuner_sys::scratch::ScratchFolder;
 use tuner_sys::sync::lock;
 
 use crate::artifacts::Artifacts;
@@ -106,7 +107,7 @@ impl Job {
         Retuned::collect(engine, &resolved, request, error, has_changed)
     }
 
-    fn open(&mut self) -> Result<(tempfile::TempDir, Engine)> {
+    fn open(&mut self) -> Result<(ScratchFolder, Engine)> {
         let folder = scratch_folder().and_then(|folder| {
             self.lay_out_data(folder.path())?;
             Ok(folder)
@@ -220,7 +221,7 @@ fn try_suspects(
 }
 
 /// A temporary folder that also goes if the program exits in the middle of the job.
-fn scratch_folder() -> std::io::Result<tempfile::TempDir> {
+fn scratch_folder() -> std::io::Result<ScratchFolder> {
     // Jobs take turns, so there is one at most.
     static LATEST: Mutex<Option<(u32, PathBuf)>> = Mutex::new(None);
     static HOOK: Once = Once::new();
@@ -232,7 +233,7 @@ fn scratch_folder() -> std::io::Result<tempfile::TempDir> {
         }
     }
     HOOK.call_once(|| tuner_sys::process::at_exit(remove));
-    let folder = tempfile::Builder::new().prefix("tuner-").tempdir()?;
+    let folder = ScratchFolder::new(&std::env::temp_dir())?;
     *lock(&LATEST) = Some((std::process::id(), folder.path().into()));
     Ok(folder)
 }

@@ -1,11 +1,7 @@
 //! This machine's CPU.
 
-/// How many cores the machine has, including those that this process may not use.
 #[cfg(feature = "tune")]
-pub fn online_cores() -> usize {
-    // SAFETY: it takes only a number.
-    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize
-}
+pub use crate::system::online_cores;
 
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! present {

@@ -1,26 +1,12 @@
 //! Files: private ones, atomic writes, links and times.
 
-use std::ffi::CString;
-use std::fs::{DirBuilder, File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-pub use std::os::unix::fs::symlink;
-
-/// Creates a folder and its parents for this user alone, since the cache holds executable code.
-pub fn create_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
-}
-
-/// Options under which a new file is for this user alone.
-pub fn private_options() -> OpenOptions {
-    let mut options = File::options();
-    options.mode(0o600);
-    options
-}
+use crate::os::files;
+pub use crate::os::files::{SystemPath, create_private, link_or_copy, private_options, symlink};
 
 /// Who may read a file that [`write_atomically`] makes.
 #[cfg(feature = "tune")]
@@ -40,10 +26,11 @@ pub fn write_atomically(path: &Path, bytes: &[u8], readers: Readers) -> io::Resu
         Readers::Owner => create_private(folder).map(|()| 0o600)?,
         Readers::Anyone => 0o666,
     };
-    let permissions = std::os::unix::fs::PermissionsExt::from_mode(mode);
-    let mut file = tempfile::Builder::new()
-        .permissions(permissions)
-        .tempfile_in(folder)?;
+    let mut builder = tempfile::Builder::new();
+    if let Some(permissions) = files::permissions(mode) {
+        builder.permissions(permissions);
+    }
+    let mut file = builder.tempfile_in(folder)?;
     io::Write::write_all(&mut file, bytes)?;
     file.persist(path)?;
     Ok(())
@@ -67,9 +54,7 @@ pub struct Stamp(pub [i64; 4]);
 impl Stamp {
     /// The stamp of the file that `path` leads to.
     pub fn of(path: &Path) -> io::Result<Self> {
-        let file = path.metadata()?;
-        let (inode, size) = (file.ino() as i64, file.size() as i64);
-        Ok(Self([inode, size, file.ctime(), file.ctime_nsec()]))
+        Ok(Self(files::stamp(&path.metadata()?)))
     }
 
     /// Whether the file changed between `start` and now. A later time is from another clock.
@@ -82,41 +67,10 @@ impl Stamp {
 
 /// The terminal of this process, for writing, even where its output is piped.
 pub fn terminal() -> io::Result<File> {
-    File::options().write(true).open("/dev/tty")
+    File::options().write(true).open(files::TERMINAL)
 }
 
-/// A path in the form that the system takes, so that using it allocates nothing.
-pub struct SystemPath(CString);
-
-impl SystemPath {
-    /// Converts `path`, which must hold no zero byte.
-    pub fn new(path: &Path) -> io::Result<Self> {
-        Ok(Self(CString::new(path.as_os_str().as_bytes())?))
-    }
-
-    /// Creates the file if need be, and sets its time to now. A signal handler may call it.
-    pub fn touch(&self) {
-        let flags = libc::O_WRONLY | libc::O_CREAT | libc::O_CLOEXEC;
-        // SAFETY: a C string, and a descriptor that is this function's own.
-        unsafe {
-            let file = libc::open(self.0.as_ptr(), flags, 0o600);
-            if file >= 0 {
-                libc::futimens(file, std::ptr::null());
-                libc::close(file);
-            }
-        }
-    }
-
-    /// Sets the time of the path itself, even if it is a link, to 1970.
-    pub fn backdate(&self) -> io::Result<()> {
-        let long_ago = [libc::timeval {
-            tv_sec: 1,
-            tv_usec: 0,
-        }; 2];
-        // SAFETY: a C string, and the two times that `lutimes` reads.
-        match unsafe { libc::lutimes(self.0.as_ptr(), long_ago.as_ptr()) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
-    }
+/// `path` with `/` between its parts, so that it reads the same on every system.
+pub fn portable_name(path: &Path) -> String {
+    (path.to_string_lossy()).replace(std::path::MAIN_SEPARATOR, "/")
 }

@@ -1,12 +1,12 @@
 //! File locks. The system frees one when its holder dies; lock files are never renamed or deleted.
 
-use std::fs::{File, OpenOptions, Permissions};
+use std::fs::{File, OpenOptions};
 use std::io;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::env::Variable;
+use crate::os::files;
 
 /// A file that can be locked, until it is dropped.
 #[derive(Debug)]
@@ -14,38 +14,42 @@ pub struct Lock(File);
 
 /// Read and write, which locks on NFS need.
 fn options() -> OpenOptions {
-    let mut options = File::options();
+    let mut options = files::private_options();
+    files::refuse_links(options.read(true).write(true));
     options
-        .read(true)
-        .write(true)
-        .custom_flags(libc::O_NOFOLLOW);
-    options
+}
+
+/// The folder of the devices' locks.
+pub fn machine_wide_folder() -> PathBuf {
+    let default = || files::shared_temporary_folder().join("tuner-locks");
+    Variable::LockDir.path().unwrap_or_else(default)
 }
 
 impl Lock {
     /// Opens a lock in the user's own cache.
     pub fn private(path: &Path) -> io::Result<Self> {
         crate::fs::create_private(path.parent().unwrap_or(path))?;
-        options().create(true).mode(0o600).open(path).map(Self)
+        options().create(true).open(path).map(Self)
     }
 
     /// Opens the lock of a device, which every user of the machine can take.
     pub fn machine_wide(name: &str) -> io::Result<Self> {
-        let folder = Variable::LockDir
-            .path()
-            .unwrap_or_else(|| "/tmp/tuner-locks".into());
+        let folder = machine_wide_folder();
         if !folder.is_dir() {
             std::fs::create_dir_all(&folder)?;
             // Only the folder's owner may do this, and another user may just have created it.
-            _ = std::fs::set_permissions(&folder, Permissions::from_mode(0o1777));
+            _ = files::permissions(0o1777).map(|all| std::fs::set_permissions(&folder, all));
         }
         let path = folder.join(format!("{name}.lock"));
         // In a sticky folder, Linux refuses `O_CREAT` on another user's file unless it is exclusive.
         match options().create_new(true).open(&path) {
-            Ok(file) => file
-                .set_permissions(Permissions::from_mode(0o666))
+            Ok(file) => files::permissions(0o666)
+                .map_or(Ok(()), |all| file.set_permissions(all))
                 .map(|()| Self(file)),
-            Err(_) => options().open(&path).map(Self),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                options().open(&path).map(Self)
+            }
+            Err(error) => Err(error),
         }
     }
 
@@ -53,7 +57,9 @@ impl Lock {
     pub fn try_take(&self) -> io::Result<bool> {
         match hold_exclusive(&self.0) {
             Ok(()) => Ok(true),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
+            Err(error) if error.raw_os_error() == fs2::lock_contended_error().raw_os_error() => {
+                Ok(false)
+            }
             Err(error) => Err(error),
         }
     }

@@ -12,6 +12,7 @@ use tuner_core::digest::digest_of;
 use tuner_core::key::PortableKey;
 use tuner_core::plan::Plan;
 use tuner_core::shape_file::{self, BY_KEY, Counts, MAX_BYTES, Table, UNSAVED};
+use tuner_sys::scratch::ScratchFolder;
 use tuner_sys::{env, process, signal};
 
 use super::output;
@@ -50,7 +51,7 @@ impl Record {
     pub fn run(&self, scope: &Scope) -> Result<ExitCode, Error> {
         // A program that is built already can be recorded while its table is being edited.
         let packages = scope.packages_read_by(Spec::load_partly)?;
-        let spool = tempfile::Builder::new().prefix("tuner-record-").tempdir();
+        let spool = ScratchFolder::new(&std::env::temp_dir());
         let spool = spool.map_err(|error| Error::io(&std::env::temp_dir(), error))?;
         let marker = spool.path().join(BY_KEY);
         std::fs::write(&marker, "").map_err(|error| Error::io(&marker, error))?;

@@ -149,7 +149,7 @@ pub(crate) fn write_files(plan: &Plan, root: &Path, out_dir: &Path) -> std::io::
         let link = out_dir.join(data_path(file));
         std::fs::create_dir_all(link.parent().unwrap_or(out_dir))?;
         _ = std::fs::remove_file(&link);
-        tuner_sys::fs::symlink(root.join(std::mem::take(&mut file.path)), link)?;
+        tuner_sys::fs::link_or_copy(root.join(std::mem::take(&mut file.path)), link)?;
     }
     portable.kernel_mut().code.files.clear();
     let file = out_dir.join(plan_path(plan));

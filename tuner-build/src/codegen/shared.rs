@@ -6,7 +6,6 @@ use std::path::Path;
 use tuner_core::device::Device;
 use tuner_core::plan::{self, Kind, ValueType};
 use tuner_engine::artifacts::Image;
-use tuner_engine::backends;
 
 use super::layout::{Code, Writer};
 use super::names::Names;
@@ -122,7 +121,7 @@ impl<'a> Shared<'a> {
                     let symbol = string(&image.symbol);
                     out.line(format!("#[link(name = {symbol}, kind = \"static\")]"));
                     // Cargo gives a build script's libraries to the package's library alone.
-                    let libraries = backends::for_kernel(plan).libraries(plan);
+                    let libraries = &image.libraries;
                     for (index, library) in libraries.iter().enumerate() {
                         // Clippy rejects a repeated attribute, and the linker needs only the last.
                         if !libraries[index + 1..].contains(library) {

@@ -34,6 +34,7 @@ fn program(plan: &Plan, config: &[i64], targets: &[&str]) -> Program {
         digest: digest(target),
         bytes: target.as_bytes().into(),
         resources: Resources::default(),
+        libraries: Vec::new(),
     };
     Program {
         config: config.into(),

@@ -8,7 +8,7 @@ use tuner_sys::env::Variable;
 use crate::error::{Error, error};
 
 /// What `cc` reads to find a host compiler.
-const COMPILER_VARIABLES: [&str; 4] = ["CC", "CXX", "CFLAGS", "CXXFLAGS"];
+const COMPILER_VARIABLES: [&str; 6] = ["CC", "CXX", "CFLAGS", "CXXFLAGS", "CXXSTDLIB", "AR"];
 
 /// The build that runs this script.
 pub struct Cargo {
@@ -42,8 +42,8 @@ impl Cargo {
         maybe: impl Iterator<Item = PathBuf>,
     ) -> Result<(), Error> {
         let links = self.out_dir.join("watched");
-        link_all(&links, maybe).map_err(|error| Error::io(&links, error))?;
-        for path in files.iter().chain([&links]) {
+        let unlinked = link_all(&links, maybe).map_err(|error| Error::io(&links, error))?;
+        for path in files.iter().chain(&unlinked).chain([&links]) {
             direct(&format!("rerun-if-changed={}", path.display()));
         }
         let own = Variable::NAMES.map(String::from);
@@ -76,17 +76,22 @@ impl Cargo {
 
 /// Fills `folder` with links to `targets`. Cargo treats a missing path as always stale, but in a
 /// watched folder it skips a link that leads nowhere, and follows it once it does.
-fn link_all(folder: &Path, targets: impl Iterator<Item = PathBuf>) -> io::Result<()> {
+///
+/// Where links cannot be made, as on Windows, it returns the targets that exist, to watch directly.
+fn link_all(folder: &Path, targets: impl Iterator<Item = PathBuf>) -> io::Result<Vec<PathBuf>> {
     if folder.exists() {
         std::fs::remove_dir_all(folder)?;
     }
     std::fs::create_dir(folder)?;
+    let mut unlinked = Vec::new();
     for (number, target) in targets.enumerate() {
         let link = folder.join(number.to_string());
-        tuner_sys::fs::symlink(target, &link)?;
-        backdate(&link)?;
+        match tuner_sys::fs::symlink(&target, &link) {
+            Ok(()) => backdate(&link)?,
+            Err(_) => unlinked.extend(target.exists().then_some(target)),
+        }
     }
-    backdate(folder)
+    backdate(folder).map(|()| unlinked)
 }
 
 /// Makes `path` itself older than the script's start, which Cargo compares it with.
@@ -95,8 +100,10 @@ fn backdate(path: &Path) -> io::Result<()> {
 }
 
 /// Gives Cargo a directive. A line break in it would start another.
+///
+/// Cargo refuses the newer `cargo::` in a package whose `rust-version` is below 1.77.
 pub fn direct(directive: &str) {
-    println!("cargo::{}", directive.replace(['\n', '\r'], " "));
+    println!("cargo:{}", directive.replace(['\n', '\r'], " "));
 }
 
 /// Shows a warning once the script has ended.

@@ -185,6 +185,7 @@ fn add_input(
     let above = files.root.ancestors().enumerate();
     let mut names = above.filter_map(|(up, folder)| Some((up, path.strip_prefix(folder).ok()?)));
     let (up, name) = names.next().unwrap_or((0, path));
-    digests.insert(format!("{}{}", "../".repeat(up), name.display()), content);
+    let name = tuner_sys::fs::portable_name(name);
+    digests.insert("../".repeat(up) + &name, content);
     Ok(())
 }

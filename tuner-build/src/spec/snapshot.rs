@@ -8,6 +8,7 @@ use std::rc::Rc;
 use tuner_core::digest::digest;
 use tuner_core::plan::Code;
 use tuner_core::source_text::{Include, SourceText};
+use tuner_sys::fs::portable_name;
 
 use super::files::{Files, join};
 use super::node::Node;
@@ -92,7 +93,7 @@ impl Search {
     fn add_folder(&mut self, node: &Node, name: &str, root: &Path) -> Parsed<()> {
         let path = join(root, name);
         // An absolute folder may be a toolkit's, and a build must succeed without one.
-        let external = Path::new(name).is_absolute() && !path.starts_with(root);
+        let external = Path::new(name).has_root() && !path.starts_with(root);
         if !external && !path.is_dir() {
             let help = "check the path, which starts from the folder of tuner.toml";
             return Err(node.problem(format!("there is no folder `{name}`"), help));
@@ -185,7 +186,7 @@ impl Search {
             return false;
         }
         let path = join(&folder.path, name);
-        let external = folder.external || Path::new(name).is_absolute();
+        let external = folder.external || Path::new(name).has_root();
         if !external {
             let parts = Path::new(name).iter();
             let climb = PathBuf::from_iter(parts.take_while(|part| *part == "." || *part == ".."));
@@ -227,9 +228,9 @@ impl Search {
         let holds_all = |base: &&Path| held.iter().all(|folder| folder.starts_with(base));
         let mut bases = std::iter::once(root).chain(held[0].ancestors());
         let base = bases.find(holds_all).unwrap_or(root);
-        let name = |path: &Path| match path.strip_prefix(base).unwrap_or(path).to_string_lossy() {
+        let name = |path: &Path| match portable_name(path.strip_prefix(base).unwrap_or(path)) {
             name if name.is_empty() => ".".to_owned(),
-            name => name.into_owned(),
+            name => name,
         };
 
         let (mut files, mut external) = (BTreeMap::new(), String::new());

@@ -12,6 +12,7 @@ use crate::artifacts::{Artifacts, DeviceRule, Image, Program, Provenance, Winner
 use crate::backends;
 use crate::compile::Source;
 use crate::error::{Error, Result};
+use crate::observer::Event;
 use crate::winners::{KnownWinner, bounds};
 
 /// The most binaries that a default with expressions gets, besides those of the listed shapes.
@@ -100,6 +101,9 @@ impl Engine {
             }
             artifacts.winners.push(winner);
         }
+        for image in artifacts.programs.iter_mut().flat_map(|it| &mut it.images) {
+            image.libraries = backends::for_kernel(plan).libraries(plan, image, self.site());
+        }
         artifacts.outside_headers = resolved.outside_headers();
         Ok(artifacts)
     }
@@ -151,7 +155,7 @@ impl Engine {
                     program.add(binary);
                 }
             }
-            return Ok(());
+            return self.compile_missing_defaults(artifacts, resolved, &typical);
         };
         let names: BTreeSet<&String> = targets
             .iter()
@@ -187,6 +191,39 @@ impl Engine {
                         .default_fails(&Failure { detail, ..failure })
                         .into());
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the default its binaries with no worker, where the backend can.
+    fn compile_missing_defaults(
+        &self,
+        artifacts: &mut Artifacts,
+        resolved: &ResolvedPlan,
+        typical: &Device,
+    ) -> Result<()> {
+        let (plan, site) = (&*resolved.plan, self.site());
+        let device = plan.in_some_group(typical.clone());
+        let instance = plan.at(&device, &plan.space.shapes[0]);
+        let first = instance.default_values().and_then(|it| instance.unit(&it));
+        for program in (artifacts.programs.iter_mut()).filter(|it| it.images.is_empty()) {
+            match backends::for_kernel(plan).compile_default(plan, &program.unit, site) {
+                Some(Ok(binary)) => _ = program.add(binary),
+                Some(Err(Error::Candidate(failure))) => {
+                    if first.as_ref().is_ok_and(|unit| *unit == program.unit) {
+                        return Err(instance.default_fails(&failure).into());
+                    }
+                }
+                Some(Err(why)) => {
+                    let known = resolved.compiler.as_ref().err().map(Error::to_string);
+                    if known != Some(why.to_string()) {
+                        let text = format!("`{}` cannot be launched: {why}", plan.id());
+                        (self.observer)(Event::Warning(&text));
+                    }
+                    break;
+                }
+                None => break,
             }
         }
         Ok(())
@@ -251,6 +288,7 @@ impl Program {
                     digest,
                     bytes,
                     resources,
+                    libraries: Vec::new(),
                 });
                 self.images.len() - 1
             })

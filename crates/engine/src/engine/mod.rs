@@ -19,13 +19,14 @@ use tuner_core::key::PortableKey;
 use tuner_core::plan::{Config, Kind, Plan};
 use tuner_core::record::Header;
 use tuner_core::trial::Outcome;
-use tuner_sys::cache;
+use tuner_sys::scratch::ScratchFolder;
+use tuner_sys::{CANNOT_TUNE, cache, lock};
 
 use self::devices::Devices;
 pub use self::headers::HeaderChanges;
 pub use self::resolved::ResolvedPlan;
 use crate::artifacts::Provenance;
-use crate::backend::Site;
+use crate::backend::{FOR_ANOTHER_TARGET, Site};
 use crate::clock::Ticker;
 use crate::collective::Collective;
 use crate::compile::{Compiler, choose};
@@ -80,7 +81,7 @@ pub struct Engine {
     given_up_on: HashSet<String>,
     _ticker: Ticker,
     /// Last, so that it outlives the workers.
-    _scratch: tempfile::TempDir,
+    _scratch: ScratchFolder,
 }
 
 impl Engine {
@@ -92,9 +93,7 @@ impl Engine {
             .under_cargo
             .then(|| unsafe { jobserver::Client::from_env() })
             .flatten();
-        let scratch = tempfile::Builder::new()
-            .prefix("tuner-")
-            .tempdir_in(&scratch_in);
+        let scratch = ScratchFolder::new(&scratch_in);
         let scratch =
             scratch.or_unavailable(&format!("cannot make a folder in {}", scratch_in.display()))?;
         let site = Site {
@@ -103,7 +102,7 @@ impl Engine {
             cross_target: options.cross_target,
             archs: options.archs,
         };
-        let folder = cache::folder().unwrap_or_else(|| scratch_in.join("tuner-cache"));
+        let folder = cache::folder().unwrap_or_else(|| site.scratch.join("cache"));
         let store = Arc::new(Store::new(folder, observer.clone()));
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let jobs = options.jobs.unwrap_or(cores).min(cores);
@@ -139,7 +138,8 @@ impl Engine {
     /// A default that does not compile shows in [`ResolvedPlan::check_default`].
     pub fn resolve(&mut self, plans: Vec<Plan>, no_device: Option<&str>) -> Vec<ResolvedPlan> {
         let is_cross = self.site.cross_target.is_some();
-        let no_device = no_device.or(is_cross.then_some("this build is for another target"));
+        let no_device = no_device.or(is_cross.then_some(FOR_ANOTHER_TARGET));
+        let no_device = CANNOT_TUNE.or(no_device);
         if no_device.is_none() {
             // The driver starts while the first compiles run.
             let alone = plans.iter().filter(|plan| !plan.is_group());
@@ -149,7 +149,13 @@ impl Engine {
             .into_iter()
             .map(|plan| (PortableKey::new(&plan), Arc::new(plan)))
             .collect();
-        let compilers = choose::choose_all(&self.compiler, &keyed);
+        let compilers = match CANNOT_TUNE {
+            None => choose::choose_all(&self.compiler, &keyed),
+            // Compiles run in workers too.
+            Some(why) => (keyed.iter().map(|(_, plan)| plan.as_kernel()))
+                .map(|kernel| kernel.map_or(Ok(None), |_| Err(Error::unavailable(why))))
+                .collect(),
+        };
         let resolve = |((key, plan), compiler): ((PortableKey, Arc<Plan>), _)| {
             let no_device = no_device.or(plan.space.awaits_shapes.then_some(AWAITS_SHAPES));
             let no_device = no_device.or(plan.is_group().then_some(group::NEEDS_A_GROUP));
@@ -212,7 +218,7 @@ impl Engine {
             return Ok(());
         }
         let _device_lock = self.lock_device(&local)?.inspect_err(|error| {
-            let text = format!("cannot lock {}: {error}; other builds may disturb its times. Set TUNER_LOCK_DIR to a folder that all can write", local.model.name);
+            let text = format!("cannot lock {} in {}: {error}; other builds may disturb its times. Set TUNER_LOCK_DIR to a folder that all can write", local.model.name, lock::machine_wide_folder().display());
             (self.observer)(Event::Warning(&text));
         });
         let workers = self.pools.entry(plan.kind()).or_insert_with(|| {

@@ -53,6 +53,7 @@ impl ResolvedPlan {
         let local = match (&self.compiler, &self.device) {
             (Ok(_), Ok(local)) => local.clone(),
             (Err(why), Ok(_)) | (Ok(_), Err(why)) => return Err(why.clone()),
+            (Err(why), Err(same)) if why.to_string() == same.to_string() => return Err(why.clone()),
             (Err(no_compiler), Err(no_device)) => {
                 return Err(Error::Unavailable(format!(
                     "{no_device}, and {no_compiler}"

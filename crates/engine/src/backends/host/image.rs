@@ -4,7 +4,7 @@ use tuner_sys::library::Library;
 
 use crate::error::{Error, Result};
 
-/// The two as one binary.
+/// The two as one binary. A default that no worker will load has an empty library.
 pub fn pack(object: &[u8], library: &[u8]) -> Vec<u8> {
     [&(object.len() as u64).to_le_bytes(), object, library].concat()
 }

@@ -3,22 +3,29 @@
 pub mod image;
 mod libraries;
 mod machine;
+mod portable;
 mod shim;
+mod symbols;
+mod target;
 pub(super) mod toolchain;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use tuner_core::device::Device;
 use tuner_core::digest::short_digest;
 use tuner_core::dims::Resources;
-use tuner_core::plan::{Code, Plan};
+use tuner_core::plan::{Code, Plan, Unit};
+use tuner_core::trial::Binary;
+use tuner_sys::sync::lock;
 
 use self::machine::Cpu;
 use crate::artifacts::Image;
 use crate::backend::{
-    Backend, Compilation, KernelBackend, LocalDevice, Product, Sharing, Site, Toolchain, run_tool,
+    Backend, Compilation, FOR_ANOTHER_TARGET, KernelBackend, LocalDevice, Product, Sharing, Site,
+    Toolchain, run_tool,
 };
 use crate::bench::machine::SUPPORT_SOURCE;
 use crate::bench::{Bench, KernelBench};
@@ -36,19 +43,6 @@ pub fn cpu() -> &'static Device {
 
 fn is_cpp(plan: &Plan) -> bool {
     !plan.kernel().code.main.ends_with(".c")
-}
-
-/// The family of the machines that the program is built for.
-fn family(site: &Site) -> String {
-    let Some(triple) = &site.cross_target else {
-        return cpu().family.to_string();
-    };
-    let system = if triple.contains("-linux") {
-        "linux"
-    } else {
-        triple.rsplit('-').next().unwrap_or_default()
-    };
-    format!("{}-{system}", triple.split('-').next().unwrap_or_default())
 }
 
 impl Backend for Host {
@@ -73,12 +67,15 @@ impl Backend for Host {
     }
 
     fn can_embed(&self, device: &Device, site: &Site) -> bool {
-        device.family == family(site)
+        device.family == target::family(site)
     }
 }
 
 impl KernelBackend for Host {
     fn toolchains(&self, plan: &Plan, site: &Site) -> Result<Vec<Toolchain>> {
+        if !target::is_linux(site) {
+            return Err(Error::unavailable(FOR_ANOTHER_TARGET));
+        }
         toolchain::find(is_cpp(plan), site).map(|found| vec![found])
     }
 
@@ -94,86 +91,15 @@ impl KernelBackend for Host {
             None if cpp => (&no_code, format!("extern \"C\" {{\n{SUPPORT_SOURCE}}}\n")),
             None => (&no_code, SUPPORT_SOURCE.to_owned()),
         };
-        // Fixed, relative names keep the machine's paths out of binaries and messages.
-        let folder = job.site.lay_out(code)?;
-        let file = |name: &str| folder.path().join(name);
-        let read = |name| std::fs::read(file(name)).or_unavailable(&format!("cannot read {name}"));
-        // It would keep the system's headers, and those of `-isystem`, out of the compiler's list.
-        let is_kept = |flag: &&String| *flag != "-MMD";
-        let compiler = || {
-            let mut command = Command::new(&job.toolchain.command[0]);
-            command
-                .args(job.toolchain.command[1..].iter().filter(is_kept))
-                .current_dir(folder.path());
-            command
-        };
-        let unit_file = if cpp {
-            "tuner_unit.cpp"
-        } else {
-            "tuner_unit.c"
-        };
-        std::fs::write(file(unit_file), text)
-            .or_unavailable(&format!("cannot write {unit_file}"))?;
-        let compile = |options: &[&str]| {
-            let include = (code.include.iter())
-                .map(|folder| format!("-I{}", if folder.is_empty() { "." } else { folder }));
-            let mut compile = compiler();
-            compile
-                .args(["-fvisibility=hidden", "-fno-common"])
-                .args(include)
-                .args(code.flags.iter().filter(is_kept));
-            if cpp && !job.toolchain.identity.contains("clang") {
-                // GCC's "unique" symbols cannot be made local.
-                compile.arg("-fno-gnu-unique");
-            }
-            compile.args(["-fno-lto", unit_file]).args(options);
-            compile
-        };
-        let options = ["-c", "-o", "unit.o", "-MD", "-MF", dependencies::LIST];
-        let compiled = run_tool(&mut compile(&options));
-        let trace = || compile(&["-E", "-H", "-o", "unit.i"]);
-        let files = dependencies::listed(folder.path(), unit_file, trace);
-        dependencies::report(job.site, &files)?;
-        compiled?;
-
-        let symbol = format!("tuner_{}", short_digest(read("unit.o")?));
-        let mut object = "unit.o";
-        if job.unit.is_some() {
-            if cpp {
-                // Dissolves the groups by which a linker would merge inline functions across configs.
-                let options = ["-r", "-nostdlib", "-Wl,--force-group-allocation"];
-                run_tool(compiler().args(options).args([object, "-o", "whole.o"]))?;
-                object = "whole.o";
-            }
-            let objcopy = match &job.site.cross_target {
-                Some(_) => run_tool(compiler().arg("-print-prog-name=objcopy"))?
-                    .trim()
-                    .to_owned(),
-                None => "objcopy".to_owned(),
-            };
-            let rename = format!("--redefine-sym={}={symbol}", shim::ENTRY);
-            run_tool(
-                Command::new(objcopy)
-                    .args([&rename, "--keep-global-symbol", &symbol])
-                    .arg(file(object)),
-            )?;
+        let built = build(job, code, &text);
+        if let Err(Error::Candidate(_)) = built {
+            check_toolchain(job)?;
         }
-        let folders = libraries::folders(&code.flags, &job.site.root);
-        run_tool(
-            compiler()
-                .args(["-shared", "-s", "-Wl,--no-undefined"])
-                .args([object, "-o", "unit.so"])
-                .args(folders.flat_map(|folder| ["-L".into(), folder]))
-                .args(&code.flags)
-                .arg("-lm"),
-        )?;
-        let bytes = image::pack(&read(object)?, &read("unit.so")?);
-        Ok(Product {
-            bytes,
-            symbol,
-            resources: Resources::default(),
-            mismatch: None,
-        })
+        built
+    }
+
+    fn compile_default(&self, plan: &Plan, unit: &Unit, site: &Site) -> Option<Result<Binary>> {
+        Some(portable::compile(plan, unit, site))
     }
 
     fn target(&self, _: &Plan, device: &Device) -> String {
@@ -181,14 +107,11 @@ impl KernelBackend for Host {
     }
 
     fn portable_targets(&self, _: &Plan, site: &Site) -> Vec<String> {
-        vec![family(site)]
+        vec![target::family(site)]
     }
 
-    fn libraries<'a>(&self, plan: &'a Plan) -> Vec<&'a str> {
-        libraries::names(&plan.kernel().code.flags)
-            .chain(is_cpp(plan).then_some("stdc++"))
-            .chain(["m"])
-            .collect()
+    fn libraries(&self, plan: &Plan, image: &Image, site: &Site) -> Vec<String> {
+        libraries::needed(plan, &image.bytes, &target::triple(site))
     }
 
     fn install(
@@ -198,20 +121,138 @@ impl KernelBackend for Host {
         site: &Site,
         out_dir: &Path,
     ) -> Result<Vec<String>> {
+        let (bytes, library) = image::unpack(&image.bytes)?;
         let object = site.scratch.join(format!("{}.o", image.symbol));
-        std::fs::write(&object, image::unpack(&image.bytes)?.0).map_err(Error::unavailable)?;
-        let mut archiver = toolchain::cc_build(site)
-            .try_get_archiver()
-            .map_err(Error::unavailable)?;
-        let archive = out_dir.join(format!("lib{}.a", image.symbol));
-        run_tool(archiver.arg("crsD").arg(archive).arg(object))?;
+        std::fs::write(&object, bytes).map_err(Error::unavailable)?;
+        if library.is_empty() {
+            portable::archive(&object, &image.symbol, site, out_dir)?;
+        } else {
+            let mut archiver = toolchain::cc_build(site)
+                .try_get_archiver()
+                .map_err(Error::unavailable)?;
+            let archive = out_dir.join(format!("lib{}.a", image.symbol));
+            run_tool(archiver.arg("crsD").arg(archive).arg(object))?;
+        }
 
-        let folders =
-            libraries::folders(&plan.kernel().code.flags, &site.root).chain([out_dir.to_owned()]);
-        let names = self.libraries(plan).into_iter();
+        let needs_libomp = image.libraries.iter().any(|name| name == "omp");
+        let openmp = needs_libomp.then(|| toolchain::libomp_folder(is_cpp(plan), site));
+        let folders = libraries::folders(&plan.kernel().code.flags, &site.root);
+        let folders = folders.chain(openmp.flatten()).chain([out_dir.to_owned()]);
+        let names = image.libraries.iter();
         Ok(folders
             .map(|folder| format!("rustc-link-search=native={}", folder.display()))
             .chain(names.map(|name| format!("rustc-link-lib={name}")))
             .collect())
     }
+}
+
+/// A source that only a broken toolchain fails on.
+const PROBE: &str = "#ifdef __cplusplus\nextern \"C\"\n#endif\nvoid tuner_entry(void **arguments);\nvoid tuner_entry(void **arguments) { (void)arguments; }\n";
+
+/// Fails with [`Error::Unavailable`] if the tools cannot build an empty kernel either.
+fn check_toolchain(job: &Compilation) -> Result {
+    let flags = job.plan.kernel().code.flags.iter();
+    let code = Code {
+        flags: flags
+            .filter(|it| toolchain::is_openmp(it))
+            .cloned()
+            .collect(),
+        ..Code::default()
+    };
+    static WORKS: Mutex<BTreeSet<Vec<String>>> = Mutex::new(BTreeSet::new());
+    let tools = [&job.toolchain.command[..], &code.flags].concat();
+    if !lock(&WORKS).contains(&tools) {
+        build(job, &code, PROBE).map_err(|error| match error {
+            Error::Candidate(why) => toolchain::cannot_tune(is_cpp(job.plan), &why.detail),
+            other => other,
+        })?;
+        lock(&WORKS).insert(tools);
+    }
+    Ok(())
+}
+
+/// Compiles `text` among the files of `code`, and makes the object and the library.
+fn build(job: &Compilation, code: &Code, text: &str) -> Result<Product> {
+    let (cpp, is_probe) = (is_cpp(job.plan), text == PROBE);
+    // Fixed, relative names keep the machine's paths out of binaries and messages.
+    let folder = job.site.lay_out(code)?;
+    let file = |name: &str| folder.path().join(name);
+    let read = |name| std::fs::read(file(name)).or_unavailable(&format!("cannot read {name}"));
+    // It would keep the system's headers, and those of `-isystem`, out of the compiler's list.
+    let is_kept = |flag: &&String| *flag != "-MMD";
+    let compiler = || {
+        let mut command = Command::new(&job.toolchain.command[0]);
+        command
+            .args(job.toolchain.command[1..].iter().filter(is_kept))
+            .current_dir(folder.path());
+        command
+    };
+    let unit_file = if cpp {
+        "tuner_unit.cpp"
+    } else {
+        "tuner_unit.c"
+    };
+    std::fs::write(file(unit_file), text).or_unavailable(&format!("cannot write {unit_file}"))?;
+    let compile = |options: &[&str]| {
+        let include = (code.include.iter())
+            .map(|folder| format!("-I{}", if folder.is_empty() { "." } else { folder }));
+        let mut compile = compiler();
+        compile
+            .args(["-fvisibility=hidden", "-fno-common"])
+            .args(include)
+            .args(code.flags.iter().filter(is_kept));
+        if cpp && !job.toolchain.identity.contains("clang") {
+            // GCC's "unique" symbols cannot be made local.
+            compile.arg("-fno-gnu-unique");
+        }
+        compile.args(["-fno-lto", unit_file]).args(options);
+        compile
+    };
+    let options = ["-c", "-o", "unit.o", "-MD", "-MF", dependencies::LIST];
+    let compiled = run_tool(&mut compile(&options));
+    let trace = || compile(&["-E", "-H", "-o", "unit.i"]);
+    let files = dependencies::listed(folder.path(), unit_file, trace);
+    if !is_probe {
+        dependencies::report(job.site, &files)?;
+    }
+    compiled?;
+
+    let symbol = format!("tuner_{}", short_digest(read("unit.o")?));
+    let mut object = "unit.o";
+    if job.unit.is_some() {
+        if cpp {
+            // Dissolves the groups by which a linker would merge inline functions across configs.
+            let options = ["-r", "-nostdlib", "-Wl,--force-group-allocation"];
+            run_tool(compiler().args(options).args([object, "-o", "whole.o"]))?;
+            object = "whole.o";
+        }
+        let objcopy = match &job.site.cross_target {
+            Some(_) => run_tool(compiler().arg("-print-prog-name=objcopy"))?
+                .trim()
+                .to_owned(),
+            None => "objcopy".to_owned(),
+        };
+        let rename = format!("--redefine-sym={}={symbol}", shim::ENTRY);
+        run_tool(
+            Command::new(objcopy)
+                .args([&rename, "--keep-global-symbol", &symbol])
+                .arg(file(object)),
+        )?;
+    }
+    let folders = libraries::folders(&code.flags, &job.site.root);
+    run_tool(
+        compiler()
+            .args(["-shared", "-s", "-Wl,--no-undefined"])
+            .args([object, "-o", "unit.so"])
+            .args(folders.flat_map(|folder| ["-L".into(), folder]))
+            .args(&code.flags)
+            .arg("-lm"),
+    )?;
+    let bytes = image::pack(&read(object)?, &read("unit.so")?);
+    Ok(Product {
+        bytes,
+        symbol,
+        resources: Resources::default(),
+        mismatch: None,
+    })
 }

@@ -33,7 +33,8 @@ fn value_type(kind: &ArgKind) -> Option<ValueType> {
     }
 }
 
-const EXPORTED: &str = "__attribute__((visibility(\"default\")))";
+/// What keeps the fixed function visible in a shared library.
+pub const EXPORTED: &str = "__attribute__((visibility(\"default\")))";
 
 /// C converts each scalar to the parameter's type, and refuses a wrong count or kind.
 fn c_call(types: &[Option<ValueType>], entry: &str) -> String {

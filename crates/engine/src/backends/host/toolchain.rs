@@ -1,40 +1,34 @@
 //! The C and C++ compilers, as `cc` finds them.
 
 use std::collections::BTreeMap;
-use std::env::consts::ARCH;
-use std::process::Command;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use tuner_core::digest::short_digest;
 
+use super::target;
 use crate::backend::{Site, Toolchain, run_tool};
 use crate::error::{Error, Result};
 
 /// Settings that are the same in a build script, a command and a program, so that keys are too.
 pub fn cc_build(site: &Site) -> cc::Build {
-    let host = format!(
-        "{ARCH}-unknown-linux-{}",
-        if cfg!(target_env = "musl") {
-            "musl"
-        } else {
-            "gnu"
-        }
-    );
     let mut build = cc::Build::new();
     build
-        .target(site.cross_target.as_ref().unwrap_or(&host))
-        .host(&host)
+        .target(&target::triple(site))
+        .host(&target::own_triple())
         .out_dir(&site.scratch);
     build
         .opt_level(3)
         .debug(false)
-        .pic(true)
         .force_frame_pointer(false)
         .inherit_rustflags(false);
     build
         .warnings(false)
         .cargo_metadata(false)
         .cargo_warnings(false);
+    if target::is_linux(site) {
+        build.pic(true);
+    }
     build
 }
 
@@ -49,23 +43,71 @@ pub fn find(cpp: bool, site: &Site) -> Result<Toolchain> {
         .clone()
 }
 
-fn identify(cpp: bool, site: &Site) -> Result<Toolchain> {
-    let (language, variable) = if cpp { ("C++", "CXX") } else { ("C", "CC") };
-    let missing = |why: String| {
-        Error::Unavailable(format!(
-            "no {language} compiler works ({}): install one, or set {variable}",
-            why.trim()
-        ))
+/// The language's name, and the variable that names its compiler.
+fn names(cpp: bool) -> (&'static str, &'static str) {
+    if cpp { ("C++", "CXX") } else { ("C", "CC") }
+}
+
+/// The error for a compiler that compiles nothing.
+pub fn broken(cpp: bool, why: &str) -> Error {
+    let ((language, compiler), why) = (names(cpp), why.trim());
+    let flags = if cpp { "CXXFLAGS" } else { "CFLAGS" };
+    Error::Unavailable(format!(
+        "no {language} compiler works ({why}): install one, or set {compiler} and check {flags}"
+    ))
+}
+
+/// The error for tools that cannot make a candidate from an empty function.
+pub fn cannot_tune(cpp: bool, why: &str) -> Error {
+    let ((language, compiler), why) = (names(cpp), why.trim());
+    Error::Unavailable(format!(
+        "the {language} toolchain cannot build even an empty kernel ({why}): install what it lacks, or set {compiler} to another"
+    ))
+}
+
+/// Whether `flag` turns on OpenMP's threads.
+pub fn is_openmp(flag: &str) -> bool {
+    flag == "-fopenmp" || flag.starts_with("-fopenmp=")
+}
+
+/// Whether `tool` has OpenMP and its library. It works in `folder`.
+pub fn links_openmp(tool: &cc::Tool, folder: &Path) -> bool {
+    let file = "tuner_openmp.c";
+    let mut link = tool.to_command();
+    link.current_dir(folder).args(["-fopenmp", file]);
+    !tool.is_like_msvc()
+        && std::fs::write(folder.join(file), "int main(void) { return 0; }\n").is_ok()
+        && run_tool(&mut link).is_ok()
+}
+
+/// The folder in which Clang keeps libomp, where Rust's linker would not look.
+pub fn libomp_folder(cpp: bool, site: &Site) -> Option<PathBuf> {
+    let tool = cc_build(site).cpp(cpp).try_get_compiler().ok()?;
+    // It prints the linker's command, and runs nothing.
+    let steps = run_tool(tool.to_command().args(["-###", "-fopenmp", "-lm"])).ok()?;
+    let folders = steps.split('"').filter_map(|word| word.strip_prefix("-L"));
+    let holds_it = |folder: &PathBuf| {
+        let mut files = ["libomp.so", "libomp.dylib", "libomp.a"].into_iter();
+        files.any(|file| folder.join(file).exists())
     };
+    folders.map(PathBuf::from).find(holds_it)
+}
+
+fn identify(cpp: bool, site: &Site) -> Result<Toolchain> {
     let tool = cc_build(site)
         .cpp(cpp)
         .try_get_compiler()
-        .map_err(|error| missing(error.to_string()))?;
+        .map_err(|error| broken(cpp, &error.to_string()))?;
     let command = tool.to_command();
     let text = |part: &std::ffi::OsStr| part.to_string_lossy().into_owned();
-    let version = run_tool(Command::new(tool.path()).arg("--version"))
-        .map_err(|error| missing(error.to_string()))?;
-    let flags: Vec<_> = tool.args().iter().map(|flag| text(flag)).collect();
+    // The words of `CC` come first, such as a wrapper's compiler or `-m32`.
+    let given = command.get_args().len() - tool.args().len();
+    let given: Vec<_> = command.get_args().take(given).map(text).collect();
+    let mut version = std::process::Command::new(command.get_program());
+    let version = run_tool(version.args(&given).arg("--version"))
+        .map_err(|error| broken(cpp, &error.to_string()))?;
+    let given = given.into_iter().filter(|word| word.starts_with('-'));
+    let flags: Vec<_> = given.chain(tool.args().iter().map(|it| text(it))).collect();
     Ok(Toolchain {
         identity: format!(
             "{} {}",

@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 pub use std::os::unix::net::UnixStream as Socket;
 
+use super::OWN_EXECUTABLE;
 use crate::env::WORKER;
-use crate::process::OWN_EXECUTABLE;
 
 /// A command that starts this process's executable, even if its file was replaced or removed since.
 /// It is the last argument of `wrapper`, a program with its own arguments, if that is not empty.
