@@ -100,7 +100,34 @@ fn every_format_gives_the_same_runs() {
     let entries: String = CSV.lines().skip(1).map(entry).collect();
     let open = format!(r#"{{"tune_params_keys": ["block", "layout"], "cache": {{{entries}"#);
     project.write("whole.json", format!("{}}}}}", open.trim_end_matches(',')));
-    project.write("interrupted.json", open);
+    project.write("interrupted.json", &open);
+    let failure = "\"time\":\"RuntimeFailedConfig\"";
+    assert!(open.contains(failure));
+    let newer = open.replace(failure, "\"__error__\":\"RuntimeFailedConfig\"");
+    project.write("errors.json", newer);
+    let semicolons = CSV.replace(',', ";").replace('.', ",");
+    project.write("semicolons.csv", format!("sep=;\nOn an A100\n{semicolons}"));
+    project.write("tabs.tsv", CSV.replace(',', "\t"));
+    let result = |line: &str| {
+        let [block, layout, time, status, _] = line.split(',').collect::<Vec<_>>()[..] else {
+            panic!("{line}");
+        };
+        let config = format!(r#""configuration": {{"block": {block}, "layout": "{layout}"}}"#);
+        let status = status.replace("ok", "correct");
+        match (block, time) {
+            ("16", _) => format!(
+                r#"{{{config}, "invalidity": "{status}", "times": {{"runtimes": [2, 3]}}}}"#
+            ),
+            (_, "") => format!(r#"{{{config}, "invalidity": "{status}"}}"#),
+            _ => format!(
+                r#"{{{config}, "invalidity": "{status}", "measurements": [{{"name": "time", "value": {time}}}]}}"#
+            ),
+        }
+    };
+    let lines = CSV.lines().skip(1);
+    let lines = lines.chain(["64,row,4.0,ok,1", "8,row,,constraints,1"]);
+    let results = Vec::from_iter(lines.map(result)).join(",");
+    project.write("t4.json", format!(r#"{{"results": [{results}]}}"#));
 
     let run = |file| report(replay(&project, file, "--trials 9 --seeds 4").succeeds());
     let plain = run("plain.csv");
@@ -113,6 +140,10 @@ fn every_format_gives_the_same_runs() {
         "saved.csv",
         "whole.json",
         "interrupted.json",
+        "errors.json",
+        "semicolons.csv",
+        "tabs.tsv",
+        "t4.json",
     ] {
         assert_eq!(run(file), plain, "{file}");
     }
@@ -123,7 +154,8 @@ fn a_malformed_file_is_refused() {
     let project = Project::new("replay-refused");
     for (text, why) in [
         (String::new(), "it is empty"),
-        (CSV.replace(',', ";"), "with commas between them"),
+        (CSV.replace(',', " "), "it has no column `time_ms`"),
+        ("x\ttime_ms\n1\t1,250\n2\t980".into(), "line 2: `time_ms`"),
         (
             CSV.replace("2.5", "\"2,5\""),
             "line 5: `time_ms` is \"2,5\"",
@@ -136,7 +168,8 @@ fn a_malformed_file_is_refused() {
             CSV.replace(",ok,", ",runtime,"),
             "no config in it has a time",
         ),
-        (r#"{"results": []}"#.into(), "Kernel Tuner cache file"),
+        (r#"{"rows": []}"#.into(), "Kernel Tuner cache file"),
+        (r#"{"results": [1]}"#.into(), "it is not valid T4"),
     ] {
         project.write("bad.csv", text);
         replay(&project, "bad.csv", "")
@@ -150,4 +183,18 @@ fn a_malformed_file_is_refused() {
     replay(&project, "bad.csv", "--noise 2")
         .fails()
         .says("0.02 for 2%");
+}
+
+#[test]
+fn our_own_t4_is_replayed_one_search_at_a_time() {
+    let project = Project::new("replay-own-t4").fixture("scale");
+    project.edit("tuner.toml", "n = 1000", "n = [1000, 2000]");
+    project.retune();
+    let options = ["--format", "t4", "--output", "own.json"];
+    project.cli("report").args(options).succeeds();
+    let refused = replay(&project, "own.json", "").fails();
+    refused.says("--search N").says("2: \"scale\" on ");
+    let options = "--search 2 --prior own.json --prior-search 1";
+    let report = report(replay(&project, "own.json", options).succeeds());
+    assert_eq!((runs(&report)[0].len(), &report["score"]), (3, &json!(1.0)));
 }

@@ -18,8 +18,11 @@ use crate::error::{Error, invalid};
 /// Run the search over recorded times, and score what it finds
 #[derive(clap::Args)]
 pub struct Replay {
-    /// A CSV with the parameters and then time_ms, or a Kernel Tuner cache file; either may be gzipped
+    /// A CSV with the parameters and then time_ms, T4 results, or a Kernel Tuner cache file; any may be gzipped
     file: PathBuf,
+    /// Which search to replay, from 1, where a T4 file holds several kernels, devices or shapes
+    #[arg(long, value_name = "N", value_parser = up_to(u32::MAX.into()))]
+    search: Option<usize>,
     /// The candidates that each run tries
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = up_to(10_000_000))]
     trials: usize,
@@ -35,6 +38,9 @@ pub struct Replay {
     /// Start warm, from an earlier search of this recording of the same kernel
     #[arg(long, value_name = "FILE")]
     prior: Option<PathBuf>,
+    /// As --search, for that recording
+    #[arg(long, value_name = "N", value_parser = up_to(u32::MAX.into()), requires = "prior")]
+    prior_search: Option<usize>,
     /// The candidates that the earlier search tries
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = up_to(10_000_000), requires = "prior")]
     prior_trials: usize,
@@ -51,8 +57,9 @@ fn share(text: &str) -> Result<f64, Error> {
 
 impl Replay {
     pub fn run(&self, as_json: bool) -> Result<ExitCode, Error> {
-        let recording = Recording::read(&self.file)?;
-        let prior = self.prior.as_deref().map(Recording::read).transpose()?;
+        let recording = Recording::read(&self.file, self.search)?;
+        let read_prior = |path| Recording::read(path, self.prior_search);
+        let prior = self.prior.as_deref().map(read_prior).transpose()?;
         if let Some((prior, path)) = prior.as_ref().zip(self.prior.as_ref())
             && let Some(name) = recording.missing_from(prior)
         {

@@ -52,8 +52,8 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn read(path: &Path) -> Result<Self, Error> {
-        let recording = formats::read(path).and_then(Self::new);
+    pub fn read(path: &Path, search: Option<usize>) -> Result<Self, Error> {
+        let recording = formats::read(path, search).and_then(Self::new);
         recording.map_err(|why| Error::io(path, why))
     }
 
