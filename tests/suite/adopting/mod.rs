@@ -2,6 +2,7 @@
 
 mod init;
 mod sanitize;
+mod t1;
 
 use crate::harness::{Project, Run, repository, toolkit};
 

@@ -44,7 +44,7 @@ pub fn write(path: &str, include: &[String], source: &Source, found: &Found) -> 
 }
 
 /// A TOML string, whose escapes include all of JSON's.
-fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 

@@ -3,6 +3,7 @@
 mod draft;
 mod preprocess;
 mod signatures;
+mod t1;
 mod types;
 
 use std::io::{ErrorKind, Write};
@@ -20,14 +21,17 @@ use crate::package::SPEC_FILE;
 /// The most kernels written without `--kernel`. A file can have hundreds, each with TODOs to fill in.
 const MAX_UNNAMED: usize = 8;
 
-/// Write a commented tuner.toml for the kernels of a .cu file
+/// Write a commented tuner.toml for the kernels of a .cu file, or for a problem in T1
 ///
 /// What the source does not tell is left as "TODO". It never overwrites a file.
 #[derive(clap::Args)]
 pub struct Init {
     /// The CUDA source
-    #[arg(value_name = "FILE.cu")]
-    file: PathBuf,
+    #[arg(value_name = "FILE.cu", required_unless_present = "from")]
+    file: Option<PathBuf>,
+    /// A tuning problem in the T1 format, in place of a source
+    #[arg(long, value_name = "FILE.json", conflicts_with = "file")]
+    from: Option<PathBuf>,
     /// Print the tables, to add them to a tuner.toml that exists
     #[arg(long)]
     print: bool,
@@ -35,40 +39,15 @@ pub struct Init {
 
 impl Init {
     pub fn run(&self, scope: &Scope) -> Result<ExitCode, Error> {
-        let shown = self.file.display();
-        if self.file.extension() != Some("cu".as_ref()) {
-            return Err(error!("{shown} is not a `.cu` file"));
-        }
-        let real = |path: &Path| path.canonicalize().map_err(|error| Error::io(path, error));
-        let (file, folder) = (real(&self.file)?, real(&scope.package_folder()?)?);
-        let source = Source::read(&file, &folder)?;
-        let mut found = signatures::find(&source.text);
-        let all = found.kernel_names();
-        if all.is_empty() {
-            return Err(error!("{shown} defines no `__global__` function"));
-        }
-        if let Some(name) = scope.kernel.iter().find(|name| !all.contains(name)) {
-            let all = all.join(", ");
-            return Err(error!("{shown} has no kernel `{name}`; it has: {all}"));
-        }
-        if !scope.kernel.is_empty() {
-            found.kernels.retain(|it| scope.kernel.contains(&it.name));
-        } else if all.len() > MAX_UNNAMED {
-            found.kernels.truncate(MAX_UNNAMED);
-            let rest = all[MAX_UNNAMED..].join(", ");
-            output::warn(format_args!(
-                "these are left out; choose with `--kernel`: {rest}"
-            ));
-        }
-
-        let local = |path: &PathBuf| relative(path, &folder).to_string_lossy().into_owned();
-        let include: Vec<_> = source.include.iter().map(local).collect();
-        let text = draft::write(&local(&file), &include, &source, &found);
+        let folder = real(&scope.package_folder()?)?;
+        let (text, kernels) = match (&self.file, &self.from) {
+            (Some(file), _) => from_source(file, &folder, scope)?,
+            (None, from) => t1::draft(from.as_ref().expect("clap demands one"), &folder)?,
+        };
         let path = folder.join(SPEC_FILE);
         if !self.print {
             create(&path, &text)?;
         }
-        let kernels = found.kernel_names();
         let holes = text.matches(draft::PLACEHOLDER).count();
         if scope.json {
             let file = (!self.print).then(|| path.to_string_lossy());
@@ -86,6 +65,43 @@ impl Init {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// The tables for the kernels of a source, and their names.
+fn from_source(given: &Path, folder: &Path, scope: &Scope) -> Result<(String, Vec<String>), Error> {
+    let shown = given.display();
+    if given.extension() != Some("cu".as_ref()) {
+        return Err(error!("{shown} is not a `.cu` file"));
+    }
+    let file = real(given)?;
+    let source = Source::read(&file, folder)?;
+    let mut found = signatures::find(&source.text);
+    let all = found.kernel_names();
+    if all.is_empty() {
+        return Err(error!("{shown} defines no `__global__` function"));
+    }
+    if let Some(name) = scope.kernel.iter().find(|name| !all.contains(name)) {
+        let all = all.join(", ");
+        return Err(error!("{shown} has no kernel `{name}`; it has: {all}"));
+    }
+    if !scope.kernel.is_empty() {
+        found.kernels.retain(|it| scope.kernel.contains(&it.name));
+    } else if all.len() > MAX_UNNAMED {
+        found.kernels.truncate(MAX_UNNAMED);
+        let rest = all[MAX_UNNAMED..].join(", ");
+        output::warn(format_args!(
+            "these are left out; choose with `--kernel`: {rest}"
+        ));
+    }
+
+    let local = |path: &PathBuf| relative(path, folder).to_string_lossy().into_owned();
+    let include: Vec<_> = source.include.iter().map(local).collect();
+    let text = draft::write(&local(&file), &include, &source, &found);
+    Ok((text, found.kernel_names()))
+}
+
+fn real(path: &Path) -> Result<PathBuf, Error> {
+    path.canonicalize().map_err(|error| Error::io(path, error))
 }
 
 fn create(path: &Path, text: &str) -> Result<(), Error> {
