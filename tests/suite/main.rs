@@ -1,7 +1,8 @@
 //! End-to-end tests: one module for each topic, in one binary because linking is slow.
 //!
-//! A test that needs the toolkit, MPI, a GPU or Chromium is `#[ignore]`d and its name starts with
-//! `cuda_`, `mpi_`, `gpu_` or `browser_`; `cargo xtask test --cuda` and the like run those.
+//! A test that needs the toolkit, MPI, a GPU, Chromium or other systems' compilers is `#[ignore]`d and
+//! its name starts with `cuda_`, `mpi_`, `gpu_`, `browser_` or `cross_`; `cargo xtask test --cuda` and
+//! the like run those.
 
 pub mod harness;
 
@@ -18,6 +19,7 @@ mod examples;
 mod existing_files;
 mod failing_kernels;
 mod groups;
+mod host_toolchains;
 mod kills;
 mod launch_cuda;
 mod launch_host;
@@ -37,6 +39,7 @@ mod scheduling;
 mod searching;
 mod shipping;
 mod structure;
+mod systems;
 mod timing;
 mod transfers;
 mod trust;

@@ -85,3 +85,11 @@ fn a_header_that_only_has_include_names_is_found() {
     project.edit("scale.c", "void scale", guard);
     assert_eq!(project.retune().kernel("scale").origin, "tuned");
 }
+
+#[test]
+fn an_include_may_pass_through_a_folder_that_holds_no_used_header() {
+    let project = Project::new("include-detour").fixture("scale");
+    project.write("sub/deeper/unused.h", "");
+    project.edit("scale.c", "spin.h", "sub/deeper/../../spin.h");
+    assert_eq!(project.retune().kernel("scale").origin, "tuned");
+}

@@ -1,7 +1,7 @@
 //! `cargo xtask test`.
 //!
 //! A test that needs more than Rust and a C compiler is `#[ignore]`d, and its name starts with what
-//! it needs: `cuda_`, `mpi_`, `gpu_` or `browser_`.
+//! it needs: `cuda_`, `mpi_`, `gpu_`, `browser_` or `cross_`.
 
 use std::process::Command;
 
@@ -21,6 +21,9 @@ pub struct Options {
     /// Run the tests that need Chromium
     #[arg(long)]
     browser: bool,
+    /// Run the tests that need Clang, MinGW, Wine and, in CROSS_RUST, a Rust for Windows
+    #[arg(long)]
+    cross: bool,
     /// Run only the tests whose names contain this
     filter: Option<String>,
 }
@@ -32,6 +35,7 @@ pub fn run(options: &Options) -> Result {
         ("mpi_", options.mpi),
         ("gpu_", options.gpu),
         ("browser_", options.browser),
+        ("cross_", options.cross),
     ];
 
     let cargo_test = || cargo_test(options);
@@ -39,7 +43,7 @@ pub fn run(options: &Options) -> Result {
     let has_kind = |test: &str| kinds.iter().any(|(prefix, _)| is_of_kind(test, prefix));
     if let Some(test) = ignored.iter().find(|test| !has_kind(test)) {
         return Err(format!(
-            "nothing runs the ignored test `{test}`: start its name with `cuda_`, `mpi_`, `gpu_` or `browser_`"
+            "nothing runs the ignored test `{test}`: start its name with `cuda_`, `mpi_`, `gpu_`, `browser_` or `cross_`"
         )
         .into());
     }
@@ -59,7 +63,8 @@ pub fn run(options: &Options) -> Result {
 
     if list(cargo_test(), filter, &[])?.len() == ignored.len() {
         return Err(
-            "no plain test matches; the others need --cuda, --mpi, --gpu or --browser".into(),
+            "no plain test matches; the others need --cuda, --mpi, --gpu, --browser or --cross"
+                .into(),
         );
     }
     process::run(cargo_test().args(filter))

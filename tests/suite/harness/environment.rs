@@ -33,7 +33,7 @@ pub fn toolkit() -> PathBuf {
 }
 
 /// A folder that all tests share, and that lasts between runs.
-pub(super) fn shared_folder(name: &str) -> PathBuf {
+pub fn shared_folder(name: &str) -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     std::fs::create_dir_all(&folder).unwrap();
     folder

@@ -29,7 +29,7 @@ mod project;
 mod report;
 mod threads;
 
-pub use self::environment::{repository, toolkit};
+pub use self::environment::{repository, shared_folder, toolkit};
 pub use self::logged::eventually;
 pub use self::process::{Outcome, Run};
 pub use self::project::{Project, copy_folder, files_in};

@@ -16,6 +16,8 @@ pub struct Cargo {
     pub out_dir: PathBuf,
     /// The target triple, if it is not the host's.
     pub cross_target: Option<String>,
+    /// Whether the program is linked statically, so that it can load no library.
+    pub is_static: bool,
     pub jobs: Option<usize>,
 }
 
@@ -31,6 +33,9 @@ impl Cargo {
             manifest_dir: path("CARGO_MANIFEST_DIR")?,
             out_dir: path("OUT_DIR")?,
             cross_target: text("TARGET").filter(|target| Some(target) != text("HOST").as_ref()),
+            // On Windows, this feature only concerns the C library.
+            is_static: text("CARGO_CFG_UNIX").is_some()
+                && text("CARGO_CFG_TARGET_FEATURE").is_some_and(|it| it.contains("crt-static")),
             jobs: text("NUM_JOBS").and_then(|jobs| jobs.parse().ok()),
         })
     }

@@ -8,6 +8,7 @@ mod progress;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use tuner_core::plan::Kind;
 use tuner_engine::artifacts::Artifacts;
 use tuner_engine::backends;
 use tuner_engine::engine::{Engine, EngineOptions, ResolvedPlan};
@@ -150,6 +151,9 @@ impl Tuner {
             all_artifacts.push(artifacts);
         }
         fallbacks.report(mode)?;
+        if cargo.is_static {
+            warn_of_static_linking(&package);
+        }
         emit(&cargo, &engine, &resolved_plans, &all_artifacts)?;
         let keys = resolved_plans.iter().map(|resolved| &resolved.key);
         let stamps = keys.map(|key| engine.store().stamp_path(key));
@@ -168,6 +172,19 @@ impl Tuner {
             cargo.run_again();
         }
         cargo.watch(&files, optional.chain(headers(absent)))
+    }
+}
+
+/// Warns of the kernels that need the CUDA driver, which a static program cannot load.
+fn warn_of_static_linking(package: &Package) {
+    let plans = package.spec.plans.iter();
+    let on_gpu = plans.filter(|plan| matches!(plan.kind(), Kind::Cuda | Kind::Transfer));
+    let names: Vec<_> = on_gpu.map(|plan| format!("`{}`", plan.id())).collect();
+    if !names.is_empty() {
+        cargo::warn(&format!(
+            "{} will not load: a program that is linked statically cannot open the CUDA driver. Build with `-C target-feature=-crt-static`",
+            names.join(", ")
+        ));
     }
 }
 

@@ -106,8 +106,11 @@ fn identify(cpp: bool, site: &Site) -> Result<Toolchain> {
     let mut version = std::process::Command::new(command.get_program());
     let version = run_tool(version.args(&given).arg("--version"))
         .map_err(|error| broken(cpp, &error.to_string()))?;
-    let given = given.into_iter().filter(|word| word.starts_with('-'));
-    let flags: Vec<_> = given.chain(tool.args().iter().map(|it| text(it))).collect();
+    // `cc` adds `-static` for a static program, and the library that a worker loads cannot have it.
+    let added = tool.args().iter().map(|flag| text(flag));
+    let added: Vec<_> = added.filter(|flag| flag != "-static").collect();
+    let flags = given.iter().filter(|word| word.starts_with('-'));
+    let flags: Vec<_> = flags.chain(&added).cloned().collect();
     Ok(Toolchain {
         identity: format!(
             "{} {}",
@@ -118,10 +121,7 @@ fn identify(cpp: bool, site: &Site) -> Result<Toolchain> {
         system_headers: std::fs::read("/usr/include/features.h")
             .map(short_digest)
             .unwrap_or_default(),
-        command: std::iter::once(command.get_program())
-            .chain(command.get_args())
-            .map(text)
-            .collect(),
+        command: [vec![text(command.get_program())], given, added].concat(),
         at_run_time: true,
     })
 }
