@@ -24,12 +24,13 @@ pub enum Variable {
     CIncludePath,
     CplusIncludePath,
     VisibleDevices,
+    DeviceOrder,
     DocsRs,
 }
 
 impl Variable {
     /// Every variable's name, in the order of the variants.
-    pub const NAMES: [&str; 18] = [
+    pub const NAMES: [&str; 19] = [
         "TUNER_MODE",
         "TUNER_CACHE_DIR",
         "TUNER_LOCK_DIR",
@@ -47,6 +48,7 @@ impl Variable {
         "C_INCLUDE_PATH",
         "CPLUS_INCLUDE_PATH",
         "CUDA_VISIBLE_DEVICES",
+        "CUDA_DEVICE_ORDER",
         "DOCS_RS",
     ];
 

@@ -31,6 +31,8 @@ pub fn write_atomically(path: &Path, bytes: &[u8], readers: Readers) -> io::Resu
         builder.permissions(permissions);
     }
     let mut file = builder.tempfile_in(folder)?;
+    // It tells `remove_half_written` that the writer lives.
+    _ = crate::lock::hold_exclusive(file.as_file());
     io::Write::write_all(&mut file, bytes)?;
     file.persist(path)?;
     Ok(())

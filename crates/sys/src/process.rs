@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-pub use crate::os::{exit_code, replace_with};
+pub use crate::os::{ask_a_copy, exit_code, replace_with};
 #[cfg(feature = "tune")]
 pub use crate::system::watch_stderr;
 pub use crate::system::{in_forked_child, own_command, variables_at_start};

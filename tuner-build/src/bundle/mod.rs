@@ -5,6 +5,8 @@
 
 mod formats;
 mod index;
+#[cfg(feature = "cli")]
+pub(crate) mod leftovers;
 mod rule;
 #[cfg(feature = "cli")]
 mod text;

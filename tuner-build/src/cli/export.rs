@@ -18,7 +18,7 @@ use tuner_engine::winners::{KnownWinner, Study, bounds};
 use super::output;
 use super::results::{device_of, paused_winners};
 use super::scope::{self, Scope};
-use crate::bundle::{Bundle, Draft, Entry, Finished};
+use crate::bundle::{Bundle, Draft, Entry, Finished, leftovers};
 use crate::error::{Error, error};
 use crate::known_results::{self, KnownResults};
 use crate::package::{self, Package};
@@ -340,7 +340,8 @@ impl Update {
             entry.write(&self.root)?;
         }
         let mut superseded = self.superseded.iter();
-        superseded.try_for_each(|entry| entry.remove(self.successor(&entry.folder)))
+        superseded.try_for_each(|entry| entry.remove(self.successor(&entry.folder)))?;
+        leftovers::remove(&self.root)
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
 
@@ -21,6 +22,10 @@ unsafe extern "C" {
     fn dlclose(library: *mut c_void) -> c_int;
     fn dlerror() -> *const c_char;
     fn flock(descriptor: c_int, operation: c_int) -> c_int;
+    fn fork() -> c_int;
+    fn alarm(seconds: u32) -> u32;
+    fn waitpid(process: c_int, status: *mut c_int, options: c_int) -> c_int;
+    fn _exit(code: c_int) -> !;
 }
 
 const RTLD_LAZY: c_int = 1;
@@ -70,6 +75,30 @@ pub unsafe fn close_library(library: *mut c_void) {
 /// Replaces this process by `command`. It returns only if that fails.
 pub fn replace_with(command: &mut Command) -> io::Error {
     command.exec()
+}
+
+/// Runs `question` in a forked copy of this process, so that what it starts stays out of this one.
+///
+/// The copy has no other thread, so a lock that one of them held stays held. It gives up after 30 s.
+pub fn ask_a_copy(question: impl FnOnce() -> Option<String>) -> Option<String> {
+    let (reader, mut writer) = io::pipe().ok()?;
+    // SAFETY: the calls take only numbers, and the copy never returns to the program's code.
+    unsafe {
+        let copy = fork();
+        if copy == 0 {
+            alarm(30);
+            if let Ok(Some(answer)) = catch_unwind(AssertUnwindSafe(question)) {
+                _ = writer.write_all(answer.as_bytes());
+            }
+            _exit(0);
+        }
+        drop(writer);
+        let answer = io::read_to_string(reader).ok();
+        if copy > 0 {
+            waitpid(copy, std::ptr::null_mut(), 0);
+        }
+        answer.filter(|answer| !answer.is_empty())
+    }
 }
 
 /// The number that a shell would report for `status`.

@@ -77,6 +77,11 @@ pub fn replace_with(command: &mut Command) -> io::Error {
     }
 }
 
+/// Gives no answer, since a process cannot be copied here.
+pub fn ask_a_copy(_question: impl FnOnce() -> Option<String>) -> Option<String> {
+    None
+}
+
 /// The code of `status`, or 1 if it needs more than a byte.
 pub fn exit_code(status: ExitStatus) -> u8 {
     let code = status.code().and_then(|code| code.try_into().ok());
