@@ -16,6 +16,7 @@ use tuner_core::rule::{Quantity, StoredRule, Test, Tree};
 use tuner_core::score::Score;
 use tuner_core::select::{Bound, Chosen, DeviceMatch, Entry, LOST, Pick, Winners};
 use tuner_core::target;
+use tuner_core::trial::Binary;
 use tuner_engine::artifacts::{Artifacts, DeviceRule, Image, Program, Provenance, Winner};
 use tuner_engine::backends::host;
 use tuner_search::random::Random;
@@ -143,14 +144,10 @@ fn image(random: &mut Random, device: &Device) -> Image {
         0 => (device.family.to_string(), Resources::default()),
         _ => (pick(random, &targets), resources),
     };
-    Image {
-        target,
-        resources,
-        symbol: String::new(),
-        digest: String::new(),
-        bytes: [].into(),
-        libraries: Vec::new(),
-    }
+    let mut binary = Binary::none();
+    (binary.built.target, binary.built.resources) = (target, resources);
+    let parts = Vec::new();
+    Image { binary, parts }
 }
 
 fn artifacts(random: &mut Random, plan: &Plan, devices: &[Device]) -> Artifacts {
@@ -267,7 +264,7 @@ fn expected(plan: &Plan, artifacts: &Artifacts, device: &Device, shape: &[i64]) 
         .enumerate()
         .filter_map(|(index, (winner, program))| {
             let measured = winner.image.map(|image| &program.images[image]);
-            let target = measured.map(|image| &*image.target);
+            let target = measured.map(|image| image.target());
             let entry = Entry {
                 device: DeviceMatch::of(device, &winner.device, target, plan.borrows())?,
                 rule: (artifacts.rules.iter()).position(|it| it.device == winner.device),
@@ -276,10 +273,10 @@ fn expected(plan: &Plan, artifacts: &Artifacts, device: &Device, shape: &[i64]) 
                 bounds: winner.bounds.clone(),
                 variant: index,
             };
-            let distance = |image: &&Image| target::distance(device, &image.target);
+            let distance = |image: &&Image| target::distance(device, image.target());
             let suitable = program.images.iter().filter(|it| distance(it).is_some());
             let image = measured.or(suitable.min_by_key(distance));
-            let resources = image.map(|image| image.resources).unwrap_or_default();
+            let resources = image.map_or(&[][..], |image| image.binary.built.by_step());
             Some(((index, winner, resources), entry))
         });
     let (usable, entries): (Vec<_>, Vec<_>) = entries.unzip();
@@ -308,7 +305,7 @@ fn expected(plan: &Plan, artifacts: &Artifacts, device: &Device, shape: &[i64]) 
         (same_across.iter()).for_each(|&field| like[field] = usable[at].1.shape[field]);
         blocks(at, &like)
     });
-    let is_default_valid = || instance.is_valid(&[0, 1], &Resources::default());
+    let is_default_valid = || instance.is_valid(&[0, 1], &[]);
     let winner = match chosen {
         Chosen::PastBounds(at) if same_across.is_empty() && !is_default_valid() => Some(at),
         // Where the launcher fails for the sake of `same_across`, C has only the default to give.

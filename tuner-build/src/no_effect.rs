@@ -49,8 +49,7 @@ fn equivalent_values(plan: &Plan, index: usize, studies: &[Study]) -> Option<BTr
                     continue;
                 };
                 let digest = trial.result.built.as_ref().map(|built| &built.digest);
-                let dims = instance.dims(&config).ok();
-                let launch = (digest, dims, instance.scalars(&config).ok());
+                let launch = (digest, instance.launch(&config, &[]).ok());
                 let value = config.remove(index);
                 let (first, values) = by_the_others
                     .entry(config)

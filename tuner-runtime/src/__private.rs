@@ -5,11 +5,15 @@ pub use std::borrow::Cow;
 pub use std::convert::AsRef;
 pub use std::ffi::c_void;
 pub use std::fmt;
+pub use std::iter::Iterator;
 pub use std::sync::Arc;
 pub use std::time::Duration;
+pub use std::vec::Vec;
 
 #[cfg(feature = "cudarc-0-19")]
-pub use cudarc::driver::{CudaContext, CudaStream, DevicePtr, DevicePtrMut};
+pub use cudarc::driver::{
+    CudaContext, CudaStream, DevicePtr, DevicePtrMut, DeviceRepr, ValidAsZeroBits,
+};
 pub use tuner_core::device::{Device, Ranks};
 pub use tuner_core::dims::Resources;
 pub use tuner_core::int::Int;
@@ -27,18 +31,19 @@ pub use crate::cuda::launcher::CudaLauncher;
 pub use crate::cuda::selector::{CudaCode, GpuSelector, default_on_gpu};
 #[cfg(feature = "cudarc-0-19")]
 pub use crate::cuda::typed::Tracked;
-pub use crate::host::{HostFunction, HostLauncher, default_on_host};
-pub use crate::launch::arguments::{Argument, Buffer, Scalar, scalar};
-pub use crate::launch::checked::{Checked, position, require, size, value};
+pub use crate::host::{HostCode, HostLauncher, default_on_host};
+pub use crate::launch::arguments::{Argument, Buffer, Field, Room, Scalar, scalar};
+pub use crate::launch::checked::{Checked, len, position, require, size, value};
 pub use crate::launch::embedded::{
-    Aligned, Files, Image, LOST, Launch, Plan, Program, Rule, Source, Spec,
+    Aligned, Files, Image, LOST, Part, Plan, Program, Rule, Source, Spec, Unit,
 };
 pub use crate::launch::load::Variants;
+pub use crate::launch::steps::{Action, Launch, STREAM, Size, Step};
 #[cfg(feature = "cuda")]
 pub use crate::transfer::copier::{Policy, load_copier_raw};
 #[cfg(feature = "cudarc-0-19")]
 pub use crate::transfer::typed::load_copier;
-pub use crate::{Choice, Gpu, Group, Selection, Winner};
+pub use crate::{Choice, Gpu, Group, SelectedStep, Selection, Winner};
 
 /// The result of a generated function.
 pub type Result<T> = std::result::Result<T, crate::Error>;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use tuner_core::int::IntError;
 use tuner_core::limits::Excess;
+use tuner_cuda::operation::CallFailure;
 
 /// Why a kernel could not be loaded or launched.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,7 +50,7 @@ pub enum Error {
         /// What the default config breaks.
         violation: Violation,
     },
-    /// A buffer has fewer elements than its `len` in tuner.toml.
+    /// A buffer has fewer elements than its `len` in tuner.toml, or than `workspace` gives.
     #[non_exhaustive]
     BufferTooShort {
         /// The kernel's name.
@@ -60,6 +61,28 @@ pub enum Error {
         len: usize,
         /// How many it needs.
         needed: usize,
+    },
+    /// A global variable has fewer elements than it was to be set to.
+    #[non_exhaustive]
+    BufferTooLong {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// The argument's name.
+        argument: &'static str,
+        /// How many elements were given.
+        len: usize,
+        /// How many the variable has.
+        most: usize,
+    },
+    /// A step's `call` failed.
+    #[non_exhaustive]
+    Call {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// What the function returned.
+        status: i64,
+        /// If that was 0 or nothing, the `cudaError_t` that it left.
+        cuda_error: u32,
     },
     /// A buffer does not start at a multiple of its `align` in tuner.toml.
     #[non_exhaustive]
@@ -126,6 +149,16 @@ impl fmt::Display for Error {
                 f,
                 "argument `{argument}` of kernel `{kernel}` has {len} elements, but this shape needs {needed}"
             ),
+            Self::BufferTooLong {
+                kernel,
+                argument,
+                len,
+                most,
+            } => write!(
+                f,
+                "the global `{argument}` of kernel `{kernel}` holds {most} elements, and was given {len}"
+            ),
+            Self::Call { kernel, .. } => write!(f, "kernel `{kernel}`: {}", Refusal::from(self)),
             Self::Misaligned {
                 kernel,
                 argument,
@@ -170,6 +203,7 @@ pub(crate) enum Refusal {
     NoBinary,
     Compile,
     Driver(u32),
+    Call(CallFailure),
     #[cfg(feature = "recovery")]
     Suspect,
 }
@@ -179,6 +213,12 @@ impl From<&Error> for Refusal {
         match *error {
             Error::Driver { code, .. } => Self::Driver(code),
             Error::Compile { .. } => Self::Compile,
+            Error::Call {
+                status: 0,
+                cuda_error,
+                ..
+            } => Self::Call(CallFailure::Cuda(cuda_error)),
+            Error::Call { status, .. } => Self::Call(CallFailure::Status(status)),
             _ => Self::NoBinary,
         }
     }
@@ -192,6 +232,7 @@ impl fmt::Display for Refusal {
             #[cfg(feature = "recovery")]
             Self::Suspect => f.write_str("it is a suspect in an earlier run's crash"),
             Self::Driver(code) => tuner_cuda::Error::Driver(code).fmt(f),
+            Self::Call(failure) => failure.fmt(f),
         }
     }
 }
@@ -211,6 +252,7 @@ pub(crate) enum Broken {
     },
     Limit(Excess),
     NoThreads,
+    NoStep,
     NotCompiled,
     /// With the constraint that the winner breaks, if it is not a limit.
     SameAcross(Option<&'static str>),
@@ -237,6 +279,7 @@ impl fmt::Display for Violation {
             }
             Broken::Limit(excess) => excess.fmt(f),
             Broken::NoThreads => f.write_str("an axis of the block or the cluster is 0"),
+            Broken::NoStep => f.write_str("no step's `when` holds"),
             Broken::SameAcross(constraint) => {
                 f.write_str("`same_across` allows only one config here, and that ")?;
                 match constraint {

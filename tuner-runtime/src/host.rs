@@ -1,7 +1,7 @@
 //! Calls the host kernels that were linked into the program.
 
 use std::ffi::c_void;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use tuner_core::device::Device;
 use tuner_sys::group::Group;
@@ -9,9 +9,12 @@ use tuner_sys::group::Group;
 use crate::choice::Choice;
 use crate::error::Error;
 use crate::kernel::LoadedKernel;
+use crate::launch::LaunchTracker;
 use crate::launch::arguments::Argument;
-use crate::launch::embedded::{Image, Spec};
-use crate::launch::load::{Backend, Executor, Loaded, Outcome, Variants};
+use crate::launch::embedded::{Part, Spec, Unit};
+use crate::launch::globals::{FindGlobals, Globals, Variable};
+use crate::launch::load::{Backend, Executor, Function, Outcome, Variants};
+use crate::launch::steps::{Run, buffer_to_clear};
 
 /// The CPU that this process runs on.
 pub(crate) fn cpu() -> &'static Device {
@@ -19,14 +22,17 @@ pub(crate) fn cpu() -> &'static Device {
     &CPU
 }
 
-/// A variant. Each entry of its array points to one argument's value.
-pub type HostFunction = unsafe extern "C" fn(arguments: *mut *mut c_void);
+/// A step's function. Each entry of its array points to one argument's value.
+type HostFunction = unsafe extern "C" fn(arguments: *mut *mut c_void);
+
+/// The code of one step, which is linked into the program.
+pub struct HostCode(pub HostFunction, pub Option<FindGlobals>);
 
 /// One host kernel on this CPU.
 #[derive(Debug)]
 pub struct HostLauncher<K: Spec>(LoadedKernel<K, Linked>);
 
-impl<K: Spec<Code = HostFunction>> HostLauncher<K> {
+impl<K: Spec<Code = HostCode>> HostLauncher<K> {
     /// Finds the variants that this CPU can run.
     pub fn load(variants: Variants) -> Result<Self, Error> {
         LoadedKernel::load(Linked::default(), cpu().clone(), variants).map(Self)
@@ -44,6 +50,21 @@ impl<K: Spec<Code = HostFunction>> HostLauncher<K> {
         self.0.choice(shape)
     }
 
+    /// The length that the workspace with this index needs at `shape`.
+    #[inline]
+    pub fn workspace(&self, shape: K::Shape, index: usize) -> Result<usize, Error> {
+        self.0.workspace(shape, index)
+    }
+
+    /// Copies `values` to the global with this index, in every variant.
+    ///
+    /// # Safety
+    /// `T` must be the global's type of element.
+    pub unsafe fn set_global<T: Copy>(&self, global: usize, values: &[T]) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        (self.0).with_backend(|it| unsafe { it.globals.set::<K, T>(global, values, write_global) })
+    }
+
     /// Runs the kernel on this thread.
     ///
     /// # Safety
@@ -54,17 +75,26 @@ impl<K: Spec<Code = HostFunction>> HostLauncher<K> {
         shape: K::Shape,
         arguments: &[Argument; N],
     ) -> Result<(), Error> {
-        self.0
-            .launch(shape, arguments, |function, _, pointers, tracker| {
+        let run = |run: &mut Run<HostFunction>, tracker: Option<&'static LaunchTracker>| {
+            let mut run = || {
                 // SAFETY: the caller's promise.
-                let mut run = || unsafe { function(pointers.as_mut_ptr()) };
-                match tracker {
-                    #[cfg(feature = "recovery")]
-                    Some(tracker) => tracker.call(K::fields(shape).as_ref(), K::HAS_THREADS, run),
-                    _ => run(),
-                }
-                Ok(())
-            })
+                _ = run.each_step(std::ptr::null_mut(), |_, function, _, arguments| unsafe {
+                    match function {
+                        Some(function) => function(arguments.as_mut_ptr()),
+                        None => clear(arguments),
+                    }
+                    Ok(())
+                });
+            };
+            match tracker {
+                #[cfg(feature = "recovery")]
+                Some(tracker) => tracker.call(K::fields(shape).as_ref(), K::HAS_THREADS, run),
+                _ => run(),
+            }
+            Ok(())
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.0.launch(shape, arguments, run) }
     }
 
     /// Starts to tune for `shapes`.
@@ -95,11 +125,48 @@ pub fn default_on_host<K: Spec>(shape: K::Shape) -> Result<K::Config, Error> {
     K::default_config(shape, cpu()).map_err(|violation| violation.in_kernel(K::NAME))
 }
 
+/// Runs a step that clears a buffer, unless that is null.
+///
+/// # Safety
+/// `arguments` must be that step's, and its buffer must be as long as they say.
+unsafe fn clear(arguments: &[*mut c_void]) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (buffer, bytes) = buffer_to_clear(arguments);
+        if !buffer.is_null() {
+            buffer.cast::<u8>().write_bytes(0, bytes);
+        }
+    }
+}
+
+/// Writes to a variable that [`Globals`] holds, and that has room for `bytes`.
+fn write_global(address: u64, bytes: &[u8]) -> Result<(), Error> {
+    // Every `Kernel` that is loaded from the same code has the same variables.
+    static WRITING: Mutex<()> = Mutex::new(());
+    let _only_writer = tuner_sys::sync::lock(&WRITING);
+    let to = std::ptr::with_exposed_provenance_mut(address as usize);
+    // SAFETY: the variable has room. Only a launch reads it, whose caller promises that none runs now.
+    unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), to, bytes.len()) };
+    Ok(())
+}
+
 #[derive(Default)]
 struct Linked {
+    globals: Globals,
     /// The variants that re-tunes added.
     #[cfg(feature = "tune")]
     libraries: Vec<tuner_sys::library::Library>,
+}
+
+impl Linked {
+    fn add<K: Spec>(&mut self, step: usize, code: &HostCode) -> Outcome<Self> {
+        if let Some(find) = code.1 {
+            // SAFETY: it was compiled with this step.
+            let variables = unsafe { Variable::found_by::<K>(find, step) };
+            self.globals.add(variables, write_global)?;
+        }
+        Ok(Function::plain(code.0))
+    }
 }
 
 impl Executor for Linked {
@@ -109,48 +176,35 @@ impl Executor for Linked {
     }
 
     #[cfg(feature = "tune")]
-    fn load_retuned(
+    fn load_retuned<K: Spec>(
         &mut self,
-        kernel: &'static str,
         device: &Device,
-        binary: &[u8],
-        symbol: &str,
+        part: &tuner_core::packed::Part,
     ) -> Outcome<Self> {
-        let refused =
-            |why: &dyn std::fmt::Display| Error::no_binary(kernel, device, why.to_string());
-        // SAFETY: it is the kernel's own source, compiled, and its digest was checked.
-        let load = |folder: std::path::PathBuf| unsafe {
-            tuner_engine::backends::host::image::load(binary, &folder)
-        };
-        // Either may be on a file system that forbids running code.
-        let library = load(std::env::temp_dir())
-            .or_else(|why| load(tuner_sys::cache::folder().ok_or(why)?))
-            .map_err(|why| refused(&why))?;
         // SAFETY: every variant has this signature, and the library lives as long as the kernel.
-        let function = unsafe { library.function::<HostFunction>(symbol) };
-        let function = function.map_err(|why| refused(&why))?;
+        let (library, function, globals) =
+            unsafe { crate::retuned::load_library::<K, _>(device, part) }?;
         self.libraries.push(library);
-        Ok(Loaded {
-            function,
-            resources: Default::default(),
-        })
+        self.add::<K>(part.step, &HostCode(function, globals))
     }
 }
 
 impl Backend for Linked {
-    type Code = HostFunction;
+    type Code = HostCode;
     type Function = HostFunction;
 
     const IS_GPU: bool = false;
 
-    fn load(&mut self, _: &Device, image: &Image<HostFunction>) -> Outcome<Self> {
-        Ok(Loaded {
-            function: image.code,
-            resources: image.resources,
-        })
+    fn load<K: Spec>(
+        &mut self,
+        _: &Device,
+        _: &'static str,
+        part: &Part<HostCode>,
+    ) -> Outcome<Self> {
+        self.add::<K>(part.step, &part.code)
     }
 
-    fn compile<K: Spec>(&mut self, device: &Device, _: usize) -> Outcome<Self> {
+    fn compile<K: Spec>(&mut self, device: &Device, _: &Unit) -> Outcome<Self> {
         let remedy = "install a C and C++ compiler for this target, and build again";
         Err(Error::no_binary(K::NAME, device, remedy))
     }

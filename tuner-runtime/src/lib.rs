@@ -26,7 +26,7 @@ pub use cudarc;
 pub use error::{Error, Violation};
 #[cfg(feature = "tune")]
 pub use kernel::retune::{Retuning, init};
-pub use selection::{Binary, Gpu, Selection};
+pub use selection::{Binary, Gpu, SelectedStep, Selection};
 #[doc(inline)]
 pub use tuner_core::dims::LaunchDims;
 #[cfg(feature = "recovery")]

@@ -10,6 +10,7 @@ use tuner_core::device::Device;
 use tuner_core::plan::Plan;
 use tuner_core::record::{SpaceSummary, decode, encode};
 use tuner_core::retuned::{Entry, RuleEntry};
+use tuner_core::trial::Binary;
 use tuner_engine::artifacts;
 use tuner_engine::entries::{self, Build};
 use tuner_engine::retune::Retuned;
@@ -18,6 +19,7 @@ use tuner_recovery::history::CrashHistory;
 use tuner_sys::cache;
 
 use self::load::Loader;
+pub(crate) use self::load::load_library;
 use crate::error::Error;
 use crate::launch::embedded::Spec;
 use crate::launch::load::{Executor, crash_history};
@@ -94,7 +96,8 @@ pub(crate) fn keep<K: Spec>(plan: &Plan, device: &Device, retuned: &Retuned) -> 
     let (rule, mut binaries) = (artifacts.rules.first(), HashMap::new());
     let entry = |winner: &artifacts::Winner| {
         let image = &artifacts.programs[winner.program?].images[winner.image?];
-        binaries.insert(image.digest.clone(), image.bytes.clone());
+        let Binary { built, bytes } = &image.binary;
+        binaries.insert(built.digest.clone(), bytes.clone());
         Some(Entry {
             device: winner.device.clone(),
             shape: plan.name_shape(&winner.shape),
@@ -105,8 +108,8 @@ pub(crate) fn keep<K: Spec>(plan: &Plan, device: &Device, retuned: &Retuned) -> 
             bounds: plan.name_bounds(&winner.bounds),
             constraints: constraints.iter().cloned().collect(),
             same_across: plan.name_same_across(),
-            digest: image.digest.clone(),
-            symbol: image.symbol.clone(),
+            digest: built.digest.clone(),
+            symbol: built.symbol.clone(),
             replaces: build.at(&winner.shape),
             headers: Some(K::HEADERS.into()),
             suspects: suspects.clone(),

@@ -27,8 +27,23 @@ pub struct Selection<C> {
     /// The config, and where it came from.
     pub choice: Choice<C>,
     /// The size of the launch. A grid with an axis of 0 means that there is nothing to do.
+    ///
+    /// For a kernel with `steps`, this and `binary` are of the first step that launches a kernel. Its
+    /// `Selector::steps` gives them all.
     pub dims: LaunchDims,
     /// The code; `None` if the build embedded none that runs on this GPU.
+    pub binary: Option<Binary>,
+}
+
+/// One of the `steps` that run for one shape on one [`Gpu`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SelectedStep {
+    /// Its place in `steps`, from 0.
+    pub index: usize,
+    /// The size of its launch: one thread for a `call` or a `zero`.
+    pub dims: LaunchDims,
+    /// Its code; `None` for a `call` or a `zero`, or if the build embedded none for this GPU.
     pub binary: Option<Binary>,
 }
 

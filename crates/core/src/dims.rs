@@ -13,6 +13,8 @@ pub struct LaunchDims {
     pub cluster: [u32; 3],
     /// Dynamic shared memory, in bytes.
     pub shared_bytes: u32,
+    /// Whether it needs a cooperative launch, in which all blocks run at once.
+    pub cooperative: bool,
 }
 
 /// What a compiled kernel uses. All is zero where the backend has no such thing.
@@ -40,6 +42,7 @@ pub const fn launch_dims(
         block,
         cluster,
         shared_bytes,
+        cooperative: false,
     }
 }
 

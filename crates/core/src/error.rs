@@ -31,6 +31,8 @@ pub enum Place {
     Cluster(usize),
     /// `shared`
     Shared,
+    /// The table of one step in a list, by its index among the steps of all stages.
+    Step(usize),
 }
 
 /// A mistake that the user must fix: what, where and how.

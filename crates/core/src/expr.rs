@@ -179,6 +179,47 @@ impl Expr {
         }
     }
 
+    /// `condition ? then : otherwise`
+    pub fn select(condition: &Self, then: &Self, otherwise: &Self) -> Self {
+        Self {
+            text: format!(
+                "({}) ? ({}) : ({})",
+                condition.text, then.text, otherwise.text
+            ),
+            ops: [&condition.ops, &then.ops, &otherwise.ops, &[Op::Select][..]].concat(),
+        }
+    }
+
+    /// The value under `config`, if no shape and no device can change it.
+    pub fn value_under(&self, lets: &[Let], config: &[i64]) -> Option<i64> {
+        let mut known = Vec::new();
+        for named in &lets[..self.lets_needed()] {
+            known.push(named.expr.value_given(&known, config));
+        }
+        self.value_given(&known, config)
+    }
+
+    fn value_given(&self, lets: &[Option<i64>], config: &[i64]) -> Option<i64> {
+        self.fold(|op, operands: &[Option<i64>]| match (op, operands) {
+            (Op::Const(value), _) => Some(value),
+            (Op::Var(Var::Param(index)), _) => config.get(index).copied(),
+            (Op::Var(Var::Let(index)), _) => lets[index],
+            (Op::Unary(unary), &[Some(a)]) => unary.apply(Int::new(a)).get().ok(),
+            (Op::Binary(binary), &[Some(a), Some(b)]) => {
+                binary.apply(Int::new(a), Int::new(b)).get().ok()
+            }
+            (Op::Binary(Binary::And), _) if operands.contains(&Some(0)) => Some(0),
+            (Op::Binary(Binary::Or), _) => {
+                operands.iter().flatten().any(|&it| it != 0).then_some(1)
+            }
+            (Op::Select, &[Some(condition), then, otherwise]) => match condition {
+                0 => otherwise,
+                _ => then,
+            },
+            _ => None,
+        })
+    }
+
     /// The value, if the expression is a literal.
     pub fn as_constant(&self) -> Option<i64> {
         match self.ops[..] {

@@ -10,7 +10,8 @@ use crate::digest::short_digest;
 use crate::expr::{Expr, Let, Var};
 use crate::headers::HeadersRead;
 use crate::plan::{
-    Arg, ArgKind, Buffer, Command, Element, Fill, Kernel, Param, Piece, Plan, ValueType, Workload,
+    Action, Arg, ArgKind, Buffer, Command, Element, Fill, Kernel, Operand, Param, Piece, Plan,
+    Stage, Step, ValueType, Workload,
 };
 
 /// Raised whenever checking or timing changes so that old results no longer compare.
@@ -104,30 +105,80 @@ fn sorted(items: impl Iterator<Item = String>) -> String {
     listed(items.collect::<BTreeSet<_>>())
 }
 
-fn kernel_parts(plan: &Plan, kernel: &Kernel) -> [(&'static str, String); 15] {
-    let Kernel { code, step, .. } = kernel;
-    let exprs = |exprs: &[Expr]| listed(exprs.iter().map(|expr| canonical(plan, expr)));
+fn kernel_parts(plan: &Plan, kernel: &Kernel) -> Vec<(&'static str, String)> {
+    let code = &kernel.code;
     let define = |(name, expr): &(String, Expr)| format!("{name} = {}", canonical(plan, expr));
     let arg = |arg: &Arg| format!("{} {}", arg.name, short_digest(argument(plan, arg)));
-    let flag = |set: bool| if set { "true" } else { "" }.to_owned();
-    let reference = kernel.reference.as_deref().unwrap_or_default();
-    [
+    let mut flags = code.flags.clone();
+    for (index, text) in &code.written_flags {
+        flags[*index] = text.clone();
+    }
+    let mut parts = vec![
         ("source", code.main.clone()),
         ("include", code.include.join(" ")),
-        ("flags", code.flags.join(" ")),
+        ("flags", flags.join(" ")),
         ("compiler", code.compiler.clone().unwrap_or_default()),
-        ("entry", entry(plan, &step.entry)),
-        ("reference", entry(plan, reference)),
         ("defines", sorted(code.defines.iter().map(define))),
-        ("grid", exprs(&step.grid)),
-        ("block", exprs(&step.block)),
-        ("cluster", exprs(&step.cluster)),
-        ("shared", exprs(step.shared.as_slice())),
         ("args", listed(kernel.args.iter().map(arg))),
         ("warm l2", flag(kernel.warm_cache)),
         ("group", flag(kernel.group)),
         ("deterministic", flag(kernel.deterministic)),
+    ];
+    if kernel.is_packed {
+        for stage in Stage::ALL {
+            let steps = kernel.steps_of(stage).map(|(_, it)| step(plan, it));
+            parts.push((stage.key(), listed(steps)));
+        }
+    } else {
+        let reference = kernel.steps_of(Stage::Reference);
+        parts.extend(reference.map(|(_, step)| ("reference", entry(plan, &step.entry))));
+        parts.push(("entry", entry(plan, &kernel.steps[0].entry)));
+        parts.extend(launch_parts(plan, &kernel.steps[0]));
+    }
+    parts
+}
+
+fn flag(is_set: bool) -> String {
+    if is_set { "true" } else { "" }.to_owned()
+}
+
+fn launch_parts(plan: &Plan, step: &Step) -> [(&'static str, String); 5] {
+    let exprs = |exprs: &[Expr]| listed(exprs.iter().map(|expr| canonical(plan, expr)));
+    [
+        ("grid", exprs(&step.grid)),
+        ("block", exprs(&step.block)),
+        ("cluster", exprs(&step.cluster)),
+        ("shared", exprs(step.shared.as_slice())),
+        ("cooperative", flag(step.cooperative)),
     ]
+}
+
+fn step(plan: &Plan, step: &Step) -> String {
+    let operand = |operand: &Operand| match *operand {
+        Operand::Arg(index) => plan.kernel().args[index].name.clone(),
+        Operand::Stream => Arg::STREAM.into(),
+    };
+    let action = match step.action {
+        Action::Entry => "entry",
+        Action::Call => "call",
+        Action::Zero => "zero",
+    };
+    let (entry, operands) = (entry(plan, &step.entry), step.operands.iter().map(operand));
+    let when = step.when.as_ref().map(|when| canonical(plan, when));
+    let unused = step.unused_macros.iter();
+    let parts = [
+        (action, format!("{entry}({})", listed(operands))),
+        ("when", when.unwrap_or_default()),
+        ("source", step.source.clone().unwrap_or_default()),
+        (
+            "without",
+            sorted(unused.map(|&it| plan.space.params[it].name.clone())),
+        ),
+    ];
+    let parts = parts.into_iter().chain(launch_parts(plan, step));
+    let parts = parts.filter(|(_, value)| !value.is_empty());
+    let parts = Vec::from_iter(parts.map(|(name, value)| format!("{name} {value}")));
+    format!("{{{}}}", parts.join("; "))
 }
 
 fn command_parts(plan: &Plan, command: &Command) -> [(&'static str, String); 4] {
@@ -153,6 +204,11 @@ fn parameter_names(plan: &Plan) -> String {
 
 /// An expression and the `let`s that it uses, whatever their spacing and order.
 pub fn canonical(plan: &Plan, expr: &Expr) -> String {
+    canonical_with(&plan.space.lets, expr)
+}
+
+/// The same for an expression that may use these `lets`.
+pub fn canonical_with(lets: &[Let], expr: &Expr) -> String {
     let squeezed = |expr: &Expr| {
         let parts = expr.text.split('"').enumerate();
         let part = |(index, part): (usize, &str)| {
@@ -164,7 +220,6 @@ pub fn canonical(plan: &Plan, expr: &Expr) -> String {
         };
         parts.map(part).collect::<String>()
     };
-    let lets = &plan.space.lets;
     let mut used = BTreeSet::new();
     for var in expr.vars(lets) {
         if let Var::Let(index) = var {
@@ -208,12 +263,18 @@ fn argument(plan: &Plan, arg: &Arg) -> String {
             format!("{} is {}", element.name(), short_digest(bytes))
         }
         ArgKind::Given { ty, sample } => format!("{} is {}", layout(ty), short_digest(sample)),
+        ArgKind::Built { ty, fields } => {
+            let args = &plan.kernel().args;
+            let field = |&(offset, from): &(usize, usize)| format!("{offset} {}", args[from].name);
+            format!("{} of {}", layout(ty), listed(fields.iter().map(field)))
+        }
     }
 }
 
 fn layout(ty: &ValueType) -> String {
     match ty {
         ValueType::Scalar(element) => Element::name(*element).into(),
+        ValueType::Pointer => "pointer".into(),
         ValueType::Array(item, count) => format!("[{}; {count}]", layout(item)),
         ValueType::Struct(_, fields) => {
             let fields: String = fields.iter().map(|(_, ty)| layout(ty) + ";").collect();
@@ -222,12 +283,8 @@ fn layout(ty: &ValueType) -> String {
     }
 }
 
-fn buffer(plan: &Plan, buffer: &Buffer) -> String {
-    let len = buffer
-        .len
-        .as_ref()
-        .map_or("null".into(), |len| canonical(plan, len));
-    let fill = match &buffer.fill {
+fn fill(plan: &Plan, fill: &Option<Fill>) -> String {
+    match fill {
         None => "poison".into(),
         Some(Fill::Unspecified) => "uniform -1 1".into(),
         Some(Fill::Constant(bytes)) => format!("constant {}", short_digest(bytes)),
@@ -238,18 +295,37 @@ fn buffer(plan: &Plan, buffer: &Buffer) -> String {
         Some(Fill::Expr(expr)) => format!("expr {}", canonical(plan, expr)),
         Some(Fill::Literal(bytes)) => format!("data {}", short_digest(bytes)),
         Some(Fill::File(file)) => format!("data {}", file.digest),
-    };
+        Some(Fill::List(items)) => {
+            let items = items
+                .iter()
+                .map(|item| self::fill(plan, &Some(item.clone())));
+            format!("list {}", listed(items))
+        }
+    }
+}
+
+fn buffer(plan: &Plan, buffer: &Buffer) -> String {
+    let len = buffer
+        .len
+        .as_ref()
+        .map_or("null".into(), |len| canonical(plan, len));
+    let fill = listed(buffer.fills().map(|it| fill(plan, it)));
     let output = buffer.output.as_ref().map_or("input".into(), |output| {
         let expected = output.expected.as_ref().map_or("", |file| &file.digest);
         let (rtol, atol) = output.nominal_tolerances(buffer.element);
         let (partial, nonfinite) = (output.partial, output.nonfinite);
         let zeros = if output.zeros { " zeros" } else { "" };
-        format!("output {rtol} {atol} {partial} {nonfinite} {expected}{zeros}")
+        let of_fields = buffer.fields().iter().map(|field| {
+            let (rtol, atol) = output.nominal_tolerances(field.element);
+            format!(" {rtol} {atol}")
+        });
+        let of_fields = String::from_iter(of_fields);
+        format!("output {rtol} {atol} {partial} {nonfinite} {expected}{zeros}{of_fields}")
     });
     let peers = if buffer.peers { " peers" } else { "" };
     let scratch = if buffer.scratch { " scratch" } else { "" };
-    format!(
-        "[{}; {len}] {fill} {output}{peers}{scratch}",
-        buffer.element.name()
-    )
+    let workspace = if buffer.workspace { " workspace" } else { "" };
+    let global = String::from_iter(buffer.global.iter().map(|it| format!(" global {it}")));
+    let item = (buffer.structs.as_ref()).map_or(buffer.element.name().into(), |it| layout(&it.ty));
+    format!("[{item}; {len}] {fill} {output}{peers}{scratch}{workspace}{global}")
 }

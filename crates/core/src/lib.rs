@@ -24,6 +24,8 @@ pub mod history;
 #[cfg(feature = "tune")]
 pub mod key;
 #[cfg(feature = "tune")]
+pub mod packed;
+#[cfg(feature = "tune")]
 pub mod plan;
 #[cfg(feature = "tune")]
 pub mod record;

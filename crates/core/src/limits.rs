@@ -108,14 +108,21 @@ pub fn check(device: &Device, resources: &Resources, dims: &LaunchDims) -> Resul
         )?;
     }
     let shared = u64::from(resources.static_shared) + u64::from(dims.shared_bytes);
-    within("bytes of shared memory", shared, device.max_shared)
+    within("bytes of shared memory", shared, device.max_shared)?;
+    if dims.cooperative {
+        let resident = wave(device, resources, dims).min(u32::MAX.into()) as u32;
+        let what = "blocks in a cooperative launch";
+        within(what, volume(dims.grid), resident)?;
+    }
+    Ok(())
 }
 
 /// About how many blocks of a launch the whole GPU runs at once.
 pub fn wave(device: &Device, resources: &Resources, dims: &LaunchDims) -> u64 {
     let (most_threads, most_blocks) = match device.sm {
         75 => (1024, 16),
-        86..90 | 110.. => (1536, 16),
+        86..89 => (1536, 16),
+        89 | 110.. => (1536, 24),
         _ => (2048, 32),
     };
     let warps = dims
@@ -128,8 +135,10 @@ pub fn wave(device: &Device, resources: &Resources, dims: &LaunchDims) -> u64 {
     // From compute capability 8.0, the system takes 1 KiB of shared memory for each block.
     let reserved = if device.sm >= 80 { 1024 } else { 0 };
     let shared = u64::from(resources.static_shared) + u64::from(dims.shared_bytes) + reserved;
+    let shared = shared.next_multiple_of(128);
+    // Each of four partitions holds whole warps.
     let resident = (most_threads / 32 / warps)
-        .min(REGISTERS_PER_BLOCK / per_warp / warps)
+        .min(REGISTERS_PER_BLOCK / 4 / per_warp * 4 / warps)
         .min((u64::from(device.max_shared) + reserved) / shared.max(1));
     resident.clamp(1, most_blocks) * u64::from(device.sm_count.max(1))
 }

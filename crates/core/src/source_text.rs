@@ -52,7 +52,8 @@ impl SourceText {
         }
     }
 
-    fn code(&self) -> &str {
+    /// Its content, with blanks for comments.
+    pub fn code(&self) -> &str {
         self.code.get_or_init(|| blank_comments(&self.text))
     }
 

@@ -76,11 +76,22 @@ pub struct BinaryInfo {
     pub target: String,
     /// The function's symbol.
     pub symbol: String,
-    /// What the function uses.
+    /// What the function uses. In a packed binary, that is the first one.
     pub resources: Resources,
+    /// In a packed binary, what the function of each step of the launch uses.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Resources>,
 }
 
 impl BinaryInfo {
+    /// What the function of each step of the launch uses.
+    pub fn by_step(&self) -> &[Resources] {
+        match self.steps.is_empty() {
+            true => std::slice::from_ref(&self.resources),
+            false => &self.steps,
+        }
+    }
+
     /// A unique name for its function. A cubin holds every kernel of its file, so the
     /// digest alone does not.
     pub fn function(&self) -> String {
@@ -108,6 +119,7 @@ impl Binary {
             target: Self::NONE.into(),
             symbol: String::new(),
             resources: Resources::default(),
+            steps: Vec::new(),
         };
         Self {
             built,

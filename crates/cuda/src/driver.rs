@@ -63,7 +63,7 @@ impl std::fmt::Display for Error {
     }
 }
 
-/// `CUlaunchAttribute`, as far as cluster sizes need it.
+/// `CUlaunchAttribute`, as far as clusters and cooperative launches need it.
 #[repr(C, align(8))]
 pub struct LaunchAttribute {
     id: c_uint,
@@ -326,16 +326,18 @@ impl Driver {
         stream: Handle,
         arguments: &mut [*mut c_void],
     ) -> Result<()> {
+        const COOPERATIVE: c_uint = 2;
         const CLUSTER_DIMENSION: c_uint = 4;
         let LaunchDims {
             grid,
             block,
             cluster,
             shared_bytes,
+            cooperative,
             ..
         } = *dims;
         let arguments = arguments.as_mut_ptr();
-        if cluster == [1; 3] {
+        if cluster == [1; 3] && !cooperative {
             let ([gx, gy, gz], [bx, by, bz]) = (grid, block);
             // SAFETY: the caller's promise.
             return unsafe {
@@ -354,21 +356,25 @@ impl Driver {
                 )
             };
         }
-        let mut attribute = LaunchAttribute {
-            id: CLUSTER_DIMENSION,
+        let attribute = |id, first: [c_uint; 3]| LaunchAttribute {
+            id,
             padding: 0,
-            value: [0; 16],
+            value: std::array::from_fn(|at| first.get(at).copied().unwrap_or(0)),
         };
-        attribute.value[..3].copy_from_slice(&cluster);
+        let both = [
+            attribute(CLUSTER_DIMENSION, cluster),
+            attribute(COOPERATIVE, [1, 0, 0]),
+        ];
+        let attributes = &both[usize::from(cluster == [1; 3])..1 + usize::from(cooperative)];
         let config = LaunchConfig {
             grid,
             block,
             shared_bytes,
             stream,
-            attributes: &attribute,
-            attribute_count: 1,
+            attributes: attributes.as_ptr(),
+            attribute_count: attributes.len() as c_uint,
         };
-        // SAFETY: the caller's promise; `config` and `attribute` outlive the call.
+        // SAFETY: the caller's promise; `config` and `attributes` outlive the call.
         unsafe { self.cuLaunchKernelEx(&config, function, arguments, null_mut()) }
     }
 }

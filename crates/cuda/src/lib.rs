@@ -9,6 +9,7 @@ pub mod driver;
 pub mod flags;
 pub mod nvml;
 pub mod nvrtc;
+pub mod operation;
 pub mod toolkit;
 
 pub use self::driver::{Error, Result};

@@ -59,6 +59,11 @@ pub fn library_in(folder: &Path, prefix: &str) -> Option<PathBuf> {
     folder.join(name).canonicalize().ok()
 }
 
+/// The folders where the toolkit's libraries may be.
+pub fn library_folders() -> Vec<PathBuf> {
+    under_roots(&["lib64", "lib"])
+}
+
 /// NVRTC's library.
 pub fn nvrtc_library() -> Option<PathBuf> {
     if cfg!(windows) {
@@ -66,7 +71,7 @@ pub fn nvrtc_library() -> Option<PathBuf> {
         folders.extend(search_path("PATH"));
         return folders.iter().find_map(|it| library_in(it, "nvrtc64_"));
     }
-    let mut folders = under_roots(&["lib64", "lib"]);
+    let mut folders = library_folders();
     if Variable::CudaHome.get().is_none() {
         folders.extend(search_path("LD_LIBRARY_PATH"));
         folders.extend([

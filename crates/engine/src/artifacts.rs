@@ -1,15 +1,18 @@
 //! All that a build embeds for one kernel.
 
 use std::collections::BTreeSet;
+use std::env::consts::{ARCH, OS};
 use std::sync::Arc;
 
 use tuner_core::device::Device;
-use tuner_core::digest::digest_of;
+use tuner_core::digest::{digest, digest_of};
 use tuner_core::dims::Resources;
-use tuner_core::plan::{Config, Plan, Shape, Unit};
+use tuner_core::packed;
+use tuner_core::plan::{Config, PackedUnit, Plan, Shape, Unit};
 use tuner_core::rule::{Rule, StoredRule};
 use tuner_core::score::Score;
 use tuner_core::select::Bound;
+use tuner_core::trial::Binary;
 
 /// One kernel's winners and binaries, in an order that depends on their content alone.
 #[derive(Clone, Debug, Default)]
@@ -110,13 +113,24 @@ pub struct Program {
     pub images: Vec<Image>,
 }
 
-/// One binary.
+/// One config's binary for one target.
 #[derive(Clone, Debug)]
 pub struct Image {
-    /// What it runs on: `sm_90` or `sm_90a` (a cubin), `compute_75` (PTX, with no closing zero
-    /// byte), or a host device's family (an object file).
-    pub target: String,
-    /// The function's symbol. In an object file it is `void f(void **arguments)`, and unique to it.
+    /// It as caches and bundles hold it. Its target is `sm_90` or `sm_90a` (a cubin), `compute_75`
+    /// (PTX, with no closing zero byte), or a host device's family (an object file).
+    pub binary: Binary,
+    /// What a program embeds of it: one for each step of the launch that may run and has a function.
+    pub parts: Vec<Part>,
+}
+
+/// One step's binary.
+#[derive(Clone, Debug)]
+pub struct Part {
+    /// The step's index.
+    pub step: usize,
+    /// Whether it is the object file of a `call`.
+    pub is_call: bool,
+    /// The function's symbol. In an object file it is unique to that file.
     pub symbol: String,
     /// The digest of `bytes`.
     pub digest: String,
@@ -126,4 +140,49 @@ pub struct Image {
     pub resources: Resources,
     /// The libraries that a program must link along with it.
     pub libraries: Vec<String>,
+}
+
+/// The binary of `unit` for `target`, from the `binaries` of its parts.
+pub fn pack(plan: &Plan, unit: &PackedUnit, target: &str, binaries: &[Binary]) -> Binary {
+    let parts = unit.parts.iter().zip(binaries);
+    let parts = parts.map(|((step, unit), Binary { built, bytes })| packed::Part {
+        step: *step,
+        symbol: built.symbol.clone(),
+        resources: built.resources,
+        host: unit.is_call().then(|| format!("{ARCH}-{OS}")),
+        bytes,
+    });
+    let (stage, parts) = (unit.stage, parts.collect());
+    packed::Unpacked { stage, parts }.pack(target, plan.kernel().launched().len())
+}
+
+impl Image {
+    /// `binary`, which is of `plan`, for a program that runs on the CPUs of `family`. `None` if it
+    /// has host code for others, or is damaged.
+    pub fn new(plan: &Plan, binary: Binary, family: &str) -> Option<Self> {
+        let mut parts = binary.built.unpack(&binary.bytes)?.parts;
+        parts.retain(|part| part.step < plan.kernel().launched().len());
+        let embedded = |part: packed::Part| {
+            let (digest, bytes) = match part.bytes.len() == binary.bytes.len() {
+                true => (binary.built.digest.clone(), binary.bytes.clone()),
+                false => (digest(part.bytes), part.bytes.into()),
+            };
+            (part.host.as_deref().is_none_or(|host| host == family)).then_some(Part {
+                step: part.step,
+                is_call: part.host.is_some(),
+                symbol: part.symbol,
+                digest,
+                bytes,
+                resources: part.resources,
+                libraries: Vec::new(),
+            })
+        };
+        let parts = parts.into_iter().map(embedded).collect::<Option<_>>()?;
+        Some(Self { binary, parts })
+    }
+
+    /// What it runs on.
+    pub fn target(&self) -> &str {
+        &self.binary.built.target
+    }
 }

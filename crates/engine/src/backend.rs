@@ -10,7 +10,7 @@ use tuner_core::plan::{Code, Plan, Unit};
 use tuner_core::source_text::{Include, SourceText};
 use tuner_core::trial::{Binary, Failure};
 
-use crate::artifacts::Image;
+use crate::artifacts::Part;
 use crate::bench::Bench;
 use crate::error::{Error, OrUnavailable, Result};
 
@@ -75,24 +75,19 @@ pub trait KernelBackend: Backend {
         false
     }
 
-    /// The tools that can watch `symbol` run, each writing to `log`; or what to install.
-    fn sanitizers(&self, _symbol: &str, _log: &Path) -> Result<Vec<Sanitizer>> {
+    /// The tools that can watch a candidate run, each writing to `log`; or what to install.
+    fn sanitizers(&self, _log: &Path) -> Result<Vec<Sanitizer>> {
         Err(Error::unavailable("it is of a kind that has no sanitizer"))
     }
 
-    /// The libraries that a program must link along with `image`.
-    fn libraries(&self, _plan: &Plan, _image: &Image, _site: &Site) -> Vec<String> {
+    /// The libraries that a program must link along with `part`.
+    fn libraries(&self, _plan: &Plan, _part: &Part, _site: &Site) -> Vec<String> {
         Vec::new()
     }
 
-    /// Puts an image where the program's build finds it, and returns the directives for Cargo.
-    fn install(
-        &self,
-        plan: &Plan,
-        image: &Image,
-        site: &Site,
-        out_dir: &Path,
-    ) -> Result<Vec<String>>;
+    /// Puts a step's binary where the program's build finds it, and returns the directives for Cargo.
+    fn install(&self, plan: &Plan, part: &Part, site: &Site, out_dir: &Path)
+    -> Result<Vec<String>>;
 }
 
 /// A program that a worker is started under.
@@ -178,6 +173,14 @@ pub struct Product {
 }
 
 impl Site {
+    /// The same site, building for this machine.
+    pub fn native(&self) -> Self {
+        Self {
+            cross_target: None,
+            ..self.clone()
+        }
+    }
+
     /// A temporary folder that holds `code`'s files, for a compiler that reads from disk.
     pub fn lay_out(&self, code: &Code) -> Result<tempfile::TempDir> {
         let lay_out = || -> std::io::Result<_> {

@@ -10,7 +10,7 @@ use tuner_core::history::ShapeHistory;
 use tuner_core::plan::Plan;
 use tuner_core::record::{NamedShape, Stop, Verdict};
 use tuner_core::select::Bound;
-use tuner_core::trial::{Binary, BinaryInfo};
+use tuner_core::trial::Binary;
 use tuner_engine::backends;
 use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::winners::{KnownWinner, Study, bounds};
@@ -297,14 +297,7 @@ impl<'a> Subject<'a> {
         };
         for program in artifacts.programs {
             for image in program.images {
-                let built = BinaryInfo {
-                    digest: image.digest,
-                    target: image.target,
-                    symbol: image.symbol,
-                    resources: image.resources,
-                };
-                let bytes = image.bytes;
-                add(&program.config, Binary { built, bytes });
+                add(&program.config, image.binary);
             }
         }
         // This machine cannot assemble for a CPU of another kind, but can pass on what it was given.

@@ -141,7 +141,8 @@ impl<'a> Locals<'a> {
             (Var::World, "world"),
             (Var::Index, "i"),
         ];
-        let mut scope = Names::besides(&["shape", "config", "device", "is_inside"]);
+        let mut scope =
+            Names::besides(&["shape", "config", "device", "is_inside", "steps", "scalars"]);
         let all = shape.chain(params).chain(builtin).chain(lets);
         let names = all
             .filter(|(var, _)| used.contains(var))
@@ -159,6 +160,15 @@ impl<'a> Locals<'a> {
 
     pub fn shape_parameter(&self) -> String {
         self.parameter("shape: Shape", |var| matches!(var, Var::Shape(_)))
+    }
+
+    /// The shape, the config and the device.
+    pub fn all_parameters(&self) -> [String; 3] {
+        [
+            self.shape_parameter(),
+            self.config_parameter(),
+            self.device_parameter(),
+        ]
     }
 
     pub fn config_parameter(&self) -> String {

@@ -6,7 +6,7 @@ use super::layout::{Code, Writer};
 use super::names::Names;
 use super::text::{self, quoted};
 use super::types::Structs;
-use super::{Kernel, recovery};
+use super::{Kernel, operation, recovery};
 
 const HOST_KERNEL: &str = "\
 /// The kernel, in every variant that this CPU may run.
@@ -31,30 +31,29 @@ pub fn choice(&self, shape: Shape) -> rt::Result<rt::Choice<Config>> {
 const SELECTOR: &str = "\
 /// Tells code that does its own launching what to launch. It needs no driver.
 #[derive(Debug)]
-pub struct Selector(rt::GpuSelector<Spec>);
+pub struct Selector(rt::GpuSelector<Spec>);";
 
-impl Selector {
-    /// Finds the variants that `gpu` may run.
-    ///
-    /// # Errors
-    /// If the default cannot run on it.
-    pub fn new(gpu: &rt::Gpu) -> rt::Result<Self> {
-        rt::GpuSelector::new(gpu).map(Self)
-    }
+const SELECTOR_METHODS: &str = "\
+/// Finds the variants that `gpu` may run.
+///
+/// # Errors
+/// If the default cannot run on it.
+pub fn new(gpu: &rt::Gpu) -> rt::Result<Self> {
+    rt::GpuSelector::new(gpu).map(Self)
+}
 
-    /// The config, the size of the launch and the binary for `shape`.
-    ///
-    /// # Errors
-    /// If no config is valid at `shape`.
-    #[inline]
-    pub fn select(&self, shape: Shape) -> rt::Result<rt::Selection<Config>> {
-        self.0.select(shape)
-    }
+/// The config, the size of the launch and the binary for `shape`.
+///
+/// # Errors
+/// If no config is valid at `shape`.
+#[inline]
+pub fn select(&self, shape: Shape) -> rt::Result<rt::Selection<Config>> {
+    self.0.select(shape)
 }";
 
 /// The ways in which a caller passes buffers.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Style {
+pub(super) enum Style {
     Slices,
     Cudarc,
     Raw,
@@ -68,7 +67,9 @@ pub(super) fn write(out: &mut Writer, kernel: &Kernel, structs: &Structs) {
             load(out, style, in_group);
             if style != Style::Cudarc {
                 out.paragraph(CHOICE);
+                operation::workspace(out, kernel, structs);
             }
+            operation::setters(out, kernel, structs, style);
             out.gap();
             launch(out, kernel, structs, style);
             if style != Style::Cudarc {
@@ -88,6 +89,12 @@ pub(super) fn write(out: &mut Writer, kernel: &Kernel, structs: &Structs) {
             // A `Selector` sees one device, so it cannot choose for a group.
             if !in_group {
                 out.paragraph(SELECTOR);
+                out.gap();
+                out.block("impl Selector", |out| {
+                    out.line(SELECTOR_METHODS);
+                    operation::steps(out, kernel);
+                    operation::workspace(out, kernel, structs);
+                });
             }
         }
         _ => {
@@ -156,9 +163,12 @@ fn launch(out: &mut Writer, kernel: &Kernel, structs: &Structs, style: Style) {
         Style::Raw => ("launch_raw", Some("stream: *mut rt::c_void")),
     };
     let passed = args.iter().filter_map(|(arg, name)| match &arg.kind {
-        ArgKind::Buffer(buffer) => Some(format!("{name}: {}", buffer_type(buffer, style))),
+        ArgKind::Buffer(buffer) if buffer.global.is_none() => Some(format!(
+            "{name}: {}",
+            buffer_type(buffer, &structs.item(buffer), style)
+        )),
         ArgKind::Given { ty, .. } => Some(format!("{name}: {}", structs.spell(ty))),
-        ArgKind::Computed { .. } | ArgKind::Constant { .. } => None,
+        _ => None,
     });
     let leading = ["&self"].into_iter().chain(stream).chain(["shape: Shape"]);
     let parameters = leading.map(String::from).chain(passed);
@@ -172,7 +182,14 @@ fn launch(out: &mut Writer, kernel: &Kernel, structs: &Structs, style: Style) {
                 out.line("self.0.check_stream(stream)?;");
                 args.iter().for_each(|(arg, name)| track(out, arg, name));
             }
-            let arguments = args.iter().map(|(arg, name)| argument(arg, name, style));
+            for (arg, name) in &args {
+                if let ArgKind::Built { ty, .. } = &arg.kind {
+                    out.line(format!("let {name} = rt::Room::<{}>::zeroed();", ty.size()));
+                }
+            }
+            let arguments = args
+                .iter()
+                .map(|(arg, name)| argument(kernel, arg, name, style));
             out.assign("let arguments", Code::array(arguments));
             let stream = if stream.is_some() { "stream, " } else { "" };
             out.line("// SAFETY: the caller guarantees that the kernel takes these arguments.");
@@ -192,12 +209,16 @@ fn launch_docs(out: &mut Writer, args: &[(&Arg, String)], style: Style) {
     let mut separator = "///\n";
     for (arg, name) in args {
         if let ArgKind::Buffer(buffer) = &arg.kind
-            && let Some(len) = &buffer.len
+            && let Some(len) = buffer.len.as_ref().filter(|_| buffer.global.is_none())
         {
             let pointers = buffer
                 .peers
                 .then_some("every rank's pointer, in order, to ");
-            let (pointers, len) = (pointers.unwrap_or_default(), quoted(&len.text));
+            let pointers = pointers.unwrap_or_default();
+            let len = match buffer.workspace {
+                true => format!("`self.workspace(shape)?.{name}`"),
+                false => quoted(&len.text),
+            };
             out.line(format!(
                 "{separator}/// - `{name}` holds {pointers}at least {len} elements."
             ));
@@ -223,6 +244,9 @@ fn launch_docs(out: &mut Writer, args: &[(&Arg, String)], style: Style) {
          /// The kernel must take the arguments that tuner.toml declares, and stay within\n\
          /// its buffers for this shape and data.",
     );
+    if style == Style::Slices && args.iter().any(|(arg, _)| arg.is_global()) {
+        out.line("/// No other thread may set one of its globals meanwhile.");
+    }
     if style == Style::Raw {
         out.line(
             "///\n/// `stream` must be null or a `CUstream` of the kernel's context. Each buffer must\n\
@@ -231,8 +255,7 @@ fn launch_docs(out: &mut Writer, args: &[(&Arg, String)], style: Style) {
     }
 }
 
-fn buffer_type(buffer: &Buffer, style: Style) -> String {
-    let element = text::element(buffer.element);
+fn buffer_type(buffer: &Buffer, element: &str, style: Style) -> String {
     // With `impl`, a plain `None` would need a type annotation.
     let generic = if buffer.optional { "dyn" } else { "impl" };
     let reference = match (style, buffer.output.is_some()) {
@@ -259,7 +282,7 @@ fn is_written(buffer: &Buffer) -> bool {
 
 /// Tells cudarc that the buffer is in use until the end of the generated function.
 fn track(out: &mut Writer, arg: &Arg, name: &str) {
-    let ArgKind::Buffer(buffer) = &arg.kind else {
+    let Some(buffer) = arg.buffer().filter(|_| !arg.is_global()) else {
         return;
     };
     let access = if is_written(buffer) { "write" } else { "read" };
@@ -271,17 +294,26 @@ fn track(out: &mut Writer, arg: &Arg, name: &str) {
     }
 }
 
-fn argument(arg: &Arg, name: &str, style: Style) -> String {
+fn argument(kernel: &Kernel, arg: &Arg, name: &str, style: Style) -> Code {
     let buffer = match &arg.kind {
         ArgKind::Computed { .. } => return "rt::Argument::Computed".into(),
         ArgKind::Constant { element, bytes } => {
-            return format!("rt::Argument::value(&{})", text::constant(*element, bytes));
+            return format!("rt::Argument::value(&{})", text::constant(*element, bytes)).into();
         }
-        ArgKind::Given { .. } => return format!("rt::Argument::value(&{name})"),
+        ArgKind::Given { .. } => return format!("rt::Argument::value(&{name})").into(),
+        ArgKind::Built { fields, .. } => {
+            let field = |&(offset, from): &(usize, usize)| {
+                let bytes = kernel.plan.kernel().args[from].value_type().size();
+                format!("rt::Field {{ offset: {offset}, bytes: {bytes}, from: {from} }}")
+            };
+            let fields = Code::slice(fields.iter().map(field));
+            return Code::call("rt::Argument::built", [format!("&{name}").into(), fields]);
+        }
+        ArgKind::Buffer(_) if arg.is_global() => return "rt::Argument::NULL".into(),
         ArgKind::Buffer(buffer) => buffer,
     };
     let suffix = if is_written(buffer) { "_mut" } else { "" };
-    match (style, buffer.optional) {
+    Code::from(match (style, buffer.optional) {
         (Style::Raw, _) => format!("rt::Argument::address({name})"),
         (Style::Slices, false) => format!("rt::Argument::slice{suffix}({name})"),
         (Style::Slices, true) => {
@@ -289,5 +321,5 @@ fn argument(arg: &Arg, name: &str, style: Style) -> String {
         }
         (Style::Cudarc, false) => format!("{name}.argument()"),
         (Style::Cudarc, true) => format!("rt::Tracked::or_null({name}.as_ref())"),
-    }
+    })
 }

@@ -2,9 +2,11 @@
 
 mod command;
 mod expression;
+mod launch;
 mod launcher;
 mod layout;
 mod names;
+mod operation;
 pub(crate) mod recovery;
 mod rule;
 mod shared;
@@ -118,6 +120,7 @@ impl<'a> Kernel<'a> {
         let structs = types::Structs::export(out, self, shared);
         types::write(out, self, shared);
         rule::write(out, self, shared);
+        operation::workspace_type(out, self, &structs);
         launcher::write(out, self, &structs);
         spec::write(out, self, shared);
     }

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use tuner_core::device::Device;
 use tuner_core::plan::{self, Kind, ValueType};
-use tuner_engine::artifacts::Image;
+use tuner_engine::artifacts::Part;
+use tuner_engine::backends::host::object;
 
 use super::layout::{Code, Writer};
 use super::names::Names;
@@ -41,6 +42,8 @@ enum Key<'a> {
     ),
     /// With its fields' names and Rust types.
     Struct(&'a str, Vec<(&'a str, String)>),
+    /// The traits that let cudarc's buffers hold the struct of this name.
+    OnDevice(String),
 }
 
 impl Default for Shared<'_> {
@@ -96,50 +99,77 @@ impl<'a> Shared<'a> {
         )
     }
 
-    /// An expression for the code of `image`, in a kernel's module.
-    pub fn code(&mut self, plan: &plan::Plan, image: &'a Image) -> String {
-        let short: String = image.digest.chars().take(8).collect();
-        match plan.kind() {
-            Kind::Cuda => {
-                let write = |out: &mut Writer, name: &str| {
-                    let (len, path) = (
-                        number(image.bytes.len() as i64),
-                        format!("binaries/{}", image.digest),
-                    );
-                    let head =
-                        format!("pub static {name}: rt::Aligned<[u8; {len}]> = rt::Aligned(*");
-                    out.code(Code::call("include_bytes!", [string(&path)]).between(&head, ");"));
-                };
-                let name = |names: &mut Names| names.constant(&format!("{} {short}", image.target));
-                format!(
-                    "&shared::{}.0",
-                    self.item(Key::Binary(&image.digest), name, write)
-                )
-            }
-            _ => {
-                let write = |out: &mut Writer, name: &str| {
-                    let symbol = string(&image.symbol);
-                    out.line(format!("#[link(name = {symbol}, kind = \"static\")]"));
-                    // Cargo gives a build script's libraries to the package's library alone.
-                    let libraries = &image.libraries;
-                    for (index, library) in libraries.iter().enumerate() {
-                        // Clippy rejects a repeated attribute, and the linker needs only the last.
-                        if !libraries[index + 1..].contains(library) {
-                            out.line(format!("#[link(name = {})]", string(library)));
-                        }
-                    }
-                    out.block("unsafe extern \"C\"", |out| {
-                        out.line(format!("#[link_name = {symbol}]"));
-                        out.line(format!("pub fn {name}(arguments: *mut *mut rt::c_void);"));
-                    });
-                };
-                let name = |names: &mut Names| names.lower(&format!("variant_{short}"));
-                format!(
-                    "shared::{}",
-                    self.item(Key::Function(&image.symbol), name, write)
-                )
-            }
+    /// An expression for the code of `part`, which is for `target`, in a kernel's module.
+    pub fn code(&mut self, plan: &plan::Plan, target: &str, part: &'a Part) -> Code {
+        let short: String = part.digest.chars().take(8).collect();
+        if plan.kind() == Kind::Cuda && !part.is_call {
+            let write = |out: &mut Writer, name: &str| {
+                let len = number(part.bytes.len() as i64);
+                let head = format!("pub static {name}: rt::Aligned<[u8; {len}]> = rt::Aligned(*");
+                let path = string(&format!("binaries/{}", part.digest));
+                out.code(Code::call("include_bytes!", [path]).between(&head, ");"));
+            };
+            let name = |names: &mut Names| names.constant(&format!("{target} {short}"));
+            let name = self.item(Key::Binary(&part.digest), name, write);
+            return format!("rt::CudaCode::Module(&shared::{name}.0)").into();
         }
+        let has_globals = !plan.kernel().steps[part.step].globals.is_empty();
+        let write = |out: &mut Writer, name: &str| {
+            let symbol = string(&part.symbol);
+            out.line(format!("#[link(name = {symbol}, kind = \"static\")]"));
+            // Cargo gives a build script's libraries to the package's library alone.
+            let libraries = &part.libraries;
+            for (index, library) in libraries.iter().enumerate() {
+                // Clippy rejects a repeated attribute, and the linker needs only the last.
+                if !libraries[index + 1..].contains(library) {
+                    out.line(format!("#[link(name = {})]", string(library)));
+                }
+            }
+            out.block("unsafe extern \"C\"", |out| {
+                let results = if part.is_call {
+                    ", results: *mut i64"
+                } else {
+                    ""
+                };
+                out.line(format!("#[link_name = {symbol}]"));
+                out.line(format!(
+                    "pub fn {name}(arguments: *mut *mut rt::c_void{results});"
+                ));
+                if has_globals {
+                    let symbol = string(&object::globals_symbol(&part.symbol));
+                    out.line(format!("#[link_name = {symbol}]"));
+                    out.line(format!(
+                        "pub fn {name}_globals(table: *mut *mut rt::c_void);"
+                    ));
+                }
+            });
+        };
+        let name = |names: &mut Names| names.lower(&format!("variant_{short}"));
+        let name = self.item(Key::Function(&part.symbol), name, write);
+        let globals = match has_globals {
+            true => format!("Some(shared::{name}_globals)"),
+            false => "None".into(),
+        };
+        let ty = if part.is_call {
+            "rt::CudaCode::Call"
+        } else {
+            "rt::HostCode"
+        };
+        Code::call(ty, [format!("shared::{name}"), globals])
+    }
+
+    /// Lets cudarc's buffers hold the struct `ty`.
+    pub fn on_device(&mut self, ty: &'a ValueType) {
+        let name = self.value_type(ty);
+        let write = |out: &mut Writer, name: &str| {
+            out.block("rt::if_cudarc!", |out| {
+                for marker in ["DeviceRepr", "ValidAsZeroBits"] {
+                    out.line("// SAFETY: it is laid out as in C, and holds only numbers.");
+                    out.line(format!("unsafe impl rt::{marker} for {name} {{}}"));
+                }
+            });
+        };
+        self.item(Key::OnDevice(name.clone()), |_| name, write);
     }
 
     fn file(&mut self, path: &str, content: &'a str) -> String {
@@ -182,6 +212,7 @@ impl<'a> Shared<'a> {
     pub fn value_type(&mut self, ty: &'a ValueType) -> String {
         let (struct_name, fields) = match ty {
             ValueType::Scalar(element) => return text::element(*element),
+            ValueType::Pointer => unreachable!("the launcher builds a struct that has one"),
             ValueType::Array(item, count) => {
                 return format!("[{}; {count}]", self.value_type(item));
             }

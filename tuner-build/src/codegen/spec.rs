@@ -1,8 +1,7 @@
 //! A kernel's private part: the tables and expressions from which the runtime picks a variant.
 
-use tuner_core::expr::{Expr, Op, Var};
-use tuner_core::plan::{ArgKind, Buffer, Kind, Plan, Values};
-use tuner_engine::artifacts::{Image, Program};
+use tuner_core::plan::{Kind, Plan, Unit, Values};
+use tuner_engine::artifacts::{Image, Part, Program};
 
 use super::Kernel;
 use super::expression::Locals;
@@ -21,8 +20,7 @@ pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shar
         fields(out, kernel);
         same_program(out, kernel);
         default_config(out, kernel);
-        buffers(out, kernel);
-        launch(out, kernel);
+        super::launch::methods(out, kernel);
     });
 }
 
@@ -30,7 +28,7 @@ fn tables<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
     let (plan, artifacts) = (kernel.plan, kernel.artifacts);
     let code = match plan.kind() {
         Kind::Cuda => "rt::CudaCode",
-        _ => "rt::HostFunction",
+        _ => "rt::HostCode",
     };
     out.line("type Shape = Shape;\ntype Config = Config;");
     out.assign("type Code", code);
@@ -65,6 +63,7 @@ fn tables<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
         let fields = Code::slice(plan.same_across().iter().map(usize::to_string));
         out.assign("const SAME_ACROSS: &'static [usize]", fields);
     }
+    super::launch::tables(out, kernel);
     let programs = artifacts.programs.iter();
     out.assign(
         "const PROGRAMS: &'static [rt::Program<Config, Self::Code>]",
@@ -80,35 +79,65 @@ fn program<'a>(kernel: &Kernel<'a>, program: &'a Program, shared: &mut Shared<'a
         .all(|((param, compiled), &code)| {
             !compiled || fixed_value(kernel, &param.default).is_none_or(|default| default == code)
         });
+    let units = program.unit.parts().into_iter();
+    let units = units.filter(|&(step, _)| step < plan.kernel().launched().len());
     let images = program.images.iter().map(|each| image(plan, each, shared));
     let fields = [
         ("config", kernel.config(&program.config)),
         ("serves_default", serves_default.to_string().into()),
-        ("macros", string(&program.unit.macros).into()),
-        ("entry", string(&program.unit.entry).into()),
+        ("units", Code::slice(units.map(unit))),
         ("images", Code::slice(images)),
     ];
     Code::record("rt::Program", fields)
 }
 
-fn image<'a>(plan: &Plan, image: &'a Image, shared: &mut Shared<'a>) -> Code {
-    let resources = [
-        ("registers", image.resources.registers),
-        ("static_shared", image.resources.static_shared),
-        ("max_threads", image.resources.max_threads),
-    ];
-    let resources = resources.map(|(name, count)| (name, number(count.into())));
+fn unit((step, unit): (usize, &Unit)) -> Code {
+    let optional = |code: Option<Code>| code.map_or("None".into(), |it| Code::call("Some", [it]));
+    let source = unit.part.as_ref().and_then(|part| part.source.as_ref());
+    let flags = unit
+        .flags
+        .as_ref()
+        .map(|flags| flags.iter().map(|it| string(it)));
     let fields = [
-        ("target", string(&image.target).into()),
-        ("symbol", string(&image.symbol).into()),
-        ("resources", Code::record("rt::Resources", resources)),
-        ("code", shared.code(plan, image).into()),
+        ("step", step.to_string().into()),
+        ("macros", string(&unit.macros).into()),
+        ("entry", string(&unit.entry).into()),
+        ("source", optional(source.map(|it| string(it).into()))),
+        ("flags", optional(flags.map(Code::slice))),
+    ];
+    Code::record("rt::Unit", fields)
+}
+
+fn image<'a>(plan: &Plan, image: &'a Image, shared: &mut Shared<'a>) -> Code {
+    let part = |part: &'a Part| {
+        let resources = [
+            ("registers", part.resources.registers),
+            ("static_shared", part.resources.static_shared),
+            ("max_threads", part.resources.max_threads),
+        ];
+        let resources = resources.map(|(name, count)| (name, number(count.into())));
+        let fields = [
+            ("step", part.step.to_string().into()),
+            ("symbol", string(&part.symbol).into()),
+            ("resources", Code::record("rt::Resources", resources)),
+            ("code", shared.code(plan, image.target(), part)),
+        ];
+        Code::record("rt::Part", fields)
+    };
+    let fields = [
+        ("target", string(image.target()).into()),
+        ("parts", Code::slice(image.parts.iter().map(part))),
     ];
     Code::record("rt::Image", fields)
 }
 
 /// Starts a method of `Spec`, and returns its signature for [`Writer::block`].
-fn method(out: &mut Writer, name: &str, parameters: &[impl AsRef<str>], result: &str) -> Code {
+pub(super) fn method(
+    out: &mut Writer,
+    name: &str,
+    parameters: &[impl AsRef<str>],
+    result: &str,
+) -> Code {
     out.paragraph("#[inline]");
     let parameters = parameters.iter().map(AsRef::as_ref);
     Code::signature(&format!("fn {name}"), parameters, result)
@@ -180,96 +209,16 @@ pub(super) fn default_config(out: &mut Writer, kernel: &Kernel) {
                     (None, Values::Bools(_)) => locals
                         .check("rt::value", &param.default)
                         .between("", " != 0"),
+                    (None, Values::Strings(values)) => {
+                        let values = Vec::from_iter(values.iter().map(|value| string(value)));
+                        let list = format!("[{}][", values.join(", "));
+                        locals.check("rt::len", &param.default).between(&list, "]")
+                    }
                     (None, _) => locals.check("rt::value", &param.default),
                 },
             );
         out.code(
             Code::record("Config", kernel.config_fields.iter().zip(values)).between("Ok(", ")"),
         );
-    });
-}
-
-fn buffers(out: &mut Writer, kernel: &Kernel) {
-    let buffers = kernel.args().filter_map(|arg| match &arg.kind {
-        ArgKind::Buffer(buffer) => Some((&arg.name, buffer)),
-        _ => None,
-    });
-    // For a buffer that all ranks share, the launcher sees only the table of pointers.
-    let len = |buffer: &Buffer| match buffer.peers {
-        true => Expr {
-            text: "world".into(),
-            ops: vec![Op::Var(Var::World)],
-        },
-        false => buffer.len.clone().unwrap_or(Expr::constant(0)),
-    };
-    let lens: Vec<_> = buffers.clone().map(|(_, buffer)| len(buffer)).collect();
-    let locals = Locals::new(kernel, &lens);
-    let requirement = |(name, buffer): (&String, &Buffer)| {
-        let align = match buffer.peers {
-            true => size_of::<u64>(),
-            false => buffer.element.size().max(buffer.align as usize),
-        };
-        let fields = [
-            ("name", string(name).into()),
-            ("len", locals.pass("", &len(buffer))),
-            ("align", align.to_string().into()),
-        ];
-        Code::record("rt::Buffer", fields)
-    };
-    let parameters = [locals.shape_parameter(), locals.device_parameter()];
-    let signature = method(out, "buffers", &parameters, "impl rt::AsRef<[rt::Buffer]>");
-    out.block(signature, |out| {
-        locals.declare(out);
-        out.code(Code::array(buffers.map(requirement)));
-    });
-}
-
-fn launch(out: &mut Writer, kernel: &Kernel) {
-    let plan = kernel.plan;
-    let step = &plan.kernel().step;
-    let computed = kernel.args().filter_map(|arg| match &arg.kind {
-        ArgKind::Computed { element, value } => Some((element, value)),
-        _ => None,
-    });
-    let values = computed.clone().map(|(_, value)| value);
-    let exprs = plan.space.constraints.iter().chain(step.sizes());
-    let locals = Locals::new(kernel, exprs.chain(values));
-    let size = |expr: &Expr| match expr.as_constant() {
-        Some(size) if u32::try_from(size).is_ok() => number(size).into(),
-        _ => locals.check("rt::size", expr),
-    };
-    let axes =
-        |exprs: &[Expr]| Code::array((0..3).map(|axis| exprs.get(axis).map_or("1".into(), size)));
-    let scalars =
-        Code::array(computed.map(|(element, value)| {
-            locals.check(&format!("rt::scalar::<{}>", element.name()), value)
-        }));
-    let result = match plan.kind() {
-        Kind::Cuda => {
-            let shared_bytes = step.shared.as_ref().map_or("0".into(), size);
-            let fields = [
-                ("grid", axes(&step.grid)),
-                ("block", axes(&step.block)),
-                ("cluster", axes(&step.cluster)),
-                ("shared_bytes", shared_bytes),
-                ("scalars", scalars),
-            ];
-            Code::record("rt::Launch", fields)
-        }
-        _ => Code::call("rt::Launch::call", [scalars]),
-    };
-    let parameters = [
-        locals.shape_parameter(),
-        locals.config_parameter(),
-        locals.device_parameter(),
-    ];
-    let ty = "rt::Checked<rt::Launch<impl rt::AsRef<[rt::Scalar]>>>";
-    let signature = method(out, "launch", &parameters, ty);
-    out.block(signature, |out| {
-        locals.declare(out);
-        for constraint in &plan.space.constraints {
-            out.code(locals.check("rt::require", constraint).between("", ";"));
-        }
-        out.code(result.between("Ok(", ")"));
     });
 }

@@ -12,6 +12,7 @@ use tuner_core::dims::Resources;
 use tuner_core::limits::typical_device;
 use tuner_core::plan::Plan;
 use tuner_core::score::Score;
+use tuner_core::trial::{Binary, BinaryInfo};
 use tuner_engine::artifacts::{Artifacts, Image, Program, Provenance, Winner};
 use tuner_engine::backends::host;
 
@@ -28,13 +29,16 @@ fn fixture(file: &str) -> PathBuf {
 
 /// A program whose images hold the names of their targets in place of code.
 fn program(plan: &Plan, config: &[i64], targets: &[&str]) -> Program {
-    let image = |&target: &&str| Image {
-        target: target.into(),
-        symbol: "probe".into(),
-        digest: digest(target),
-        bytes: target.as_bytes().into(),
-        resources: Resources::default(),
-        libraries: Vec::new(),
+    let image = |&target: &&str| {
+        let built = BinaryInfo {
+            target: target.into(),
+            symbol: "probe".into(),
+            digest: digest(target),
+            resources: Resources::default(),
+            steps: Vec::new(),
+        };
+        let bytes = target.as_bytes().into();
+        Image::new(plan, Binary { built, bytes }, "").unwrap()
     };
     Program {
         config: config.into(),
@@ -138,7 +142,10 @@ impl UserCrate {
             .flat_map(|artifacts| &artifacts.programs)
             .flat_map(|program| &program.images)
         {
-            write(&format!("binaries/{}", image.digest), &image.bytes);
+            write(
+                &format!("binaries/{}", image.binary.built.digest),
+                &image.binary.bytes,
+            );
         }
         run(Command::new("cc")
             .args(["-c", "-fPIC"])

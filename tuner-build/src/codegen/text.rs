@@ -72,6 +72,7 @@ pub(super) fn value(value: &Value) -> String {
 pub(super) fn element(element: Element) -> String {
     match element {
         Element::F16 | Element::Bf16 => format!("::half::{}", element.name()),
+        Element::F8E4M3 | Element::F8E5M2 => format!("::float8::{element:?}"),
         _ => element.name().into(),
     }
 }
@@ -87,6 +88,7 @@ pub(super) fn constant(element: Element, bytes: &[u8]) -> String {
     match element {
         Element::Bool => (bits != 0).to_string(),
         Element::F16 | Element::Bf16 => format!("{bits:#06x}_u16"),
+        Element::F8E4M3 | Element::F8E5M2 => format!("{bits:#04x}_u8"),
         Element::F32 if single.is_finite() => format!("{single:?}_f32"),
         Element::F64 if double.is_finite() => format!("{double:?}_f64"),
         Element::F32 | Element::F64 => format!("{bits:#x}_u{}", 8 * element.size()),

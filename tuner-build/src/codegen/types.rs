@@ -1,7 +1,7 @@
 //! A kernel's public types and constants: `Shape`, `Config`, the default and the winners.
 
 use tuner_core::expr::{Expr, Var};
-use tuner_core::plan::{ArgKind, Kind, Param, ValueType, Values};
+use tuner_core::plan::{ArgKind, Buffer, Kind, Param, ValueType, Values};
 use tuner_core::score::Score;
 use tuner_core::select::Bound;
 use tuner_engine::artifacts::{Provenance, Winner};
@@ -16,7 +16,11 @@ use super::text::{self, microseconds, quoted, string};
 const DERIVES: &str = "#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]";
 
 /// The structs that a kernel takes, with their names in its module.
-pub(super) struct Structs<'a>(Vec<(&'a ValueType, String)>);
+pub(super) struct Structs<'a> {
+    exported: Vec<(&'a ValueType, String)>,
+    /// The name of the struct that has the lengths of its workspaces.
+    pub workspace: String,
+}
 
 impl<'a> Structs<'a> {
     /// Re-exports them from the shared module, so that one value serves several kernels.
@@ -25,6 +29,7 @@ impl<'a> Structs<'a> {
         let mut exported = Vec::new();
         let given = kernel.args().filter_map(|arg| match &arg.kind {
             ArgKind::Given { ty, .. } => Some(ty),
+            ArgKind::Buffer(buffer) => Some(&buffer.structs.as_ref()?.ty),
             _ => None,
         });
         let mut pending: Vec<_> = given.rev().collect();
@@ -50,16 +55,32 @@ impl<'a> Structs<'a> {
                 _ => {}
             }
         }
-        Self(exported)
+        let in_buffers = kernel
+            .args()
+            .filter_map(|arg| arg.buffer()?.structs.as_ref());
+        in_buffers.for_each(|structs| shared.on_device(&structs.ty));
+        Self {
+            exported,
+            workspace: names.claim("Workspace"),
+        }
+    }
+
+    /// The Rust type of what `buffer` holds.
+    pub fn item(&self, buffer: &Buffer) -> String {
+        match &buffer.structs {
+            Some(structs) => self.spell(&structs.ty),
+            None => text::element(buffer.element),
+        }
     }
 
     /// The Rust type of `ty`.
     pub fn spell(&self, ty: &ValueType) -> String {
         match ty {
             ValueType::Scalar(element) => text::element(*element),
+            ValueType::Pointer => unreachable!("the launcher builds a struct that has one"),
             ValueType::Array(item, count) => format!("[{}; {count}]", self.spell(item)),
             ValueType::Struct(..) => {
-                let exported = self.0.iter().find(|&&(known, _)| known == ty);
+                let exported = self.exported.iter().find(|&&(known, _)| known == ty);
                 exported
                     .expect("every argument's struct is exported")
                     .1

@@ -11,7 +11,7 @@ mod rule;
 use std::collections::BTreeSet;
 
 use tuner_core::expr::Expr;
-use tuner_core::plan::{ArgKind, Element, Kind, Plan, Value, Values};
+use tuner_core::plan::{self, Action, ArgKind, Element, Kind, Param, Plan, Value, Values};
 use tuner_core::select::Bound;
 use tuner_core::target;
 use tuner_engine::artifacts::{Artifacts, Image, Winner};
@@ -45,7 +45,7 @@ pub(crate) fn generate(kernels: &[(&Plan, &Artifacts)]) -> String {
     }
     let mut prefixes = BTreeSet::new();
     for &(plan, artifacts) in kernels {
-        if plan.as_kernel().is_some() && !plan.is_group() {
+        if plan.as_kernel().is_some_and(is_one_launch) && !plan.is_group() {
             let name = format!("tuned_{}", plan.id().replace("::", "_"));
             let kernel = Kernel {
                 plan,
@@ -62,6 +62,11 @@ pub(crate) fn generate(kernels: &[(&Plan, &Artifacts)]) -> String {
         }
     }
     header
+}
+
+/// Whether the header can describe all that `kernel` runs.
+fn is_one_launch(kernel: &plan::Kernel) -> bool {
+    matches!(kernel.launched(), [it] if it.action == Action::Entry && it.when.is_none() && !it.cooperative)
 }
 
 /// `name` in lower case, with a closing `_` if it is reserved or taken.
@@ -248,12 +253,12 @@ impl Kernel<'_> {
         let resources_on = |sm| {
             let mut device = tuned_on.clone();
             device.sm = sm;
-            let fit = |image: &Image| target::distance(&device, &image.target);
+            let fit = |image: &Image| target::distance(&device, image.target());
             let suitable = images
                 .iter()
-                .filter_map(|it| Some((fit(it)?, it.resources)));
+                .filter_map(|it| Some((fit(it)?, it.binary.built.resources)));
             let (_, resources) = match winner.image {
-                Some(image) => (fit(&images[image])?, images[image].resources),
+                Some(image) => (fit(&images[image])?, images[image].binary.built.resources),
                 None => suitable.min_by_key(|&(fit, _)| fit).unwrap_or_default(),
             };
             Some((sm, resources))
@@ -291,10 +296,18 @@ impl Kernel<'_> {
     fn default(&self) -> String {
         let params = self.plan.space.params.iter();
         let lets = self.lets(params.clone().map(|param| &param.default));
-        let config = braces(params.map(|param| match param.default.as_constant() {
-            Some(code) => value(&param.value(code)),
-            None => self.expression(&param.default),
-        }));
+        let default =
+            |(index, param): (usize, &Param)| match (param.default.as_constant(), &param.values) {
+                (Some(code), _) => value(&param.value(code)),
+                (None, Values::Ints(_)) => self.expression(&param.default),
+                (None, Values::Bools(_)) => format!("{} != 0", self.expression(&param.default)),
+                (None, Values::Strings(_)) => format!(
+                    "{}[{}]",
+                    self.values_of(index),
+                    self.expression(&param.default)
+                ),
+            };
+        let config = braces(params.enumerate().map(default));
         format!(
             "{lets}    const {}_config config = {config};\n",
             self.prefix
@@ -303,7 +316,7 @@ impl Kernel<'_> {
 
     /// Statements that check the computed arguments and declare `launch`.
     fn launch(&self) -> String {
-        let step = &self.plan.kernel().step;
+        let step = &self.plan.kernel().steps[0];
         let (mut exprs, mut tests) = (Vec::from_iter(step.sizes()), String::new());
         for arg in &self.plan.kernel().args {
             if let ArgKind::Computed { element, value } = &arg.kind {

@@ -110,7 +110,7 @@ impl Fallbacks {
 
 /// Whether `device` can run `winner` at the shape that it was tuned for.
 fn runs_on(plan: &Plan, winner: &KnownWinner, device: &Device) -> bool {
-    let resources = &winner.verdict.winner.built.resources;
+    let resources = winner.verdict.winner.built.by_step();
     winner.device_match(plan, device).is_some()
         && (plan.at(device, &winner.shape)).is_valid(&winner.config, resources)
 }
@@ -147,7 +147,7 @@ pub fn check_limits(
             if winner.device_match(plan, &device).is_some()
                 && instance.allows(&winner.config)
                 && let Err(failure) =
-                    instance.launch(&winner.config, &winner.verdict.winner.built.resources)
+                    instance.launch(&winner.config, winner.verdict.winner.built.by_step())
                 && (winner.rule.is_none() || warned.insert((winner.device(), &winner.config)))
             {
                 cargo::warn(&format!(
@@ -169,9 +169,9 @@ pub fn check_limits(
             let unit = instance.unit(&default)?;
             let programs = artifacts.programs.iter();
             let mut images = programs.filter(|p| p.unit == unit).flat_map(|p| &p.images);
-            let image = images.find(|image| image.target == target);
-            let resources = image.map(|image| image.resources).unwrap_or_default();
-            if let Err(failure) = instance.launch(&default, &resources) {
+            let image = images.find(|image| image.target() == target);
+            let resources = image.map_or(&[][..], |image| image.binary.built.by_step());
+            if let Err(failure) = instance.launch(&default, resources) {
                 let detail = format!("on {target}: {}", failure.detail);
                 return Err(instance.default_fails(&Failure { detail, ..failure }));
             }

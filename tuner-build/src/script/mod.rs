@@ -207,14 +207,11 @@ fn emit(
     {
         codegen::recovery::write_files(plan, &engine.site().root, &cargo.out_dir)
             .map_err(|error| Error::io(&cargo.out_dir, error))?;
-        for image in artifacts
-            .programs
-            .iter()
-            .flat_map(|program| &program.images)
-        {
+        let images = artifacts.programs.iter().flat_map(|it| &it.images);
+        for part in images.flat_map(|image| &image.parts) {
             directives.extend(
                 backends::for_kernel(plan)
-                    .install(plan, image, engine.site(), &cargo.out_dir)
+                    .install(plan, part, engine.site(), &cargo.out_dir)
                     .map_err(Error::new)?,
             );
         }

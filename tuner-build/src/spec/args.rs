@@ -1,21 +1,29 @@
 //! A kernel's arguments.
 
 use tuner_core::expr::Var;
-use tuner_core::plan::{Arg, ArgKind, Buffer, Element, Fill, Output, ValueType};
+use tuner_core::plan::{Arg, ArgKind, Buffer, Element, Fill, Output, Stage, Structs, ValueType};
 
+use super::built::Builder;
 use super::files::Files;
-use super::literal;
-use super::names::RustNames;
+use super::fill::{self, Unspecified};
+use super::names::{RustNames, is_identifier};
 use super::node::{Node, Value};
 use super::problem::{Limit, Parsed, nearest};
+use super::snapshot::Snapshot;
 use super::space::{SpaceTable, Uses};
 use super::types::{ArgType, Types};
+use super::{literal, steps};
 
 const MAX_ARGS: Limit = Limit(128, "arguments");
+const MAX_WORKSPACE_CONFIGS: Limit = Limit(
+    4096,
+    "combinations of the parameters that the workspaces' lengths use",
+);
 
-const SCALAR_KEYS: [&str; 2] = ["value", "sample"];
-const BUFFER_KEYS: [&str; 3] = ["len", "fill", "align"];
-const OUTPUT_KEYS: [&str; 7] = [
+const SCALAR_KEYS: [&str; 3] = ["value", "sample", "fields"];
+const BUFFER_KEYS: [&str; 4] = ["len", "fill", "align", "global"];
+const OUTPUT_KEYS: [&str; 8] = [
+    "workspace",
     "scratch",
     "rtol",
     "atol",
@@ -25,9 +33,12 @@ const OUTPUT_KEYS: [&str; 7] = [
     "zeros",
 ];
 
+/// Reads `list`, which is the `args` of `kernel`.
 pub(super) fn read(
+    kernel: &Node,
     list: &Node,
     space: &SpaceTable,
+    snapshot: &Snapshot,
     types: &Types,
     files: &mut Files,
 ) -> Parsed<Vec<Arg>> {
@@ -38,30 +49,59 @@ pub(super) fn read(
     for table in list.list()? {
         table.only(&keys)?;
         let name = names.add_named(table)?;
+        let names_it = |list: &Node| {
+            list.items()
+                .iter()
+                .any(|it| it.text().is_ok_and(|it| it == name))
+        };
+        let mut preparing = steps::tables(kernel, Stage::Prepare).iter();
         let reader = Reader {
             table,
             name: &name,
             space,
+            snapshot,
+            is_prepared: preparing.any(|step| step.get("args").is_none_or(names_it)),
         };
         let kind = match types.argument(table.require("type", "\"&[f32]\"")?)? {
             ArgType::Value(ty) => reader.by_value(ty)?,
             ArgType::Slice {
-                element,
+                item,
                 mutable,
                 optional,
-            } => ArgKind::Buffer(reader.buffer(element, mutable, optional, files)?),
+            } => ArgKind::Buffer(reader.buffer(item, mutable, optional, files)?),
             ArgType::Peers { .. } if !space.group => {
                 let message = format!("`{name}` holds every rank's pointer, and there is no group");
                 return Err(table.problem(message, "add `group = true` to the kernel"));
             }
-            ArgType::Peers { element, mutable } => ArgKind::Buffer(Buffer {
-                peers: true,
-                ..reader.buffer(element, mutable, false, files)?
-            }),
+            ArgType::Peers { element, mutable } => {
+                let what = format!("`{name}`, which holds every rank's pointer");
+                table.refuse(&["workspace", "global"], &what, "remove it")?;
+                ArgKind::Buffer(Buffer {
+                    peers: true,
+                    ..reader.buffer(ValueType::Scalar(element), mutable, false, files)?
+                })
+            }
         };
-        args.push(Arg { name, kind });
+        args.push(Arg {
+            name,
+            kind,
+            part_of: None,
+        });
     }
-    let is_checked = |arg: &Arg| matches!(&arg.kind, ArgKind::Buffer(buffer) if buffer.output.is_some() && buffer.len.is_some() && !buffer.scratch);
+    for (own, table) in list.list()?.iter().enumerate() {
+        let args = &mut args;
+        let builder = Builder {
+            args,
+            own,
+            space,
+            types,
+        };
+        table.optional("fields", |node| builder.read(node))?;
+    }
+    let workspaces = args.iter().filter_map(|arg| arg.buffer()?.len.as_ref());
+    let params = space.space.params_in(workspaces);
+    MAX_WORKSPACE_CONFIGS.check(&list.key_span, space.space.count(&params))?;
+    let is_checked = |arg: &Arg| matches!(&arg.kind, ArgKind::Buffer(buffer) if buffer.output.is_some() && buffer.len.is_some() && !buffer.scratch && !buffer.workspace);
     if !args.iter().any(is_checked) {
         return Err(list.problem(
             "there is no output to check",
@@ -71,11 +111,34 @@ pub(super) fn read(
     Ok(args)
 }
 
+/// The scalar `name`, whose value `node` gives as a number or as an expression.
+pub(super) fn computed(
+    node: &Node,
+    name: &str,
+    element: Element,
+    space: &SpaceTable,
+) -> Parsed<ArgKind> {
+    if !matches!(node.value, Value::Text(..)) {
+        let bytes = literal::scalar(node, element)?;
+        return Ok(ArgKind::Constant { element, bytes });
+    }
+    if element.is_narrow_float() {
+        let bits = if element.size() == 1 { "an 8" } else { "a 16" };
+        let message = format!("`{name}` is {bits}-bit float, which no expression gives");
+        return Err(node.problem(message, "use a number, as in `value = 0.5`, or a `sample`"));
+    }
+    let value = space.expr(node, Uses::All)?;
+    Ok(ArgKind::Computed { element, value })
+}
+
 /// Reads one argument's table.
 struct Reader<'a> {
     table: &'a Node,
     name: &'a str,
     space: &'a SpaceTable,
+    snapshot: &'a Snapshot,
+    /// Whether a step of `prepare` is given it.
+    is_prepared: bool,
 }
 
 impl Reader<'_> {
@@ -86,6 +149,25 @@ impl Reader<'_> {
             &format!("`{name}`, which is no buffer"),
             "remove it, or use the type `&[T]` or `&mut [T]`",
         )?;
+        if table.get("fields").is_some() {
+            if !matches!(ty, ValueType::Struct(..)) {
+                table.refuse(
+                    &["fields"],
+                    &format!("`{name}`, which is no struct"),
+                    "use `value`",
+                )?;
+            }
+            let what = format!("`{name}`, which is built from its `fields`");
+            table.refuse(&["value", "sample"], &what, "remove one of the two")?;
+            let fields = Vec::new();
+            return Ok(ArgKind::Built { ty, fields });
+        }
+        if ty.has_pointers() {
+            let message =
+                format!("the struct `{name}` holds a pointer, so the launcher must build it");
+            let help = "list each buffer in `args`, and name it here, as in `fields = { data = \"x\", count = \"n\" }`";
+            return Err(table.problem(message, help));
+        }
         let element = match ty {
             ValueType::Scalar(element) if table.get("sample").is_none() => element,
             _ => {
@@ -98,16 +180,7 @@ impl Reader<'_> {
         };
         let value = table.get("value").cloned();
         let node = value.map_or_else(|| self.implied_value(), Ok)?;
-        if !matches!(node.value, Value::Text(..)) {
-            let bytes = literal::scalar(&node, element)?;
-            return Ok(ArgKind::Constant { element, bytes });
-        }
-        if matches!(element, Element::F16 | Element::Bf16) {
-            let message = format!("`{name}` is a 16-bit float, which no expression gives");
-            return Err(node.problem(message, "use a number, as in `value = 0.5`, or a `sample`"));
-        }
-        let value = self.space.expr(&node, Uses::All)?;
-        Ok(ArgKind::Computed { element, value })
+        computed(&node, name, element, self.space)
     }
 
     /// The `value` of a scalar that has none: the shape field, parameter or `let` of its name.
@@ -139,41 +212,80 @@ impl Reader<'_> {
 
     fn buffer(
         &self,
-        element: Element,
+        item: ValueType,
         mutable: bool,
         optional: bool,
         files: &mut Files,
     ) -> Parsed<Buffer> {
-        let Self { table, name, space } = *self;
+        let Self {
+            table, name, space, ..
+        } = *self;
         let what = format!("the buffer `{name}`");
         table.refuse(&SCALAR_KEYS, &what, "give its contents with `fill`")?;
         if !mutable {
             let help = "remove it, or make it an output with the type `&mut [T]`";
             table.refuse(&OUTPUT_KEYS, &format!("the input `{name}`"), help)?;
         }
-        let len = if optional && table.get("len").is_none() {
+        let workspace = table.optional("workspace", Node::boolean)?.unwrap_or(false);
+        let scratch = table.optional("scratch", Node::boolean)?.unwrap_or(false);
+        let len = if optional && !workspace && table.get("len").is_none() {
             let what = format!("`{name}`, which is null in tuning");
             table.refuse(&["fill", "expected"], &what, "give it a `len`")?;
             None
         } else {
-            Some(space.expr(table.require("len", "\"n\"")?, Uses::Instance)?)
+            let uses = if workspace { Uses::All } else { Uses::Instance };
+            let node = table.require("len", "\"n\"")?;
+            Some(space.expr(node, uses).map_err(|problem| match space.expr(node, Uses::All) {
+                Ok(_) if mutable => {
+                    let help = format!("{}. Only the `len` of scratch space may use one, with `workspace = true`", problem.help);
+                    problem.with_help(help)
+                }
+                _ => problem,
+            })?)
         };
-        let scratch = table.optional("scratch", Node::boolean)?.unwrap_or(false);
-        if scratch {
+        if workspace {
+            let what = format!("the workspace `{name}`, which is neither filled nor compared");
+            let help = "remove it; to clear the buffer, add the step `{ zero = \"NAME\" }`";
+            table.refuse(
+                &[&OUTPUT_KEYS[1..], &["fill"]].concat(),
+                &what,
+                &help.replace("NAME", name),
+            )?;
+        } else if scratch {
             let what = format!("`{name}`, which is scratch and never compared");
-            table.refuse(&OUTPUT_KEYS[1..], &what, "remove it")?;
+            table.refuse(&OUTPUT_KEYS[2..], &what, "remove it")?;
         }
-        let fill = match table.get("fill") {
-            Some(node) => Some(self.fill(node, element, files)?),
-            None if scratch => Some(Fill::Constant(vec![0; element.size()])),
-            None if mutable || len.is_none() => None,
-            None if element.is_float() => Some(Fill::Unspecified),
+        let mut fills = fill::Reader {
+            table,
+            space,
+            files,
+            unspecified: match (scratch, mutable || len.is_none(), self.is_prepared) {
+                (true, ..) => Unspecified::Zeros,
+                (_, true, _) => Unspecified::Nothing,
+                (.., true) => Unspecified::Prepared,
+                _ => Unspecified::Random,
+            },
+        };
+        let by_field = table
+            .get("fill")
+            .is_some_and(|it| fill::is_by_field(it, &item));
+        let (element, fill, fields) = match fill::only_element(&item).filter(|_| !by_field) {
+            Some(element) => (
+                element,
+                fills.fill(table.get("fill"), name, element, &item)?,
+                Vec::new(),
+            ),
             None => {
-                return Err(table.problem(
-                    format!("the integer input `{name}` needs a `fill`"),
-                    "random indices would crash a kernel or let it skip its work; say what it \
-                     holds, as in `fill = { uniform = [0, \"n\"] }` or `fill = { expr = \"i\" }`",
-                ));
+                let what = format!("`{name}`, whose structs are compared field by field");
+                table.refuse(
+                    &["expected"],
+                    &what,
+                    "name a `reference` that computes the answer",
+                )?;
+                let fields = fills.fields(name, &item)?;
+                // This is for the padding.
+                let zeros = fields[0].fill.as_ref().map(|_| Fill::Constant(vec![0]));
+                (Element::U8, zeros, fields)
             }
         };
         let align = table.optional("align", |node| match node.integer(1u32, 256)? {
@@ -187,15 +299,44 @@ impl Reader<'_> {
             element,
             len,
             optional,
-            align: align.unwrap_or(1).max(element.size() as u32),
+            align: align.unwrap_or(1).max(item.align() as u32),
             fill,
-            output: mutable.then(|| self.output(element, files)).transpose()?,
+            output: mutable
+                .then(|| self.output(element, &item, files))
+                .transpose()?,
             peers: false,
             scratch,
+            workspace,
+            global: table.optional("global", |node| self.global(node, mutable || optional))?,
+            structs: matches!(item, ValueType::Struct(..)).then_some(Structs { ty: item, fields }),
         })
     }
 
-    fn output(&self, element: Element, files: &mut Files) -> Parsed<Output> {
+    fn global(&self, node: &Node, is_other_type: bool) -> Parsed<String> {
+        let name = node.text()?.trim();
+        if is_other_type {
+            let help =
+                "give it the type `&[T]`: the program sets a global, and the kernel reads it";
+            return Err(node.problem("a global can only be an input", help));
+        }
+        if !name.split("::").all(is_identifier) {
+            let message = "`global` is not the name of a variable";
+            return Err(node.problem(message, "write it as in \"d_filter\" or \"ns::table\""));
+        }
+        let last = name.rsplit(':').next().unwrap_or(name);
+        if !self
+            .snapshot
+            .texts
+            .iter()
+            .any(|(_, text)| text.mentions(last))
+        {
+            let message = format!("the source has no global variable `{name}`");
+            return Err(node.problem(message, "spell it as the source does"));
+        }
+        Ok(name.into())
+    }
+
+    fn output(&self, element: Element, item: &ValueType, files: &mut Files) -> Parsed<Output> {
         let table = self.table;
         let tolerance = |node: &Node| match node.number()? {
             value if value.is_finite() && value >= 0.0 => Ok(value),
@@ -207,9 +348,9 @@ impl Reader<'_> {
         let expected = table.optional("expected", |node| match node.value {
             Value::Table(_) => {
                 node.only(&["file"])?;
-                files.array(node.require("file", "\"x.npy\"")?, element)
+                files.array(node.require("file", "\"x.npy\"")?, element, item)
             }
-            _ => files.array(node, element),
+            _ => files.array(node, element, item),
         })?;
 
         Ok(Output {
@@ -220,45 +361,5 @@ impl Reader<'_> {
             nonfinite: table.optional("nonfinite", Node::boolean)?.unwrap_or(false),
             zeros: table.optional("zeros", Node::boolean)?.unwrap_or(false),
         })
-    }
-
-    fn fill(&self, node: &Node, element: Element, files: &mut Files) -> Parsed<Fill> {
-        const FORMS: &str = "a number, a list, `{ uniform = [low, high] }`, `{ expr = \"i\" }` \
-                             or `{ file = \"x.npy\" }`";
-        let entries = match &node.value {
-            Value::Text(..) => return Err(node.mismatch(FORMS)),
-            Value::List(items) => return literal::scalars(items, element).map(Fill::Literal),
-            Value::Table(entries) => entries,
-            _ => return literal::scalar(node, element).map(Fill::Constant),
-        };
-        node.only(&["uniform", "expr", "file"])?;
-        let [form] = &entries[..] else {
-            return Err(node.problem("`fill` takes exactly one form", format!("use {FORMS}")));
-        };
-        match &*form.key {
-            "expr" => self.space.expr(form, Uses::Element).map(Fill::Expr),
-            "file" => files.array(form, element).map(Fill::File),
-            _ => self.uniform(form, element),
-        }
-    }
-
-    fn uniform(&self, node: &Node, element: Element) -> Parsed<Fill> {
-        let [low, high] = node.list()? else {
-            return Err(node.problem(
-                "`uniform` takes two bounds",
-                "write `uniform = [low, high]`",
-            ));
-        };
-        if !element.is_float() {
-            let bound = |node| self.space.expr(node, Uses::Instance);
-            return Ok(Fill::UniformInt(bound(low)?, bound(high)?));
-        }
-        let bound = |node| literal::scalar(node, element).and_then(|_| node.number());
-        let (low, high) = (bound(low)?, bound(high)?);
-        if low < high && (high - low).is_finite() {
-            return Ok(Fill::UniformFloat(low, high));
-        }
-        let help = "use finite bounds, the lower one first";
-        Err(node.problem("the range of `uniform` is empty or endless", help))
     }
 }

@@ -45,7 +45,7 @@ pub(super) fn read(
         (Place::Kernel, table.key_span.clone()),
         (Place::Source, run.span.clone()),
     ];
-    let space = SpaceTable::read(table, &["env"], &mut places, None)?;
+    let space = SpaceTable::read(table, &["env"], &context.constants, &mut places, None)?;
     if let (Some(_), Some(node)) = (&space.space.ranges, table.get("shapes")) {
         let help = "each shape runs the program many times, so list a few, as in `{ n = [1, 64] }`";
         return Err(node.problem("only a kernel takes a range of shapes", help));

@@ -61,9 +61,12 @@ const FOREIGN: [(&str, &str); 7] = [
 pub(super) type Resolve<'a> = &'a dyn Fn(&str, &Span) -> Parsed<Var>;
 
 /// Parses a string, or takes an integer or boolean as it is. Likely mistakes go to `warnings`.
+///
+/// With `default_of`, which is a string parameter, it must give one of that one's values in quotes.
 pub(super) fn parse(
     node: &Node,
     params: &[Param],
+    default_of: Option<&Param>,
     resolve: Resolve,
     warnings: &mut Vec<Problem>,
 ) -> Parsed<Expr> {
@@ -78,13 +81,17 @@ pub(super) fn parse(
         node,
         text,
         params,
+        default_of,
         resolve,
         at: 0,
         depth: 0,
         ops: Vec::new(),
         warnings,
     };
-    parser.number()?;
+    if !parser.branch()? && default_of.is_some() {
+        let help = "give one of `values` in each branch, as in \"n < 64 ? 'small' : 'large'\"";
+        return Err(node.problem("the default of a string parameter is a number", help));
+    }
     if !parser.rest().is_empty() {
         return Err(parser.unexpected("an operator"));
     }
@@ -105,6 +112,8 @@ enum Operand<'a> {
     Number,
     /// A string parameter: its name, its values and where it stands.
     Choice(&'a str, &'a [String], Span),
+    /// A choice among the values of the parameter whose default this is, and where it stands.
+    Chosen(Span),
     /// A quoted string, the operation that is to hold its index, and where it stands.
     Quoted(&'a str, usize, Span),
 }
@@ -118,7 +127,7 @@ impl Operand<'_> {
                 format!("the string parameter `{name}` is used as a number"),
                 format!("compare it, as in `{name} == '{}'`", values[0]),
             )),
-            Self::Quoted(_, _, span) => Err(Problem::new(
+            Self::Quoted(_, _, span) | Self::Chosen(span) => Err(Problem::new(
                 &span,
                 "a string is used as a number",
                 "a string can only be compared with a string parameter, by `==` or `!=`",
@@ -131,6 +140,7 @@ struct Parser<'a> {
     node: &'a Node,
     text: &'a str,
     params: &'a [Param],
+    default_of: Option<&'a Param>,
     resolve: Resolve<'a>,
     at: usize,
     depth: usize,
@@ -202,10 +212,42 @@ impl<'a> Parser<'a> {
             return Ok(condition);
         }
         condition.numeric()?;
-        self.number()?;
+        let is_chosen = self.branch()?;
         self.expect(":")?;
-        self.number()?;
-        Ok(self.push(Op::Select))
+        let colon = self.node.span_of(self.at - 1..self.at);
+        if self.branch()? != is_chosen {
+            let help = "give one of `values`, in quotes, in both";
+            return Err(Problem::new(
+                &colon,
+                "one branch is a string, and one a number",
+                help,
+            ));
+        }
+        let number = self.push(Op::Select);
+        Ok(if is_chosen {
+            Operand::Chosen(colon)
+        } else {
+            number
+        })
+    }
+
+    /// Parses a number, or a value of the parameter whose default this is. Returns whether it is that.
+    fn branch(&mut self) -> Parsed<bool> {
+        match (self.nested(Self::conditional)?, self.default_of) {
+            (Operand::Chosen(_), _) => Ok(true),
+            (
+                Operand::Quoted(text, slot, span),
+                Some(Param {
+                    name,
+                    values: Values::Strings(values),
+                    ..
+                }),
+            ) => {
+                self.ops[slot] = position(name, values, text, &span)?;
+                Ok(true)
+            }
+            (other, _) => other.numeric().map(|()| false),
+        }
     }
 
     /// `chain` has the operators of the comparisons in a row that are under way.
@@ -241,12 +283,7 @@ impl<'a> Parser<'a> {
                 | (Operand::Quoted(text, slot, span), Operand::Choice(name, values, _))
                     if matches!(op, Binary::Eq | Binary::Ne) =>
                 {
-                    let what = format!("`{name}` value");
-                    let known: Vec<&str> = values.iter().map(String::as_str).collect();
-                    let index = known.iter().position(|&value| value == text);
-                    let index =
-                        index.ok_or_else(|| Problem::unknown(&span, &what, text, &known))?;
-                    self.ops[slot] = Op::Const(index as i64);
+                    self.ops[slot] = position(name, values, text, &span)?;
                 }
                 (left, right) => left.numeric().and(right.numeric())?,
             }
@@ -366,6 +403,15 @@ impl<'a> Parser<'a> {
         self.ops.push(op);
         Operand::Number
     }
+}
+
+/// The index of `text` among the `values` of the parameter `name`.
+fn position(name: &str, values: &[String], text: &str, span: &Span) -> Parsed<Op> {
+    let known: Vec<&str> = values.iter().map(String::as_str).collect();
+    let index = known.iter().position(|&value| value == text);
+    let index =
+        index.ok_or_else(|| Problem::unknown(span, &format!("`{name}` value"), text, &known))?;
+    Ok(Op::Const(index as i64))
 }
 
 fn literal(text: &str, span: &Span) -> Parsed<i64> {

@@ -6,12 +6,12 @@ use std::rc::Rc;
 use std::{fs, io};
 
 use tuner_core::digest::digest;
-use tuner_core::plan::{DataFile, Element};
+use tuner_core::plan::{DataFile, Element, ValueType};
 use tuner_core::source_text::SourceText;
 
 use super::node::Node;
-use super::npy;
 use super::problem::{Parsed, Problem, nearest};
+use super::{npy, variables};
 
 const MAX_SOURCE_FILE_BYTES: u64 = 16 << 20;
 const MAX_DATA_BYTES: u64 = 1 << 30;
@@ -24,7 +24,10 @@ pub(super) struct Files {
     /// The shape files that are not recorded yet.
     pub awaited: BTreeSet<PathBuf>,
     sources: BTreeMap<PathBuf, Rc<SourceText>>,
-    arrays: BTreeMap<(PathBuf, &'static str), DataFile>,
+    arrays: BTreeMap<(PathBuf, &'static str, bool), DataFile>,
+    /// The folders that Cargo's variables name. Each one's path differs from build to build, so plans
+    /// know it by a made-up path in the package: that path, and the real one.
+    aliases: BTreeMap<PathBuf, PathBuf>,
 }
 
 impl Files {
@@ -35,34 +38,65 @@ impl Files {
             awaited: BTreeSet::new(),
             sources: BTreeMap::new(),
             arrays: BTreeMap::new(),
+            aliases: BTreeMap::new(),
         }
+    }
+
+    /// The path that `text` in `node` names, from the package's folder unless it is absolute. If it starts
+    /// with a variable, it is a made-up path.
+    pub fn path(&mut self, node: &Node, text: &str) -> Parsed<String> {
+        let expanded = variables::expand(node, text)?;
+        let Some((name, folder)) = variables::leading(node, text, &self.root)? else {
+            return Ok(expanded);
+        };
+        let real = join(&self.root, expanded);
+        // The variable may name a file, and `..` may lead out of its folder.
+        let holds = |(_, it): &(usize, &Path)| real.starts_with(it) && !it.is_file();
+        let (levels, base) = (folder.ancestors().enumerate().find(holds)).unwrap_or((0, &folder));
+        let alias = format!("{name}{}", "_PARENT".repeat(levels));
+        self.aliases.insert(self.root.join(&alias), base.into());
+        let below = real.strip_prefix(base).unwrap_or(&real).iter();
+        Ok(below.fold(alias, |path, part| format!("{path}/{}", part.display())))
+    }
+
+    /// Where the file or folder at `path` really is.
+    pub fn real(&self, path: &Path) -> PathBuf {
+        let real = |(alias, real): (_, &PathBuf)| Some(real.join(path.strip_prefix(alias).ok()?));
+        self.aliases.iter().find_map(real).unwrap_or(path.into())
     }
 
     pub fn source(&mut self, path: &Path) -> io::Result<Rc<SourceText>> {
         if let Some(source) = self.sources.get(path) {
             return Ok(source.clone());
         }
-        let bytes = read_limited(path, MAX_SOURCE_FILE_BYTES)?;
+        let real = self.real(path);
+        let bytes = read_limited(&real, MAX_SOURCE_FILE_BYTES)?;
         if is_utf16(&bytes) {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "it is UTF-16"));
         }
         let source = Rc::new(SourceText::new(clean(&String::from_utf8_lossy(&bytes))));
         self.sources.insert(path.to_owned(), source.clone());
-        self.watched.insert(path.to_owned());
+        // What the build script itself writes would look changed after every run.
+        if std::env::var_os(variables::OUT_DIR)
+            .is_none_or(|it| it.is_empty() || !real.starts_with(it))
+        {
+            self.watched.insert(real);
+        }
         Ok(source)
     }
 
-    /// The `.npy` file that `node` names, which must hold `element`s.
-    pub fn array(&mut self, node: &Node, element: Element) -> Parsed<DataFile> {
+    /// The `.npy` file that `node` names, which must hold `element`s. They make up `item`s.
+    pub fn array(&mut self, node: &Node, element: Element, item: &ValueType) -> Parsed<DataFile> {
         let name = node.text()?;
         let path = self.root.join(name);
-        let key = (path.clone(), element.name());
+        let in_pairs = item.size() == 2 * element.size();
+        let key = (path.clone(), element.name(), in_pairs);
         if let Some(file) = self.arrays.get(&key) {
             return Ok(file.clone());
         }
         let bytes = read_limited(&path, MAX_DATA_BYTES)
             .map_err(|error| self.unreadable(node, &path, &error))?;
-        let offset = npy::data_offset(node, &bytes, element)?;
+        let offset = npy::data_offset(node, &bytes, element, in_pairs)?;
         let file = DataFile {
             path: self.relative(&path).components().collect(),
             offset: offset as u64,
@@ -81,6 +115,7 @@ impl Files {
 
     /// `path`, which `node` led to, cannot be read.
     pub fn unreadable(&self, node: &Node, path: &Path, error: &io::Error) -> Problem {
+        let path = &self.real(path);
         let shown = self.relative(path);
         let help = match error.kind() {
             io::ErrorKind::NotFound => match similar_name(path) {

@@ -3,26 +3,26 @@
 use std::path::Path;
 
 use tuner_core::error::Place;
-use tuner_core::plan::{Code, Effort, Kernel, Kind, Piece, Plan, Step, Workload};
+use tuner_core::expr::Let;
+use tuner_core::plan::{Arg, Code, Effort, Kernel, Kind, Plan, Stage, Workload};
 
 use super::files::Files;
 use super::names::identifier;
-use super::node::Node;
+use super::node::{Node, Value};
 use super::problem::{Limit, Parsed, Problem};
 use super::snapshot::Snapshot;
 use super::space::{self, Places, SpaceTable, Uses};
 use super::types::Types;
 use super::variants::Variant;
-use super::{args, effort, entry, macros, shapes};
+use super::{apart, args, effort, macros, shapes, steps};
 
 const MAX_DEFINES: Limit = Limit(256, "`defines`");
 
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 12] = [
+    "extends",
     "source",
     "include",
     "flags",
-    "entry",
-    "reference",
     "defines",
     "variants",
     "args",
@@ -32,12 +32,14 @@ const KEYS: [&str; 13] = [
     "deterministic",
     "group",
 ];
-const CUDA_KEYS: [&str; 6] = ["grid", "block", "cluster", "shared", "compiler", "min_sm"];
+const CUDA_KEYS: [&str; 2] = ["compiler", "min_sm"];
 
 /// What a kernel takes from the rest of the spec.
 pub(super) struct Context<'a> {
     pub effort: Effort,
     pub warm_cache: bool,
+    /// The `[let]` table.
+    pub constants: Vec<Let>,
     pub types: Types<'a>,
     pub files: Files,
     pub warnings: Vec<Problem>,
@@ -46,10 +48,10 @@ pub(super) struct Context<'a> {
 /// One plan for each variant, and where their parts are in the file.
 pub(super) fn read(table: &Node, context: &mut Context) -> Parsed<(Vec<Plan>, Places)> {
     let name = &table.key;
-    let kernel =
+    let mut kernel =
         KernelTable::read(table, context).map_err(|problem| locate(problem, table, name))?;
     let mut plans = Vec::new();
-    for &variant in &kernel.variants {
+    for variant in kernel.variants.clone() {
         let suffix = variant.0.map(|it| format!("::{}", it.key));
         let id = format!("{name}{}", suffix.unwrap_or_default());
         let plan = kernel.plan(variant, context);
@@ -68,7 +70,7 @@ pub(super) fn read(table: &Node, context: &mut Context) -> Parsed<(Vec<Plan>, Pl
 }
 
 /// Adds the kernel's name to the message and, for an unknown word, the key that it stands under.
-fn locate(mut problem: Problem, table: &Node, id: &str) -> Problem {
+pub(super) fn locate(mut problem: Problem, table: &Node, id: &str) -> Problem {
     let message = &problem.message;
     let mut entries = table.entries().unwrap_or_default().iter();
     problem.message = match entries.find(|entry| entry.covers(&problem.span)) {
@@ -85,41 +87,48 @@ fn locate(mut problem: Problem, table: &Node, id: &str) -> Problem {
 /// What the variants of a kernel share.
 struct KernelTable<'a> {
     table: &'a Node,
-    args: &'a Node,
     variants: Vec<Variant<'a>>,
     space: SpaceTable,
-    snapshot: Snapshot,
+    /// That of the last variant.
+    snapshot: Option<Snapshot>,
     places: Places,
-    /// It has no arguments or entry yet.
+    /// It has no files, arguments or steps yet.
     common: Plan,
 }
 
 impl<'a> KernelTable<'a> {
     fn read(table: &'a Node, context: &mut Context) -> Parsed<Self> {
         let shared = [&space::KEYS[..], &shapes::RULE_KEYS, &effort::KEYS].concat();
-        table.only(&[&KEYS[..], &CUDA_KEYS, &shared].concat())?;
-        let source = table.require("source", &format!("\"kernels/{}.cu\"", table.key))?;
-        let kind = kind(source)?;
-        let snapshot = Snapshot::take(table, source, &mut context.files)?;
+        let (step, stages) = (steps::own_keys(), Stage::ALL.map(Stage::key));
+        table.only(&[&KEYS[..], &step, &stages, &CUDA_KEYS, &shared].concat())?;
+        let sources = sources(table)?;
+        let kind = kind(sources[0])?;
+        let is_c = |source: &Node| source.text().is_ok_and(|name| name.ends_with(".c"));
+        for source in &sources[1..] {
+            if self::kind(source)? != kind || is_c(source) != is_c(sources[0]) {
+                let message = format!(
+                    "`{}` is in another language than the kernel's source",
+                    source.text()?
+                );
+                return Err(source.problem(message, "all steps must be CUDA, or all C, or all C++"));
+            }
+        }
 
         let mut places = vec![(Place::Kernel, table.key_span.clone())];
         let files = Some((&mut context.files, &mut context.warnings));
-        let space = SpaceTable::read(table, &["define"], &mut places, files)?;
-        let step = match kind {
-            Kind::Cuda => geometry(table, &space, &mut places)?,
-            _ => {
-                let help = "remove it, or give a CUDA source the extension `.cu`";
-                table.refuse(&CUDA_KEYS, "a host source", help)?;
-                Step::default()
-            }
-        };
+        let param_keys = &["define", "override"];
+        let space = SpaceTable::read(table, param_keys, &context.constants, &mut places, files)?;
+        if kind != Kind::Cuda {
+            let help = "remove it, or give a CUDA source the extension `.cu`";
+            table.refuse(&CUDA_KEYS, "a host source", help)?;
+        }
 
         let compiler = table.optional("compiler", |node| node.choice(&["nvrtc", "nvcc"]))?;
         let mut code = Code {
             compiler: compiler.map(str::to_owned),
             min_sm: table.optional("min_sm", min_sm)?.unwrap_or(0),
             embed_source: table.optional("embed_source", Node::boolean)?,
-            ..snapshot.code.clone()
+            ..Code::default()
         };
         for (index, node) in table.entries_of("defines")?.iter().enumerate() {
             MAX_DEFINES.check(&node.key_span, index + 1)?;
@@ -129,16 +138,10 @@ impl<'a> KernelTable<'a> {
             places.push((Place::Define(index), node.span.clone()));
         }
 
-        let args = table.require(
-            "args",
-            "[{ name = \"y\", type = \"&mut [f32]\", len = \"n\" }]",
-        )?;
-        places.push((Place::Args, args.key_span.clone()));
-        let spans = args.list()?.iter().map(|arg| arg.span.clone());
-        places.extend((0..).map(Place::Arg).zip(spans));
         for (place, key) in [
             (Place::Source, "source"),
             (Place::Entry, "entry"),
+            (Place::Entry, "call"),
             (Place::Reference, "reference"),
             (Place::Flags, "flags"),
             (Place::Shared, "shared"),
@@ -151,8 +154,8 @@ impl<'a> KernelTable<'a> {
             is_cuda: kind == Kind::Cuda,
             code,
             args: Vec::new(),
-            step,
-            reference: None,
+            steps: Vec::new(),
+            is_packed: false,
             deterministic: table
                 .optional("deterministic", Node::boolean)?
                 .unwrap_or(false),
@@ -169,16 +172,15 @@ impl<'a> KernelTable<'a> {
         };
         Ok(Self {
             table,
-            args,
             variants: Variant::all(table)?,
             space,
-            snapshot,
+            snapshot: None,
             places,
             common,
         })
     }
 
-    fn plan(&self, variant: Variant, context: &mut Context) -> Parsed<Plan> {
+    fn plan(&mut self, variant: Variant, context: &mut Context) -> Parsed<Plan> {
         let mut plan = self.common.clone();
         if let Some(table) = variant.0 {
             if plan.kind() != Kind::Cuda {
@@ -188,16 +190,58 @@ impl<'a> KernelTable<'a> {
             let code = &mut plan.kernel_mut().code;
             code.min_sm = table.optional("min_sm", min_sm)?.unwrap_or(code.min_sm);
         }
-        let function = |node| entry::read(&variant.apply(node)?, &self.space);
-        let entry = self.table.optional("entry", function)?;
-        plan.kernel_mut().step.entry =
-            entry.unwrap_or_else(|| vec![Piece::Text(plan.name.clone())]);
-        plan.kernel_mut().reference = self.table.optional("reference", function)?;
-        let list = variant.apply(self.args)?;
-        plan.kernel_mut().args =
-            args::read(&list, &self.space, &context.types, &mut context.files)?;
-        let warnings = macros::decide(&mut plan, self.table, &self.snapshot)?;
-        context.warnings.extend(warnings);
+        let keys = [
+            &steps::own_keys()[..],
+            &Stage::ALL.map(Stage::key),
+            &["args"],
+        ]
+        .concat();
+        let table = &variant.apply_to(self.table, &keys)?;
+        let sources = sources(table)?;
+        let snapshot = match self.snapshot.take().filter(|it| it.is_of(&sources)) {
+            Some(same) => same,
+            None => Snapshot::take(table, &sources, &mut context.files)?,
+        };
+        let snapshot = self.snapshot.insert(snapshot);
+        let kernel = plan.kernel_mut();
+        snapshot.copy_to(&mut kernel.code);
+
+        let (list, stream) = arguments(table, &mut self.places)?;
+        kernel.args = args::read(
+            table,
+            &list,
+            &self.space,
+            snapshot,
+            &context.types,
+            &mut context.files,
+        )?;
+        let steps = steps::Reader {
+            kernel,
+            space: &self.space,
+            snapshot,
+            places: &mut self.places,
+            stream,
+        };
+        steps.read(table)?;
+        if kernel.has_calls() {
+            if let Some(node) = table
+                .get("compiler")
+                .filter(|it| it.text().is_ok_and(|it| it == "nvrtc"))
+            {
+                return Err(node.problem("NVRTC cannot compile a `call`", "remove `compiler`"));
+            }
+            kernel.code.compiler = Some("nvcc".into());
+        }
+        (context.warnings).extend(macros::decide(&mut plan, table, snapshot)?);
+        for (name, steps) in apart::examine(&mut plan, snapshot) {
+            let [first, second] = steps.map(|step| plan.kernel().describe_step(step));
+            let own = self.places.iter().find(|it| it.0 == Place::Step(steps[1]));
+            context.warnings.push(Problem::new(
+                own.map_or(&table.key_span, |it| &it.1),
+                format!("{first} and {second} of kernel `{}` both use the variable `{name}`, but each has its own copy", plan.name),
+                "pass what one leaves for the other in a workspace, or run both from one function",
+            ));
+        }
         self.space
             .from_files
             .add_to(&mut plan, &mut context.warnings)?;
@@ -205,14 +249,63 @@ impl<'a> KernelTable<'a> {
     }
 }
 
+/// The kernel's `source`, or else its first step's; and then those of its steps.
+fn sources(table: &Node) -> Parsed<Vec<&Node>> {
+    let of_steps = || steps::all_tables(table).map(|step| step.get("source"));
+    if table.get("steps").is_none() || of_steps().next().flatten().is_none() {
+        table.require("source", &format!("\"kernels/{}.cu\"", table.key))?;
+    }
+    Ok(table
+        .get("source")
+        .into_iter()
+        .chain(of_steps().flatten())
+        .collect())
+}
+
+/// The tables in the kernel's `args`. A kernel with a `call` may list the stream there: it is left
+/// out, and its place is returned.
+fn arguments(table: &Node, places: &mut Places) -> Parsed<(Node, Option<usize>)> {
+    let example = "[{ name = \"y\", type = \"&mut [f32]\", len = \"n\" }]";
+    let list = table.require("args", example)?;
+    let has_call = steps::all_tables(table)
+        .chain([table])
+        .any(|it| it.get("call").is_some());
+    let is_stream = |arg: &Node| {
+        arg.get("name")
+            .unwrap_or(arg)
+            .text()
+            .is_ok_and(|it| it == Arg::STREAM)
+    };
+    let mut items = list.list()?.to_vec();
+    let stream = items.iter().position(is_stream).filter(|_| has_call);
+    if let Some(arg) = stream.map(|at| items.remove(at)) {
+        let what = "`stream`, which stands for the launch's stream in a kernel with a `call`";
+        arg.refuse(&["len", "value", "fields"], what, "rename the argument")?;
+    }
+    places.push((Place::Args, list.key_span.clone()));
+    places.extend(
+        (0..)
+            .map(Place::Arg)
+            .zip(items.iter().map(|arg| arg.span.clone())),
+    );
+    let value = Value::List(items);
+    Ok((
+        Node {
+            value,
+            ..list.clone()
+        },
+        stream,
+    ))
+}
+
 fn kind(source: &Node) -> Parsed<Kind> {
     let name = source.text()?;
     match Path::new(name).extension().and_then(|it| it.to_str()) {
-        Some("cu") => Ok(Kind::Cuda),
+        Some("cu" | "cuh") => Ok(Kind::Cuda),
         Some("c" | "cpp" | "cc" | "cxx") => Ok(Kind::Host),
         _ => Err(source.problem(
             format!("`{name}` has no known extension"),
-            "use `.cu` for CUDA, or `.c`, `.cpp`, `.cc` or `.cxx` for the CPU",
+            "use `.cu` or `.cuh` for CUDA, or `.c`, `.cpp`, `.cc` or `.cxx` for the CPU",
         )),
     }
 }
@@ -220,29 +313,4 @@ fn kind(source: &Node) -> Parsed<Kind> {
 fn min_sm(node: &Node) -> Parsed<u32> {
     let help = "write compute capability 8.0 as 80";
     node.integer(10, 999).map_err(|it| it.with_help(help))
-}
-
-fn geometry(table: &Node, space: &SpaceTable, places: &mut Places) -> Parsed<Step> {
-    let mut axes = |node: &Node, place: fn(usize) -> Place| {
-        let items = node.items();
-        if !(1..=3).contains(&items.len()) {
-            let message = format!("`{}` has {} axes", node.key, items.len());
-            return Err(node.problem(message, "give one to three expressions"));
-        }
-        let spans = items.iter().map(|item| item.span.clone());
-        places.extend((0..).map(place).zip(spans));
-        items.iter().map(|it| space.expr(it, Uses::All)).collect()
-    };
-    let grid = table.require("grid", "[\"ceil_div(n, BLOCK)\"]")?;
-    let grid = axes(grid, Place::Grid)?;
-    let block = axes(table.require("block", "[\"BLOCK\"]")?, Place::Block)?;
-    let cluster = table.optional("cluster", |node| axes(node, Place::Cluster))?;
-
-    Ok(Step {
-        entry: Vec::new(),
-        grid,
-        block,
-        cluster: cluster.unwrap_or_default(),
-        shared: table.optional("shared", |node| space.expr(node, Uses::All))?,
-    })
 }

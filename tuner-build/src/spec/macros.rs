@@ -1,10 +1,11 @@
 //! Which parameters become macros, and which of them change nothing.
 
 use tuner_core::expr::{Expr, Op, Var};
-use tuner_core::plan::{ArgKind, Piece, Plan, Values};
+use tuner_core::plan::{ArgKind, Piece, Plan, Stage, Values, placeholder};
 use tuner_core::source_text::{has_word, leading_word};
 
 use super::node::Node;
+use super::overrides;
 use super::problem::{Parsed, Problem};
 use super::snapshot::Snapshot;
 
@@ -15,7 +16,29 @@ pub(super) fn decide(plan: &mut Plan, kernel: &Node, snapshot: &Snapshot) -> Par
     for (index, table) in kernel.entries_of("params")?.iter().enumerate() {
         let name = &table.key;
         let explicit = table.optional("define", Node::boolean)?;
-        let in_entry = plan.kernel().step.entry.contains(&Piece::Param(index));
+        if let Some(node) = table
+            .get("override")
+            .filter(|it| !matches!(it.boolean(), Ok(false)))
+        {
+            node.boolean()?;
+            table.refuse(&["define"], "a parameter with `override`", "remove it")?;
+            let param = &mut plan.space.params[index];
+            (param.define, param.overrides) = (true, true);
+            let param = param.clone();
+            if !overrides::apply(&mut plan.kernel_mut().code, &param) {
+                return Err(node.problem(
+                    format!("the source has no `#define {name}` or `constexpr` of that name to override"),
+                    "check the spelling. A definition in a folder that `include` names by an absolute path cannot be replaced",
+                ));
+            }
+            continue;
+        }
+        let mut steps = plan
+            .kernel()
+            .steps
+            .iter()
+            .filter(|it| it.stage != Stage::Reference);
+        let in_entry = steps.any(|step| step.entry.contains(&Piece::Param(index)));
         let wanted = explicit.unwrap_or(!in_entry && !supplies_scalar(plan, index));
         let reaches_source = wanted && is_mentioned(name, plan, snapshot);
         plan.space.params[index].define = explicit.unwrap_or(reaches_source);
@@ -33,8 +56,20 @@ pub(super) fn decide(plan: &mut Plan, kernel: &Node, snapshot: &Snapshot) -> Par
         } else if reaches_source && let Some(place) = own_definition(name, plan, snapshot) {
             warn(
                 format!("changes nothing in the source: the `#define` at {place} overrides it"),
-                format!("put that line between `#ifndef {name}` and `#endif`"),
+                format!(
+                    "give it `override = true`, or put that line between `#ifndef {name}` and `#endif`"
+                ),
             );
+        }
+    }
+    for node in kernel.items_of("flags") {
+        let (flag, mut params) = (node.text()?, plan.space.params.iter());
+        let is_path = ["-l", "-L", "-I"]
+            .iter()
+            .any(|start| flag.starts_with(start));
+        if is_path && params.any(|param| flag.contains(&placeholder(&param.name))) {
+            let help = "all configs share their folders and libraries: name each in full";
+            return Err(node.problem("a folder or library cannot depend on a parameter", help));
         }
     }
     for node in kernel.entries_of("defines")? {
@@ -57,7 +92,12 @@ pub(super) fn subject(param: &str, plan: &Plan) -> String {
 /// Whether a scalar is the parameter itself, or has its name, which a macro would replace.
 fn supplies_scalar(plan: &Plan, index: usize) -> bool {
     let itself = Op::Var(Var::Param(index));
-    plan.kernel().args.iter().any(|arg| match &arg.kind {
+    let mut listed = plan
+        .kernel()
+        .args
+        .iter()
+        .filter(|arg| arg.part_of.is_none());
+    listed.any(|arg| match &arg.kind {
         ArgKind::Computed { value, .. } if arg.name == plan.space.params[index].name => {
             value.ops.contains(&itself)
         }
@@ -76,7 +116,7 @@ fn is_mentioned(name: &str, plan: &Plan, snapshot: &Snapshot) -> bool {
     snapshot.texts.iter().any(|(_, text)| text.mentions(name))
         || strings
             .chain(&snapshot.code.flags)
-            .any(|text| has_word(text, name))
+            .any(|text| has_word(&text.replace(&placeholder(name), ""), name))
 }
 
 /// Where the source defines `name` whatever the tuner does, as `file:line`.
@@ -95,11 +135,19 @@ fn own_definition(name: &str, plan: &Plan, snapshot: &Snapshot) -> Option<String
 
 fn used_in_expressions(plan: &Plan) -> Vec<Var> {
     let mut exprs: Vec<&Expr> = plan.space.constraints.iter().collect();
-    exprs.extend(plan.kernel().step.sizes());
     exprs.extend(plan.kernel().code.defines.iter().map(|(_, expr)| expr));
-    for piece in &plan.kernel().step.entry {
-        if let Piece::Value(expr) = piece {
-            exprs.push(expr);
+    exprs.extend(plan.kernel().workspaces().flat_map(|(_, it)| &it.len));
+    for step in plan
+        .kernel()
+        .steps
+        .iter()
+        .filter(|it| it.stage != Stage::Reference)
+    {
+        exprs.extend(step.sizes().chain(&step.when));
+        for piece in &step.entry {
+            if let Piece::Value(expr) = piece {
+                exprs.push(expr);
+            }
         }
     }
     for arg in &plan.kernel().args {
@@ -108,5 +156,10 @@ fn used_in_expressions(plan: &Plan) -> Vec<Var> {
         }
     }
     let lets = &plan.space.lets;
-    exprs.iter().flat_map(|expr| expr.vars(lets)).collect()
+    let in_flags = plan.params_in_flags().into_iter().map(Var::Param);
+    exprs
+        .iter()
+        .flat_map(|expr| expr.vars(lets))
+        .chain(in_flags)
+        .collect()
 }

@@ -1,30 +1,38 @@
 //! Reads tuner.toml into plans, and shows its mistakes. docs/spec.md is the reference.
 
+mod apart;
 mod args;
+mod built;
 mod command;
+mod declarations;
 mod domain;
 mod effort;
 mod entry;
 mod expression;
 mod fields;
 mod files;
+mod fill;
+mod inherit;
 mod kernel;
 mod literal;
 mod macros;
 mod names;
 mod node;
 mod npy;
+mod overrides;
 mod problem;
 mod regions;
 mod shape_files;
 mod shapes;
 mod snapshot;
 mod space;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod transfer;
 mod types;
 mod validate;
+mod variables;
 mod variants;
 
 use std::collections::BTreeMap;
@@ -199,10 +207,11 @@ impl Spec {
 
     fn read(&mut self) -> Parsed<()> {
         let document = Node::parse(&self.text)?;
-        document.only(&["tuning", "kernel", "struct", "command", "transfer"])?;
+        document.only(&["tuning", "kernel", "struct", "command", "transfer", "let"])?;
         let mut context = Context {
             effort: effort::DEFAULT,
             warm_cache: false,
+            constants: space::constants(&document)?,
             types: Types::read(&document)?,
             files: Files::new(self.root.clone()),
             warnings: Vec::new(),
@@ -230,7 +239,9 @@ impl Spec {
         RustNames::check(tables)?;
         for table in kernels {
             table.expect_table("a kernel's table: put its keys under `[kernel.NAME]`")?;
-            self.add(table, kernel::read(table, &mut context));
+            let merged = inherit::resolve(table, kernels)
+                .map_err(|it| kernel::locate(it, table, &table.key));
+            self.add(table, merged.and_then(|it| kernel::read(&it, &mut context)));
         }
         for table in commands {
             table.expect_table("a command's table: put its keys under `[command.NAME]`")?;

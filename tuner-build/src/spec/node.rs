@@ -1,6 +1,7 @@
 //! TOML values that know their key and their place, with typed access.
 
 use toml::de::{DeTable, DeValue};
+use tuner_core::source_text::has_word;
 
 use super::problem::{Parsed, Problem, Span};
 
@@ -126,6 +127,17 @@ impl Node {
             || self.key_span.contains(&span.start)
             || matches!(&self.value, Value::List(items) | Value::Table(items)
                 if items.iter().any(|item| item.covers(span)))
+    }
+
+    /// Whether a string within it has `word`, in any case.
+    pub fn mentions(&self, word: &str) -> bool {
+        match &self.value {
+            Value::Text(text, _) => {
+                has_word(&text.to_ascii_lowercase(), &word.to_ascii_lowercase())
+            }
+            Value::List(items) | Value::Table(items) => items.iter().any(|it| it.mentions(word)),
+            _ => false,
+        }
     }
 
     pub fn text(&self) -> Parsed<&str> {

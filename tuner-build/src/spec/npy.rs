@@ -6,8 +6,13 @@ use super::node::Node;
 use super::problem::Parsed;
 
 /// Where the elements start in `bytes`, which must hold nothing but an array of `element`.
-/// `node` names the file.
-pub(super) fn data_offset(node: &Node, bytes: &[u8], element: Element) -> Parsed<usize> {
+/// With `in_pairs` they may also be complex numbers. `node` names the file.
+pub(super) fn data_offset(
+    node: &Node,
+    bytes: &[u8],
+    element: Element,
+    in_pairs: bool,
+) -> Parsed<usize> {
     let name = node.text()?;
     let refuse = |what: &str, help: &str| Err(node.problem(format!("`{name}` {what}"), help));
     let parsed = split(bytes).and_then(|(offset, text)| Some((offset, Header::parse(text)?)));
@@ -21,16 +26,18 @@ pub(super) fn data_offset(node: &Node, bytes: &[u8], element: Element) -> Parsed
         Element::Bool => "b",
         // NumPy has no bfloat16: ml_dtypes saves it as raw bytes, and others as its bits.
         Element::Bf16 => "Vu",
+        Element::F8E4M3 | Element::F8E5M2 => "Vuf",
         _ if element.is_float() => "f",
         _ if element.is_signed() => "i",
         _ => "u",
     };
     let dtype = header.dtype.trim_start_matches(['<', '>', '|', '=']);
-    if !kinds.chars().any(|kind| dtype == format!("{kind}{size}")) {
+    let is_complex = in_pairs && kinds == "f" && dtype == format!("c{}", 2 * size);
+    if !is_complex && !kinds.chars().any(|kind| dtype == format!("{kind}{size}")) {
         let (found, wanted) = (header.dtype, element.name());
         let what = format!("has the dtype `{found}`, not that of `{wanted}`");
         let help = match element {
-            Element::Bf16 => "save its bits, with `array.view('<u2')`".to_owned(),
+            _ if kinds.len() > 1 => format!("save its bits, with `array.view('<u{size}')`"),
             _ => format!("save `array.astype('<{kinds}{size}')`, or change the `type`"),
         };
         return refuse(&what, &help);
@@ -45,7 +52,7 @@ pub(super) fn data_offset(node: &Node, bytes: &[u8], element: Element) -> Parsed
         );
     }
     let axes = header.shape.iter().copied();
-    let promised = axes.fold(size, usize::saturating_mul);
+    let promised = axes.fold(size << u8::from(is_complex), usize::saturating_mul);
     let held = bytes.len() - offset;
     if promised != held {
         let what = format!("holds {held} bytes of data where its header promises {promised}");

@@ -5,7 +5,7 @@ use tuner_core::error::{Place, SpecError};
 use tuner_core::expr::Expr;
 use tuner_core::int::IntError;
 use tuner_core::limits::typical_device;
-use tuner_core::plan::{ArgKind, Instance, MAX_BUFFER_BYTES, Plan, Region, Shape, Sizes};
+use tuner_core::plan::{ArgKind, Instance, MAX_BUFFER_BYTES, Plan, Region, Shape, Sizes, Step};
 
 use super::domain::{Domain, End, corner};
 use super::validate::{check_shape, without_device};
@@ -71,7 +71,7 @@ fn valid_ends(plan: &Plan, region: &Region) -> Result<Vec<Shape>, SpecError> {
     let launches = |device: &Device| {
         let instance = plan.at(device, &large);
         let config = instance.default_config();
-        config.is_ok_and(|config| instance.is_valid(&config, &Default::default()))
+        config.is_ok_and(|config| instance.is_valid(&config, &[]))
     };
     let fits = at(&large).is_ok() && many.iter().all(launches);
     Ok([Some(small), fits.then_some(large)]
@@ -117,14 +117,18 @@ pub(super) fn is_too_large(instance: Instance, mistake: &SpecError) -> bool {
     let kernel = instance.plan.kernel();
     let mut buffers = kernel.buffers();
     if buffers.any(|(_, buffer)| {
-        let most = MAX_BUFFER_BYTES / buffer.element.size() as u64;
+        let most = MAX_BUFFER_BYTES / buffer.item_size() as u64;
         buffer.len.as_ref().is_some_and(|len| exceeds(len, most))
     }) {
         return true;
     }
     match mistake.place {
-        Place::Grid(axis) => exceeds(&kernel.step.grid[axis], u32::MAX.into()),
-        Place::Shared => (kernel.step.shared.iter()).any(|it| exceeds(it, u32::MAX.into())),
+        Place::Grid(_) | Place::Shared | Place::Step(_) => {
+            let own = |step: &&Step| step.place.is_none_or(|it| it == mistake.place);
+            let steps = kernel.steps.iter().filter(own);
+            let mut sizes = steps.flat_map(|step| step.grid.iter().chain(&step.shared));
+            sizes.any(|it| exceeds(it, u32::MAX.into()))
+        }
         Place::Arg(index) => match &kernel.args[index].kind {
             ArgKind::Computed { value, .. } => exceeds(value, 0),
             _ => mistake.message.contains("does not fit in"),

@@ -1,4 +1,4 @@
-//! A kernel's source and every header that it may include.
+//! A kernel's sources and every header that they may include.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -13,6 +13,7 @@ use tuner_sys::fs::portable_name;
 use super::files::{Files, join};
 use super::node::Node;
 use super::problem::{Limit, Parsed};
+use super::variables;
 
 const MAX_FILES: Limit = Limit(16384, "included files");
 const MAX_MEBIBYTES: Limit = Limit(64, "MiB of source");
@@ -24,10 +25,12 @@ const HEADER_EXTENSIONS: [&str; 11] = [
 ];
 
 pub(super) struct Snapshot {
-    /// Its `files`, `main`, `include`, `external_headers` and `flags`.
+    /// Its `files`, `main`, `include`, `external_headers`, `flags` and `written_flags`.
     pub code: Code,
-    /// Every file that was found, by the name that the user knows; the source is first.
+    /// Every file that was found, by the name that the user knows; the sources are first.
     pub texts: Vec<(String, Rc<SourceText>)>,
+    /// Each source as the spec writes it, with its name in `code` and its place in `texts`.
+    sources: Vec<(String, String, usize)>,
 }
 
 /// A file or folder. An external one was reached by an absolute path, and stays where it is.
@@ -36,6 +39,9 @@ struct Location {
     path: PathBuf,
     external: bool,
 }
+
+/// [`Code::flags`] and [`Code::written_flags`].
+type Flags = (Vec<String>, Vec<(usize, String)>);
 
 #[derive(Default)]
 struct Search {
@@ -51,18 +57,23 @@ struct Search {
 }
 
 impl Snapshot {
-    /// Reads `source`, and the `include` and `flags` of `kernel`.
-    pub fn take(kernel: &Node, source: &Node, files: &mut Files) -> Parsed<Self> {
-        let mut search = Search::default();
-        search.add(Location {
-            path: join(&files.root, source.text()?),
-            external: false,
-        });
-        for node in kernel.items_of("include") {
-            search.add_folder(node, node.text()?, &files.root)?;
+    /// Reads `sources`, the first of which is the main one, and the `include` and `flags` of `kernel`.
+    pub fn take(kernel: &Node, sources: &[&Node], files: &mut Files) -> Parsed<Self> {
+        let (mut search, mut places) = (Search::default(), Vec::new());
+        for source in sources {
+            let path = join(&files.root.clone(), files.path(source, source.text()?)?);
+            (files.source(&path)).map_err(|error| files.unreadable(source, &path, &error))?;
+            let external = false;
+            let location = Location { path, external };
+            search.add(location.clone());
+            places.extend(search.found.iter().position(|it| *it == location));
         }
-        let flags = search.read_flags(kernel.items_of("flags"), &files.root)?;
+        for node in kernel.items_of("include") {
+            search.add_folder(node, node.text()?, files)?;
+        }
+        let (flags, written_flags) = search.read_flags(kernel.items_of("flags"), files)?;
 
+        let source = sources[0];
         let (mut texts, mut bytes) = (Vec::new(), 0);
         while let Some(file) = search.found.get(texts.len()).cloned() {
             MAX_FILES.check(&source.span, search.found.len())?;
@@ -71,15 +82,77 @@ impl Snapshot {
             bytes += text.text.len();
             MAX_MEBIBYTES.check(&source.span, bytes.div_ceil(1 << 20))?;
             for include in &text.includes {
-                search.follow(&file, include);
+                search.follow(files, &file, include);
             }
             texts.push((files.relative(&file.path).display().to_string(), text));
         }
-        let code = Code {
-            flags,
-            ..search.into_code(&texts, &files.root)
+        let (mut code, names) = search.into_code(&texts, &files.root);
+        (code.flags, code.written_flags) = (flags, written_flags);
+        let written = sources.iter().flat_map(|source| source.text());
+        let source = |(written, at): (&str, usize)| (written.into(), names[at].clone(), at);
+        Ok(Self {
+            code,
+            texts,
+            sources: written.zip(places).map(source).collect(),
+        })
+    }
+
+    /// Whether it was taken of these `sources`.
+    pub fn is_of(&self, sources: &[&Node]) -> bool {
+        let written = sources.iter().flat_map(|source| source.text());
+        written.eq(self.sources.iter().map(|it| &it.0))
+    }
+
+    /// Gives `code` its files and its flags.
+    pub fn copy_to(&self, code: &mut Code) {
+        *code = Code {
+            compiler: code.compiler.take(),
+            defines: std::mem::take(&mut code.defines),
+            min_sm: code.min_sm,
+            embed_source: code.embed_source,
+            ..self.code.clone()
         };
-        Ok(Self { code, texts })
+    }
+
+    /// The name of the source that `node` names, unless that is the main one.
+    pub fn other_source(&self, node: &Node) -> Option<String> {
+        let (_, name, _) =
+            (self.sources.iter()).find(|it| node.text().is_ok_and(|text| text == it.0))?;
+        (*name != self.code.main).then(|| name.clone())
+    }
+
+    /// The source of this name, or else the main one, and the files that it may include.
+    pub fn included_by(&self, source: Option<&str>) -> Vec<&SourceText> {
+        let texts = || self.texts.iter().map(|(_, text)| &**text);
+        if self.sources.iter().all(|it| it.2 == 0) {
+            return texts().collect();
+        }
+        let own = self.sources.iter().find(|it| Some(&*it.1) == source);
+        let mut found = vec![own.map_or(0, |it| it.2)];
+        let file_name = |path| Path::new(path).file_name();
+        let mut by_name = BTreeMap::<_, Vec<usize>>::new();
+        for (at, (name, _)) in self.texts.iter().enumerate() {
+            by_name.entry(file_name(name)).or_default().push(at);
+        }
+        let mut done = 0;
+        while let Some(&at) = found.get(done) {
+            for include in &self.texts[at].1.includes {
+                let (Include::Quoted(name) | Include::Angled(name)) = include else {
+                    return texts().collect();
+                };
+                found.extend(by_name.remove(&file_name(name)).unwrap_or_default());
+            }
+            done += 1;
+        }
+        found.into_iter().map(|at| &*self.texts[at].1).collect()
+    }
+
+    /// Whether the source of this name, or else the main one, seems to have the variable `name`.
+    pub fn declares(&self, source: Option<&str>, name: &str) -> bool {
+        let last = name.rsplit(':').next().unwrap_or(name);
+        self.included_by(source)
+            .iter()
+            .any(|text| text.mentions(last))
     }
 }
 
@@ -90,12 +163,14 @@ impl Search {
         }
     }
 
-    fn add_folder(&mut self, node: &Node, name: &str, root: &Path) -> Parsed<()> {
-        let path = join(root, name);
+    fn add_folder(&mut self, node: &Node, written: &str, files: &mut Files) -> Parsed<()> {
+        let (name, root) = (files.path(node, written)?, &files.root);
+        let path = join(root, &name);
         // An absolute folder may be a toolkit's, and a build must succeed without one.
-        let external = Path::new(name).has_root() && !path.starts_with(root);
-        if !external && !path.is_dir() {
+        let external = Path::new(&name).has_root() && !path.starts_with(root);
+        if !external && !files.real(&path).is_dir() {
             let help = "check the path, which starts from the folder of tuner.toml";
+            let name = variables::expand(node, written)?;
             return Err(node.problem(format!("there is no folder `{name}`"), help));
         }
         let folder = Location { path, external };
@@ -106,8 +181,8 @@ impl Search {
     }
 
     /// Takes in the folders and headers that `nodes` name, and returns all flags but the folders.
-    fn read_flags(&mut self, nodes: &[Node], root: &Path) -> Parsed<Vec<String>> {
-        let (mut flags, mut headers) = (Vec::new(), Vec::new());
+    fn read_flags(&mut self, nodes: &[Node], files: &mut Files) -> Parsed<Flags> {
+        let (mut flags, mut written, mut headers) = (Vec::<String>::new(), Vec::new(), Vec::new());
         let mut nodes = nodes.iter();
         while let Some(node) = nodes.next() {
             let flag = node.text()?;
@@ -117,7 +192,13 @@ impl Search {
             }
             let mut known = FOLDER_FLAGS.iter().chain(&HEADER_FLAGS);
             let Some(name) = known.find(|name| flag.starts_with(**name)) else {
-                flags.push(flag.to_owned());
+                let expanded = variables::expand(node, flag)?;
+                if expanded != flag
+                    && (flag.starts_with("-L") || flags.last().is_some_and(|it| it == "-L"))
+                {
+                    written.push((flags.len(), flag.to_owned()));
+                }
+                flags.push(expanded);
                 continue;
             };
             let attached = flag[name.len()..].trim_start_matches(['=', ' ']);
@@ -128,32 +209,34 @@ impl Search {
                 attached => attached,
             };
             if FOLDER_FLAGS.contains(name) {
-                self.add_folder(node, value, root)?;
+                self.add_folder(node, value, files)?;
                 continue;
             }
-            flags.push(flag.to_owned());
-            flags.extend(attached.is_empty().then(|| value.to_owned()));
-            headers.push((node, value));
+            let path = files.path(node, value)?;
+            flags.push(flag.replace(value, &path));
+            flags.extend(attached.is_empty().then(|| path.clone()));
+            headers.push((node, path));
         }
         for (node, name) in headers {
             // Compilers look in the working folder, which is not the package's.
-            if !self.find_in_folders(name) && root.join(name).is_file() {
-                self.add_folder(node, ".", root)?;
-                self.find_in_folders(name);
+            if !self.find_in_folders(files, &name) && files.real(&files.root.join(&name)).is_file()
+            {
+                self.add_folder(node, ".", files)?;
+                self.find_in_folders(files, &name);
             }
         }
-        Ok(flags)
+        Ok((flags, written))
     }
 
-    fn follow(&mut self, from: &Location, include: &Include) {
+    fn follow(&mut self, files: &Files, from: &Location, include: &Include) {
         let mut here = from.clone();
         here.path.pop();
         match include {
-            Include::Quoted(name) if self.find(&here, name) => {}
-            Include::Quoted(name) => drop(self.find_in_folders(name)),
+            Include::Quoted(name) if self.find(files, &here, name) => {}
+            Include::Quoted(name) => drop(self.find_in_folders(files, name)),
             Include::Angled(name) => {
-                self.find(&here, name);
-                self.find_in_folders(name);
+                self.find(files, &here, name);
+                self.find_in_folders(files, name);
             }
             Include::Computed if from.external || self.took_all_headers => {}
             Include::Computed => {
@@ -162,7 +245,7 @@ impl Search {
                 beside_source.path.pop();
                 let folders = [&[beside_source], &self.folders[..]].concat();
                 for folder in folders.into_iter().filter(|folder| !folder.external) {
-                    self.add_headers(&folder.path);
+                    self.add_headers(files, &folder.path);
                     let holds = |file: &Location| file.path.starts_with(&folder.path);
                     if self.found.iter().any(holds) {
                         self.passed.insert(folder.path);
@@ -172,17 +255,17 @@ impl Search {
         }
     }
 
-    fn find_in_folders(&mut self, name: &str) -> bool {
+    fn find_in_folders(&mut self, files: &Files, name: &str) -> bool {
         if self.in_folders.contains(name) {
             return true;
         }
-        let found = (self.folders.clone().iter()).any(|folder| self.find(folder, name));
+        let found = (self.folders.clone().iter()).any(|folder| self.find(files, folder, name));
         self.in_folders.extend(found.then(|| name.to_owned()));
         found
     }
 
-    fn find(&mut self, folder: &Location, name: &str) -> bool {
-        if !folder.path.join(name).is_file() {
+    fn find(&mut self, files: &Files, folder: &Location, name: &str) -> bool {
+        if !files.real(&folder.path.join(name)).is_file() {
             return false;
         }
         let path = join(&folder.path, name);
@@ -198,12 +281,12 @@ impl Search {
     }
 
     /// Adds the headers under `folder`, but for hidden ones and those in Cargo's output.
-    fn add_headers(&mut self, folder: &Path) {
-        let entries = fs::read_dir(folder).into_iter().flatten();
+    fn add_headers(&mut self, files: &Files, folder: &Path) {
+        let entries = fs::read_dir(files.real(folder)).into_iter().flatten();
         let mut entries: Vec<_> = entries.flatten().collect();
         entries.sort_by_key(fs::DirEntry::file_name);
         for entry in entries {
-            let path = entry.path();
+            let (path, real) = (folder.join(entry.file_name()), entry.path());
             if self.found.len() > MAX_FILES.0
                 || entry.file_name().to_string_lossy().starts_with('.')
             {
@@ -211,17 +294,18 @@ impl Search {
             }
             let extension = path.extension().unwrap_or_default();
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                if entry.file_name() != "target" && !path.join("CACHEDIR.TAG").exists() {
-                    self.add_headers(&path);
+                if entry.file_name() != "target" && !real.join("CACHEDIR.TAG").exists() {
+                    self.add_headers(files, &path);
                 }
-            } else if HEADER_EXTENSIONS.iter().any(|known| extension == *known) && path.is_file() {
+            } else if HEADER_EXTENSIONS.iter().any(|known| extension == *known) && real.is_file() {
                 let external = false;
                 self.add(Location { path, external });
             }
         }
     }
 
-    fn into_code(self, texts: &[(String, Rc<SourceText>)], root: &Path) -> Code {
+    /// The code with no flags, and the name in it of each file that was found.
+    fn into_code(self, texts: &[(String, Rc<SourceText>)], root: &Path) -> (Code, Vec<String>) {
         let internal = self.found.iter().filter(|file| !file.external);
         let mut held: Vec<&Path> = internal.filter_map(|file| file.path.parent()).collect();
         held.extend(self.passed.iter().map(PathBuf::as_path));
@@ -249,7 +333,7 @@ impl Search {
                 .contains(&folder.path)
                 .then(|| name(&folder.path)),
         };
-        Code {
+        let code = Code {
             files,
             main: name(&self.found[0].path),
             include: self.folders.iter().filter_map(include).collect(),
@@ -259,6 +343,10 @@ impl Search {
                 digest(external)
             },
             ..Code::default()
-        }
+        };
+        (
+            code,
+            self.found.iter().map(|file| name(&file.path)).collect(),
+        )
     }
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use tuner_core::error::Place;
-use tuner_core::expr::{Expr, Let, Op, Var};
+use tuner_core::expr::{Binary, Expr, Let, Op, Var};
 use tuner_core::plan::{Param, Space, Values};
 
 use super::expression::{self, FUNCTIONS};
@@ -22,6 +22,7 @@ pub(super) const KEYS: [&str; 4] = ["shapes", "params", "let", "constraints"];
 const MAX_PARAMS: Limit = Limit(64, "parameters");
 const MAX_VALUES: Limit = Limit(4096, "values");
 const MAX_LETS: Limit = Limit(128, "`let`s");
+const MAX_CONSTANT_OPS: Limit = Limit(4096, "operations in a constant, with those that it names");
 const MAX_CONSTRAINTS: Limit = Limit(256, "constraints");
 
 const BUILT_IN: [(&str, Var); 4] = [
@@ -87,6 +88,7 @@ impl SpaceTable {
     pub fn read(
         owner: &Node,
         param_keys: &[&str],
+        constants: &[Let],
         places: &mut Places,
         files: Option<(&mut Files, &mut Vec<Problem>)>,
     ) -> Parsed<Self> {
@@ -94,7 +96,11 @@ impl SpaceTable {
         let reader = files.map(|(files, warnings)| FileReader {
             files,
             warnings,
-            undefined: fields::undefined_names(owner, &built_in_names(group)),
+            undefined: {
+                let mut defined: Vec<&str> = built_in_names(group);
+                defined.extend(constants.iter().map(|it| it.name.as_str()));
+                fields::undefined_names(owner, &defined)
+            },
         });
         let shapes = shapes::read(owner, reader)?;
         let fields = &shapes.fields[..];
@@ -128,6 +134,7 @@ impl SpaceTable {
                 values: values(table.require("values", "[64, 128]")?)?,
                 default: Expr::constant(0),
                 define: false,
+                overrides: false,
             });
         }
         let mut this = Self {
@@ -136,7 +143,11 @@ impl SpaceTable {
             group,
             warnings: RefCell::default(),
         };
-        this.read_lets(lets)?;
+        // Its own names hide constants, and the rest would only slow its expressions down.
+        let own = [fields, params, lets].into_iter().flatten();
+        let is_needed =
+            |it: &&Let| own.clone().all(|node| node.key != it.name) && owner.mentions(&it.name);
+        this.read_lets(lets, constants.iter().filter(is_needed).cloned().collect())?;
         for (index, table) in params.iter().enumerate() {
             let param = &this.space.params[index];
             let node = table.require("default", &spell(param, param.codes()[0]))?;
@@ -190,9 +201,13 @@ impl SpaceTable {
 
     /// Parses an expression that may use `uses`.
     pub fn expr(&self, node: &Node, uses: Uses) -> Parsed<Expr> {
+        self.parse(node, uses, None)
+    }
+
+    fn parse(&self, node: &Node, uses: Uses, default_of: Option<&Param>) -> Parsed<Expr> {
         let resolve = |name: &str, span: &Span| self.resolve(name, span, uses);
         let warnings = &mut self.warnings.borrow_mut();
-        expression::parse(node, &self.space.params, &resolve, warnings)
+        expression::parse(node, &self.space.params, default_of, &resolve, warnings)
     }
 
     /// What `name` stands for, if `uses` allows it and all that it depends on.
@@ -236,18 +251,20 @@ impl SpaceTable {
         Ok(var)
     }
 
-    /// Reads the `let`s, and puts each after those that it uses.
-    fn read_lets(&mut self, nodes: &[Node]) -> Parsed<()> {
+    /// Reads the `let`s, and puts each after those that it uses, among them the `constants`.
+    fn read_lets(&mut self, nodes: &[Node], constants: Vec<Let>) -> Parsed<()> {
         let unread = |node: &Node| Let {
             name: node.key.clone(),
             expr: Expr::constant(0),
         };
-        self.space.lets = nodes.iter().map(unread).collect();
+        self.space.lets = nodes.iter().map(unread).chain(constants.clone()).collect();
+        let names = Vec::from_iter(self.space.lets.iter().map(|it| it.name.clone()));
         let exprs = nodes.iter().map(|node| self.expr(node, Uses::All));
+        let exprs = exprs.chain(constants.into_iter().map(|it| Ok(it.expr)));
         let exprs = exprs.collect::<Parsed<Vec<_>>>()?;
 
         let mut order = Vec::new();
-        for index in 0..nodes.len() {
+        for index in 0..exprs.len() {
             place_let(index, &exprs, &mut Vec::new(), &mut order).map_err(|cycle| {
                 let names: Vec<&str> = cycle.iter().map(|&index| &*nodes[index].key).collect();
                 nodes[cycle[0]].problem(
@@ -259,7 +276,7 @@ impl SpaceTable {
         let mut position = vec![0; order.len()];
         for (new, &old) in order.iter().enumerate() {
             position[old] = new;
-            let (name, mut expr) = (nodes[old].key.clone(), exprs[old].clone());
+            let (name, mut expr) = (names[old].clone(), exprs[old].clone());
             for op in &mut expr.ops {
                 if let Op::Var(Var::Let(index)) = op {
                     *index = position[*index];
@@ -283,7 +300,19 @@ impl SpaceTable {
                 return Err(node.mismatch("an integer, like those in `values`"));
             }
             Values::Ints(_) => self.expr(node, Uses::Instance)?,
+            Values::Bools(_) if node.text().is_ok() => {
+                let mut expr = self.expr(node, Uses::Instance)?;
+                expr.ops.extend([Op::Const(0), Op::Binary(Binary::Ne)]);
+                expr
+            }
             Values::Bools(_) => Expr::constant(node.boolean()?.into()),
+            Values::Strings(values)
+                if node
+                    .text()
+                    .is_ok_and(|it| it.contains('?') && values.iter().all(|value| value != it)) =>
+            {
+                self.parse(node, Uses::Instance, Some(param))?
+            }
             Values::Strings(values) => {
                 let text = node.text()?;
                 let known: Vec<&str> = values.iter().map(String::as_str).collect();
@@ -302,6 +331,38 @@ impl SpaceTable {
             _ => Ok(expr),
         }
     }
+}
+
+/// The `[let]` table of `spec`. None of them names another, so that a kernel can hide any one.
+pub(super) fn constants(spec: &Node) -> Parsed<Vec<Let>> {
+    let value = Value::Table(Vec::from_iter(spec.get("let").cloned()));
+    let (key, key_span, span) = (spec.key.clone(), spec.key_span.clone(), spec.span.clone());
+    let owner = Node {
+        key,
+        key_span,
+        span,
+        value,
+    };
+    let table = SpaceTable::read(&owner, &[], &[], &mut Vec::new(), None).map_err(|problem| {
+        match problem.message.starts_with("unknown name") && !problem.help.starts_with("did you") {
+            true => problem.with_help("`[let]` has constants; what uses a shape or a parameter belongs in a kernel's own `let`"),
+            false => problem,
+        }
+    })?;
+    let mut constants = Vec::<Let>::new();
+    for Let { name, expr } in &table.space.lets {
+        let ops = expr.ops.iter().flat_map(|op| match op {
+            Op::Var(Var::Let(index)) => &constants[*index].expr.ops[..],
+            _ => std::slice::from_ref(op),
+        });
+        let ops = Vec::from_iter(ops.copied());
+        MAX_CONSTANT_OPS.check(&spec.get("let").unwrap_or(spec).key_span, ops.len())?;
+        // Keys hold the text, which must therefore change with the constants that it names.
+        let text = tuner_core::key::canonical_with(&table.space.lets, expr);
+        let (name, expr) = (name.clone(), Expr { text, ops });
+        constants.push(Let { name, expr });
+    }
+    Ok(constants)
 }
 
 /// A parameter's value in TOML.

@@ -50,7 +50,7 @@ pub(super) fn read(table: &Node, base: &Effort) -> Parsed<(Plan, Places)> {
     let plan = Plan {
         name: table.key.clone(),
         variant: None,
-        space: SpaceTable::read(&built_in, &[], &mut Places::new(), None)?.space,
+        space: SpaceTable::read(&built_in, &[], &[], &mut Places::new(), None)?.space,
         effort: effort::read(table, &base)?,
         workload: Workload::Transfer,
     };

@@ -15,7 +15,11 @@ const MAX_STRUCT_BYTES: Limit = Limit(4096, "bytes in a struct");
 /// Types that generated modules define or use.
 const RESERVED: [&str; 5] = ["Kernel", "Shape", "Config", "Option", "Result"];
 
-const C_NAMES: [(&str, &str); 10] = [
+const C_NAMES: [(&str, &str); 14] = [
+    ("__nv_fp8_e4m3", "f8e4m3"),
+    ("__nv_fp8_e5m2", "f8e5m2"),
+    ("float8_e4m3fn", "f8e4m3"),
+    ("float8_e5m2", "f8e5m2"),
     ("float", "f32"),
     ("double", "f64"),
     ("half", "f16"),
@@ -28,10 +32,14 @@ const C_NAMES: [(&str, &str); 10] = [
     ("size_t", "usize"),
 ];
 
+/// What a pointer may point to, besides the types.
+const VOID: [&str; 2] = ["c_void", "void"];
+
 /// The `type` of an argument.
 pub(super) enum ArgType {
     Slice {
-        element: Element,
+        /// A scalar or a struct.
+        item: ValueType,
         mutable: bool,
         optional: bool,
     },
@@ -55,7 +63,9 @@ impl<'a> Types<'a> {
         }
         RustNames::check(types.0)?;
         for table in types.0 {
-            if RESERVED.contains(&&*table.key) || element(&table.key).is_some() {
+            // Specs could have structs of these names before they were types of their own.
+            let is_taken = |it| !matches!(it, Element::F8E4M3 | Element::F8E5M2);
+            if RESERVED.contains(&&*table.key) || element(&table.key).is_some_and(is_taken) {
                 let message = format!("`{}` is already the name of a type", table.key);
                 let help = "rename the struct; its name need not match the one in C";
                 return Err(Problem::new(&table.key_span, message, help));
@@ -78,17 +88,21 @@ impl<'a> Types<'a> {
         let slice = inner.unwrap_or(&text);
         let mutable = between(slice, "&mut[", "]");
         if let Some(name) = mutable.or(between(slice, "&[", "]")) {
-            if self.0.iter().any(|table| table.key == name) {
-                let help = "declare it as a buffer of its fields' type, or of `u8`";
-                return Err(node.problem("a buffer cannot hold structs", help));
+            let item = self.value(node, name, &[], 0)?;
+            if item.has_pointers() {
+                let help = "the tuner could not give them values: pass offsets into another buffer instead";
+                return Err(node.problem("a buffer cannot hold pointers", help));
+            } else if let ValueType::Array(..) = item {
+                let help = "make it a buffer of their items, or of a struct with one such field";
+                return Err(node.problem("a buffer cannot hold arrays", help));
             }
             return Ok(ArgType::Slice {
-                element: element(name).ok_or_else(|| unknown(node, name, &[]))?,
+                item,
                 mutable: mutable.is_some(),
                 optional: inner.is_some(),
             });
         }
-        if text.contains(['&', '*', '[', '<']) {
+        if text.contains(['&', '*', '[', '<']) && complex_part(&text).is_none() {
             return Err(node.problem(
                 format!("`{}` is not a type of argument", node.text()?),
                 "use a scalar such as `f32`, `&[T]`, `&mut [T]`, an `Option` of a slice, or a struct",
@@ -97,11 +111,36 @@ impl<'a> Types<'a> {
         self.value(node, &text, &[], 0).map(ArgType::Value)
     }
 
+    /// What the pointers in a field of a struct, by their names, point to. `None` is anything.
+    pub fn pointee(&self, (owner, field): (&str, &str)) -> Option<ValueType> {
+        let fields = self
+            .0
+            .iter()
+            .find(|table| table.key == owner)?
+            .items_of("fields");
+        let has_name = |it: &&Node| {
+            it.get("name")
+                .is_some_and(|it| it.text().is_ok_and(|it| it == field))
+        };
+        let node = fields.iter().find(has_name)?.get("type")?;
+        let text = compact(node).ok()?;
+        let pointer = text.trim_start_matches('[').split(';').next()?;
+        self.value(node, pointee_name(pointer)?, &[], 0).ok()
+    }
+
     /// The type called `text`, inside the structs `open`.
     fn value(&self, node: &Node, text: &str, open: &[&str], depth: usize) -> Parsed<ValueType> {
         MAX_DEPTH.check(&node.span, depth)?;
-        if let Some(element) = element(text) {
+        let own = self.0.iter().find(|table| table.key == text);
+        if let Some(element) = element(text).filter(|_| own.is_none()) {
             return Ok(ValueType::Scalar(element));
+        }
+        if let Some(pointee) = pointee_name(text) {
+            let is_struct = self.0.iter().any(|table| table.key == pointee);
+            if !is_struct && !VOID.contains(&pointee) {
+                self.value(node, pointee, open, depth + 1)?;
+            }
+            return Ok(ValueType::Pointer);
         }
         if let Some((item, count)) = between(text, "[", "]").and_then(|text| text.rsplit_once(';'))
         {
@@ -118,7 +157,7 @@ impl<'a> Types<'a> {
             let message = format!("the struct `{text}` contains itself");
             return Err(node.problem(message, "remove this field"));
         }
-        match self.0.iter().find(|table| table.key == text) {
+        match own {
             Some(table) => self.structure(table, open, depth),
             None => Err(unknown(node, text, self.0)),
         }
@@ -154,8 +193,25 @@ fn between<'t>(text: &'t str, start: &str, end: &str) -> Option<&'t str> {
     text.strip_prefix(start)?.strip_suffix(end)
 }
 
+fn pointee_name(text: &str) -> Option<&str> {
+    text.strip_prefix("*const").or(text.strip_prefix("*mut"))
+}
+
+/// The type of each half of a complex number that is called `name`, in some language or library.
+fn complex_part(name: &str) -> Option<&'static str> {
+    let name = name.to_ascii_lowercase();
+    let is_double = ["128", "f64", "double"].iter().any(|it| name.contains(it));
+    let is_complex =
+        name.contains("complex") || ["float2", "double2", "c64", "c128"].contains(&&*name);
+    is_complex.then_some(if is_double { "f64" } else { "f32" })
+}
+
 fn element(name: &str) -> Option<Element> {
-    let name = name.strip_prefix("half::").unwrap_or(name);
+    let of_float8 = name.strip_prefix("float8::").map(str::to_ascii_lowercase);
+    let name = of_float8
+        .as_deref()
+        .or(name.strip_prefix("half::"))
+        .unwrap_or(name);
     let found = Element::NAMES.iter().find(|(_, known)| *known == name);
     found.map(|&(element, _)| element)
 }
@@ -166,6 +222,11 @@ fn unknown(node: &Node, name: &str, structs: &[Node]) -> Problem {
     let mut problem = Problem::unknown(&node.span, "type", name, &known);
     if let Some((_, rust)) = C_NAMES.iter().find(|(c, _)| *c == name) {
         problem.help = format!("did you mean `{rust}`? Types have Rust's names");
+    } else if let Some(part) = complex_part(name).filter(|_| !problem.help.starts_with("did you")) {
+        problem.help = format!(
+            "a complex number is a struct: write `Complex` here, and add `[struct.Complex]` with \
+             `fields = [{{ name = \"re\", type = \"{part}\" }}, {{ name = \"im\", type = \"{part}\" }}]`"
+        );
     }
     problem
 }

@@ -35,8 +35,22 @@ impl<'a> Variant<'a> {
         Ok(tables.iter().map(|table| Self(Some(table))).collect())
     }
 
+    /// `table`, with each `{KEY}` replaced in the strings under `keys`.
+    pub fn apply_to(self, table: &Node, keys: &[&str]) -> Parsed<Node> {
+        let each = |entry: &Node| match keys.contains(&&*entry.key) {
+            true => self.apply(entry),
+            false => Ok(entry.clone()),
+        };
+        Ok(Node {
+            key: table.key.clone(),
+            key_span: table.key_span.clone(),
+            span: table.span.clone(),
+            value: Value::Table(table.entries()?.iter().map(each).collect::<Parsed<_>>()?),
+        })
+    }
+
     /// `node`, with each `{KEY}` in its strings replaced.
-    pub fn apply(self, node: &Node) -> Parsed<Node> {
+    fn apply(self, node: &Node) -> Parsed<Node> {
         let each = |items: &[Node]| items.iter().map(|it| self.apply(it)).collect::<Parsed<_>>();
         let value = match &node.value {
             Value::Text(text, _) if text.contains('{') => self.replace(node, text)?,
@@ -57,7 +71,9 @@ impl<'a> Variant<'a> {
         for (at, _) in text.match_indices('{') {
             let key = leading_word(&text[at + 1..]);
             let end = at + key.len() + 2;
-            if !is_identifier(key) || !text[end - 1..].starts_with('}') {
+            // `${NAME}` is a variable.
+            if !is_identifier(key) || !text[end - 1..].starts_with('}') || text[..at].ends_with('$')
+            {
                 continue;
             }
             let span = node.span_of(at..end);

@@ -5,20 +5,20 @@ mod group;
 use std::any::Any;
 use std::fmt;
 
-use tuner_core::device::Device;
-use tuner_core::target;
 use tuner_cuda::Error as CudaError;
-use tuner_cuda::context::{Context, Shared};
+use tuner_cuda::context::Context;
 use tuner_cuda::driver::{Driver, Handle};
-use tuner_cuda::nvrtc::{Nvrtc, Program};
 
-use super::selector::{self, CudaCode};
+use super::modules::Modules;
+use super::queue::Queue;
+use super::selector::CudaCode;
 use crate::choice::Choice;
 use crate::error::Error;
 use crate::kernel::LoadedKernel;
 use crate::launch::arguments::Argument;
-use crate::launch::embedded::{Image, Spec};
-use crate::launch::load::{Backend, Executor, Loaded, Outcome, Variants};
+use crate::launch::embedded::Spec;
+use crate::launch::load::Variants;
+use crate::launch::steps::Run;
 
 /// Checks that the machine has a CUDA driver and a GPU.
 ///
@@ -34,6 +34,7 @@ pub fn cuda_available() -> Result<(), Error> {
 pub struct CudaLauncher<K: Spec> {
     selector: LoadedKernel<K, Modules>,
     context: Context,
+    queue: Queue,
     /// It is dropped after the modules, whose unloading waits for their launches.
     #[cfg(feature = "recovery")]
     watch: super::watch::Watch,
@@ -61,6 +62,7 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
         Ok(Self {
             selector,
             context,
+            queue: Queue::new::<K>(context)?,
             #[cfg(feature = "recovery")]
             watch: super::watch::Watch::new(context)?,
             _owner: None,
@@ -71,6 +73,27 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
     #[inline(always)]
     pub fn choice(&self, shape: K::Shape) -> Result<Choice<K::Config>, Error> {
         self.selector.choice(shape)
+    }
+
+    /// The length that the workspace with this index needs at `shape`.
+    #[inline]
+    pub fn workspace(&self, shape: K::Shape, index: usize) -> Result<usize, Error> {
+        self.selector.workspace(shape, index)
+    }
+
+    /// Queues on `stream` the copies of `values` to the global with this index, in every variant.
+    ///
+    /// # Safety
+    /// `stream` must be a `CUstream` of the kernel's context, and `T` the global's type of element.
+    pub unsafe fn set_global_raw<T: Copy>(
+        &self,
+        stream: Handle,
+        global: usize,
+        values: &[T],
+    ) -> Result<(), Error> {
+        let _current = self.context.enter().map_err(Error::from_cuda)?;
+        // SAFETY: the caller's promise.
+        (self.selector).with_backend(|it| unsafe { it.set_global::<K, T>(stream, global, values) })
     }
 
     /// The context that the kernel was loaded into.
@@ -108,10 +131,9 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
         shape: K::Shape,
         arguments: &[Argument; N],
     ) -> Result<(), Error> {
-        let run = |Shared(function), dims: &_, pointers: &mut _, tracker| {
-            // SAFETY: the caller's promise; the function lives as long as `self.selector`.
-            let mut launch =
-                || unsafe { self.context.driver.launch(function, dims, stream, pointers) };
+        let run = |run: &mut Run<_>, tracker| {
+            // SAFETY: the caller's promise; the functions live as long as `self.selector`.
+            let mut launch = || unsafe { self.queue.run::<K>(stream, run) };
             match tracker {
                 // SAFETY: the caller's promise.
                 #[cfg(feature = "recovery")]
@@ -121,9 +143,9 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
                 },
                 _ => launch(),
             }
-            .map_err(Error::from_cuda)
         };
-        self.selector.launch(shape, arguments, run)
+        // SAFETY: the caller's promise.
+        unsafe { self.selector.launch(shape, arguments, run) }
     }
 
     /// Converts `error`. If it is a kernel's fault, the variants in flight first become suspects.
@@ -148,97 +170,5 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
 impl<K: Spec> fmt::Debug for CudaLauncher<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.selector.fmt(f)
-    }
-}
-
-/// The modules that one kernel loaded into one context.
-struct Modules {
-    context: Context,
-    loaded: Vec<Shared>,
-}
-
-impl Modules {
-    fn new(context: Context) -> Self {
-        let loaded = Vec::new();
-        Self { context, loaded }
-    }
-
-    fn load_image(&mut self, device: &Device, image: &[u8], symbol: &str) -> Outcome<Self> {
-        // SAFETY: embedded images and NVRTC's are a compiler's whole output.
-        let function = unsafe { self.context.driver.load_function(device, image, symbol) }
-            .map_err(Error::from_cuda)?;
-        self.loaded.push(Shared(function.module));
-        Ok(Loaded {
-            function: Shared(function.handle),
-            resources: function.resources,
-        })
-    }
-}
-
-impl Drop for Modules {
-    fn drop(&mut self) {
-        let Ok(_current) = self.context.enter() else {
-            return;
-        };
-        let _relaxed = self.context.relax();
-        for module in &self.loaded {
-            // SAFETY: nothing can launch its function any more.
-            _ = unsafe { self.context.driver.cuModuleUnload(module.0) };
-        }
-    }
-}
-
-impl Executor for Modules {
-    #[cfg(feature = "recovery")]
-    fn scope(&self) -> usize {
-        self.context.scope()
-    }
-
-    #[cfg(feature = "tune")]
-    fn load_retuned(
-        &mut self,
-        _: &'static str,
-        device: &Device,
-        binary: &[u8],
-        symbol: &str,
-    ) -> Outcome<Self> {
-        let _current = self.context.enter().map_err(Error::from_cuda)?;
-        let _relaxed = self.context.relax();
-        self.load_image(device, binary, symbol)
-    }
-}
-
-impl Backend for Modules {
-    type Code = CudaCode;
-    type Function = Shared;
-
-    const IS_GPU: bool = true;
-
-    fn load(&mut self, device: &Device, image: &Image<CudaCode>) -> Outcome<Self> {
-        self.load_image(device, image.code, image.symbol)
-    }
-
-    fn compile<K: Spec>(&mut self, device: &Device, program: usize) -> Outcome<Self> {
-        let (kernel, program) = (K::NAME, &K::PROGRAMS[program]);
-        let Some(source) = K::SOURCE else {
-            let remedy = selector::rebuild_for(device);
-            return Err(Error::no_binary(kernel, device, remedy));
-        };
-        let nvrtc =
-            Nvrtc::get().map_err(|remedy| Error::no_binary(kernel, device, remedy.to_string()))?;
-        let program = Program {
-            files: source.files,
-            main: source.main,
-            include: source.include,
-            flags: source.flags,
-            macros: program.macros,
-            entry: program.entry,
-            target: &target::for_source(device.sm, source.files.iter().map(|&(_, text)| text)),
-        };
-        let compiled = nvrtc.compile(&program).map_err(|log| Error::Compile {
-            kernel,
-            log: log.to_string(),
-        })?;
-        self.load_image(device, &compiled.image, &compiled.symbol)
     }
 }

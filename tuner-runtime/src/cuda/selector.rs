@@ -1,16 +1,23 @@
 //! Selection for a GPU that is only described. It needs no driver.
 
 use tuner_core::device::Device;
-use tuner_core::dims::Resources;
+use tuner_cuda::operation::CallFunction;
 
 use crate::error::Error;
-use crate::launch::embedded::{Image, Spec};
-use crate::launch::load::{Backend, Loaded, Outcome, Variants};
+use crate::launch::embedded::{Part, Spec, Unit};
+use crate::launch::globals::FindGlobals;
+use crate::launch::load::{Backend, Function, Outcome, Variants};
 use crate::launch::selector::Selector;
-use crate::selection::{Binary, Gpu, Selection};
+use crate::selection::{Binary, Gpu, SelectedStep, Selection};
 
-/// A cubin, or PTX.
-pub type CudaCode = &'static [u8];
+/// The code of one step.
+#[derive(Clone, Copy)]
+pub enum CudaCode {
+    /// A cubin, or PTX.
+    Module(&'static [u8]),
+    /// A host function that is linked into the program.
+    Call(CallFunction, Option<FindGlobals>),
+}
 
 /// One CUDA kernel on a described GPU.
 #[derive(Debug)]
@@ -38,8 +45,23 @@ impl<K: Spec<Code = CudaCode>> GpuSelector<K> {
         Ok(Selection {
             choice,
             dims,
-            binary,
+            binary: binary.flatten(),
         })
+    }
+
+    /// The steps that run at `shape`.
+    pub fn steps(&self, shape: K::Shape) -> Result<Vec<SelectedStep>, Error> {
+        self.0.steps(shape, |index, dims, binary| SelectedStep {
+            index,
+            dims,
+            binary: binary.flatten(),
+        })
+    }
+
+    /// The length that the workspace with this index needs at `shape`.
+    #[inline]
+    pub fn workspace(&self, shape: K::Shape, index: usize) -> Result<usize, Error> {
+        self.0.workspace(shape, index)
     }
 }
 
@@ -60,31 +82,32 @@ impl Backend for Described {
 
     const IS_GPU: bool = true;
 
-    fn load(&mut self, _: &Device, image: &Image<CudaCode>) -> Outcome<Self> {
-        let Image {
-            target,
-            symbol,
-            resources,
-            code: bytes,
-        } = *image;
-        Ok(Loaded {
-            function: Some(Binary {
+    fn load<K: Spec>(
+        &mut self,
+        _: &Device,
+        target: &'static str,
+        part: &Part<CudaCode>,
+    ) -> Outcome<Self> {
+        let (symbol, resources) = (part.symbol, part.resources);
+        let function = match part.code {
+            CudaCode::Module(bytes) => Some(Binary {
                 target,
                 symbol,
                 bytes,
             }),
+            CudaCode::Call(..) => None,
+        };
+        Ok(Function {
+            function,
             resources,
         })
     }
 
-    fn compile<K: Spec>(&mut self, device: &Device, _: usize) -> Outcome<Self> {
+    fn compile<K: Spec>(&mut self, device: &Device, _: &Unit) -> Outcome<Self> {
         if self.has_binaries {
             return Err(Error::no_binary(K::NAME, device, rebuild_for(device)));
         }
-        Ok(Loaded {
-            function: None,
-            resources: Resources::default(),
-        })
+        Ok(Function::plain(None))
     }
 }
 

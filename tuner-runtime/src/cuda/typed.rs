@@ -105,6 +105,21 @@ impl<K: Spec<Code = CudaCode>> CudaLauncher<K> {
         }
     }
 
+    /// Queues on `stream` the copies of `values` to the global with this index, in every variant.
+    ///
+    /// # Safety
+    /// `T` must be the global's type of element.
+    pub unsafe fn set_global<T: Copy>(
+        &self,
+        stream: &CudaStream,
+        global: usize,
+        values: &[T],
+    ) -> Result<(), Error> {
+        self.check_stream(stream)?;
+        // SAFETY: the caller's promise, and the stream was just checked.
+        unsafe { self.set_global_raw(stream.cu_stream().cast(), global, values) }
+    }
+
     /// Queues the kernel on `stream`.
     ///
     /// # Safety

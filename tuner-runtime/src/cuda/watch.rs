@@ -107,8 +107,8 @@ impl Watch {
         tracker: &'static LaunchTracker,
         stream: Handle,
         shape: &[usize],
-        launch: impl FnOnce() -> Result<(), CudaError>,
-    ) -> Result<(), CudaError> {
+        launch: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<(), Error> {
         const LEGACY_STREAM: usize = 1;
         const PER_THREAD_STREAM: usize = 2;
         let driver = self.context.driver;
@@ -130,7 +130,11 @@ impl Watch {
             unsafe { self.clear_if_idle(stream, stream_id) };
         }
         tracker.note_shape(shape);
-        launch().inspect_err(|error| self.note_launch_error(tracker, error))?;
+        launch().inspect_err(|error| {
+            if let Error::Driver { code, .. } = *error {
+                self.note_launch_error(tracker, &CudaError::Driver(code));
+            }
+        })?;
         tracker.launches.store(launches.wrapping_add(1), Relaxed);
         match tracker.flight.load(Relaxed) {
             0 => tracker.flight.store(stream_id, Relaxed),

@@ -58,6 +58,13 @@ impl<K: Spec, B: Executor<Code = K::Code>> LoadedKernel<K, B> {
     }
 }
 
+impl<K: Spec, B: Executor> LoadedKernel<K, B> {
+    /// Gives `work` the backend.
+    pub fn with_backend<T>(&self, work: impl FnOnce(&mut B) -> T) -> T {
+        work((self.0.backend().as_mut()).expect("only dropping the kernel takes it"))
+    }
+}
+
 impl<K: Spec, B: Executor> Core<K, B> {
     /// The backend, until the kernel is dropped.
     pub fn backend(&self) -> MutexGuard<'_, Option<B>> {

@@ -1,5 +1,6 @@
 //! A launch's arguments: checked, then laid out as an array of pointers to their values.
 
+use std::cell::UnsafeCell;
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -24,6 +25,30 @@ pub enum Argument<'a> {
     Value(*const c_void, PhantomData<&'a ()>),
     /// The next of the computed scalars.
     Computed,
+    /// A struct that is built at this address, from these fields.
+    Built(*mut u8, &'static [Field], PhantomData<&'a ()>),
+}
+
+/// One field of a struct that a launch builds.
+pub struct Field {
+    /// Where it starts in the struct.
+    pub offset: usize,
+    /// Its size.
+    pub bytes: usize,
+    /// The index of the argument whose value it gets.
+    pub from: usize,
+}
+
+/// Memory for a struct of `BYTES` that a launch builds.
+#[repr(C, align(16))]
+pub struct Room<const BYTES: usize>(UnsafeCell<[u8; BYTES]>);
+
+impl<const BYTES: usize> Room<BYTES> {
+    /// Zeroed memory.
+    #[inline]
+    pub fn zeroed() -> Self {
+        Self(UnsafeCell::new([0; BYTES]))
+    }
 }
 
 impl<'a> Argument<'a> {
@@ -60,6 +85,13 @@ impl<'a> Argument<'a> {
         }
     }
 
+    /// A struct that is built in `room`.
+    #[inline]
+    pub fn built<const BYTES: usize>(room: &'a Room<BYTES>, fields: &'static [Field]) -> Self {
+        assert!(fields.iter().all(|it| it.offset + it.bytes <= BYTES));
+        Self::Built(room.0.get().cast(), fields, PhantomData)
+    }
+
     /// A scalar or struct.
     #[inline]
     pub fn value<T: Copy>(value: &'a T) -> Self {
@@ -89,29 +121,37 @@ pub struct Buffer {
     pub name: &'static str,
     /// The text and the value of its least length.
     pub len: (&'static str, Int),
+    /// For a workspace, its index among those. It needs more than `len`.
+    pub workspace: Option<usize>,
     /// Its alignment in bytes, a power of two.
     pub align: usize,
 }
 
 /// Checks the buffers among `arguments` against `demands`, which are in the same order.
+/// `workspace` gives the length that the workspace with some index needs.
 #[inline]
 pub(super) fn check(
     kernel: &'static str,
     demands: &[Buffer],
     arguments: &[Argument],
+    workspace: impl Fn(usize) -> Result<usize, Error>,
 ) -> Result<(), Error> {
     let buffers = arguments.iter().filter_map(|argument| match *argument {
         Argument::Buffer { pointer, len } => Some((pointer, len)),
-        Argument::Value(..) | Argument::Computed => None,
+        _ => None,
     });
     for ((pointer, given), demand) in buffers.zip(demands) {
         let Buffer {
             name: argument,
             len: (text, needed),
             align,
+            ..
         } = *demand;
         if let Some(len) = given {
-            let needed = narrow(text, needed).map_err(|violation| violation.in_kernel(kernel))?;
+            let needed = match demand.workspace {
+                Some(index) => workspace(index)?,
+                None => narrow(text, needed).map_err(|violation| violation.in_kernel(kernel))?,
+            };
             if len < needed {
                 return Err(Error::BufferTooShort {
                     kernel,
@@ -133,19 +173,34 @@ pub(super) fn check(
     Ok(())
 }
 
-/// A pointer to each argument's value. They point into `arguments` and `scalars`.
+/// A pointer to each argument's value. They point into `arguments` and `scalars`, and into the
+/// structs, which are built now.
+///
+/// # Safety
+/// Each field of a struct must have the size of the argument that it is from.
 #[inline]
-pub(super) fn pointers<const N: usize>(
+pub(super) unsafe fn pointers<const N: usize>(
     arguments: &[Argument; N],
     scalars: &[Scalar],
 ) -> [*mut c_void; N] {
     let mut scalars = scalars.iter();
-    arguments.each_ref().map(|argument| {
+    let pointers = arguments.each_ref().map(|argument| {
         let pointer: *const c_void = match argument {
             Argument::Buffer { pointer, .. } => ptr::from_ref(pointer).cast(),
             Argument::Value(value, _) => *value,
             Argument::Computed => scalars.next().map_or(ptr::null(), ptr::from_ref).cast(),
+            Argument::Built(room, ..) => room.cast(),
         };
         pointer.cast_mut()
-    })
+    });
+    for argument in arguments {
+        if let Argument::Built(room, fields, _) = *argument {
+            for field in fields {
+                let from = pointers[field.from].cast();
+                // SAFETY: the caller's promise, and `Argument::built` saw that the field fits.
+                unsafe { ptr::copy_nonoverlapping(from, room.add(field.offset), field.bytes) };
+            }
+        }
+    }
+    pointers
 }

@@ -29,6 +29,12 @@ pub fn size(text: &'static str, int: Int) -> Checked<u32> {
     narrow(text, int)
 }
 
+/// The length of a workspace, or the index of a value.
+#[inline]
+pub fn len(text: &'static str, int: Int) -> Checked<usize> {
+    narrow(text, int)
+}
+
 /// The value of `text` as a `T`.
 #[inline]
 pub(super) fn narrow<T: Number>(text: &'static str, int: Int) -> Checked<T> {

@@ -3,11 +3,12 @@
 use std::fmt;
 
 use tuner_core::device::Device;
-use tuner_core::dims::{LaunchDims, Resources, launch_dims};
+use tuner_core::dims::Resources;
 use tuner_core::select::Pick;
 
 use super::arguments::{Buffer, Scalar};
 use super::checked::Checked;
+use super::steps::{Launch, Size, Step};
 use crate::choice::Winner;
 
 /// One kernel's tables and expressions.
@@ -16,7 +17,7 @@ pub trait Spec: 'static {
     type Shape: Copy + Eq + Send + Sync;
     /// The generated `Config`.
     type Config: Copy + Eq + fmt::Display + Send + Sync;
-    /// What an [`Image`] holds.
+    /// What a [`Part`] holds.
     type Code: Sync;
 
     /// `name`, or `name::variant`.
@@ -31,6 +32,14 @@ pub trait Spec: 'static {
     const RULES: &'static [Rule<Self::Shape>] = &[];
     /// The indices of the fields that may not change which config runs.
     const SAME_ACROSS: &'static [usize] = &[];
+    /// The steps of a launch.
+    const STEPS: &'static [Step] = &[Step::ONLY];
+    /// Whether a launch that failed midway may be made again, because it updates nothing in place.
+    const CAN_REPEAT: bool = false;
+    /// The arguments that are global variables: each one's name in tuner.toml, and in the source.
+    const GLOBALS: &'static [(&'static str, &'static str)] = &[];
+    /// How many arguments are workspaces.
+    const WORKSPACES: usize = 0;
     /// The winners' programs, and those that the default can need.
     const PROGRAMS: &'static [Program<Self::Config, Self::Code>];
     /// What to compile where no image fits.
@@ -79,12 +88,23 @@ pub trait Spec: 'static {
     /// The length and alignment that each buffer argument needs.
     fn buffers(shape: Self::Shape, device: &Device) -> impl AsRef<[Buffer]>;
 
+    /// Configs that need workspaces as long as any config does. They differ from `default` only in
+    /// the parameters that [`Self::workspaces`] reads.
+    fn workspace_configs(default: Self::Config) -> impl Iterator<Item = Self::Config> {
+        std::iter::once(default)
+    }
+
+    /// The length of each workspace, unless `config` breaks a constraint on those parameters.
+    fn workspaces(_: Self::Shape, _: &Self::Config, _: &Device) -> Checked<impl AsRef<[usize]>> {
+        Ok([])
+    }
+
     /// Checks the constraints, and computes the launch.
     fn launch(
         shape: Self::Shape,
         config: &Self::Config,
         device: &Device,
-    ) -> Checked<Launch<impl AsRef<[Scalar]>>>;
+    ) -> Checked<Launch<impl AsRef<[Option<Size>]>, impl AsRef<[Scalar]>>>;
 }
 
 /// The rule that picks among one device's winners.
@@ -103,62 +123,44 @@ pub use tuner_core::select::LOST;
 /// A kernel's plan as JSON, or why the program does not carry it.
 pub type Plan = Result<&'static str, &'static str>;
 
-/// The size and the computed arguments of a launch, for one config and shape.
-pub struct Launch<S> {
-    /// Blocks.
-    pub grid: [u32; 3],
-    /// Threads of a block.
-    pub block: [u32; 3],
-    /// Blocks of a cluster.
-    pub cluster: [u32; 3],
-    /// Dynamic shared memory.
-    pub shared_bytes: u32,
-    /// The computed arguments, in order.
-    pub scalars: S,
-}
-
-impl<S> Launch<S> {
-    /// A plain call, which has no grid.
-    #[inline]
-    pub fn call(scalars: S) -> Self {
-        Self {
-            grid: [1; 3],
-            block: [1; 3],
-            cluster: [1; 3],
-            shared_bytes: 0,
-            scalars,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn dims(&self) -> LaunchDims {
-        launch_dims(self.grid, self.block, self.cluster, self.shared_bytes)
-    }
-
-    #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.grid.contains(&0)
-    }
-}
-
 /// The source compiled with one set of compile-time parameters.
 pub struct Program<C, B: 'static> {
     /// One of the configs that compile to it.
     pub config: C,
     /// Whether the default can need it.
     pub serves_default: bool,
-    /// `#define` lines, to go before the source.
-    pub macros: &'static str,
-    /// The function's name or template expression.
-    pub entry: &'static str,
+    /// What to compile, for each step that it may run and that has a function.
+    pub units: &'static [Unit],
     /// Its binaries.
     pub images: &'static [Image<B>],
 }
 
-/// One binary.
-pub struct Image<B> {
-    /// What it runs on.
+/// What to compile for one step.
+pub struct Unit {
+    /// The step's index.
+    pub step: usize,
+    /// `#define` lines, to go before the source.
+    pub macros: &'static str,
+    /// The function's name or template expression.
+    pub entry: &'static str,
+    /// The file to compile, if it is not the source's main one.
+    pub source: Option<&'static str>,
+    /// The compiler's flags, if they are not the source's.
+    pub flags: Option<&'static [&'static str]>,
+}
+
+/// A program's binaries for one target.
+pub struct Image<B: 'static> {
+    /// What they run on.
     pub target: &'static str,
+    /// One for each of its units.
+    pub parts: &'static [Part<B>],
+}
+
+/// One step's binary.
+pub struct Part<B> {
+    /// The step's index.
+    pub step: usize,
     /// The function's symbol.
     pub symbol: &'static str,
     /// What the function uses.

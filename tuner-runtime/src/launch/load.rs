@@ -1,6 +1,7 @@
 //! Loads all that one device may run, so that a launch has nothing left to load.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use tuner_core::device::Device;
 use tuner_core::dims::Resources;
@@ -8,14 +9,14 @@ use tuner_core::select::DeviceMatch;
 use tuner_core::target;
 use tuner_sys::env::Variable;
 
-use super::embedded::{Image, Spec};
+use super::embedded::{Image, Part, Spec, Unit};
 use super::table::{Candidate, Fallback, Table};
 use crate::Winner;
 use crate::error::Error;
 
 /// A way to turn embedded code into something that can be launched.
 pub trait Backend {
-    /// What an [`Image`] holds.
+    /// What a [`Part`] holds.
     type Code: 'static;
     /// What is launched.
     type Function: Copy + Send + Sync;
@@ -23,23 +24,53 @@ pub trait Backend {
     /// Whether launches are checked against a GPU's limits.
     const IS_GPU: bool;
 
-    /// Loads an image that suits the device.
-    fn load(&mut self, device: &Device, image: &Image<Self::Code>) -> Outcome<Self>;
+    /// Loads a part of an image for `target`, which suits the device.
+    fn load<K: Spec>(
+        &mut self,
+        device: &Device,
+        target: &'static str,
+        part: &Part<Self::Code>,
+    ) -> Outcome<Self>;
 
-    /// Compiles and loads `K::PROGRAMS[program]`, where no image suits the device.
-    fn compile<K: Spec>(&mut self, device: &Device, program: usize) -> Outcome<Self>;
+    /// Compiles and loads a unit, where no image suits the device.
+    fn compile<K: Spec>(&mut self, device: &Device, unit: &Unit) -> Outcome<Self>;
 }
 
 /// A function that backend `B` loaded, or why it could not.
-pub type Outcome<B> = Result<Loaded<<B as Backend>::Function>, Error>;
+pub type Outcome<B> = Result<Function<<B as Backend>::Function>, Error>;
+
+/// A program that backend `B` loaded: for each step its function, if it may run and has one.
+pub type Loaded<B> = Arc<[Option<Function<<B as Backend>::Function>>]>;
 
 /// A function that is ready to launch.
 #[derive(Clone, Copy)]
-pub struct Loaded<F> {
+pub struct Function<F> {
     /// The function.
     pub function: F,
     /// What it uses.
     pub resources: Resources,
+}
+
+impl<F> Function<F> {
+    /// One that uses nothing that a GPU limits.
+    pub fn plain(function: F) -> Self {
+        let resources = Resources::default();
+        Self {
+            function,
+            resources,
+        }
+    }
+}
+
+/// The program whose steps have these functions, each with the step's index.
+pub(crate) fn program<K: Spec, B: Backend>(
+    functions: impl Iterator<Item = (usize, Outcome<B>)>,
+) -> Result<Loaded<B>, Error> {
+    let mut steps = vec![None; K::STEPS.len()];
+    for (step, function) in functions {
+        steps[step] = Some(function?);
+    }
+    Ok(steps.into())
 }
 
 impl Error {
@@ -121,7 +152,7 @@ type Place = (usize, Option<usize>);
 struct Loader<'a, B: Backend> {
     backend: &'a mut B,
     device: &'a Device,
-    tried: BTreeMap<Place, Outcome<B>>,
+    tried: BTreeMap<Place, Result<Loaded<B>, Error>>,
 }
 
 impl<B: Backend> Loader<'_, B> {
@@ -206,7 +237,7 @@ impl<B: Backend> Loader<'_, B> {
     }
 
     /// The program from its first image that loads, or else from its source.
-    fn any_image<K: Spec<Code = B::Code>>(&mut self, program: usize) -> Outcome<B> {
+    fn any_image<K: Spec<Code = B::Code>>(&mut self, program: usize) -> Result<Loaded<B>, Error> {
         let mut first_error = None;
         for image in self.suitable_images::<K>(program) {
             match self.once::<K>((program, Some(image))) {
@@ -219,12 +250,15 @@ impl<B: Backend> Loader<'_, B> {
     }
 
     /// Loads or compiles what is at `place`, unless that was tried before.
-    fn once<K: Spec<Code = B::Code>>(&mut self, place: Place) -> Outcome<B> {
-        let load = || match place {
-            (program, Some(image)) => self
-                .backend
-                .load(self.device, &K::PROGRAMS[program].images[image]),
-            (program, None) => self.backend.compile::<K>(self.device, program),
+    fn once<K: Spec<Code = B::Code>>(&mut self, place: Place) -> Result<Loaded<B>, Error> {
+        let (backend, device, own) = (&mut *self.backend, self.device, &K::PROGRAMS[place.0]);
+        let load = || match place.1.map(|image| &own.images[image]) {
+            Some(&Image { target, parts }) => program::<K, B>(
+                (parts.iter()).map(|part| (part.step, backend.load::<K>(device, target, part))),
+            ),
+            None => program::<K, B>(
+                (own.units.iter()).map(|unit| (unit.step, backend.compile::<K>(device, unit))),
+            ),
         };
         self.tried.entry(place).or_insert_with(load).clone()
     }
@@ -236,14 +270,12 @@ pub trait Executor: Backend + Send + 'static {
     #[cfg(feature = "recovery")]
     fn scope(&self) -> usize;
 
-    /// Loads a binary that a re-tune made, on any thread.
+    /// Loads one step's binary that a re-tune made, on any thread.
     #[cfg(feature = "tune")]
-    fn load_retuned(
+    fn load_retuned<K: Spec>(
         &mut self,
-        kernel: &'static str,
         device: &Device,
-        binary: &[u8],
-        symbol: &str,
+        part: &tuner_core::packed::Part,
     ) -> Outcome<Self>;
 }
 

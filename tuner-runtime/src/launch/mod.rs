@@ -3,9 +3,11 @@
 pub mod arguments;
 pub mod checked;
 pub mod embedded;
+pub mod globals;
 pub mod load;
 mod memo;
 pub mod selector;
+pub mod steps;
 pub(crate) mod table;
 #[cfg(test)]
 mod tests;

@@ -1,6 +1,5 @@
 //! The one path that every launch takes.
 
-use std::ffi::c_void;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -12,12 +11,13 @@ use super::LaunchTracker;
 use super::arguments::{self, Argument};
 use super::embedded::Spec;
 use super::load::{self, Backend, Variants};
+use super::steps::{Run, Size};
 use super::table::{Table, Variant};
 use crate::choice::Choice;
 use crate::error::Error;
 use crate::recording;
 
-type Selected<C, F> = (Choice<C>, LaunchDims, F);
+type Selected<C, F> = (Choice<C>, LaunchDims, Option<F>);
 
 /// Picks and launches the variants of one kernel on one device.
 pub struct Selector<K: Spec, B: Backend> {
@@ -80,33 +80,60 @@ impl<K: Spec, B: Backend> Selector<K, B> {
         table.choice(shape, table.decide(shape)?)
     }
 
-    /// The same, with the size of the launch and the function.
+    /// The same, with the size and the function of the first kernel that it launches.
     #[inline(always)]
     pub fn select(&self, shape: K::Shape) -> Result<Selected<K::Config, B::Function>, Error> {
         let table = self.table();
         let decision = table.decide(shape)?;
-        let (config, function) = table.variant(shape, decision.variant)?;
+        let (config, functions) = table.variant(shape, decision.variant)?;
         let launch = K::launch(shape, &config, &table.device)
             .map_err(|violation| violation.in_kernel(K::NAME))?;
         if self.is_recorded && !launch.is_empty() {
             Self::record(shape);
         }
-        Ok((table.choice(shape, decision)?, launch.dims(), function))
+        let first = launch.first_kernel(K::STEPS);
+        let function = first.and_then(|(step, _)| Some(functions[step]?.function));
+        let dims = first.map_or(&Size::CALL, |(_, size)| size).dims();
+        Ok((table.choice(shape, decision)?, dims, function))
     }
 
-    /// Checks `arguments` and gives the variant for `shape` to `run`; if the driver refuses a
-    /// winner, it runs the default instead, unless the kernel belongs to a group.
+    /// The steps that run at `shape`, each with its index, its size and its function, if it has one.
+    pub fn steps<T>(
+        &self,
+        shape: K::Shape,
+        each: impl Fn(usize, LaunchDims, Option<B::Function>) -> T,
+    ) -> Result<Vec<T>, Error> {
+        let table = self.table();
+        let (config, functions) = table.variant(shape, table.decide(shape)?.variant)?;
+        let launch = K::launch(shape, &config, &table.device)
+            .map_err(|violation| violation.in_kernel(K::NAME))?;
+        if self.is_recorded && !launch.is_empty() {
+            Self::record(shape);
+        }
+        let step = |(index, size): (usize, &Size)| {
+            each(index, size.dims(), functions[index].map(|it| it.function))
+        };
+        Ok(launch.running().map(step).collect())
+    }
+
+    /// The length that the workspace with this index needs at `shape`.
     #[inline]
-    pub fn launch<const N: usize>(
+    pub fn workspace(&self, shape: K::Shape, index: usize) -> Result<usize, Error> {
+        self.table().workspace(shape, index)
+    }
+
+    /// Checks `arguments` and gives the variant for `shape` to `run`. If a winner is refused, it runs
+    /// the default instead, unless the kernel belongs to a group, or the winner has begun to update
+    /// a buffer in place.
+    ///
+    /// # Safety
+    /// `arguments` must be the kernel's.
+    #[inline]
+    pub unsafe fn launch<const N: usize>(
         &self,
         shape: K::Shape,
         arguments: &[Argument; N],
-        mut run: impl FnMut(
-            B::Function,
-            &LaunchDims,
-            &mut [*mut c_void],
-            Option<&'static LaunchTracker>,
-        ) -> Result<(), Error>,
+        mut run: impl FnMut(&mut Run<B::Function>, Option<&'static LaunchTracker>) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let table = self.table();
         let variant = table.decide(shape)?.variant;
@@ -114,34 +141,45 @@ impl<K: Spec, B: Backend> Selector<K, B> {
             K::NAME,
             K::buffers(shape, &table.device).as_ref(),
             arguments,
+            |index| table.workspace(shape, index),
         )?;
-        let mut attempt = |variant| {
-            let (config, function) = table.variant(shape, variant)?;
+        let mut attempt = |variant, has_begun: &mut bool| {
+            let (config, functions) = table.variant(shape, variant)?;
             let launch = K::launch(shape, &config, &table.device)
                 .map_err(|violation| violation.in_kernel(K::NAME))?;
             if launch.is_empty() {
                 return Ok(());
             }
-            run(
-                function,
-                &launch.dims(),
-                &mut arguments::pointers(arguments, launch.scalars.as_ref()),
-                table.tracker(shape, variant),
-            )?;
+            let mut steps = Run {
+                steps: K::STEPS,
+                sizes: launch.steps.as_ref(),
+                functions,
+                // SAFETY: the caller's promise.
+                arguments: &mut unsafe { arguments::pointers(arguments, launch.scalars.as_ref()) },
+                has_begun: false,
+            };
+            run(&mut steps, table.tracker(shape, variant))
+                .inspect_err(|_| *has_begun = steps.has_begun)?;
             if self.is_recorded {
                 Self::record(shape);
             }
             Ok(())
         };
-        match (attempt(variant), variant) {
-            (Err(error @ Error::Driver { fatal: false, .. }), Variant::Winner(winner))
-                if table.device.ranks.is_one() =>
-            {
+        let mut has_begun = false;
+        match (attempt(variant, &mut has_begun), variant) {
+            (
+                Err(error @ (Error::Driver { fatal: false, .. } | Error::Call { .. })),
+                Variant::Winner(winner),
+            ) if table.device.ranks.is_one() => {
                 let Ok(default) = table.fallback(shape) else {
                     return Err(error);
                 };
+                if has_begun && !K::CAN_REPEAT {
+                    table.refuse(winner, (&error).into());
+                    return Err(error);
+                }
                 // If the default fails too, the call itself is wrong, so the winner is kept.
-                attempt(default)?;
+                attempt(default, &mut has_begun)?;
                 table.refuse(winner, (&error).into());
                 Ok(())
             }

@@ -5,12 +5,12 @@ mod grounds;
 mod group;
 #[cfg(feature = "recovery")]
 mod revision;
+mod workspace;
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tuner_core::device::Device;
-use tuner_core::dims::Resources;
 use tuner_core::limits;
 use tuner_core::select::Chosen;
 
@@ -19,9 +19,10 @@ use self::candidate::Index;
 use self::grounds::Grounds;
 use super::LaunchTracker;
 use super::checked::Checked;
-use super::embedded::{Launch, Spec};
-use super::load::{Backend, Outcome};
+use super::embedded::Spec;
+use super::load::{Backend, Function, Loaded};
 use super::memo::{Memo, Words};
+use super::steps::{Action, Launch, Size};
 use crate::choice::Choice;
 use crate::error::{Broken, Error, Refusal, Violation};
 
@@ -41,12 +42,14 @@ pub(crate) struct Table<K: Spec, B: Backend> {
     /// How many winners were refused at launch. Each refusal makes the memo's entries stale.
     refusals: AtomicUsize,
     memo: Memo,
+    /// For each workspace, the lengths that it needs at recent shapes.
+    workspaces: Box<[Memo]>,
 }
 
 /// A program that the default config can need.
 pub(super) struct Fallback<K: Spec, B: Backend> {
     pub config: K::Config,
-    pub loaded: Outcome<B>,
+    pub loaded: Result<Loaded<B>, Error>,
 }
 
 /// What runs at one shape.
@@ -72,6 +75,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
         no_winner: &'static str,
     ) -> Self {
         let count = Grounds::Exact(candidates.len()).index::<K>();
+        let memo = || Memo::new(K::fields(K::FIRST_SHAPE).as_ref().len());
         Self {
             device,
             members: Vec::new(),
@@ -82,7 +86,8 @@ impl<K: Spec, B: Backend> Table<K, B> {
             no_winner,
             choices: (0..count).map(|_| OnceLock::new()).collect(),
             refusals: AtomicUsize::new(0),
-            memo: Memo::new(K::fields(K::FIRST_SHAPE).as_ref().len()),
+            memo: memo(),
+            workspaces: (0..K::WORKSPACES).map(|_| memo()).collect(),
         }
     }
 
@@ -205,26 +210,40 @@ impl<K: Spec, B: Backend> Table<K, B> {
         let launch = K::launch(shape, &candidate.winner.config, device)?;
         // A tile that is larger than the problem can round the grid down to nothing, so only the
         // default may find that there is no work.
-        if launch.is_empty() {
+        if launch.running().any(|(_, size)| size.is_empty()) {
             return Err(Violation(Broken::NoThreads));
         }
-        Self::check_limits(device, &launch, &candidate.resources())?;
-        let [x, y, z] = launch.grid;
+        Self::check_limits(device, &launch, candidate.loaded.as_deref())?;
+        let [x, y, z] = launch.first_kernel(K::STEPS).map_or([1; 3], |it| it.1.grid);
         Ok((x as u64 * y as u64).saturating_mul(z as u64))
     }
 
+    /// `functions` are those of a loaded program.
     #[inline]
-    fn check_limits<S>(device: &Device, launch: &Launch<S>, resources: &Resources) -> Checked<()> {
-        if launch.is_empty() {
-            Ok(())
-        } else if launch.block.contains(&0) || launch.cluster.contains(&0) {
-            Err(Violation(Broken::NoThreads))
-        } else if B::IS_GPU {
-            let within = limits::check(device, resources, &launch.dims());
-            within.map_err(|excess| Violation(Broken::Limit(excess)))
-        } else {
-            Ok(())
+    fn check_limits<S>(
+        device: &Device,
+        launch: &Launch<impl AsRef<[Option<Size>]>, S>,
+        functions: Option<&[Option<Function<B::Function>>]>,
+    ) -> Checked<()> {
+        if launch.running().next().is_none() {
+            return Err(Violation(Broken::NoStep));
         }
+        for (step, size) in launch.running().filter(|(_, size)| !size.is_empty()) {
+            let function = functions.map(|functions| functions[step]);
+            if size.block.contains(&0) || size.cluster.contains(&0) {
+                return Err(Violation(Broken::NoThreads));
+            } else if matches!(function, Some(None)) && K::STEPS[step].action != Action::Zero {
+                return Err(Violation(Broken::NotCompiled));
+            } else if B::IS_GPU {
+                let resources = function
+                    .flatten()
+                    .map(|it| it.resources)
+                    .unwrap_or_default();
+                let within = limits::check(device, &resources, &size.dims());
+                within.map_err(|excess| Violation(Broken::Limit(excess)))?;
+            }
+        }
+        Ok(())
     }
 
     /// The default, if it is valid at `shape`.
@@ -237,8 +256,11 @@ impl<K: Spec, B: Backend> Table<K, B> {
             .iter()
             .position(|fallback| K::same_program(&fallback.config, &config));
         let index = index.ok_or(invalid(Violation(Broken::NotCompiled)))?;
-        let loaded = self.fallbacks[index].loaded.clone()?;
-        Self::check_limits(&self.device, &launch, &loaded.resources).map_err(invalid)?;
+        let loaded = self.fallbacks[index]
+            .loaded
+            .as_ref()
+            .map_err(Error::clone)?;
+        Self::check_limits(&self.device, &launch, Some(loaded)).map_err(invalid)?;
         Ok(Variant::Default(index))
     }
 
@@ -254,27 +276,28 @@ impl<K: Spec, B: Backend> Table<K, B> {
         self.refusals.fetch_add(1, Ordering::Release);
     }
 
-    /// The config and the function of `variant`.
+    /// The config and the functions of `variant`.
     #[inline(always)]
     pub(super) fn variant(
         &self,
         shape: K::Shape,
         variant: Variant,
-    ) -> Result<(K::Config, B::Function), Error> {
+    ) -> Result<(K::Config, &Loaded<B>), Error> {
         match variant {
             Variant::Winner(index) => {
                 let candidate = &self.candidates[index];
                 let loaded = candidate
                     .loaded
+                    .as_ref()
                     .expect("a winner that did not load is never picked");
-                Ok((candidate.winner.config, loaded.function))
+                Ok((candidate.winner.config, loaded))
             }
             Variant::Default(index) => {
                 let loaded = self.fallbacks[index]
                     .loaded
                     .as_ref()
                     .map_err(Error::clone)?;
-                Ok((self.default_config(shape)?, loaded.function))
+                Ok((self.default_config(shape)?, loaded))
             }
         }
     }

@@ -1,16 +1,19 @@
 //! The rules of selection, on a backend whose functions are their symbols.
 
 use std::borrow::Cow;
+use std::ffi::c_void;
+use std::ptr::null_mut;
 
 use tuner_core::device::{Device, Ranks};
-use tuner_core::dims::Resources;
+use tuner_core::dims::{LaunchDims, Resources};
 use tuner_core::int::Int;
 
 use super::arguments::{Argument, Buffer, Scalar, scalar};
 use super::checked::{Checked, require, size};
-use super::embedded::{Image, Launch, Program, Spec};
-use super::load::{Backend, Loaded, Outcome, Variants};
+use super::embedded::{Image, Part, Program, Spec, Unit};
+use super::load::{Backend, Function, Outcome, Variants};
 use super::selector::Selector;
+use super::steps::{Launch, Size, Step};
 use crate::choice::{Provenance, Record};
 use crate::{Error, Origin, Winner};
 
@@ -34,25 +37,36 @@ static B300: Device = gpu("B300", "sm_10x", 103, 148);
 static A100: Device = gpu("A100", "sm_8x", 80, 108);
 static V100: Device = gpu("V100", "sm_7x", 70, 80);
 
-const fn image(target: &'static str, symbol: &'static str) -> Image<()> {
-    Image {
-        target,
-        symbol,
-        resources: Resources {
-            registers: 32,
-            static_shared: 0,
-            max_threads: 0,
-        },
-        code: (),
-    }
+/// An image of one step, whose code is its symbol.
+macro_rules! image {
+    ($target:literal, $symbol:literal) => {
+        Image {
+            target: $target,
+            parts: &[Part {
+                step: 0,
+                symbol: $symbol,
+                resources: Resources {
+                    registers: 32,
+                    static_shared: 0,
+                    max_threads: 0,
+                },
+                code: (),
+            }],
+        }
+    };
 }
 
 const fn program(tile: i64, images: &'static [Image<()>]) -> Program<i64, ()> {
     Program {
         config: tile,
         serves_default: tile == 4,
-        macros: "",
-        entry: "compiled",
+        units: &[Unit {
+            step: 0,
+            macros: "",
+            entry: "compiled",
+            source: None,
+            flags: None,
+        }],
         images,
     }
 }
@@ -110,12 +124,12 @@ impl<const BORROW: bool> Spec for Tiled<BORROW> {
     const PROGRAMS: &[Program<i64, ()>] = &[
         program(
             4,
-            &[image("compute_75", "ptx 4"), image("sm_90", "cubin 4")],
+            &[image!("compute_75", "ptx 4"), image!("sm_90", "cubin 4")],
         ),
-        program(2, &[image("sm_90", "cubin 2")]),
-        program(16, &[image("sm_90", "cubin 16")]),
-        program(64, &[image("sm_90a", "cubin 64")]),
-        program(128, &[image("sm_100a", "cubin 128")]),
+        program(2, &[image!("sm_90", "cubin 2")]),
+        program(16, &[image!("sm_90", "cubin 16")]),
+        program(64, &[image!("sm_90a", "cubin 64")]),
+        program(128, &[image!("sm_100a", "cubin 128")]),
     ];
 
     fn fields(n: usize) -> impl AsRef<[usize]> {
@@ -134,17 +148,22 @@ impl<const BORROW: bool> Spec for Tiled<BORROW> {
         [Buffer {
             name: "x",
             len: ("n", n.into()),
+            workspace: None,
             align: 16,
         }]
     }
 
-    fn launch(n: usize, &tile: &i64, _: &Device) -> Checked<Launch<impl AsRef<[Scalar]>>> {
+    fn launch(
+        n: usize,
+        &tile: &i64,
+        _: &Device,
+    ) -> Checked<Launch<impl AsRef<[Option<Size>]>, impl AsRef<[Scalar]>>> {
         let n = Int::from(n);
         require("n % TILE == 0", (n % tile).equals(0))?;
         let grid = [1, 1, size("n / TILE", n / tile)?];
         Ok(Launch {
-            grid,
-            ..Launch::call([scalar::<i32>("n", n)?])
+            steps: [Some(Size { grid, ..Size::CALL })],
+            scalars: [scalar::<i32>("n", n)?],
         })
     }
 }
@@ -159,14 +178,9 @@ const REFUSED: Error = Error::Driver {
 
 impl Refusing {
     fn symbol(&self, function: &'static str) -> Outcome<Self> {
-        let resources = Resources::default();
-        if self.0.contains(&function) {
-            Err(REFUSED)
-        } else {
-            Ok(Loaded {
-                function,
-                resources,
-            })
+        match self.0.contains(&function) {
+            true => Err(REFUSED),
+            false => Ok(Function::plain(function)),
         }
     }
 }
@@ -177,12 +191,12 @@ impl Backend for Refusing {
 
     const IS_GPU: bool = true;
 
-    fn load(&mut self, _: &Device, image: &Image<()>) -> Outcome<Self> {
-        self.symbol(image.symbol)
+    fn load<K: Spec>(&mut self, _: &Device, _: &'static str, part: &Part<()>) -> Outcome<Self> {
+        self.symbol(part.symbol)
     }
 
-    fn compile<K: Spec>(&mut self, _: &Device, program: usize) -> Outcome<Self> {
-        self.symbol(K::PROGRAMS[program].entry)
+    fn compile<K: Spec>(&mut self, _: &Device, unit: &Unit) -> Outcome<Self> {
+        self.symbol(unit.entry)
     }
 }
 
@@ -200,7 +214,7 @@ fn pick<const BORROW: bool>(kernel: &Kernel<BORROW>, n: usize) -> (Origin, &'sta
         choice.reason.is_some(),
         matches!(choice.origin, Origin::Borrowed | Origin::Default)
     );
-    (choice.origin, function)
+    (choice.origin, function.unwrap())
 }
 
 fn reason(kernel: &Kernel, n: usize) -> String {
@@ -215,13 +229,17 @@ fn launch(
 ) -> (Result<(), Error>, Vec<(&'static str, u32)>) {
     let (mut tried, mut errors) = (Vec::new(), errors.iter());
     let arguments = [Argument::address(256), Argument::Computed];
-    let result = kernel.launch(n, &arguments, |function, dims, pointers, _| {
-        // SAFETY: they point to a pointer and to an `i32`.
-        let values = unsafe { (*pointers[0].cast::<usize>(), *pointers[1].cast::<i32>()) };
-        assert_eq!(values, (256, n as i32));
-        tried.push((function, dims.grid[2]));
-        errors.next().cloned().map_or(Ok(()), Err)
-    });
+    let mut step =
+        |_: &Step, function: Option<_>, dims: &LaunchDims, pointers: &mut [*mut c_void]| {
+            // SAFETY: they point to a pointer and to an `i32`.
+            let values = unsafe { (*pointers[0].cast::<usize>(), *pointers[1].cast::<i32>()) };
+            assert_eq!(values, (256, n as i32));
+            tried.push((function.unwrap(), dims.grid[2]));
+            errors.next().cloned().map_or(Ok(()), Err)
+        };
+    // SAFETY: these are the kernel's arguments.
+    let result =
+        unsafe { kernel.launch(n, &arguments, |run, _| run.each_step(null_mut(), &mut step)) };
     (result, tried)
 }
 
@@ -358,8 +376,9 @@ fn an_empty_grid_launches_nothing() {
 fn buffers_are_checked_before_anything_runs() {
     let kernel = load(&H100, &[]).unwrap();
     let elements = [0u128; 65];
-    let launch = |buffer| {
-        kernel.launch(64, &[buffer, Argument::Computed], |_, _, _, _| {
+    // SAFETY: these are the kernel's arguments.
+    let launch = |buffer| unsafe {
+        kernel.launch(64, &[buffer, Argument::Computed], |_, _| {
             Err(Error::Driver {
                 code: 1,
                 fatal: true,

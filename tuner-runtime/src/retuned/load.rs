@@ -6,15 +6,20 @@ use std::sync::{Arc, Mutex};
 
 use tuner_core::device::Device;
 use tuner_core::digest::digest_of;
+use tuner_core::packed::{Part, Unpacked};
 use tuner_core::plan::Plan;
 use tuner_core::record::SpaceSummary;
 use tuner_core::retuned::{Entry, RuleEntry};
 use tuner_core::select::{DeviceMatch, Pick};
+use tuner_engine::backends::host::{image, object};
+use tuner_sys::library::Library;
 use tuner_sys::sync::lock;
 
 use crate::choice::{Provenance, Record, Winner};
+use crate::error::Error;
 use crate::launch::embedded::{LOST, Rule, Spec};
-use crate::launch::load::{Executor, Outcome};
+use crate::launch::globals::FindGlobals;
+use crate::launch::load::{self, Executor, Loaded};
 use crate::launch::table::Candidate;
 
 /// The most fields that tuner.toml allows in a shape.
@@ -27,7 +32,7 @@ pub(super) struct Loader<'a, B: Executor> {
     backend: &'a mut B,
     binary: &'a dyn Fn(&str) -> Option<Arc<[u8]>>,
     /// By digest and symbol. `None` if the binary is lost.
-    loaded: HashMap<(String, String), Option<Outcome<B>>>,
+    loaded: HashMap<(String, String), Option<Result<Loaded<B>, Error>>>,
 }
 
 impl<'a, B: Executor> Loader<'a, B> {
@@ -53,7 +58,15 @@ impl<'a, B: Executor> Loader<'a, B> {
         let (shape, config) = K::from_codes(&sizes, &plan.config_from(&entry.config)?)?;
         let load = || {
             let binary = (self.binary)(&entry.digest)?;
-            Some((self.backend).load_retuned(K::NAME, &entry.device, &binary, &entry.symbol))
+            let parts = Unpacked::of(&binary, &entry.symbol, Default::default())?.parts;
+            let launched = parts.iter().filter(|part| part.step < K::STEPS.len());
+            let load = |part: &Part| {
+                (
+                    part.step,
+                    self.backend.load_retuned::<K>(&entry.device, part),
+                )
+            };
+            Some(load::program::<K, B>(launched.map(load)))
         };
         let name = (entry.digest.clone(), entry.symbol.clone());
         let loaded = self.loaded.entry(name).or_insert_with(load).clone()?;
@@ -116,6 +129,30 @@ impl<'a, B: Executor> Loader<'a, B> {
         };
         entry.winners.iter().enumerate().map(member).collect()
     }
+}
+
+/// Loads host code that a re-tune made. Returns its library, its function, and the one that finds its
+/// globals, if it has any.
+///
+/// # Safety
+/// `F` must be a pointer to a function of that signature. Neither may outlive the library.
+pub(crate) unsafe fn load_library<K: Spec, F: Copy>(
+    device: &Device,
+    part: &Part,
+) -> Result<(Library, F, Option<FindGlobals>), Error> {
+    let refused = |why: &dyn std::fmt::Display| Error::no_binary(K::NAME, device, why.to_string());
+    // SAFETY: it is the kernel's own source, compiled, and its digest was checked.
+    let load = |folder: std::path::PathBuf| unsafe { image::load(part.bytes, &folder) };
+    // Either may be on a file system that forbids running code.
+    let library = load(std::env::temp_dir())
+        .or_else(|why| load(tuner_sys::cache::folder().ok_or(why)?))
+        .map_err(|why| refused(&why))?;
+    // SAFETY: the caller's promise, and the shim's signature for globals.
+    let (function, globals) = unsafe {
+        let globals = library.function(&object::globals_symbol(&part.symbol));
+        (library.function(&part.symbol), globals.ok())
+    };
+    Ok((library, function.map_err(|why| refused(&why))?, globals))
 }
 
 /// A `Choice` refers to its winner and may outlive the kernel, so each winner and rule is leaked, once.

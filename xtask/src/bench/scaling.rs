@@ -232,6 +232,7 @@ impl Cluster<'_> {
                         target: String::new(),
                         symbol: String::new(),
                         resources: Resources::default(),
+                        steps: Vec::new(),
                     };
                     break (
                         time.max(self.finalists_ready.get()) + run,

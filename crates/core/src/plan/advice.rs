@@ -3,7 +3,7 @@
 //! Failures cross processes and the cache as text, so the cause is read from the words of the
 //! compiler, the driver or the check.
 
-use super::{ArgKind, Instance};
+use super::{ArgKind, Instance, Stage};
 use crate::error::Place;
 use crate::trial::{Failure, Outcome};
 
@@ -176,6 +176,16 @@ const LAUNCHING: &[Cause] = &[
         "round each axis of `grid` up to a multiple of `cluster`",
     ),
     Cause(
+        &["in a cooperative launch", "COOPERATIVE_LAUNCH_TOO_LARGE"],
+        Place::Grid(0),
+        "all blocks of a cooperative launch run at once: choose a default with fewer, such as `sm_count`, and have each loop over its share",
+    ),
+    Cause(
+        &["returned the status", "failed to launch"],
+        Place::Source,
+        "the `call` must succeed under the default config: check its `args`, and what it does at this shape",
+    ),
+    Cause(
         &["bytes of shared memory"],
         Place::Shared,
         "choose a default with less shared memory (it may depend on `sm` and `max_shared`), or set `min_sm`",
@@ -278,7 +288,7 @@ impl Instance<'_> {
 
     fn wrong_output(&self, detail: &str) -> Option<(Place, String)> {
         let kernel = self.plan.kernel();
-        let name = detail.split('`').nth(1)?.split('[').next()?;
+        let name = detail.split('`').nth(1)?.split(['[', '.']).next()?;
         let index = kernel.args.iter().position(|arg| arg.name == name)?;
         let ArgKind::Buffer(buffer) = &kernel.args[index].kind else {
             return None;
@@ -288,9 +298,9 @@ impl Instance<'_> {
         let values = number_after("` is ").zip(number_after(" should be "));
         let is_float = buffer.element.is_float();
         let is_close = |(got, want): (f64, f64)| (got - want).abs() <= ROUNDING * want.abs();
-        let fix = match kernel.reference {
-            Some(_) => "fix the kernel or its `reference`, whichever is wrong",
-            None => {
+        let fix = match kernel.has(Stage::Reference) {
+            true => "fix the kernel or its `reference`, whichever is wrong",
+            false => {
                 "the default gives another answer when run again: fix its race, or its use of memory that it has not written"
             }
         };

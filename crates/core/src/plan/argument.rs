@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Element, ValueType};
 use crate::expr::Expr;
 
 /// The most bytes that one buffer may hold.
@@ -16,6 +17,47 @@ pub struct Arg {
     pub name: String,
     /// What it is.
     pub kind: ArgKind,
+    /// Set where the spec does not list it: the argument of which it is a field, or the size.
+    pub part_of: Option<usize>,
+}
+
+impl Arg {
+    /// The name by which a `call` asks for the stream.
+    pub const STREAM: &str = "stream";
+
+    /// The stream, as the compile of a `call` sees it.
+    pub fn stream() -> Self {
+        let (ty, sample) = (ValueType::Pointer, Vec::new());
+        Self {
+            name: Self::STREAM.into(),
+            kind: ArgKind::Given { ty, sample },
+            part_of: None,
+        }
+    }
+
+    /// It as a buffer, if it is one.
+    pub fn buffer(&self) -> Option<&Buffer> {
+        match &self.kind {
+            ArgKind::Buffer(buffer) => Some(buffer),
+            _ => None,
+        }
+    }
+
+    /// Whether it is a global variable, which no function takes.
+    pub fn is_global(&self) -> bool {
+        self.buffer().is_some_and(|buffer| buffer.global.is_some())
+    }
+
+    /// The type that a function receives it as.
+    pub fn value_type(&self) -> ValueType {
+        match &self.kind {
+            ArgKind::Buffer(_) => ValueType::Pointer,
+            ArgKind::Computed { element, .. } | ArgKind::Constant { element, .. } => {
+                ValueType::Scalar(*element)
+            }
+            ArgKind::Given { ty, .. } | ArgKind::Built { ty, .. } => ty.clone(),
+        }
+    }
 }
 
 /// The kinds of argument.
@@ -44,14 +86,25 @@ pub enum ArgKind {
         /// Its bytes in tuning, laid out as in C.
         sample: Vec<u8>,
     },
+    /// A struct that the launcher builds.
+    Built {
+        /// Its type.
+        ty: ValueType,
+        /// Each field's offset, and the argument whose value it gets. None of those is built.
+        /// All other bytes are zero.
+        fields: Vec<(usize, usize)>,
+    },
 }
 
 /// An array in the device's memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Buffer {
-    /// The type of its elements.
+    /// The type of its elements. For structs it is the type of all their fields, or else `u8`.
     pub element: Element,
-    /// How many there are; it uses no parameter. `None` is an `Option` that is null in tuning.
+    /// Set if it holds structs.
+    pub structs: Option<Structs>,
+    /// How many elements or structs it has. Only a workspace's uses parameters. `None` is an `Option`
+    /// that is null in tuning.
     pub len: Option<Expr>,
     /// Whether the caller may pass null.
     pub optional: bool,
@@ -65,6 +118,52 @@ pub struct Buffer {
     pub peers: bool,
     /// Whether it is an output whose content means nothing: filled before a check, never compared.
     pub scratch: bool,
+    /// Whether it is an output that is neither filled nor compared, and holds anything before a run.
+    pub workspace: bool,
+    /// The name of the global variable that it is, in place of an argument of any function.
+    pub global: Option<String>,
+}
+
+impl Buffer {
+    /// The bytes of one of the things that `len` counts.
+    pub fn item_size(&self) -> usize {
+        (self.structs.as_ref()).map_or(self.element.size(), |structs| structs.ty.size())
+    }
+
+    /// The fields that are filled and compared one by one, if there are any.
+    pub fn fields(&self) -> &[Field] {
+        self.structs.as_ref().map_or(&[], |structs| &structs.fields)
+    }
+
+    /// Its fill, or those of its fields.
+    pub fn fills(&self) -> impl Iterator<Item = &Option<Fill>> {
+        let own = self.fields().is_empty().then_some(&self.fill);
+        self.fields().iter().map(|field| &field.fill).chain(own)
+    }
+}
+
+/// The structs in a buffer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Structs {
+    /// Their type.
+    pub ty: ValueType,
+    /// Empty if the buffer is filled and compared as a plain array of its `element`.
+    pub fields: Vec<Field>,
+}
+
+/// A scalar, or an array of scalars, in each struct of a buffer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Field {
+    /// Its path in the struct, such as `scale` or `head.count`.
+    pub name: String,
+    /// Where it starts in the struct.
+    pub offset: usize,
+    /// The type of its values.
+    pub element: Element,
+    /// How many values each struct has.
+    pub count: usize,
+    /// As a buffer's.
+    pub fill: Option<Fill>,
 }
 
 /// How an output is checked: `|got - want| <= atol + rtol * |want|`.
@@ -93,6 +192,9 @@ impl Output {
             Element::F32 => (1e-4, 1e-5),
             Element::F16 => (4e-3, 1e-3),
             Element::Bf16 => (3.2e-2, 8e-3),
+            // Neighbouring values, which a sum in another order may round to.
+            Element::F8E4M3 => (0.13, 2e-3),
+            Element::F8E5M2 => (0.26, 2e-5),
             _ => (0.0, 0.0),
         };
         (self.rtol.unwrap_or(rtol), self.atol.unwrap_or(atol))
@@ -114,8 +216,22 @@ pub enum Fill {
     Expr(Expr),
     /// All elements, as little-endian bytes.
     Literal(Vec<u8>),
+    /// All elements, each a `Constant` or an `Expr` of the shape and the device.
+    List(Vec<Fill>),
     /// All elements, from a file.
     File(DataFile),
+}
+
+impl Fill {
+    /// Every expression that it has.
+    pub fn exprs(&self) -> Vec<&Expr> {
+        match self {
+            Self::UniformInt(low, high) => vec![low, high],
+            Self::Expr(expr) => vec![expr],
+            Self::List(items) => items.iter().flat_map(Self::exprs).collect(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 /// Little-endian elements of the buffer's own type, from `offset` to the end of a file.
@@ -129,126 +245,4 @@ pub struct DataFile {
     pub bytes: u64,
     /// The digest of those bytes.
     pub digest: String,
-}
-
-/// A type that is passed by value.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum ValueType {
-    /// A number or `bool`.
-    Scalar(Element),
-    /// `[T; N]`, as a struct's field.
-    Array(Box<ValueType>, usize),
-    /// A `[struct.NAME]` table: its name and fields.
-    Struct(String, Vec<(String, ValueType)>),
-}
-
-impl ValueType {
-    /// Its alignment in C.
-    pub fn align(&self) -> usize {
-        match self {
-            Self::Scalar(element) => element.size(),
-            Self::Array(item, _) => item.align(),
-            Self::Struct(_, fields) => fields.iter().map(|(_, ty)| ty.align()).max().unwrap_or(1),
-        }
-    }
-
-    /// Its size in C, with padding.
-    pub fn size(&self) -> usize {
-        match self {
-            Self::Scalar(element) => element.size(),
-            Self::Array(item, count) => item.size() * count,
-            Self::Struct(_, fields) => fields
-                .iter()
-                .fold(0, |end: usize, (_, ty)| {
-                    end.next_multiple_of(ty.align()) + ty.size()
-                })
-                .next_multiple_of(self.align()),
-        }
-    }
-}
-
-/// A type of scalar or of a buffer's elements. `usize` and `isize` have 64 bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "named after Rust's types")]
-pub enum Element {
-    Bool,
-    U8,
-    I8,
-    U16,
-    I16,
-    U32,
-    I32,
-    U64,
-    I64,
-    Usize,
-    Isize,
-    F16,
-    Bf16,
-    F32,
-    F64,
-}
-
-impl Element {
-    /// Every type, with Rust's spelling of it.
-    pub const NAMES: [(Self, &str); 15] = [
-        (Self::Bool, "bool"),
-        (Self::U8, "u8"),
-        (Self::I8, "i8"),
-        (Self::U16, "u16"),
-        (Self::I16, "i16"),
-        (Self::U32, "u32"),
-        (Self::I32, "i32"),
-        (Self::U64, "u64"),
-        (Self::I64, "i64"),
-        (Self::Usize, "usize"),
-        (Self::Isize, "isize"),
-        (Self::F16, "f16"),
-        (Self::Bf16, "bf16"),
-        (Self::F32, "f32"),
-        (Self::F64, "f64"),
-    ];
-
-    /// Rust's spelling.
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize].1
-    }
-
-    /// Its size in bytes, which is its alignment too.
-    pub fn size(self) -> usize {
-        match self {
-            Self::Bool | Self::U8 | Self::I8 => 1,
-            Self::U16 | Self::I16 | Self::F16 | Self::Bf16 => 2,
-            Self::U32 | Self::I32 | Self::F32 => 4,
-            Self::U64 | Self::I64 | Self::Usize | Self::Isize | Self::F64 => 8,
-        }
-    }
-
-    /// Whether it is a floating-point type.
-    pub fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
-    }
-
-    /// Whether it is an integer type with negative values.
-    pub fn is_signed(self) -> bool {
-        matches!(
-            self,
-            Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::Isize
-        )
-    }
-
-    /// The little-endian bytes of `value`, if it fits. A computed scalar is never 16-bit float.
-    pub fn encode(self, value: i64) -> Option<Vec<u8>> {
-        let bits = 8 * self.size() as u32;
-        let range = match self {
-            Self::F16 | Self::Bf16 => return None,
-            Self::F32 => return Some((value as f32).to_le_bytes().to_vec()),
-            Self::F64 => return Some((value as f64).to_le_bytes().to_vec()),
-            Self::Bool => 0..2,
-            _ if self.is_signed() => -(1i128 << (bits - 1))..1 << (bits - 1),
-            _ => 0..1 << bits,
-        };
-        range
-            .contains(&value.into())
-            .then(|| value.to_le_bytes()[..self.size()].to_vec())
-    }
 }

@@ -1,11 +1,9 @@
 //! A plan's expressions, evaluated for one device and shape.
 
-use super::{ArgKind, Buffer, Config, Kind, MAX_BUFFER_BYTES, Piece, Plan, Unit, Value};
+use super::{Buffer, Config, Kind, MAX_BUFFER_BYTES, Plan, Stage};
 use crate::device::{Device, Ranks};
-use crate::dims::{LaunchDims, Resources};
 use crate::error::{Place, SpecError};
-use crate::expr::{Expr, Scope, Var};
-use crate::limits;
+use crate::expr::{Expr, Scope};
 use crate::trial::{Failure, Outcome};
 
 /// A plan on one device, at one shape.
@@ -17,15 +15,6 @@ pub struct Instance<'a> {
     pub device: &'a Device,
     /// The shape.
     pub shape: &'a [i64],
-}
-
-/// What a config runs, apart from its binary. Configs that agree on both are the same candidate.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Launch {
-    /// A kernel's size, and the bytes of each argument that is no buffer.
-    Kernel(LaunchDims, Vec<Option<Vec<u8>>>),
-    /// The config itself, for a command or a copy.
-    Config(Config),
 }
 
 impl Plan {
@@ -56,30 +45,6 @@ impl Plan {
                 .all(|shape| self.at(group, shape).default_config().is_ok())
         };
         groups.find(suits).unwrap_or(device)
-    }
-
-    /// For each parameter, whether a change of it needs a recompile.
-    pub fn compiled_params(&self) -> Vec<bool> {
-        let mut compiled: Vec<bool> = self.space.params.iter().map(|param| param.define).collect();
-        let Some(kernel) = self.as_kernel() else {
-            return compiled;
-        };
-        let pieces = kernel.step.entry.iter().flat_map(|piece| match piece {
-            Piece::Text(_) => Vec::new(),
-            Piece::Param(index) => vec![Var::Param(*index)],
-            Piece::Value(expr) => expr.vars(&self.space.lets),
-        });
-        let defines = kernel
-            .code
-            .defines
-            .iter()
-            .flat_map(|(_, expr)| expr.vars(&self.space.lets));
-        for var in pieces.chain(defines) {
-            if let Var::Param(index) = var {
-                compiled[index] = true;
-            }
-        }
-        compiled
     }
 }
 
@@ -166,84 +131,6 @@ impl<'a> Instance<'a> {
         self.plan.space.constraints.iter().all(holds)
     }
 
-    /// The size of the launch under `config`.
-    pub fn dims(&self, config: &[i64]) -> Result<LaunchDims, SpecError> {
-        let size = |expr: &Expr, place, least: u32| {
-            let value = self.eval(expr, config, place)?;
-            let size = u32::try_from(value).ok().filter(|&size| size >= least);
-            size.ok_or_else(|| {
-                let message = format!("`{}` is {value}{}", expr.text, self.context(config));
-                let help = format!("it must be from {least} to {}", u32::MAX);
-                SpecError::new(place, message, help)
-            })
-        };
-        let axes = |exprs: &[Expr], place: fn(usize) -> Place| {
-            let mut axes = [1; 3];
-            for (axis, expr) in exprs.iter().enumerate() {
-                axes[axis] = size(expr, place(axis), 1)?;
-            }
-            Ok(axes)
-        };
-        let step = &self.plan.kernel().step;
-        Ok(LaunchDims {
-            grid: axes(&step.grid, Place::Grid)?,
-            block: axes(&step.block, Place::Block)?,
-            cluster: axes(&step.cluster, Place::Cluster)?,
-            shared_bytes: step
-                .shared
-                .as_ref()
-                .map_or(Ok(0), |expr| size(expr, Place::Shared, 0))?,
-        })
-    }
-
-    /// For each argument, its bytes under `config`; `None` for a buffer.
-    pub fn scalars(&self, config: &[i64]) -> Result<Vec<Option<Vec<u8>>>, SpecError> {
-        let scalar = |(index, arg): (usize, &super::Arg)| match &arg.kind {
-            ArgKind::Buffer(_) => Ok(None),
-            ArgKind::Constant { bytes, .. } | ArgKind::Given { sample: bytes, .. } => {
-                Ok(Some(bytes.clone()))
-            }
-            ArgKind::Computed { element, value } => {
-                let value = self.eval(value, config, Place::Arg(index))?;
-                element.encode(value).map(Some).ok_or_else(|| {
-                    let (name, ty, context) = (&arg.name, element.name(), self.context(config));
-                    let message =
-                        format!("`{name}` is {value}{context}, which does not fit in `{ty}`");
-                    SpecError::new(
-                        Place::Arg(index),
-                        message,
-                        "use a wider type, or a smaller shape",
-                    )
-                })
-            }
-        };
-        let args = &self.plan.kernel().args;
-        args.iter().enumerate().map(scalar).collect()
-    }
-
-    /// What `config` runs, apart from its binary, or the limit that it breaks. Before compiling,
-    /// pass `Resources::default()` to check the device's own limits alone.
-    pub fn launch(&self, config: &[i64], resources: &Resources) -> Result<Launch, Failure> {
-        let Some(kernel) = self.plan.as_kernel() else {
-            return Ok(Launch::Config(config.to_vec()));
-        };
-        let impossible = |error: SpecError| Failure::new(Outcome::OverLimit, error.message);
-        let dims = self.dims(config).map_err(impossible)?;
-        if kernel.is_cuda {
-            limits::check(self.device, resources, &dims)
-                .map_err(|excess| Failure::new(Outcome::OverLimit, excess.to_string()))?;
-        }
-        Ok(Launch::Kernel(
-            dims,
-            self.scalars(config).map_err(impossible)?,
-        ))
-    }
-
-    /// Whether `config` meets the constraints, and a binary with `resources` can launch it.
-    pub fn is_valid(&self, config: &[i64], resources: &Resources) -> bool {
-        self.allows(config) && self.launch(config, resources).is_ok()
-    }
-
     /// The error for a default config that does not compile or run.
     pub fn default_fails(&self, failure: &Failure) -> SpecError {
         let (place, problem, help) = match failure.outcome {
@@ -286,9 +173,11 @@ impl<'a> Instance<'a> {
         };
         let (place, help) = self.advice(failure).unwrap_or((place, help.into()));
         // A failure of the reference comes here too.
-        let help = match self.plan.as_kernel().and_then(|it| it.reference.as_ref()) {
-            Some(_) => help.replace("`entry`", "`entry` or `reference`"),
-            None => help,
+        let help = match self.plan.as_kernel() {
+            Some(it) if it.has(Stage::Reference) => {
+                help.replace("`entry`", "`entry` or `reference`")
+            }
+            _ => help,
         };
         let context = self.context(&self.default_config().unwrap_or_default());
         SpecError::new(
@@ -301,19 +190,29 @@ impl<'a> Instance<'a> {
         )
     }
 
-    /// How many elements argument `index` holds in tuning; `None` if it is null.
+    /// How many values of its `element` type argument `index` holds in tuning; `None` if it is null.
     pub fn buffer_len(&self, index: usize, buffer: &Buffer) -> Result<Option<u64>, SpecError> {
+        self.buffer_len_under(index, buffer, &[])
+    }
+
+    /// The same for a workspace, whose length depends on the `config`.
+    pub fn buffer_len_under(
+        &self,
+        index: usize,
+        buffer: &Buffer,
+        config: &[i64],
+    ) -> Result<Option<u64>, SpecError> {
         let Some(expr) = &buffer.len else {
             return Ok(None);
         };
-        let value = self.eval(expr, &[], Place::Arg(index))?;
-        let most = MAX_BUFFER_BYTES / buffer.element.size() as u64;
+        let value = self.eval(expr, config, Place::Arg(index))?;
+        let most = MAX_BUFFER_BYTES / buffer.item_size() as u64;
         u64::try_from(value)
             .ok()
             .filter(|&len| len <= most)
-            .map(Some)
+            .map(|len| Some(len * (buffer.item_size() / buffer.element.size()) as u64))
             .ok_or_else(|| {
-                let (name, context) = (&self.plan.kernel().args[index].name, self.context(&[]));
+                let (name, context) = (&self.plan.kernel().args[index].name, self.context(config));
                 let message = format!("the length of `{name}` is {value}{context}");
                 let help = format!(
                     "a buffer holds from 0 bytes to the limit of {} GiB",
@@ -323,62 +222,6 @@ impl<'a> Instance<'a> {
             })
     }
 
-    /// What to compile for `config`.
-    pub fn unit(&self, config: &[i64]) -> Result<Unit, SpecError> {
-        self.unit_of(&self.plan.kernel().step.entry, Place::Entry, config)
-    }
-
-    /// What to compile for the `reference`, if there is one.
-    pub fn reference_unit(&self, config: &[i64]) -> Result<Option<Unit>, SpecError> {
-        let reference = self.plan.kernel().reference.as_ref();
-        reference
-            .map(|entry| self.unit_of(entry, Place::Reference, config))
-            .transpose()
-    }
-
-    fn unit_of(&self, pieces: &[Piece], place: Place, config: &[i64]) -> Result<Unit, SpecError> {
-        let mut macros = String::new();
-        let params = self.plan.space.params.iter().zip(config);
-        for (param, &code) in params.filter(|(param, _)| param.define) {
-            // C has no `true` without a header, and `#if` reads an unknown word as 0.
-            let value = match param.value(code) {
-                Value::Bool(_) => Value::Int(code),
-                other => other,
-            };
-            macros += &format!("#define {} {value}\n", param.name);
-        }
-        for (index, (name, expr)) in self.plan.kernel().code.defines.iter().enumerate() {
-            macros += &format!(
-                "#define {name} {}\n",
-                self.eval(expr, config, Place::Define(index))?
-            );
-        }
-        let entry = self.spell(pieces, place, config)?;
-        Ok(Unit { macros, entry })
-    }
-
-    /// The text of `pieces`, which stand at `place`, under `config`.
-    pub fn spell(
-        &self,
-        pieces: &[Piece],
-        place: Place,
-        config: &[i64],
-    ) -> Result<String, SpecError> {
-        let mut text = String::new();
-        for piece in pieces {
-            text += &match piece {
-                Piece::Text(text) => text.clone(),
-                Piece::Param(index) => self.plan.space.params[*index]
-                    .value(config[*index])
-                    .to_string(),
-                Piece::Value(expr) => self.eval(expr, config, place)?.to_string(),
-            };
-        }
-        Ok(text)
-    }
-}
-
-impl Instance<'_> {
     /// How many elements the kernel's longest buffer has.
     pub fn longest_buffer(&self) -> Result<u64, SpecError> {
         self.plan

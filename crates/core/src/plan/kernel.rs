@@ -1,10 +1,10 @@
-//! A kernel: its source, its arguments and its launch.
+//! A kernel: its source, its arguments and its steps.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Arg, ArgKind, Buffer, DataFile, Fill};
+use super::{Action, Arg, ArgKind, Buffer, DataFile, Fill, Stage, Step};
 use crate::expr::Expr;
 
 /// What a `[kernel.NAME]` table runs.
@@ -14,12 +14,13 @@ pub struct Kernel {
     pub is_cuda: bool,
     /// What to compile.
     pub code: Code,
-    /// The arguments, in the kernel's order.
+    /// The arguments, in the spec's order, and then those that are a [part of](Arg::part_of) one.
     pub args: Vec<Arg>,
-    /// What one `launch` runs.
-    pub step: Step,
-    /// The function that gives the right answer, launched like the default config.
-    pub reference: Option<Vec<Piece>>,
+    /// The steps of every stage, in the order of [`Stage::ALL`]. The launch has at least one.
+    pub steps: Vec<Step>,
+    /// Whether a config's binary is [packed](crate::packed) from its steps'. It is not where the
+    /// kernel is one function that takes all of `args`, and its reference only replaces that.
+    pub is_packed: bool,
     /// Whether timed runs find their data in the cache.
     pub warm_cache: bool,
     /// Whether winners may be reused for other shapes and devices.
@@ -30,33 +31,99 @@ pub struct Kernel {
     pub deterministic: bool,
 }
 
-/// One function and the size of its launch. A missing axis is 1, and a host function has none.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Step {
-    /// The function.
-    pub entry: Vec<Piece>,
-    /// Blocks.
-    pub grid: Vec<Expr>,
-    /// Threads of a block.
-    pub block: Vec<Expr>,
-    /// Blocks of a cluster.
-    pub cluster: Vec<Expr>,
-    /// Dynamic shared memory, in bytes.
-    pub shared: Option<Expr>,
-}
-
-impl Step {
-    /// Every expression of the launch's size.
-    pub fn sizes(&self) -> impl Iterator<Item = &Expr> {
-        self.grid
-            .iter()
-            .chain(&self.block)
-            .chain(&self.cluster)
-            .chain(&self.shared)
-    }
-}
-
 impl Kernel {
+    /// The steps of `stage`, each with its index.
+    pub fn steps_of(&self, stage: Stage) -> impl Iterator<Item = (usize, &Step)> + Clone {
+        let steps = self.steps.iter().enumerate();
+        steps.filter(move |(_, step)| step.stage == stage)
+    }
+
+    /// The steps of a `launch`.
+    pub fn launched(&self) -> &[Step] {
+        &self.steps[..self.steps_of(Stage::Launch).count()]
+    }
+
+    /// Whether it has any step of `stage`.
+    pub fn has(&self, stage: Stage) -> bool {
+        self.steps.iter().any(|step| step.stage == stage)
+    }
+
+    /// Whether one of its steps, in any stage, is a `call`.
+    pub fn has_calls(&self) -> bool {
+        self.steps.iter().any(|step| step.action == Action::Call)
+    }
+
+    /// The stage that gives the right answer.
+    pub fn answer_stage(&self) -> Stage {
+        match self.has(Stage::Reference) {
+            true => Stage::Reference,
+            false => Stage::Launch,
+        }
+    }
+
+    /// How messages name the step with this index: ``step 2 (`combine`)``.
+    pub fn describe_step(&self, index: usize) -> String {
+        let step = &self.steps[index];
+        let number = self.steps_of(step.stage).take_while(|it| it.0 <= index);
+        let name = match step.action {
+            Action::Zero => "zero",
+            _ => step.function_name(),
+        };
+        let mut text = format!("step {}", number.count());
+        if step.stage != Stage::Launch {
+            text += &format!(" of `{}`", step.stage.key());
+        }
+        if !name.is_empty() {
+            text += &format!(" (`{name}`)");
+        }
+        text
+    }
+
+    /// `problem`, with the name of the step that has it, if that is in a list.
+    pub fn in_step(&self, index: usize, problem: impl std::fmt::Display) -> String {
+        match self.steps[index].place {
+            Some(_) => format!("in {}: {problem}", self.describe_step(index)),
+            None => problem.to_string(),
+        }
+    }
+
+    /// The grid of the first kernel that a launch runs, which is what selection counts blocks in.
+    pub fn grid(&self) -> Vec<Expr> {
+        let mut grid = Vec::new();
+        let kernels = self.launched().iter().rev();
+        for step in kernels.filter(|step| step.action == Action::Entry) {
+            let Some(when) = &step.when else {
+                grid = step.grid.clone();
+                continue;
+            };
+            let one = Expr::constant(1);
+            let axis = |at| {
+                let [then, otherwise] = [&step.grid, &grid].map(|it| it.get(at).unwrap_or(&one));
+                Expr::select(when, then, otherwise)
+            };
+            grid = (0..step.grid.len().max(grid.len())).map(axis).collect();
+        }
+        grid
+    }
+
+    /// Its buffers but for the workspaces, each with its place among the arguments.
+    pub fn buffers(&self) -> impl Iterator<Item = (usize, &Buffer)> + Clone {
+        let args = self.args.iter().enumerate();
+        args.filter_map(|(index, arg)| Some((index, arg.buffer().filter(|it| !it.workspace)?)))
+    }
+
+    /// Its workspaces, each with its place among the arguments.
+    pub fn workspaces(&self) -> impl Iterator<Item = (usize, &Buffer)> + Clone {
+        let args = self.args.iter().enumerate();
+        args.filter_map(|(index, arg)| Some((index, arg.buffer().filter(|it| it.workspace)?)))
+    }
+
+    /// Its global arguments, each with its place among the arguments and its name in the source.
+    pub fn globals(&self) -> impl Iterator<Item = (usize, &str)> {
+        let buffers = self.buffers();
+        buffers.filter_map(|(index, buffer)| Some((index, buffer.global.as_deref()?)))
+    }
+
     /// The files that its fills and right answers come from, in a fixed order.
     pub fn data_files_mut(&mut self) -> impl Iterator<Item = &mut DataFile> {
         let buffers = self.args.iter_mut().filter_map(|arg| match &mut arg.kind {
@@ -90,8 +157,11 @@ pub struct Code {
     pub include: Vec<String>,
     /// A digest of the headers that were found in absolute include folders; empty if none.
     pub external_headers: String,
-    /// Compiler flags, without the include folders.
+    /// Compiler flags, without the include folders. `${NAME}` stands for a parameter's value.
     pub flags: Vec<String>,
+    /// Those of `flags` that name a folder of libraries by one of Cargo's variables: each one's index,
+    /// and its text as written. Keys hold that text, since the folder differs from build to build.
+    pub written_flags: Vec<(usize, String)>,
     /// The compiler that the spec asks for.
     pub compiler: Option<String>,
     /// More macros. They use only parameters.
@@ -100,35 +170,4 @@ pub struct Code {
     pub min_sm: u32,
     /// `embed_source`, where the spec sets it.
     pub embed_source: Option<bool>,
-}
-
-/// A part of an `entry`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Piece {
-    /// Text as written.
-    Text(String),
-    /// A parameter's value: a number, `true` or `false`, or a string without quotes.
-    Param(usize),
-    /// A `let`, as a number. It uses only parameters.
-    Value(Expr),
-}
-
-/// What a config changes in a compile. Configs with equal units share a binary.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Unit {
-    /// `#define` lines, to go before the source.
-    pub macros: String,
-    /// The function's name or template expression.
-    pub entry: String,
-}
-
-impl Kernel {
-    /// Its buffers, each with its place among the arguments.
-    pub fn buffers(&self) -> impl Iterator<Item = (usize, &Buffer)> {
-        let args = self.args.iter().enumerate();
-        args.filter_map(|(index, arg)| match &arg.kind {
-            ArgKind::Buffer(buffer) => Some((index, buffer)),
-            _ => None,
-        })
-    }
 }

@@ -5,23 +5,31 @@ mod argument;
 mod command;
 mod instance;
 mod kernel;
+mod launch;
 mod named;
 mod ranges;
 mod space;
+mod step;
+mod unit;
+mod value_type;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::argument::{
-    Arg, ArgKind, Buffer, DataFile, Element, Fill, MAX_BUFFER_BYTES, Output, ValueType,
+    Arg, ArgKind, Buffer, DataFile, Field, Fill, MAX_BUFFER_BYTES, Output, Structs,
 };
 pub use self::command::Command;
-pub use self::instance::{Instance, Launch};
-pub use self::kernel::{Code, Kernel, Piece, Step, Unit};
+pub use self::instance::Instance;
+pub use self::kernel::{Code, Kernel};
+pub use self::launch::{Launch, StepLaunch};
 pub use self::named::{NamedBound, NamedConfig, NamedShape};
 pub use self::ranges::{Ranges, Region, Sizes};
 pub use self::space::{Config, Param, Shape, Space, Value, Values};
+pub use self::step::{Action, Operand, Piece, Stage, Step};
+pub use self::unit::{PackedUnit, Part, Unit, placeholder};
+pub use self::value_type::{Element, ValueType};
 
 /// One table of tuner.toml, or one variant of a kernel.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Ranges;
-use crate::expr::{Expr, Let};
+use crate::expr::{Expr, Let, Var};
 
 /// One value for each parameter: an integer itself, 0 or 1, or a string's index in `values`.
 pub type Config = Vec<i64>;
@@ -32,6 +32,34 @@ pub struct Space {
     pub constraints: Vec<Expr>,
 }
 
+impl Space {
+    /// The indices of the parameters that `exprs` use, in order.
+    pub fn params_in<'a>(&self, exprs: impl IntoIterator<Item = &'a Expr>) -> Vec<usize> {
+        let vars = Vec::from_iter(exprs.into_iter().flat_map(|expr| expr.vars(&self.lets)));
+        let is_used = |&index: &usize| vars.contains(&Var::Param(index));
+        (0..self.params.len()).filter(is_used).collect()
+    }
+
+    /// How many combinations of values the parameters with these indices have.
+    pub fn count(&self, params: &[usize]) -> usize {
+        let counts = params.iter().map(|&index| self.params[index].codes().len());
+        counts.fold(1, usize::saturating_mul)
+    }
+
+    /// `base`, with every combination of values of the parameters with these indices.
+    pub fn combinations(&self, params: &[usize], base: &[i64]) -> impl Iterator<Item = Config> {
+        let codes = Vec::from_iter(params.iter().map(|&at| (at, self.params[at].codes())));
+        (0..self.count(params)).map(move |mut number| {
+            let mut config = base.to_vec();
+            for (index, codes) in &codes {
+                config[*index] = codes[number % codes.len()];
+                number /= codes.len();
+            }
+            config
+        })
+    }
+}
+
 /// One parameter.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Param {
@@ -43,6 +71,9 @@ pub struct Param {
     pub default: Expr,
     /// Whether the source gets it as a macro. False if the source never mentions it.
     pub define: bool,
+    /// Whether it replaces a definition that the source has. The plan's copy of that definition then
+    /// takes its value from the macro.
+    pub overrides: bool,
 }
 
 /// The values of a parameter.
@@ -75,6 +106,14 @@ impl std::fmt::Display for Value {
 }
 
 impl Param {
+    /// The name of its macro.
+    pub fn macro_name(&self) -> String {
+        match self.overrides {
+            true => format!("TUNER_{}", self.name),
+            false => self.name.clone(),
+        }
+    }
+
     /// Its values, as they appear in a [`Config`].
     pub fn codes(&self) -> Vec<i64> {
         match &self.values {

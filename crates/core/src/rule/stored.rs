@@ -150,8 +150,8 @@ impl Quantity {
             }
             Self::Blocks(config) => {
                 let (config, device) = (plan.config_from(config)?, first_rank(device));
-                let axes = plan.as_kernel()?.step.grid.iter();
-                axes.map(|axis| Formula::bind(axis, plan, &device, &config))
+                let axes = plan.as_kernel()?.grid().into_iter();
+                axes.map(|axis| Formula::bind(&axis, plan, &device, &config))
                     .collect()
             }
         };
@@ -209,7 +209,7 @@ fn buffer_bytes(plan: &Plan, device: &Device) -> Formula {
     let device = first_rank(device);
     let buffers = plan.kernel().buffers().filter_map(|(_, buffer)| {
         let len = Formula::bind(buffer.len.as_ref()?, plan, &device, &[]);
-        Some(len.join(Binary::Mul, Formula::constant(buffer.element.size() as i64)))
+        Some(len.join(Binary::Mul, Formula::constant(buffer.item_size() as i64)))
     });
     buffers.fold(Formula::constant(0), |all, bytes| {
         all.join(Binary::Add, bytes)

@@ -69,6 +69,8 @@ impl Poison {
             Element::Bf16 => [0x7fa5, 0x7e00, 0x3f20],
             Element::F32 => [0x7fa5_a5a5, 0x7e00_0000, 0x3f20_0000],
             Element::F64 => [0x7ff5_a5a5_a5a5_a5a5, 0x7fc0 << 48, 0x3fe4 << 48],
+            Element::F8E4M3 => [0xff, 0x78, 0x32],
+            Element::F8E5M2 => [0x7d, 0x78, 0x39],
             Element::Bool => [0xa5, 1, 1],
             _ => [
                 0xa5a5_a5a5_a5a5_a5a5 & all,

@@ -1,16 +1,16 @@
 //! The bench for compiled kernels, on any machine.
 
 use std::collections::VecDeque;
-use std::ffi::c_void;
 use std::time::Instant;
 
 use tuner_core::device::Device;
-use tuner_core::plan::{Instance, Plan, Shape};
+use tuner_core::plan::{Instance, Plan, Shape, Stage};
 use tuner_core::score::Score;
 use tuner_core::trial::Outcome;
 
 use super::buffers::{Buffers, Draw};
 use super::machine::{Call, Machine, Timing};
+use super::operation::Operation;
 use super::peers::common_time;
 use super::routines::{BufferOps, Reduction};
 use super::{Bench, Candidate, DataSet, Findings, Parent, Poison, Setup, Work};
@@ -42,7 +42,7 @@ pub struct KernelBench<M: Machine> {
 
 struct Loaded<F> {
     candidate: Candidate,
-    function: F,
+    operation: Operation<F>,
     /// Its last time at this shape.
     rough_us: Option<f64>,
     /// The poison and the outputs' checksums of its last repeated run on the present data.
@@ -66,7 +66,7 @@ impl<M: Machine> KernelBench<M> {
     }
 
     /// Loads `candidate` if need be, and moves it to the front.
-    fn load(&mut self, candidate: &Candidate, image: &[u8]) -> Result<()> {
+    fn load(&mut self, Work { plan, image, .. }: Work, candidate: &Candidate) -> Result<()> {
         let known = self
             .loaded
             .iter()
@@ -75,7 +75,7 @@ impl<M: Machine> KernelBench<M> {
             Some(loaded) => loaded,
             None => Loaded {
                 candidate: candidate.clone(),
-                function: self.ops.machine.load(&candidate.built, image)?,
+                operation: Operation::load(&mut self.ops.machine, plan, candidate, image)?,
                 rough_us: None,
                 last_run: None,
                 varies: false,
@@ -97,47 +97,67 @@ impl<M: Machine> KernelBench<M> {
         work(buffers, &mut self.ops, plan.at(device, shape))
     }
 
-    fn fill(&mut self, plan: &Plan, draw: Draw) -> Result<()> {
+    /// Fills the buffers, and has the reference, which is at the front, prepare them.
+    fn fill(&mut self, work: Work, draw: Draw) -> Result<()> {
+        let plan = work.plan;
+        let prepares = plan.kernel().has(Stage::Prepare);
         self.with_buffers(plan, |buffers, ops, instance| {
+            // What was prepared already must not be prepared again.
+            if prepares && draw.keeps_first_half {
+                buffers.fill(ops, instance, Draw::USUAL)?;
+            }
             buffers.fill(ops, instance, draw)
-        })
+        })?;
+        if prepares {
+            self.run_untimed(work, Stage::Prepare)?;
+            self.with_buffers(plan, |buffers, ops, _| buffers.verify_guards(ops))
+                .map_err(|error| error.prefixed("in `prepare`"))?;
+        }
+        self.with_buffers(plan, |buffers, ops, _| buffers.seal(ops))
     }
 
-    /// Gives `work` the call of the candidate at the front.
+    /// Gives `work` the steps of `stage` of the candidate at the front, with all that they need.
     fn call<T>(
         &mut self,
         plan: &Plan,
+        stage: Stage,
         work: impl FnOnce(&mut BufferOps<M>, &mut Buffers, &mut Call<M::Function>) -> Result<T>,
     ) -> Result<T> {
         let (shape, device, buffers) = self.prepared.as_mut().ok_or_else(not_prepared)?;
-        let (config, function) = (&self.loaded[0].candidate.config, &self.loaded[0].function);
-        let instance = plan.at(device, shape);
-        let dims = instance.dims(config)?;
-        // Whole words, so that every value is aligned.
-        let words = |(index, bytes): (usize, Option<Vec<u8>>)| match bytes {
-            None => vec![buffers.address(index)],
-            Some(mut bytes) => {
-                bytes.resize(bytes.len().next_multiple_of(8), 0);
-                let (words, _) = bytes.as_chunks();
-                words.iter().copied().map(u64::from_ne_bytes).collect()
-            }
+        let (config, operation) = (&self.loaded[0].candidate.config, &self.loaded[0].operation);
+        let (instance, ops) = (plan.at(device, shape), &mut self.ops);
+        if buffers.fit_workspaces(ops, instance, config)? {
+            // A larger workspace is no leak.
+            self.footprint = self.footprint.and(ops.machine.footprint());
+        }
+        operation.set_globals(ops, plan, buffers)?;
+        let mut call = operation.call(stage, instance, config, buffers)?;
+        work(ops, buffers, &mut call)
+    }
+
+    /// Runs the steps of `stage`, which only tuning has.
+    fn run_untimed(&mut self, work: Work, stage: Stage) -> Result<()> {
+        let run = |ops: &mut BufferOps<M>, _: &mut Buffers, call: &mut Call<M::Function>| {
+            // SAFETY: a bench lives in a worker.
+            work.parent.watch(1, || unsafe { ops.machine.run(call) })
         };
-        let scalars = instance.scalars(config)?.into_iter();
-        let mut values: Vec<Vec<u64>> = scalars.enumerate().map(words).collect();
-        let pointers = values.iter_mut().map(|value| value.as_mut_ptr().cast());
-        let arguments = &mut pointers.collect::<Vec<*mut c_void>>();
-        let mut call = Call {
-            function,
-            dims,
-            arguments,
-        };
-        work(&mut self.ops, buffers, &mut call)
+        let result = self.call(work.plan, stage, run).map(drop);
+        result.map_err(|error| error.prefixed(&format!("in `{}`", stage.key())))
+    }
+
+    /// Puts the outputs of the run just made into the form in which they are compared.
+    fn normalize(&mut self, work: Work) -> Result<()> {
+        if work.plan.kernel().has(Stage::Normalize) {
+            self.run_untimed(work, Stage::Normalize)?;
+        }
+        self.with_buffers(work.plan, |buffers, ops, _| buffers.read_fields(ops))
     }
 
     /// Runs the candidate at the front once, on outputs that hold `poison`.
     fn run(&mut self, work: Work, poison: Poison) -> Result<f64> {
         let Work { plan, parent, .. } = work;
-        let rough_us = self.call(plan, |ops, buffers, call| {
+        let stage = self.loaded[0].operation.stage;
+        let rough_us = self.call(plan, stage, |ops, buffers, call| {
             buffers.reset(ops, poison)?;
             // SAFETY: a bench lives in a worker.
             in_step(plan, ops, buffers, parent, 1, |machine| unsafe {
@@ -145,6 +165,7 @@ impl<M: Machine> KernelBench<M> {
             })
         })?;
         self.loaded[0].rough_us = Some(rough_us);
+        self.normalize(work)?;
         Ok(rough_us)
     }
 
@@ -184,16 +205,13 @@ impl<M: Machine> Bench for KernelBench<M> {
     }
 
     fn prepare(&mut self, work: Work, setup: &Setup) -> Result<Score> {
-        let Work {
-            plan,
-            image,
-            parent,
-        } = work;
+        let Work { plan, parent, .. } = work;
         if let Some((.., buffers)) = self.prepared.as_mut().filter(|_| plan.is_group()) {
             buffers.peers.disconnect();
             parent.meet(Vec::new());
         }
         self.prepared = None;
+        self.ops.machine.begin(plan);
         self.keeps_loaded = plan.kernel().is_cuda && plan.space.ranges.is_some();
         self.loaded.retain_mut(|loaded| {
             (loaded.rough_us, loaded.last_run, loaded.varies) = (None, None, false);
@@ -206,7 +224,9 @@ impl<M: Machine> Bench for KernelBench<M> {
         let instance = plan.at(&device, &setup.shape);
         let buffers = Buffers::new(&mut self.ops, instance, parent)?;
         self.prepared = Some((setup.shape.clone(), device.clone(), buffers));
-        self.load(&setup.reference, image)?;
+        self.load(work, &setup.reference)?;
+        self.loaded[0].operation.require_globals(plan)?;
+        self.fill(work, Draw::USUAL)?;
         self.run(work, Poison::Nan)?;
         self.verify()?;
         let mut needs_more_draws = self.with_buffers(plan, |buffers, ops, _| {
@@ -220,11 +240,11 @@ impl<M: Machine> Bench for KernelBench<M> {
         }
         if needs_more_draws {
             for seed in FURTHER_SEEDS {
-                self.fill(plan, Draw::floats(seed))?;
+                self.fill(work, Draw::floats(seed))?;
                 self.run(work, Poison::Nan)?;
                 self.with_buffers(plan, |buffers, ops, _| buffers.learn_scales(ops))?;
             }
-            self.fill(plan, Draw::USUAL)?;
+            self.fill(work, Draw::USUAL)?;
         }
         let rough_us = self.run(work, Poison::Nan)?;
         self.why_check_is_empty = self.with_buffers(plan, |buffers, ops, _| {
@@ -237,18 +257,18 @@ impl<M: Machine> Bench for KernelBench<M> {
 
     fn refill(&mut self, work: Work, reference: &Candidate, data: DataSet) -> Result<Score> {
         let plan = work.plan;
-        self.load(reference, work.image)?;
+        self.load(work, reference)?;
         let (.., buffers) = self.prepared.as_mut().ok_or_else(not_prepared)?;
         buffers.forget_answers();
         // Large inputs can make a kernel ill-conditioned, as they do a softmax.
         let is_perturbed = matches!(data, DataSet::Large(_) | DataSet::LargeNegative(_));
         if is_perturbed {
-            self.fill(plan, Draw::of(data).perturbed())?;
+            self.fill(work, Draw::of(data).perturbed())?;
             self.run(work, Poison::Nan)?;
             self.verify()?;
             self.with_buffers(plan, |buffers, ops, _| buffers.keep_outputs(ops))?;
         }
-        self.fill(plan, Draw::of(data))?;
+        self.fill(work, Draw::of(data))?;
         let rough_us = self.run(work, Poison::Nan)?;
         self.verify()?;
         self.with_buffers(plan, |buffers, ops, instance| {
@@ -267,7 +287,7 @@ impl<M: Machine> Bench for KernelBench<M> {
         poison: Poison,
         count: usize,
     ) -> Result<Score> {
-        self.load(candidate, work.image)?;
+        self.load(work, candidate)?;
         let start = Instant::now();
         for _ in 0..count {
             self.run(work, poison)?;
@@ -303,18 +323,14 @@ impl<M: Machine> Bench for KernelBench<M> {
     }
 
     fn check(&mut self, work: Work, candidate: &Candidate) -> Result<Score> {
-        self.load(candidate, work.image)?;
+        self.load(work, candidate)?;
         let rough_us = self.run(work, Poison::Nan)?;
         self.verify().map(|()| Score::microseconds(rough_us))
     }
 
     fn time(&mut self, work: Work, candidate: &Candidate, count: usize) -> Result<Vec<Score>> {
-        let Work {
-            plan,
-            image,
-            parent,
-        } = work;
-        self.load(candidate, image)?;
+        let Work { plan, parent, .. } = work;
+        self.load(work, candidate)?;
         let agreed = |rough_us| match plan.is_group() {
             true => common_time(rough_us, parent),
             false => rough_us,
@@ -329,7 +345,7 @@ impl<M: Machine> Bench for KernelBench<M> {
         // In a group, the first sample mostly times the wait for the rank that starts last.
         let discarded = usize::from(plan.is_group());
         let count = count + discarded;
-        let mut times = self.call(plan, |ops, buffers, call| {
+        let mut times = self.call(plan, Stage::Launch, |ops, buffers, call| {
             // Otherwise runs that do nothing would pass on the last run's outputs.
             buffers.reset(ops, Poison::Nan)?;
             let timing = Timing {
@@ -348,6 +364,7 @@ impl<M: Machine> Bench for KernelBench<M> {
         times.drain(..discarded);
         self.loaded[0].rough_us = times.iter().copied().reduce(f64::min);
         // Every run is a chance to catch a race, and the next candidate must not get the blame.
+        self.normalize(work)?;
         self.verify()?;
         Ok(times.into_iter().map(Score::microseconds).collect())
     }

@@ -4,7 +4,8 @@ use std::ffi::c_void;
 
 use tuner_core::device::Device;
 use tuner_core::dims::LaunchDims;
-use tuner_core::trial::BinaryInfo;
+use tuner_core::packed::Part;
+use tuner_core::plan::{Kernel, Plan};
 
 use super::PeerMemory;
 use crate::error::Result;
@@ -68,15 +69,58 @@ pub struct Transfer {
     pub bytes: u64,
 }
 
-/// One launch of a loaded function.
+/// One run of a candidate's steps.
 pub struct Call<'a, F> {
-    /// The function.
-    pub function: &'a F,
+    /// The kernel that they belong to.
+    pub kernel: &'a Kernel,
+    /// Those that run, in order.
+    pub steps: Vec<StepCall<'a, F>>,
+}
+
+/// One step of a [`Call`].
+pub struct StepCall<'a, F> {
+    /// Its index among the kernel's steps.
+    pub index: usize,
+    /// The function, or `None` to clear a buffer.
+    pub function: Option<&'a F>,
     /// The size of the launch.
     pub dims: LaunchDims,
-    /// A pointer to each argument's value.
-    pub arguments: &'a mut [*mut c_void],
+    /// A pointer to each of `values`.
+    pub arguments: Vec<*mut c_void>,
+    /// Whole words of 16 bytes, so that every value is aligned.
+    values: Vec<Vec<u128>>,
 }
+
+impl<'a, F> StepCall<'a, F> {
+    /// A step whose arguments have these bytes.
+    pub fn new(
+        index: usize,
+        function: Option<&'a F>,
+        dims: LaunchDims,
+        arguments: impl Iterator<Item = Vec<u8>>,
+    ) -> Self {
+        let words = |mut bytes: Vec<u8>| {
+            bytes.resize(bytes.len().next_multiple_of(16), 0);
+            Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u128::from_ne_bytes))
+        };
+        let mut values = Vec::from_iter(arguments.map(words));
+        Self {
+            index,
+            function,
+            dims,
+            arguments: values.iter_mut().map(|it| it.as_mut_ptr().cast()).collect(),
+            values,
+        }
+    }
+
+    /// The argument at `position`, which is an address or a size.
+    pub fn word(&self, position: usize) -> u64 {
+        self.values[position][0] as u64
+    }
+}
+
+/// For each of some global variables, its address and its bytes, if a function has it.
+pub type Globals = Vec<Option<(Address, u64)>>;
 
 /// How to time a call.
 pub struct Timing<'a> {
@@ -115,8 +159,19 @@ pub trait Machine {
     /// Loads the compiled [`SUPPORT_SOURCE`].
     fn load_support(&mut self, image: &[u8]) -> Result<()>;
 
-    /// Loads a candidate.
-    fn load(&mut self, built: &BinaryInfo, image: &[u8]) -> Result<Self::Function>;
+    /// Gets ready for the kernel of `plan`. No work may be queued.
+    fn begin(&mut self, _plan: &Plan) {}
+
+    /// Loads the function of one step of `plan`.
+    fn load(&mut self, plan: &Plan, part: &Part) -> Result<Self::Function>;
+
+    /// Finds the globals of `function`, which was loaded from `part`. `names` are all of its step's.
+    fn globals(
+        &mut self,
+        function: &Self::Function,
+        part: &Part,
+        names: &[&str],
+    ) -> Result<Globals>;
 
     /// Writes `bytes` at `to`.
     ///

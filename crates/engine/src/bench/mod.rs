@@ -4,6 +4,7 @@ mod buffers;
 mod data;
 mod kernel;
 pub mod machine;
+mod operation;
 mod peers;
 mod routines;
 

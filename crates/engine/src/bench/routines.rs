@@ -84,6 +84,8 @@ impl Span {
             Element::Bf16 => 4,
             Element::F32 => 5,
             Element::F64 => 6,
+            Element::F8E4M3 => 7,
+            Element::F8E5M2 => 8,
             integer => integer.is_signed().into(),
         };
         Task {
@@ -94,6 +96,15 @@ impl Span {
             ..Task::default()
         }
     }
+}
+
+/// Where one field lies in a buffer of structs: `run` values at `offset`, every `stride` bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Strided {
+    pub whole: Span,
+    pub offset: u64,
+    pub stride: u64,
+    pub run: u64,
 }
 
 /// What to fill a span with.
@@ -112,6 +123,10 @@ pub enum Pattern {
     },
     /// Poison, altered wherever that happens to be the right answer in this span.
     PoisonUnlike(Span),
+    /// The values of this field.
+    From(Strided),
+    /// What it holds already, which is copied into this field.
+    Into(Strided),
 }
 
 /// An element is close enough if `|got - want| <= atol + rtol * |want|`.
@@ -234,6 +249,16 @@ impl<M: Machine> BufferOps<M> {
                     mode: 2,
                     a: Poison::Nan.bits(span.element),
                     other: answer.address,
+                    ..task
+                }
+            }
+            Pattern::From(field) | Pattern::Into(field) => {
+                assert_eq!(span.count * field.stride, field.whole.bytes() * field.run);
+                Task {
+                    mode: 3 + u32::from(matches!(pattern, Pattern::Into(_))),
+                    other: field.whole.address + field.offset,
+                    a: field.stride,
+                    b: field.run,
                     ..task
                 }
             }
@@ -417,6 +442,12 @@ pub fn show(element: Element, bits: u64) -> String {
         Element::F64 => f64::from_bits(bits).to_string(),
         Element::F32 => f32::from_bits(bits as u32).to_string(),
         Element::Bf16 => f32::from_bits((bits as u32) << 16).to_string(),
+        Element::F8E5M2 => show(Element::F16, bits << 8),
+        Element::F8E4M3 if bits & 0x7f == 0x7f => f32::NAN.to_string(),
+        Element::F8E4M3 => {
+            let single = (bits as u32 & 0x80) << 24 | (bits as u32 & 0x7f) << 20;
+            (f32::from_bits(single) * 2f32.powi(120)).to_string()
+        }
         Element::F16 => {
             let single = (bits as u32 & 0x8000) << 16 | (bits as u32 & 0x7fff) << 13;
             let special = if bits & 0x7c00 == 0x7c00 {

@@ -10,7 +10,7 @@ typedef struct {
     double x, y;
     u32 mode, size, format;
 } Task;
-enum { UNSIGNED, SIGNED, BOOLEAN, F16, BF16, F32, F64 };
+enum { UNSIGNED, SIGNED, BOOLEAN, F16, BF16, F32, F64, F8E4M3, F8E5M2 };
 
 #ifdef __CUDACC__
 #define ROUTINE extern "C" __global__ void
@@ -56,34 +56,48 @@ typedef union { double value; u64 bits; } Double;
 
 // Scaling by 2^112 turns half precision's exponent bias into single's, subnormals included.
 #define HALF_SCALE 5192296858534827628530496329220096.0f
+// Scaling by 2^120 does the same for E4M3, which has no infinity. E5M2 is half of a half.
+#define E4M3_SCALE (HALF_SCALE * 256)
 
 HELPER double decode(u64 bits, u32 format) {
     Single s;
     Double d;
     if (format == F64) return d.bits = bits, d.value;
+    if (format == F8E4M3) {
+        s.bits = (bits & 0x7f) == 0x7f ? 0x7fc00000 : (bits & 0x80) << 24 | (bits & 0x7f) << 20;
+        return s.value * E4M3_SCALE;
+    }
+    if (format == F8E5M2) bits <<= 8, format = F16;
     if (format != F16) return s.bits = format == BF16 ? bits << 16 : bits, s.value;
     s.bits = (bits & 0x8000) << 16 | (bits & 0x7fff) << 13;
     if ((bits & 0x7c00) == 0x7c00) return s.bits |= 0x7f800000, s.value;
     return s.value * HALF_SCALE;
 }
 
-// Rounds the 16-bit formats towards zero.
+// Rounds the narrow formats towards zero.
 HELPER u64 encode(double value, u32 format) {
     Single s;
     Double d;
     if (format == F64) return d.value = value, d.bits;
     s.value = value;
-    if (format != F16) return format == BF16 ? s.bits >> 16 : s.bits;
+    if (format == F32 || format == BF16) return format == BF16 ? s.bits >> 16 : s.bits;
+    if (format == F8E4M3) {
+        s.value *= 1 / E4M3_SCALE;
+        u32 size = (s.bits & 0x7fffffff) >> 20;
+        return (s.bits >> 24 & 0x80) | (size < 0x7f ? size : 0x7f);
+    }
     s.value *= 1 / HALF_SCALE;
     u32 rest = (s.bits & 0x7fffffff) >> 13;
-    return (s.bits >> 16 & 0x8000) | (rest < 0x7c00 ? rest : 0x7c00);
+    u32 half = (s.bits >> 16 & 0x8000) | (rest < 0x7c00 ? rest : 0x7c00);
+    return format == F8E5M2 ? half >> 8 : half;
 }
 
 HELPER i64 extend(u64 bits, u32 size) { return (i64)(bits << (64 - 8 * size)) >> (64 - 8 * size); }
 
 // CONSTANT: the bits `a`. UNIFORM: floats in [x, y), or integers from `a`, `b` of them (0: all).
 // AVOIDING: the bits `a`, but their complement where `other` holds them.
-enum { CONSTANT, UNIFORM, AVOIDING };
+// GATHER: runs of `b` elements, which lie every `a` bytes from `other`. SCATTER: copies to those.
+enum { CONSTANT, UNIFORM, AVOIDING, GATHER, SCATTER };
 ROUTINE tuner_fill(Task t) {
     EACH(i) {
         u64 bits = t.a;
@@ -94,6 +108,10 @@ ROUTINE tuner_fill(Task t) {
             else bits += t.b ? random % t.b : random;
         } else if (t.mode == AVOIDING && load(t.other, i, t.size) == bits) {
             bits = ~bits;
+        } else if (t.mode >= GATHER) {
+            u64 run = t.other + i / t.b * t.a;
+            if (t.mode == SCATTER) store(run, i % t.b, t.size, load(t.data, i, t.size));
+            bits = load(run, i % t.b, t.size);
         }
         store(t.data, i, t.size, bits);
     }

@@ -6,6 +6,7 @@
 pub mod choose;
 mod has_include;
 mod inputs;
+mod packed;
 mod search;
 mod source;
 
@@ -96,6 +97,7 @@ struct Pool {
     site: Site,
     store: Arc<Store>,
     inputs: InputCache,
+    packed: packed::PackedBinaries,
     jobs: usize,
     state: Mutex<State>,
 }
@@ -114,6 +116,7 @@ impl Compiler {
         let pool = Arc::new(Pool {
             site,
             inputs: InputCache::new(store.clone()),
+            packed: Default::default(),
             store,
             jobs: jobs.max(1),
             state: Mutex::default(),
@@ -146,6 +149,9 @@ impl Compiler {
         urgency: Urgency,
         deliver: impl FnOnce(Delivery) + Send + 'static,
     ) {
+        if let Some(packed) = unit.and_then(|unit| unit.packed.as_ref()) {
+            return self.submit_packed(source, packed, target, urgency, Box::new(deliver));
+        }
         let key = source.key(unit, target);
         let is_new = {
             let state = self.0.lock();

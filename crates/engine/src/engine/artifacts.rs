@@ -85,48 +85,52 @@ impl Engine {
             };
             if plan.as_kernel().is_some() {
                 let unit = plan.at(found.device(), &found.shape).unit(&found.config)?;
-                let find = || self.find_binary(resolved, &record.built, &unit, carried);
+                let find = || self.find_image(resolved, &record.built, &unit, carried);
                 let name = (&record.built.digest, &record.built.symbol);
-                let binary = binaries.entry(name).or_insert_with(find).clone();
-                let differs = binary
+                let image = binaries.entry(name).or_insert_with(find).clone();
+                let differs = image
                     .as_ref()
-                    .is_some_and(|it| it.built.digest != record.built.digest);
+                    .is_some_and(|it| it.binary.built.digest != record.built.digest);
                 if differs && !matches!(winner.provenance, Provenance::Stale(_)) {
                     let why = "the binary that was measured is lost, and this one differs";
                     winner.provenance = Provenance::Stale(why.into());
                 }
-                let program = artifacts.program(&found.config, unit);
+                let program = artifacts.program(plan, &found.config, unit);
                 winner.program = Some(program);
-                winner.image = binary.map(|binary| artifacts.programs[program].add(binary));
+                winner.image = image.map(|image| artifacts.programs[program].add(image));
             }
             artifacts.winners.push(winner);
-        }
-        for image in artifacts.programs.iter_mut().flat_map(|it| &mut it.images) {
-            image.libraries = backends::for_kernel(plan).libraries(plan, image, self.site());
         }
         artifacts.outside_headers = resolved.outside_headers();
         Ok(artifacts)
     }
 
+    /// `binary`, if the program that is being built can embed it.
+    fn image(&self, plan: &Plan, binary: Binary) -> Option<Image> {
+        let mut image = Image::new(plan, binary, &backends::host::target::family(self.site()))?;
+        for part in &mut image.parts {
+            part.libraries = backends::for_kernel(plan).libraries(plan, part, self.site());
+        }
+        Some(image)
+    }
+
     /// The binary that was `measured`, or else a new compile of its `unit`.
-    fn find_binary(
+    fn find_image(
         &self,
         resolved: &ResolvedPlan,
         measured: &BinaryInfo,
         unit: &Unit,
         carried: Option<&dyn BinarySource>,
-    ) -> Option<Binary> {
+    ) -> Option<Image> {
         let stored = self.store.binary(&measured.digest);
-        if let Some(bytes) = stored.or_else(|| carried?.binary(&measured.digest)) {
-            return Some(Binary {
-                built: measured.clone(),
-                bytes,
-            });
-        }
-        let compiled = self
-            .compiler
-            .compile(resolved.source()?, Some(unit), &measured.target);
-        Some(compiled.ok()?.binary)
+        let bytes = stored.or_else(|| carried?.binary(&measured.digest));
+        let built = measured.clone();
+        let kept = bytes.and_then(|bytes| self.image(&resolved.plan, Binary { built, bytes }));
+        kept.or_else(|| {
+            let compiled =
+                (self.compiler).compile(resolved.source()?, Some(unit), &measured.target);
+            self.image(&resolved.plan, compiled.ok()?.binary)
+        })
     }
 
     fn add_defaults(
@@ -145,14 +149,15 @@ impl Engine {
         let configs: Vec<Config> = listed.flatten().chain(possible_defaults(plan)).collect();
         for config in configs {
             if let Ok(unit) = plan.at(&typical, &plan.space.shapes[0]).unit(&config) {
-                artifacts.program(&config, unit);
+                artifacts.program(plan, &config, unit);
             }
         }
         let Ok(Some(chosen)) = &resolved.compiler else {
             for program in &mut artifacts.programs {
                 let binaries = carried.map(|carried| carried.defaults(&program.unit));
-                for binary in binaries.unwrap_or_default() {
-                    program.add(binary);
+                let binaries = binaries.into_iter().flatten();
+                for image in binaries.filter_map(|binary| self.image(plan, binary)) {
+                    program.add(image);
                 }
             }
             return self.compile_missing_defaults(artifacts, resolved, &typical);
@@ -174,8 +179,9 @@ impl Engine {
                 if let Ok(compiled) =
                     self.compiler
                         .compile(&chosen.source, Some(&program.unit), target)
+                    && let Some(image) = self.image(plan, compiled.binary)
                 {
-                    program.add(compiled.binary);
+                    program.add(image);
                 }
             }
         }
@@ -209,7 +215,7 @@ impl Engine {
         let first = instance.default_values().and_then(|it| instance.unit(&it));
         for program in (artifacts.programs.iter_mut()).filter(|it| it.images.is_empty()) {
             match backends::for_kernel(plan).compile_default(plan, &program.unit, site) {
-                Some(Ok(binary)) => _ = program.add(binary),
+                Some(Ok(binary)) => program.images.extend(self.image(plan, binary)),
                 Some(Err(Error::Candidate(failure))) => {
                     if first.as_ref().is_ok_and(|unit| *unit == program.unit) {
                         return Err(instance.default_fails(&failure).into());
@@ -246,18 +252,23 @@ impl Engine {
             .binary
             .built;
         instance
-            .launch(config, &built.resources)
+            .launch(config, built.by_step())
             .map_err(Error::Candidate)?;
         Ok(built)
     }
 }
 
 impl Artifacts {
-    /// The index of the program for `unit`, which is added if it is new.
-    fn program(&mut self, config: &Config, unit: Unit) -> usize {
+    /// The index of the program for `config`, which is added if it is new. A launcher finds the
+    /// default's by the compiled parameters, so equal units alone do not share one.
+    fn program(&mut self, plan: &Plan, config: &Config, unit: Unit) -> usize {
+        let is_same = |other: &Config| {
+            let mut values = plan.compiled_params().into_iter().zip(config).zip(other);
+            values.all(|((is_compiled, own), other)| !is_compiled || own == other)
+        };
         self.programs
             .iter()
-            .position(|program| program.unit == unit)
+            .position(|program| program.unit == unit && is_same(&program.config))
             .unwrap_or_else(|| {
                 self.programs.push(Program {
                     config: config.clone(),
@@ -270,28 +281,14 @@ impl Artifacts {
 }
 
 impl Program {
-    /// The index of `binary` among the images, to which it is added if it is new.
-    fn add(&mut self, Binary { built, bytes }: Binary) -> usize {
-        let BinaryInfo {
-            digest,
-            target,
-            symbol,
-            resources,
-        } = built;
-        self.images
-            .iter()
-            .position(|image| image.digest == digest)
-            .unwrap_or_else(|| {
-                self.images.push(Image {
-                    target,
-                    symbol,
-                    digest,
-                    bytes,
-                    resources,
-                    libraries: Vec::new(),
-                });
-                self.images.len() - 1
-            })
+    /// The index of `image` among the images, to which it is added if it is new.
+    fn add(&mut self, image: Image) -> usize {
+        let digest = &image.binary.built.digest;
+        let known = (self.images.iter()).position(|it| it.binary.built.digest == *digest);
+        known.unwrap_or_else(|| {
+            self.images.push(image);
+            self.images.len() - 1
+        })
     }
 }
 

@@ -56,8 +56,9 @@ impl Engine {
         let Ok(Some(it)) = &resolved.compiler else {
             return BTreeMap::new();
         };
-        let read = (self.compiler).headers(&it.source, &it.default, &it.portable_target);
-        read.map(|read| read.files).unwrap_or_default()
+        let read = |(_, unit)| (self.compiler).headers(&it.source, unit, &it.portable_target);
+        let reads = it.default.parts().into_iter().filter_map(read);
+        reads.flat_map(|read| read.files).collect()
     }
 
     /// [`Self::header_changes`] for a journal in the cache.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tuner_core::plan::{Config, Shape};
+use tuner_core::plan::{Config, Shape, Stage};
 use tuner_core::record::{Record, Trial};
 use tuner_core::trial::{BinaryInfo, Failure, Measurement, Stages};
 
@@ -82,7 +82,9 @@ impl Engine {
             let compiled = self.compiler.compile(source, unit, &target);
             compiled.map(|it| it.binary).map_err(Error::unavailable)
         };
-        let unit = plan.at(&local.model, shape).unit(config)?;
+        let unit = plan
+            .at(&local.model, shape)
+            .baseline_unit(Stage::Launch, config)?;
         let (support, binary) = (compile(None)?, compile(Some(&unit))?);
         // The winner is its own reference, so that no finding can be the default's.
         let setup = Setup {
@@ -96,8 +98,7 @@ impl Engine {
             },
         };
         let log = self.site.scratch.join("sanitizer.log");
-        let sanitizers = backend.sanitizers(&binary.built.symbol, &log);
-        for sanitizer in sanitizers? {
+        for sanitizer in backend.sanitizers(&log)? {
             _ = std::fs::remove_file(&log);
             let marked = vec!["env".into(), format!("{SANITIZED_VARIABLE}=1")];
             let wrapper = [marked, sanitizer.command].concat();

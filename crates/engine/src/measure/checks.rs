@@ -120,8 +120,12 @@ impl Runner<'_> {
 
     fn compare(&mut self, configs: &[Config]) -> Result<CheckResult> {
         let (mut baseline, timeout) = self.prepare()?;
-        (baseline.setup.reference, baseline.reference) =
-            self.candidate(&self.shape, &configs[0])?;
+        let binary = (self.subject).as_reference(self.compiler, &self.shape, &configs[0]);
+        baseline.reference = self.ranks.agree(binary)?;
+        baseline.setup.reference = Candidate {
+            config: configs[0].clone(),
+            built: baseline.reference.built.clone(),
+        };
         let reference = self.workers.prepare(self.ranks, &baseline)?;
         if let Some(why) = reference.why_check_is_empty {
             return Ok(CheckResult::Inconclusive(why));
@@ -200,7 +204,7 @@ struct Fills {
 
 impl Fills {
     fn of(kernel: &Kernel) -> Self {
-        let fills = || kernel.buffers().map(|(_, buffer)| &buffer.fill);
+        let fills = || kernel.buffers().flat_map(|(_, buffer)| buffer.fills());
         let is_random = |fill: &Fill| {
             matches!(
                 fill,
@@ -208,7 +212,7 @@ impl Fills {
             )
         };
         Self {
-            has_poisoned: fills().any(Option::is_none),
+            has_poisoned: fills().any(Option::is_none) || kernel.workspaces().next().is_some(),
             has_random: fills().flatten().any(is_random),
             has_unspecified: fills().flatten().any(|fill| *fill == Fill::Unspecified),
         }

@@ -8,9 +8,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tuner_core::device::Device;
+use tuner_core::digest::short_digest;
 use tuner_core::dims::Resources;
 use tuner_core::error::SpecError;
-use tuner_core::plan::{Config, Effort, Instance, Plan, Shape, Unit};
+use tuner_core::packed::Part;
+use tuner_core::plan::{Config, Effort, Instance, Launch, Plan, Shape, Stage, Unit};
 use tuner_core::score::Score;
 use tuner_core::trial::{Binary, BinaryInfo, Failure, Measurement, Outcome, Stages};
 use tuner_search::statistics::{mean_of_fastest, trimmed_mean};
@@ -75,8 +77,20 @@ impl Subject {
         let binary = self
             .compile(compiler, Some(&self.unit(shape, config)?))?
             .matching()?;
-        self.check_launch(shape, config, &binary.built.resources)?;
+        self.check_launch(shape, config, binary.built.by_step())?;
         Ok(binary)
+    }
+
+    /// The binary with which `config` prepares the inputs, and gives the right answer.
+    pub(super) fn as_reference(
+        &self,
+        compiler: &Compiler,
+        shape: &[i64],
+        config: &[i64],
+    ) -> Result<Binary> {
+        let instance = self.plan.at(&self.device, shape);
+        let unit = instance.baseline_unit(Stage::Launch, config)?;
+        self.compile(compiler, Some(&unit))?.matching()
     }
 
     fn target(&self) -> String {
@@ -95,12 +109,12 @@ impl Subject {
 
     /// What to compile for a kernel's `config`, unless no binary could launch it.
     fn unit(&self, shape: &[i64], config: &[i64]) -> Result<Unit> {
-        self.check_launch(shape, config, &Resources::default())?;
+        self.check_launch(shape, config, &[])?;
         let unit = self.plan.at(&self.device, shape).unit(config);
         unit.map_err(|error| Error::compile(error.message))
     }
 
-    fn check_launch(&self, shape: &[i64], config: &[i64], resources: &Resources) -> Result {
+    fn check_launch(&self, shape: &[i64], config: &[i64], resources: &[Resources]) -> Result {
         let instance = self.plan.at(&self.device, shape);
         // The search proposes what is valid on rank 0, and other ranks may have other devices.
         if !instance.allows(config) {
@@ -124,8 +138,7 @@ impl Subject {
         }
         instance.dims(&config)?;
         instance.scalars(&config)?;
-        let unit = instance.reference_unit(&config)?;
-        let unit = unit.map_or_else(|| instance.unit(&config), Ok)?;
+        let unit = instance.baseline_unit(self.plan.kernel().answer_stage(), &config)?;
         Ok((config, Some(unit)))
     }
 
@@ -139,7 +152,7 @@ impl Subject {
             .map_err(Error::of_reference)?;
         mismatch.map_or(Ok(()), |how| Err(SpecError::mismatch(how)))?;
         let built = reference.built.clone();
-        self.check_launch(shape, &config, &built.resources)
+        self.check_launch(shape, &config, built.by_step())
             .map_err(Error::of_reference)?;
         let support = self.compile(compiler, None).map_err(|error| {
             Error::Unavailable(format!("the tuner's own routines do not compile: {error}"))
@@ -246,7 +259,7 @@ impl<'a> Runner<'a> {
             .subject
             .plan
             .as_kernel()
-            .is_some_and(|it| it.reference.is_some())
+            .is_some_and(|it| it.has(Stage::Reference))
         {
             // Any other failure of the default shows again in its trial.
             let default =
@@ -317,10 +330,7 @@ impl<'a> Runner<'a> {
             Ok(compiled) => compiled,
             Err(failure) => return Ok(Measurement::new(Err(failure), None, stages)),
         };
-        let launch = self.instance().launch(config, &binary.built.resources);
-        let signature = self
-            .ranks
-            .gather(&format!("{} {launch:?}", binary.built.function()))?;
+        let signature = self.ranks.gather(&self.signature(config, &binary))?;
         let result = match self.measured.get(&signature) {
             Some(known) => known.clone(),
             None => {
@@ -335,6 +345,23 @@ impl<'a> Runner<'a> {
         };
         self.measured.insert(signature, result.clone());
         Ok(Measurement::new(result, Some(binary.built), stages))
+    }
+
+    /// The functions that `config` runs at this shape, and how.
+    fn signature(&self, config: &[i64], Binary { built, bytes }: &Binary) -> String {
+        let launch = self.instance().launch(config, built.by_step());
+        let functions = match (&launch, built.unpack(bytes)) {
+            // A packed binary also has the steps that run at other shapes.
+            (Ok(Launch::Kernel(steps)), Some(unpacked)) if !built.steps.is_empty() => {
+                let runs = |part: &&Part| steps.iter().any(|it| it.step == part.step);
+                let parts = unpacked.parts.iter().filter(runs);
+                parts
+                    .map(|it| short_digest(it.bytes) + &it.symbol)
+                    .collect()
+            }
+            _ => built.function(),
+        };
+        format!("{functions} {launch:?}")
     }
 
     /// Checks a candidate, then samples it for as long as it may be the best.
@@ -423,7 +450,7 @@ impl<'a> Runner<'a> {
         };
         let mut mistake = self.instance().default_fails(&failure);
         let kernel = self.subject.plan.as_kernel();
-        if kernel.is_some_and(|kernel| kernel.reference.is_some()) {
+        if kernel.is_some_and(|kernel| kernel.has(Stage::Reference)) {
             mistake.place = tuner_core::error::Place::Reference;
             mistake.message = mistake.message.replacen("default config", "reference", 1);
         }

@@ -1,7 +1,7 @@
 //! Confirms a winner before it is recorded, and one that an earlier release recorded without that.
 
 use tuner_core::history::History;
-use tuner_core::plan::Instance;
+use tuner_core::plan::{Instance, Stage};
 use tuner_core::record::{Confirmation, NamedShape, WinnerRecord};
 use tuner_core::trial::Failure;
 
@@ -33,7 +33,7 @@ pub fn confirm(
     };
 
     // A default that is its own reference runs wherever nothing else does, whatever a long run shows.
-    let is_reference = kernel.reference.is_none() && instance.default_config()? == config;
+    let is_reference = !kernel.has(Stage::Reference) && instance.default_config()? == config;
     let long_run =
         (kernel.deterministic || !is_reference) && !has_made_long_run(instance, history, winner);
     check(measurer, instance, config, long_run, winner)

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use tuner_core::history::History;
-use tuner_core::plan::Instance;
+use tuner_core::plan::{Instance, Stage};
 use tuner_core::record::Trial;
 use tuner_core::trial::{Failure, Outcome};
 
@@ -23,7 +23,7 @@ pub fn warning(
     let plan = instance.plan;
     let is_own_reference = plan.as_kernel().is_some_and(|kernel| {
         let mut outputs = kernel.buffers().flat_map(|(_, buffer)| &buffer.output);
-        kernel.reference.is_none() && outputs.all(|output| output.expected.is_none())
+        !kernel.has(Stage::Reference) && outputs.all(|output| output.expected.is_none())
     });
     let known = history.shapes.get(&plan.name_shape(instance.shape));
     let Some(known) = known.filter(|_| is_own_reference) else {
@@ -36,7 +36,7 @@ pub fn warning(
             plan.config_from(&trial.config)?,
             trial.result.built.as_ref()?,
         );
-        let launch = instance.launch(&config, &built.resources).ok();
+        let launch = instance.launch(&config, built.by_step()).ok();
         launches
             .insert((built.function(), launch))
             .then_some(config)

@@ -358,7 +358,7 @@ impl Probes<'_, '_> {
             shape,
             ..self.instance
         };
-        let launches = |config: &[i64]| instance.launch(config, &Default::default()).is_ok();
+        let launches = |config: &[i64]| instance.launch(config, &[]).is_ok();
         instance.allows(config)
             && launches(config)
             && instance.default_config().is_ok_and(|it| launches(&it))

@@ -59,7 +59,7 @@ impl<'w, 'a> Selection<'w, 'a> {
         let bounds = bounds(self.plan, self.winners.iter().copied());
         let entry = |(&winner, bounds): (&&'w KnownWinner<'a>, _)| {
             let (variant, next) = (
-                (&winner.config, winner.verdict.winner.built.resources),
+                (&winner.config, winner.verdict.winner.built.by_step()),
                 variants.len(),
             );
             Some(Entry {
@@ -95,12 +95,12 @@ impl<'w, 'a> Selection<'w, 'a> {
                 like_own[field] = self.winners[index].shape[field];
             }
             let instance = self.plan.at(self.device, &like_own);
-            let is_valid = instance.is_valid(config, &verdict.winner.built.resources);
+            let is_valid = instance.is_valid(config, verdict.winner.built.by_step());
             is_valid.then(|| blocks(instance, config).unwrap_or(1))
         };
         let is_default_valid = || {
             let default = instance.default_config();
-            default.is_ok_and(|it| instance.is_valid(&it, &Default::default()))
+            default.is_ok_and(|it| instance.is_valid(&it, &[]))
         };
         match self.index.choose(&sizes(shape), pick, blocks_if_valid) {
             Chosen::PastBounds(at) if self.plan.same_across().is_empty() && !is_default_valid() => {

@@ -111,8 +111,9 @@ impl State {
             Request::Compile(toolchain, unit, target) => {
                 memory::keep_freed_memory();
                 let (plan, site) = subject?;
+                let narrowed = unit.as_ref().map(|unit| plan.narrowed_to(unit));
                 let job = Compilation {
-                    plan,
+                    plan: narrowed.as_deref().unwrap_or(plan),
                     toolchain: &toolchain,
                     unit: unit.as_ref(),
                     target: &target,
@@ -124,6 +125,7 @@ impl State {
                     target,
                     symbol: product.symbol,
                     resources: product.resources,
+                    steps: Vec::new(),
                 };
                 return Ok((Reply::Compiled(built, product.mismatch), product.bytes));
             }

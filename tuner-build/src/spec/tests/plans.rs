@@ -66,7 +66,10 @@ fn every_key_reaches_the_plan() {
     assert_eq!(unit.entry, "ns::norm<__nv_bfloat16, 16, 64, true>");
     assert_eq!(unit.macros, "#define KIND b\n#define WIDE 1\n");
     assert_eq!(
-        instance.reference_unit(&config).unwrap().unwrap().entry,
+        instance
+            .baseline_unit(tuner_core::plan::Stage::Reference, &config)
+            .unwrap()
+            .entry,
         "plain<__nv_bfloat16>"
     );
     let dims = instance.dims(&config).unwrap();

@@ -5,7 +5,8 @@ use tuner_cuda::context::Context;
 use tuner_cuda::driver::Handle;
 use tuner_sys::group::Group;
 
-use super::{CudaLauncher, Modules};
+use super::CudaLauncher;
+use crate::cuda::modules::Modules;
 use crate::cuda::selector::CudaCode;
 use crate::error::Error;
 use crate::kernel::LoadedKernel;

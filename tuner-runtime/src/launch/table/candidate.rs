@@ -6,10 +6,10 @@ use tuner_core::dims::Resources;
 use tuner_core::select::{Chosen, DeviceMatch, Entry, LOST, Pick, Winners};
 
 use crate::choice::Winner;
-use crate::error::Refusal;
+use crate::error::{Error, Refusal};
 use crate::launch::LaunchTracker;
 use crate::launch::embedded::{Rule, Spec};
-use crate::launch::load::{Backend, Loaded, Outcome};
+use crate::launch::load::{Backend, Loaded};
 
 /// A winner that the device may run.
 pub(crate) struct Candidate<K: Spec, B: Backend> {
@@ -18,7 +18,7 @@ pub(crate) struct Candidate<K: Spec, B: Backend> {
     /// The rule that it belongs to, and the number by which that picks it.
     pub rule: Option<(&'static Rule<K::Shape>, usize)>,
     /// `None` only if it is refused.
-    pub(super) loaded: Option<Loaded<B::Function>>,
+    pub(super) loaded: Option<Loaded<B>>,
     /// Once set, it is never run again.
     pub(super) refused: OnceLock<Refusal>,
     pub(super) tracker: Option<&'static LaunchTracker>,
@@ -29,7 +29,7 @@ impl<K: Spec, B: Backend> Candidate<K, B> {
         winner: &'static Winner<K::Shape, K::Config>,
         device: DeviceMatch,
         rule: Option<(&'static Rule<K::Shape>, usize)>,
-        loaded: Outcome<B>,
+        loaded: Result<Loaded<B>, Error>,
     ) -> Self {
         let refused = match &loaded {
             Ok(_) => OnceLock::new(),
@@ -55,9 +55,12 @@ impl<K: Spec, B: Backend> Candidate<K, B> {
         self.device == DeviceMatch::Same
     }
 
-    #[inline]
-    pub(super) fn resources(&self) -> Resources {
-        (self.loaded.map(|loaded| loaded.resources)).unwrap_or_default()
+    fn resources(&self) -> Vec<Resources> {
+        let functions = self
+            .loaded
+            .iter()
+            .flat_map(|loaded| loaded.iter().flatten());
+        functions.map(|it| it.resources).collect()
     }
 }
 

@@ -45,6 +45,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
             let candidate = *by_line.get(line)?;
             Some(Candidate {
                 refused: candidate.refused.clone(),
+                loaded: candidate.loaded.clone(),
                 ..*candidate
             })
         });

@@ -21,6 +21,7 @@ impl<K: Spec, B: Backend> Table<K, B> {
                 Some(Refusal::Suspect) => OnceLock::new(),
                 _ => old.refused.clone(),
             },
+            loaded: old.loaded.clone(),
             ..*old
         }));
         // A winner that was tuned for one shape comes before what a rule runs there.

@@ -7,9 +7,9 @@ HELPER u64 nanoseconds() {
 }
 
 // Holds the stream until the host has queued all that follows, so that no launch latency is timed.
-// It gives up after a second, in case the host has died or a launch has blocked on it.
-ROUTINE tuner_gate(const volatile u32* open) {
-    for (u64 start = nanoseconds(); !*open && nanoseconds() - start < 1000000000;) {}
+// It gives up after `timeout` nanoseconds, in case the host has died or is waiting for it.
+ROUTINE tuner_gate(const volatile u32* open, u64 timeout) {
+    for (u64 start = nanoseconds(); !*open && nanoseconds() - start < timeout;) {}
 }
 
 // Loads with the highest priority in the L2 cache, on a GPU that has priorities.

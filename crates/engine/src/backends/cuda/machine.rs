@@ -1,5 +1,6 @@
 //! A GPU as a machine to measure on.
 
+mod function;
 mod peers;
 
 use std::ffi::{c_int, c_uint, c_void};
@@ -9,14 +10,18 @@ use std::time::Duration;
 use tuner_core::device::Device;
 use tuner_core::dims::{LaunchDims, linear};
 use tuner_core::limits;
-use tuner_core::trial::{BinaryInfo, Outcome};
+use tuner_core::packed::Part;
+use tuner_core::plan::Plan;
+use tuner_core::trial::Outcome;
 use tuner_cuda::context::Context;
-use tuner_cuda::driver::{DevicePtr, Driver, Function, Handle, output};
-use tuner_cuda::{Error as CudaError, driver_functions};
+use tuner_cuda::driver::{DevicePtr, Driver, Handle, output};
+use tuner_cuda::{Error as CudaError, driver_functions, operation};
 
+use self::function::{Calls, Loaded, Refusal};
 use super::clock::{ClockReading, Throttle};
 use crate::backend::LocalDevice;
-use crate::bench::machine::{Address, Call, Machine, Routine, Task, Timing, Transfer};
+use crate::backends::host::machine::globals_in;
+use crate::bench::machine::{Address, Call, Globals, Machine, Routine, Task, Timing, Transfer};
 use crate::bench::{PeerMemory, SANITIZED_VARIABLE, TOLERATED_CONTENTION};
 use crate::error::{Error, OrUnavailable, Result};
 
@@ -32,6 +37,10 @@ const SAMPLE_US: f64 = 50.0;
 /// An allocation of at most this size gets a block of just this size, which later shapes use again.
 /// A small shape then needs no memory mapped or unmapped.
 const BLOCK_BYTES: u64 = 2 << 20;
+
+/// How long the gate waits for the host to queue a batch of kernels, and of calls. A call may wait
+/// for the device, and so for the gate.
+const GATE_TIMEOUTS: [Duration; 2] = [Duration::from_secs(1), Duration::from_millis(5)];
 
 driver_functions! {
     /// The driver functions that tuning needs, besides those of launching.
@@ -53,7 +62,10 @@ pub struct Gpu {
     driver: &'static Driver,
     tuning: &'static Tuning,
     device: Device,
+    /// Where all work is queued: its own stream, or the default one for a kernel with a `call`.
     stream: Handle,
+    own_stream: Handle,
+    calls: Calls,
     events: Vec<[Handle; 2]>,
     /// In pinned memory, which the GPU reads at the same address.
     gate: &'static AtomicU32,
@@ -77,16 +89,6 @@ struct Support {
     demote: Handle,
     clock: Handle,
     dirty_shared: Handle,
-}
-
-/// A candidate's module.
-pub struct Loaded(&'static Driver, Function);
-
-impl Drop for Loaded {
-    fn drop(&mut self) {
-        // SAFETY: the module is loaded, and every launch was waited for.
-        _ = unsafe { self.0.cuModuleUnload(self.1.module) };
-    }
 }
 
 /// A pointer to each argument of a kernel.
@@ -120,6 +122,8 @@ impl Gpu {
                 tuning,
                 device: local.model.clone(),
                 stream,
+                own_stream: stream,
+                calls: Calls::default(),
                 events,
                 gate,
                 clock: pinned.byte_add(8).cast(),
@@ -150,9 +154,11 @@ impl Gpu {
     }
 
     /// Classifies the result of a candidate's load or launch.
-    fn blame_kernel<T>(&self, result: tuner_cuda::Result<T>) -> Result<T> {
-        result.map_err(|error| {
-            self.classify(error, |text| Error::candidate(Outcome::OverLimit, text))
+    fn blame_kernel<T>(&self, result: std::result::Result<T, impl Into<Refusal>>) -> Result<T> {
+        let refused = |text| Error::candidate(Outcome::OverLimit, text);
+        result.map_err(|refusal| match refusal.into() {
+            Refusal::Driver(error) => self.classify(error, refused),
+            Refusal::Call(why) => self.classify(CudaError::Unavailable(""), |_| refused(why)),
         })
     }
 
@@ -177,7 +183,31 @@ impl Gpu {
         unsafe { self.driver.launch(kernel, &dims, self.stream, args) }
     }
 
-    /// Queues `repeats` launches between the events of `sample`.
+    /// Queues the steps of `call`.
+    ///
+    /// # Safety
+    /// As for [`Machine::run`].
+    unsafe fn queue(&self, call: &mut Call<Loaded>) -> std::result::Result<(), Refusal> {
+        for step in &mut call.steps {
+            // SAFETY: the caller's promise.
+            let queued = unsafe {
+                match step.function {
+                    Some(Loaded::Kernel(_, kernel)) => {
+                        self.launch(kernel.handle, step.dims, &mut step.arguments)
+                    }
+                    Some(&Loaded::Call(function, _)) => {
+                        let refusal = |why| Refusal::Call(call.kernel.in_step(step.index, why));
+                        Ok(operation::call(function, &mut step.arguments).map_err(refusal)?)
+                    }
+                    None => operation::zero(step.word(0), step.word(1) as usize, self.stream),
+                }
+            };
+            queued?;
+        }
+        Ok(())
+    }
+
+    /// Queues `repeats` runs of `call` between the events of `sample`.
     ///
     /// # Safety
     /// As for [`Machine::run`].
@@ -186,15 +216,15 @@ impl Gpu {
         call: &mut Call<Loaded>,
         sample: usize,
         repeats: usize,
-    ) -> tuner_cuda::Result<()> {
+    ) -> std::result::Result<(), Refusal> {
         let [start, end] = self.events[sample];
         // SAFETY: the caller's promise; the events and the stream are this context's.
         unsafe {
             self.driver.cuEventRecord(start, self.stream)?;
             for _ in 0..repeats {
-                self.launch(call.function.1.handle, call.dims, call.arguments)?;
+                self.queue(call)?;
             }
-            self.driver.cuEventRecord(end, self.stream)
+            Ok(self.driver.cuEventRecord(end, self.stream)?)
         }
     }
 
@@ -219,10 +249,15 @@ impl Gpu {
         let (eviction, vectors) = (self.eviction.0, self.eviction.1 / 16);
         let wide = linear(self.device.sm_count * 8, 256, 0);
         let gate = self.gate.as_ptr();
+        let timeout = GATE_TIMEOUTS[usize::from(call.kernel.has_calls())].as_nanos() as u64;
         self.gate.store(0, Ordering::SeqCst);
         // SAFETY: the caller's promise; the support kernels get the arguments that they declare.
         let mut queue = || unsafe {
-            self.launch(support.gate, linear(1, 1, 0), &mut [pointer(&gate)])?;
+            self.launch(
+                support.gate,
+                linear(1, 1, 0),
+                &mut [pointer(&gate), pointer(&timeout)],
+            )?;
             for sample in 0..count {
                 for &Transfer { to, from, bytes } in timing.restores {
                     self.tuning
@@ -235,11 +270,12 @@ impl Gpu {
                 }
                 self.queue_timed(call, sample, repeats)?;
             }
-            self.queue_clock(support, Duration::from_micros(5))
+            Ok::<_, Refusal>(self.queue_clock(support, Duration::from_micros(5))?)
         };
         let queued = queue();
         self.gate.store(1, Ordering::SeqCst);
-        let samples = self.blame_kernel(queued.and_then(|()| self.read_samples(count, repeats)))?;
+        self.blame_kernel(queued)?;
+        let samples = self.blame_kernel(self.read_samples(count, repeats))?;
         Ok((samples, self.blame_tuner(self.read_clock())?))
     }
 
@@ -343,13 +379,35 @@ impl Machine for Gpu {
         Ok(())
     }
 
-    fn load(&mut self, built: &BinaryInfo, image: &[u8]) -> Result<Loaded> {
+    fn begin(&mut self, plan: &Plan) {
+        // Events on the default stream also wait for what a call queues on streams of its own.
+        self.stream = match plan.kernel().has_calls() {
+            true => std::ptr::null_mut(),
+            false => self.own_stream,
+        };
+    }
+
+    fn load(&mut self, plan: &Plan, part: &Part) -> Result<Loaded> {
+        if part.host.is_some() {
+            return self.calls.load(plan, part);
+        }
         // SAFETY: the image is the compiler's, by its digest.
         let function = self.blame_kernel(unsafe {
-            self.driver
-                .load_function(&self.device, image, &built.symbol)
+            (self.driver).load_function(&self.device, part.bytes, &part.symbol)
         })?;
-        Ok(Loaded(self.driver, function))
+        Ok(Loaded::Kernel(self.driver, function))
+    }
+
+    fn globals(&mut self, function: &Loaded, part: &Part, names: &[&str]) -> Result<Globals> {
+        match function {
+            Loaded::Call(_, library) => globals_in(library, part, names.len()),
+            Loaded::Kernel(_, kernel) => {
+                // SAFETY: the module is loaded.
+                let find =
+                    |name: &&str| unsafe { operation::global(kernel.module, part.bytes, name) };
+                self.blame_tuner(names.iter().map(find).collect())
+            }
+        }
     }
 
     unsafe fn upload(&mut self, to: Address, bytes: &[u8]) -> Result<()> {
@@ -389,8 +447,13 @@ impl Machine for Gpu {
     }
 
     unsafe fn run(&mut self, call: &mut Call<Loaded>) -> Result<f64> {
-        limits::check(&self.device, &call.function.1.resources, &call.dims)
-            .map_err(|excess| Error::candidate(Outcome::OverLimit, excess.to_string()))?;
+        for step in &call.steps {
+            if let Some(Loaded::Kernel(_, kernel)) = step.function {
+                limits::check(&self.device, &kernel.resources, &step.dims).map_err(|excess| {
+                    Error::candidate(Outcome::OverLimit, call.kernel.in_step(step.index, excess))
+                })?;
+            }
+        }
         let everywhere = linear(self.device.sm_count, 1024, self.device.max_shared);
         let words = self.device.max_shared / 4;
         // SAFETY: the caller's promise; `tuner_dirty_shared` takes the words that it is launched with.

@@ -1,5 +1,6 @@
 //! The CUDA backend: its devices, compilers and targets.
 
+mod call;
 mod clock;
 mod machine;
 mod module;
@@ -18,7 +19,7 @@ use tuner_cuda::nvrtc::{Compiled, Nvrtc, Program};
 use tuner_cuda::toolkit;
 
 use self::machine::{DEVICE_SOURCE, Gpu};
-use crate::artifacts::Image;
+use crate::artifacts::Part;
 use crate::backend::{
     Backend, Compilation, KernelBackend, LocalDevice, Product, Sanitizer, Sharing, Site, Toolchain,
 };
@@ -77,6 +78,9 @@ impl KernelBackend for Cuda {
     }
 
     fn compile(&self, job: &Compilation) -> Result<Product> {
+        if let Some(unit) = job.unit.filter(|unit| unit.is_call()) {
+            return call::compile(job, unit);
+        }
         let support = support_code();
         let (code, unit) = job.unit.map_or((&support.0, &support.1), |unit| {
             (&job.plan.kernel().code, unit)
@@ -148,14 +152,28 @@ impl KernelBackend for Cuda {
         true
     }
 
-    fn sanitizers(&self, symbol: &str, log: &Path) -> Result<Vec<Sanitizer>> {
-        sanitizer::tools(symbol, log)
+    fn sanitizers(&self, log: &Path) -> Result<Vec<Sanitizer>> {
+        sanitizer::tools(log)
     }
 
-    fn install(&self, _: &Plan, image: &Image, _: &Site, out_dir: &Path) -> Result<Vec<String>> {
+    fn libraries(&self, plan: &Plan, part: &Part, _: &Site) -> Vec<String> {
+        let names = call::libraries(plan).into_iter().filter(|_| part.is_call);
+        names.map(String::from).collect()
+    }
+
+    fn install(
+        &self,
+        plan: &Plan,
+        part: &Part,
+        site: &Site,
+        out_dir: &Path,
+    ) -> Result<Vec<String>> {
+        if part.is_call {
+            return call::install(plan, part, site, out_dir);
+        }
         let folder = out_dir.join("binaries");
         std::fs::create_dir_all(&folder)
-            .and_then(|()| std::fs::write(folder.join(&image.digest), &image.bytes))
+            .and_then(|()| std::fs::write(folder.join(&part.digest), &part.bytes))
             .or_unavailable(&format!("cannot write to {}", folder.display()))?;
         Ok(Vec::new())
     }
@@ -265,6 +283,9 @@ fn support_code() -> (Code, Unit) {
         main,
         ..Code::default()
     };
-    let (macros, entry) = (String::new(), "tuner_fill".into());
-    (code, Unit { macros, entry })
+    let unit = Unit {
+        entry: "tuner_fill".into(),
+        ..Unit::default()
+    };
+    (code, unit)
 }

@@ -30,11 +30,7 @@ pub fn find(site: &Site) -> Result<Toolchain> {
 
 fn identify(site: &Site) -> Result<Toolchain> {
     // Device code is the same for every host, so a cross build needs no cross compiler.
-    let native = Site {
-        cross_target: None,
-        ..site.clone()
-    };
-    let tool = cc_build(&native)
+    let tool = cc_build(&site.native())
         .cuda(true)
         .try_get_compiler()
         .or_unavailable("nvcc needs a C++ compiler")?;

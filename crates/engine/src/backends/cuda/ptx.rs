@@ -1,7 +1,7 @@
 //! What the compiler's output says of a kernel: its parameters and its resources.
 
 use tuner_core::dims::Resources;
-use tuner_core::plan::{Arg, ArgKind, Element};
+use tuner_core::plan::{Arg, Element, ValueType};
 
 /// The PTX from a kernel's parameter list up to its body.
 fn heading<'a>(ptx: &'a str, symbol: &str) -> Option<&'a str> {
@@ -67,14 +67,9 @@ pub fn mismatch(ptx: &str, symbol: &str, args: &[Arg]) -> Option<String> {
         ));
     }
     args.iter().zip(parameters).find_map(|(arg, (size, is_float))| {
-        use tuner_core::plan::ValueType::Scalar;
-        let (declared_size, declared_float) = match &arg.kind {
-            ArgKind::Buffer(_) => (8, false),
-            ArgKind::Computed { element, .. } | ArgKind::Constant { element, .. } | ArgKind::Given { ty: Scalar(element), .. } => {
-                (element.size(), matches!(element, Element::F32 | Element::F64))
-            }
-            ArgKind::Given { ty, .. } => (ty.size(), false),
-        };
+        let ty = arg.value_type();
+        let declared_size = ty.size();
+        let declared_float = matches!(ty, ValueType::Scalar(Element::F32 | Element::F64));
         let name = &arg.name;
         if size != declared_size {
             Some(format!("argument `{name}` has {declared_size} bytes in `args`, and {size} in the kernel"))

@@ -24,15 +24,15 @@ const NOISE: [&str; 3] = [
     "Target application returned an error",
 ];
 
-/// Its tools, each watching `symbol` alone; or what to install.
-pub fn tools(symbol: &str, log: &Path) -> Result<Vec<Sanitizer>> {
+/// Its tools, each watching all kernels but the tuner's own; or what to install.
+pub fn tools(log: &Path) -> Result<Vec<Sanitizer>> {
     let program = toolkit::program("compute-sanitizer").ok_or(Error::unavailable(
         "compute-sanitizer was not found: install the CUDA toolkit's, or set CUDA_HOME to it",
     ))?;
     let tool = |name: &str| {
         let options = [
             ["--tool", name],
-            ["--kernel-name", &format!("kne={symbol}")],
+            ["--kernel-name-exclude", "regex=^tuner_"],
             // It expands `%` in this name.
             ["--log-file", &log.to_string_lossy().replace('%', "%%")],
             // The tuner makes calls that may fail, to learn what the driver can do.

@@ -40,7 +40,7 @@ pub fn needed(plan: &Plan, binary: &[u8], triple: &str) -> Vec<String> {
 }
 
 /// Each value of `option`, which is joined to it or is the next flag.
-fn values<'a>(flags: &'a [String], option: &'a str) -> impl Iterator<Item = &'a str> {
+pub fn values<'a>(flags: &'a [String], option: &'a str) -> impl Iterator<Item = &'a str> {
     let value = move |(index, flag): (usize, &'a String)| match flag.strip_prefix(option)? {
         "" => flags.get(index + 1).map(String::as_str),
         joined => Some(joined),

@@ -7,13 +7,14 @@ use std::ptr::copy_nonoverlapping;
 use std::time::Instant;
 
 use tuner_core::device::Device;
-use tuner_core::trial::BinaryInfo;
+use tuner_core::packed::Part;
+use tuner_core::plan::Plan;
 use tuner_sys::library::Library;
 use tuner_sys::memory::Mapping;
 
-use super::image;
+use super::{image, object};
 use crate::bench::PeerMemory;
-use crate::bench::machine::{Address, Call, Machine, Routine, Task, Timing, Transfer};
+use crate::bench::machine::{Address, Call, Globals, Machine, Routine, Task, Timing, Transfer};
 use crate::error::{Error, OrUnavailable, Result};
 
 /// A sample repeats a shorter call up to about this time, to dwarf the clock's own cost.
@@ -29,12 +30,25 @@ pub struct Cpu {
 /// A kernel in a loaded library.
 pub struct Function {
     entry: unsafe extern "C" fn(*mut *mut c_void),
-    _library: Library,
+    library: Library,
 }
 
 fn load_library(image: &[u8]) -> Result<Library> {
     // SAFETY: this is a worker, where a candidate may do anything.
     unsafe { image::load(image, &std::env::temp_dir()) }
+}
+
+/// The `count` globals of `part`, which was loaded as `library`.
+pub fn globals_in(library: &Library, part: &Part, count: usize) -> Result<Globals> {
+    let mut table = vec![[0u64; 2]; count];
+    // SAFETY: the signature is the shim's, which writes two words for each global.
+    unsafe {
+        let find: unsafe extern "C" fn(*mut [u64; 2]) =
+            library.function(&object::globals_symbol(&part.symbol))?;
+        find(table.as_mut_ptr());
+    }
+    let found = |[address, bytes]: [u64; 2]| (address != 0).then_some((address, bytes));
+    Ok(table.into_iter().map(found).collect())
 }
 
 impl Machine for Cpu {
@@ -80,14 +94,15 @@ impl Machine for Cpu {
         Ok(())
     }
 
-    fn load(&mut self, built: &BinaryInfo, image: &[u8]) -> Result<Function> {
-        let library = load_library(image)?;
+    fn load(&mut self, _: &Plan, part: &Part) -> Result<Function> {
+        let library = load_library(part.bytes)?;
         // SAFETY: the signature is the shim's, and the library is kept beside the pointer.
-        let entry = unsafe { library.function(&built.symbol) }?;
-        Ok(Function {
-            entry,
-            _library: library,
-        })
+        let entry = unsafe { library.function(&part.symbol) }?;
+        Ok(Function { entry, library })
+    }
+
+    fn globals(&mut self, function: &Function, part: &Part, names: &[&str]) -> Result<Globals> {
+        globals_in(&function.library, part, names.len())
     }
 
     unsafe fn upload(&mut self, to: Address, bytes: &[u8]) -> Result<()> {
@@ -141,20 +156,42 @@ impl Machine for Cpu {
     }
 }
 
+/// Clears a buffer, unless it is null.
+///
+/// # Safety
+/// `arguments` must point to the buffer's address and to its size in bytes.
+unsafe extern "C" fn zero(arguments: *mut *mut c_void) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let start = arguments.read().cast::<*mut u8>().read();
+        if !start.is_null() {
+            start.write_bytes(0, arguments.add(1).read().cast::<usize>().read());
+        }
+    }
+}
+
 /// The mean time of `repeats` calls, in microseconds.
 ///
 /// # Safety
 /// As for [`Machine::run`].
 unsafe fn time_calls(call: &mut Call<Function>, repeats: u32) -> f64 {
-    let (entry, arguments) = (call.function.entry, call.arguments.as_mut_ptr());
+    let steps = Vec::from_iter(call.steps.iter_mut().map(|step| {
+        let entry = step.function.map_or(zero as _, |function| function.entry);
+        (entry, step.arguments.as_mut_ptr())
+    }));
+    let steps = steps.as_slice();
     let mut left = repeats;
     // A kernel that flushes subnormals to zero must not make the reference do the same.
     let took = tuner_sys::cpu::keeping_float_settings(|| {
         let start = Instant::now();
         // Not a `for`: unoptimised, its iterator would cost as much as a short kernel.
         while left > 0 {
-            // SAFETY: the caller's promise.
-            unsafe { entry(arguments) };
+            let mut rest = steps;
+            while let [(entry, arguments), others @ ..] = rest {
+                // SAFETY: the caller's promise.
+                unsafe { entry(*arguments) };
+                rest = others;
+            }
             left -= 1;
         }
         start.elapsed()

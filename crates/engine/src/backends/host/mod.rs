@@ -1,28 +1,27 @@
 //! C and C++ kernels, which run on the CPU and are compiled and linked through `cc`.
 
 pub mod image;
-mod libraries;
-mod machine;
+pub(super) mod libraries;
+pub(super) mod machine;
+pub mod object;
 mod portable;
-mod shim;
+pub(super) mod shim;
 mod symbols;
-mod target;
+pub mod target;
 pub(super) mod toolchain;
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::process::Command;
 use std::sync::{LazyLock, Mutex};
 
 use tuner_core::device::Device;
-use tuner_core::digest::short_digest;
 use tuner_core::dims::Resources;
 use tuner_core::plan::{Code, Plan, Unit};
 use tuner_core::trial::Binary;
 use tuner_sys::sync::lock;
 
 use self::machine::Cpu;
-use crate::artifacts::Image;
+use crate::artifacts::{Part, pack};
 use crate::backend::{
     Backend, Compilation, FOR_ANOTHER_TARGET, KernelBackend, LocalDevice, Product, Sharing, Site,
     Toolchain, run_tool,
@@ -99,7 +98,12 @@ impl KernelBackend for Host {
     }
 
     fn compile_default(&self, plan: &Plan, unit: &Unit, site: &Site) -> Option<Result<Binary>> {
-        Some(portable::compile(plan, unit, site))
+        let compile = |unit: &Unit| portable::compile(&plan.narrowed_to(unit), unit, site);
+        let Some(packed) = &unit.packed else {
+            return Some(compile(unit));
+        };
+        let parts: Result<Vec<_>> = packed.parts.iter().map(|(_, unit)| compile(unit)).collect();
+        Some(parts.map(|parts| pack(plan, packed, &target::family(site), &parts)))
     }
 
     fn target(&self, _: &Plan, device: &Device) -> String {
@@ -110,39 +114,26 @@ impl KernelBackend for Host {
         vec![target::family(site)]
     }
 
-    fn libraries(&self, plan: &Plan, image: &Image, site: &Site) -> Vec<String> {
-        libraries::needed(plan, &image.bytes, &target::triple(site))
+    fn libraries(&self, plan: &Plan, part: &Part, site: &Site) -> Vec<String> {
+        libraries::needed(plan, &part.bytes, &target::triple(site))
     }
 
     fn install(
         &self,
         plan: &Plan,
-        image: &Image,
+        part: &Part,
         site: &Site,
         out_dir: &Path,
     ) -> Result<Vec<String>> {
-        let (bytes, library) = image::unpack(&image.bytes)?;
-        let object = site.scratch.join(format!("{}.o", image.symbol));
-        std::fs::write(&object, bytes).map_err(Error::unavailable)?;
-        if library.is_empty() {
-            portable::archive(&object, &image.symbol, site, out_dir)?;
-        } else {
-            let mut archiver = toolchain::cc_build(site)
-                .try_get_archiver()
-                .map_err(Error::unavailable)?;
-            let archive = out_dir.join(format!("lib{}.a", image.symbol));
-            run_tool(archiver.arg("crsD").arg(archive).arg(object))?;
-        }
-
-        let needs_libomp = image.libraries.iter().any(|name| name == "omp");
+        let needs_libomp = part.libraries.iter().any(|name| name == "omp");
         let openmp = needs_libomp.then(|| toolchain::libomp_folder(is_cpp(plan), site));
         let folders = libraries::folders(&plan.kernel().code.flags, &site.root);
-        let folders = folders.chain(openmp.flatten()).chain([out_dir.to_owned()]);
-        let names = image.libraries.iter();
-        Ok(folders
-            .map(|folder| format!("rustc-link-search=native={}", folder.display()))
-            .chain(names.map(|name| format!("rustc-link-lib={name}")))
-            .collect())
+        object::install(
+            part,
+            site,
+            out_dir,
+            folders.chain(openmp.flatten()).collect(),
+        )
     }
 }
 
@@ -176,39 +167,31 @@ fn build(job: &Compilation, code: &Code, text: &str) -> Result<Product> {
     let (cpp, is_probe) = (is_cpp(job.plan), text == PROBE);
     // Fixed, relative names keep the machine's paths out of binaries and messages.
     let folder = job.site.lay_out(code)?;
-    let file = |name: &str| folder.path().join(name);
-    let read = |name| std::fs::read(file(name)).or_unavailable(&format!("cannot read {name}"));
-    // It would keep the system's headers, and those of `-isystem`, out of the compiler's list.
-    let is_kept = |flag: &&String| *flag != "-MMD";
-    let compiler = || {
-        let mut command = Command::new(&job.toolchain.command[0]);
-        command
-            .args(job.toolchain.command[1..].iter().filter(is_kept))
-            .current_dir(folder.path());
-        command
+    let linking = object::Linking {
+        toolchain: job.toolchain,
+        folder: folder.path(),
+        is_cpp: cpp,
+        is_cross: job.site.cross_target.is_some(),
     };
     let unit_file = if cpp {
         "tuner_unit.cpp"
     } else {
         "tuner_unit.c"
     };
-    std::fs::write(file(unit_file), text).or_unavailable(&format!("cannot write {unit_file}"))?;
+    std::fs::write(folder.path().join(unit_file), text)
+        .or_unavailable(&format!("cannot write {unit_file}"))?;
     let compile = |options: &[&str]| {
         let include = (code.include.iter())
             .map(|folder| format!("-I{}", if folder.is_empty() { "." } else { folder }));
-        let mut compile = compiler();
+        let mut compile = linking.compiler();
         compile
-            .args(["-fvisibility=hidden", "-fno-common"])
+            .args(object::flags(job.toolchain, cpp))
             .args(include)
-            .args(code.flags.iter().filter(is_kept));
-        if cpp && !job.toolchain.identity.contains("clang") {
-            // GCC's "unique" symbols cannot be made local.
-            compile.arg("-fno-gnu-unique");
-        }
+            .args(object::without_mmd(&code.flags));
         compile.args(["-fno-lto", unit_file]).args(options);
         compile
     };
-    let options = ["-c", "-o", "unit.o", "-MD", "-MF", dependencies::LIST];
+    let options = ["-c", "-o", object::UNIT, "-MD", "-MF", dependencies::LIST];
     let compiled = run_tool(&mut compile(&options));
     let trace = || compile(&["-E", "-H", "-o", "unit.i"]);
     let files = dependencies::listed(folder.path(), unit_file, trace);
@@ -217,38 +200,10 @@ fn build(job: &Compilation, code: &Code, text: &str) -> Result<Product> {
     }
     compiled?;
 
-    let symbol = format!("tuner_{}", short_digest(read("unit.o")?));
-    let mut object = "unit.o";
-    if job.unit.is_some() {
-        if cpp {
-            // Dissolves the groups by which a linker would merge inline functions across configs.
-            let options = ["-r", "-nostdlib", "-Wl,--force-group-allocation"];
-            run_tool(compiler().args(options).args([object, "-o", "whole.o"]))?;
-            object = "whole.o";
-        }
-        let objcopy = match &job.site.cross_target {
-            Some(_) => run_tool(compiler().arg("-print-prog-name=objcopy"))?
-                .trim()
-                .to_owned(),
-            None => "objcopy".to_owned(),
-        };
-        let rename = format!("--redefine-sym={}={symbol}", shim::ENTRY);
-        run_tool(
-            Command::new(objcopy)
-                .args([&rename, "--keep-global-symbol", &symbol])
-                .arg(file(object)),
-        )?;
-    }
     let folders = libraries::folders(&code.flags, &job.site.root);
-    run_tool(
-        compiler()
-            .args(["-shared", "-s", "-Wl,--no-undefined"])
-            .args([object, "-o", "unit.so"])
-            .args(folders.flat_map(|folder| ["-L".into(), folder]))
-            .args(&code.flags)
-            .arg("-lm"),
-    )?;
-    let bytes = image::pack(&read(object)?, &read("unit.so")?);
+    let folders = folders.map(|folder| format!("-L{}", folder.display()));
+    let link = Vec::from_iter(folders.chain(code.flags.iter().cloned()));
+    let (bytes, symbol) = linking.finish(job.unit, &link)?;
     Ok(Product {
         bytes,
         symbol,

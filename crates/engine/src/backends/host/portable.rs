@@ -7,7 +7,7 @@ use tuner_core::digest::{digest, short_digest};
 use tuner_core::plan::{Plan, Unit};
 use tuner_core::trial::{Binary, BinaryInfo};
 
-use super::{image, is_cpp, shim, symbols, target, toolchain};
+use super::{image, is_cpp, object, shim, symbols, target, toolchain};
 use crate::backend::{Site, run_tool};
 use crate::error::{Error, OrUnavailable, Result};
 
@@ -71,7 +71,9 @@ pub fn compile(plan: &Plan, unit: &Unit, site: &Site) -> Result<Binary> {
     }
     let inputs = format!("{:?}", (&text, &code.files, &flags));
     let symbol = format!("tuner_{}", short_digest(inputs));
-    let text = format!("#define {} {symbol}\n{text}", shim::ENTRY);
+    let rename =
+        |name: fn(&str) -> String| format!("#define {} {}\n", name(shim::ENTRY), name(&symbol));
+    let text = rename(|it| it.into()) + &rename(object::globals_symbol) + &text;
     let object = run(&text, &flags).map_err(|error| match run("int tuner_probe;\n", &[]) {
         Ok(_) => error,
         Err(why) => toolchain::broken(cpp, &why.to_string()),
@@ -83,6 +85,7 @@ pub fn compile(plan: &Plan, unit: &Unit, site: &Site) -> Result<Binary> {
             target: target::family(site),
             symbol,
             resources: Default::default(),
+            steps: Vec::new(),
         },
         bytes: bytes.into(),
     })

@@ -129,7 +129,8 @@ impl File {
     }
 }
 
-/// Some systems put an underscore before each name.
+/// Whether `name` is the entry, or the function that finds its globals. Some systems put an underscore before each name.
 fn is_entry(name: &[u8], entry: &str) -> bool {
-    name.strip_prefix(b"_").unwrap_or(name) == entry.as_bytes()
+    let name = name.strip_prefix(b"_").unwrap_or(name);
+    name == entry.as_bytes() || name == super::object::globals_symbol(entry).as_bytes()
 }

@@ -3,8 +3,9 @@
 use tuner_core::plan::{Element, Fill, Instance, Output};
 
 use super::fill::{read, upload};
+use super::slot::Slot;
 use super::tolerance::{Scale, default_atol, drift, rounding_error};
-use super::{Buffers, Slot, describe};
+use super::{Buffers, describe};
 use crate::bench::Setup;
 use crate::bench::data::{DataSet, Poison};
 use crate::bench::machine::Machine;
@@ -21,7 +22,7 @@ const MANY_TERMS: u64 = 64;
 const MARGIN: f64 = 8.0;
 
 /// An output's right answer.
-pub(super) struct Answer {
+pub struct Answer {
     pub span: Span,
     pub output: Output,
     pub tolerance: Tolerance,
@@ -132,7 +133,11 @@ impl Buffers {
 
     /// Whether the size of some output should be learnt from further random inputs.
     pub fn needs_more_draws(&self, instance: Instance) -> bool {
-        let mut fills = instance.plan.kernel().buffers().map(|(_, it)| &it.fill);
+        let mut fills = instance
+            .plan
+            .kernel()
+            .buffers()
+            .flat_map(|(_, it)| it.fills());
         fills.any(|fill| matches!(fill, Some(Fill::Unspecified | Fill::UniformFloat(..))))
             && self
                 .outputs()

@@ -6,7 +6,7 @@ use tuner_core::digest::digest;
 use tuner_core::error::Place;
 use tuner_core::plan::{DataFile, Element, Fill, Instance};
 
-use super::Slot;
+use super::slot::{Role, Slot};
 use crate::bench::data::DataSet;
 use crate::bench::machine::Machine;
 use crate::bench::routines::{BufferOps, Pattern, Reduction, Span};
@@ -22,7 +22,7 @@ pub struct Draw {
     /// Whether those are moved by a few steps of their type's precision.
     is_perturbed: bool,
     /// Whether the first half of each buffer keeps what it holds.
-    keeps_first_half: bool,
+    pub keeps_first_half: bool,
 }
 
 impl Draw {
@@ -72,6 +72,8 @@ impl Draw {
             _ if !self.is_perturbed => 0.0,
             Element::F16 => 2f64.powi(-10),
             Element::Bf16 => 2f64.powi(-7),
+            Element::F8E4M3 => 2f64.powi(-3),
+            Element::F8E5M2 => 2f64.powi(-2),
             Element::F32 => 2f64.powi(-22),
             _ => 2f64.powi(-51),
         };
@@ -102,25 +104,42 @@ pub(super) fn fill_slot(
     } else {
         draw.integer_seed
     };
-    let seed = seed(instance, slot.arg, part);
+    let seed = match slot.role {
+        Role::Field(place) => seed(instance, slot.arg, part) | place.offset << 20,
+        _ => seed(instance, slot.arg, part),
+    };
     let kept = if draw.keeps_first_half {
         slot.data.count() / 2
     } else {
         0
     };
     let (_, drawn) = slot.data.split(kept);
+    // `span` starts at the element `start`.
+    let evaluate = |ops: &mut BufferOps<_>, expr, span, start| match ops.evaluate(
+        span,
+        expr,
+        &instance.scope(&[]),
+    )? {
+        None => bad_fill(
+            "is too large an expression".into(),
+            "simplify it, or use a file",
+        ),
+        Some(Reduction { sum: 0, .. }) => Ok(()),
+        Some(Reduction { first, .. }) => bad_fill(
+            format!(
+                "has no value of type `{}` at i = {}",
+                element.name(),
+                start + first
+            ),
+            "it must not overflow, divide by zero or leave the type's range",
+        ),
+    };
     match fill {
         Fill::Unspecified => {
             let (low, high) = draw.range_of(element);
             ops.fill(drawn, Pattern::Floats { low, high, seed })
         }
-        Fill::Constant(bytes) => {
-            let bits = bytes
-                .iter()
-                .rev()
-                .fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-            ops.fill(slot.data, Pattern::Constant(bits))
-        }
+        Fill::Constant(bytes) => ops.fill(slot.data, constant(bytes)),
         &Fill::UniformFloat(low, high) => ops.fill(drawn, Pattern::Floats { low, high, seed }),
         Fill::UniformInt(low, high) => {
             let low = instance.eval(low, &[], place)?;
@@ -135,17 +154,19 @@ pub(super) fn fill_slot(
             let count = high.abs_diff(low);
             ops.fill(drawn, Pattern::Integers { low, count, seed })
         }
-        Fill::Expr(expr) => match ops.evaluate(slot.data, expr, &instance.scope(&[]))? {
-            None => bad_fill(
-                "is too large an expression".into(),
-                "simplify it, or use a file",
-            ),
-            Some(Reduction { sum: 0, .. }) => Ok(()),
-            Some(Reduction { first, .. }) => bad_fill(
-                format!("has no value of type `{}` at i = {first}", element.name()),
-                "it must not overflow, divide by zero or leave the type's range",
-            ),
-        },
+        Fill::Expr(expr) => evaluate(ops, expr, slot.data, 0),
+        Fill::List(items) => {
+            check_length(slot, slot.data, items.len() as u64)?;
+            for (at, item) in (0..).zip(items) {
+                let (own, _) = slot.data.split(at).1.split(1);
+                match item {
+                    Fill::Expr(expr) => evaluate(ops, expr, own, at)?,
+                    Fill::Constant(bytes) => ops.fill(own, constant(bytes))?,
+                    _ => unreachable!("a list has no other items"),
+                }
+            }
+            Ok(())
+        }
         Fill::Literal(bytes) => upload(ops, slot, slot.data, bytes),
         Fill::File(file) => upload(ops, slot, slot.data, &read(file, slot)?),
     }
@@ -157,13 +178,23 @@ pub(super) fn upload(
     span: Span,
     bytes: &[u8],
 ) -> Result<()> {
-    if bytes.len() as u64 != span.bytes() {
-        let given = bytes.len() / span.element().size();
-        let (name, count) = (&slot.name, span.count());
+    check_length(slot, span, (bytes.len() / span.element().size()) as u64)?;
+    ops.upload(span, bytes)
+}
+
+fn check_length(slot: &Slot, span: Span, given: u64) -> Result<()> {
+    let (name, count) = (&slot.name, span.count());
+    if given != count {
         let message = format!("`{name}` has {count} elements, and its data has {given}");
         return Err(slot.error(message, "given data fits one length only"));
     }
-    ops.upload(span, bytes)
+    Ok(())
+}
+
+/// The one element with these little-endian `bytes`, throughout.
+fn constant(bytes: &[u8]) -> Pattern {
+    let bytes = bytes.iter().rev();
+    Pattern::Constant(bytes.fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
 }
 
 pub(super) fn read(file: &DataFile, slot: &Slot) -> Result<Vec<u8>> {

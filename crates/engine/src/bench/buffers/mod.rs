@@ -2,55 +2,21 @@
 
 mod answers;
 mod fill;
+mod slot;
 mod tolerance;
 
-use tuner_core::error::{Place, SpecError};
-use tuner_core::plan::{ArgKind, Instance};
+use tuner_core::plan::{Instance, Stage};
 use tuner_core::trial::{Failure, Outcome};
 
 use self::answers::Answer;
 pub use self::fill::Draw;
+use self::slot::{Role, Slot, guard_bytes, guarded_len};
 use super::Parent;
 use super::data::Poison;
 use super::machine::{Address, Machine, Transfer};
 use super::peers::Peers;
 use super::routines::{BufferOps, Pattern, Query, Reduction, Span, show};
 use crate::error::{Error, Result};
-
-/// On each side of a buffer. A multiple of 256, which keeps the buffer's start aligned.
-const GUARD_BYTES: u64 = 256 * 1024;
-
-/// One argument's memory.
-struct Slot {
-    arg: usize,
-    name: String,
-    guards: [Span; 2],
-    data: Span,
-    /// What an in-place or scratch buffer is restored from.
-    pristine: Option<Span>,
-    /// An output's right answer, and how near to it is near enough.
-    answer: Option<Answer>,
-}
-
-impl Slot {
-    /// A spec error that points at this argument.
-    fn error(&self, message: String, help: &str) -> Error {
-        SpecError::new(Place::Arg(self.arg), message, help).into()
-    }
-
-    /// The spans that no run may change, each with the outcome and the message if one does.
-    fn read_only(&self) -> impl Iterator<Item = (Span, Outcome, &'static str)> {
-        let is_input = self.answer.is_none() && self.pristine.is_none();
-        let input = is_input.then_some((self.data, Outcome::Wrong, "changed the input"));
-        let [before, after] = self.guards;
-        [
-            (before, Outcome::OutOfBounds, "wrote before the start of"),
-            (after, Outcome::OutOfBounds, "wrote past the end of"),
-        ]
-        .into_iter()
-        .chain(input)
-    }
-}
 
 /// All of a kernel's buffers.
 pub struct Buffers {
@@ -65,86 +31,81 @@ pub struct Buffers {
 }
 
 impl Buffers {
-    /// Allocates and fills the buffers.
+    /// Allocates the buffers, but for the workspaces.
     pub fn new(
         ops: &mut BufferOps<impl Machine>,
         instance: Instance,
         parent: Parent,
     ) -> Result<Self> {
         let (mut slots, mut peers) = (Vec::new(), Peers::default());
-        // A sanitizer would take the guards for part of the buffer, and miss a read of them.
-        let guard_bytes = if std::env::var_os(super::SANITIZED_VARIABLE).is_some() {
-            0
-        } else {
-            GUARD_BYTES
-        };
-        let (kernel, longest) = (instance.plan.kernel(), instance.longest_buffer()?);
-        for (index, buffer) in kernel.buffers() {
+        let longest = instance.longest_buffer()?;
+        for (index, buffer) in instance.plan.kernel().buffers() {
             let Some(len) = instance.buffer_len(index, buffer)? else {
                 continue;
             };
-            let element = buffer.element;
-            let guard_len = guard_bytes / element.size() as u64;
-            let whole = match buffer.peers {
-                true => peers.allocate(ops, index, element, len + 2 * guard_len)?,
-                false => ops.allocate(element, len + 2 * guard_len)?,
+            let (element, guarded) = (buffer.element, guarded_len(buffer.element, len));
+            let memory = match buffer.peers {
+                true => peers.allocate(ops, index, element, guarded)?,
+                false => ops.allocate(element, guarded)?,
             };
-            let (before, rest) = whole.split(guard_len);
-            let (data, after) = rest.split(len);
-            let seed = |part| fill::seed(instance, index, part);
-            for (side, guard) in [(1, before), (2, after)] {
-                // Ordinary numbers, unlike any other guard's: `x[n] += 1` leaves a NaN as it is,
-                // and `out[n] = in[n]` leaves an equal guard as it is.
-                let pattern = match element.is_float() {
-                    true => Pattern::Floats {
-                        low: 2.0,
-                        high: 8.0,
-                        seed: seed(side),
-                    },
-                    false if element.size() == 1 => {
-                        Pattern::Constant(0x81 + 2 * (index as u64 % 32))
-                    }
-                    false => Pattern::Integers {
-                        low: 0,
-                        count: 0,
-                        seed: seed(side),
-                    },
-                };
-                ops.fill(guard, pattern)?;
-            }
-            let mut slot = Slot {
-                arg: index,
-                name: kernel.args[index].name.clone(),
-                guards: [before, after],
-                data,
-                pristine: None,
-                answer: None,
-            };
-
-            if let Some(output) = &buffer.output {
-                if !buffer.scratch {
-                    slot.answer = Some(Answer::new(ops.allocate(element, len)?, output, longest));
-                }
-                if buffer.fill.is_some() {
-                    slot.pristine = Some(ops.allocate(element, len)?);
-                }
-            }
-            slots.push(slot);
+            let slot = Slot::new(ops, instance, (index, buffer), memory, len)?;
+            slots.extend(slot.with_fields(ops, buffer, longest)?);
         }
         let rank = instance.device.ranks.own as usize;
-        peers.connect(ops, rank, guard_bytes, parent)?;
-        let mut buffers = Self {
+        peers.connect(ops, rank, guard_bytes(), parent)?;
+        Ok(Self {
             slots,
             checksums: Vec::new(),
             copies: None,
             poison: Poison::Nan,
             peers,
-        };
-        buffers.fill(ops, instance, Draw::USUAL)?;
-        Ok(buffers)
+        })
     }
 
-    /// Fills every buffer that has a `fill`.
+    /// Gives each workspace the length that `config` asks for, with a guard right behind it. Returns
+    /// whether that took more memory.
+    pub fn fit_workspaces(
+        &mut self,
+        ops: &mut BufferOps<impl Machine>,
+        instance: Instance,
+        config: &[i64],
+    ) -> Result<bool> {
+        let mut has_grown = false;
+        for (index, buffer) in instance.plan.kernel().workspaces() {
+            let name = &instance.plan.kernel().args[index].name;
+            let too_large = |why: String| Error::candidate(Outcome::OverLimit, why);
+            let len = instance.buffer_len_under(index, buffer, config);
+            let len = len.map_err(|it| too_large(it.message))?.unwrap_or(0);
+            let at = self.slots.iter().position(|slot| slot.arg == index);
+            let needed = guarded_len(buffer.element, len);
+            let memory = match at.map(|at| &self.slots[at]) {
+                Some(slot) if slot.data.count() == len => continue,
+                Some(&Slot {
+                    role: Role::Workspace(memory),
+                    ..
+                }) if memory.count() >= needed => memory,
+                _ => {
+                    let bytes = needed * buffer.element.size() as u64;
+                    if ops.machine.room().is_some_and(|room| room < bytes) {
+                        let why = format!(
+                            "the workspace `{name}` of {bytes} bytes does not fit in memory"
+                        );
+                        return Err(too_large(why));
+                    }
+                    has_grown = true;
+                    ops.allocate(buffer.element, needed)?
+                }
+            };
+            let slot = Slot::new(ops, instance, (index, buffer), memory, len)?;
+            ops.fill(slot.data, Pattern::Constant(0))?;
+            self.slots.retain(|slot| slot.arg != index);
+            self.slots.push(slot);
+            self.checksums = ops.ask(&self.checksum_queries())?;
+        }
+        Ok(has_grown)
+    }
+
+    /// Fills every buffer that has a `fill`. [`Self::seal`] must follow.
     pub fn fill(
         &mut self,
         ops: &mut BufferOps<impl Machine>,
@@ -152,17 +113,32 @@ impl Buffers {
         draw: Draw,
     ) -> Result<()> {
         for slot in &self.slots {
-            if let ArgKind::Buffer(buffer) = &instance.plan.kernel().args[slot.arg].kind
-                && let Some(fill) = &buffer.fill
-            {
+            if let Some(fill) = &slot.fill {
                 fill::fill_slot(ops, instance, slot, fill, draw)?;
-                if let Some(pristine) = slot.pristine {
-                    ops.copy(slot.data, pristine)?;
-                }
+                slot.write_field(ops)?;
+            }
+        }
+        if instance.plan.kernel().has(Stage::Prepare) {
+            self.checksums = ops.ask(&self.checksum_queries())?;
+        }
+        Ok(())
+    }
+
+    /// Takes what the buffers hold now as their content before every run.
+    pub fn seal(&mut self, ops: &mut BufferOps<impl Machine>) -> Result<()> {
+        for slot in &self.slots {
+            if let Some(pristine) = slot.pristine {
+                slot.read_field(ops)?;
+                ops.copy(slot.data, pristine)?;
             }
         }
         self.checksums = ops.ask(&self.checksum_queries())?;
         Ok(())
+    }
+
+    /// Copies the fields of the outputs out of their structs, to be compared.
+    pub fn read_fields(&self, ops: &mut BufferOps<impl Machine>) -> Result<()> {
+        self.slots.iter().try_for_each(|slot| slot.read_field(ops))
     }
 
     /// Forgets the right answers, so that no output is compared until others are adopted.
@@ -175,37 +151,46 @@ impl Buffers {
         slots.filter_map(|slot| Some((slot, slot.answer.as_ref()?)))
     }
 
-    /// Where argument `arg` starts: null if it has no memory.
-    pub fn address(&self, arg: usize) -> Address {
-        let own = || Some(self.slots.iter().find(|slot| slot.arg == arg)?.data);
-        self.peers.table(arg).or_else(own).map_or(0, Span::address)
+    /// The memory of argument `arg`, if it has any.
+    pub fn data(&self, arg: usize) -> Option<Span> {
+        Some(self.slots.iter().find(|slot| slot.arg == arg)?.data)
     }
 
-    /// The copies that restore in-place buffers. Scratch stays as it is: peers may be using it.
+    /// What a function is given for argument `arg`: null if it has no memory.
+    pub fn address(&self, arg: usize) -> Address {
+        let span = self.peers.table(arg).or_else(|| self.data(arg));
+        span.map_or(0, Span::address)
+    }
+
+    /// The copies that restore in-place buffers between timed runs.
     pub fn restores(&self) -> Vec<Transfer> {
         self.slots
             .iter()
-            .filter(|slot| slot.answer.is_some())
+            .filter(|slot| matches!(slot.role, Role::Output))
             .filter_map(|slot| Some(slot.pristine?.copy_to(slot.data)))
             .collect()
     }
 
-    /// Restores in-place and scratch buffers, and fills the other outputs with `poison`.
+    /// Restores in-place and scratch buffers, and fills workspaces and other outputs with `poison`.
     pub fn reset(&mut self, ops: &mut BufferOps<impl Machine>, poison: Poison) -> Result<()> {
+        self.poison = poison;
+        let can_avoid_answer = self.copies.is_some() && poison == Poison::Nan;
         for slot in &self.slots {
             if let Some(pristine) = slot.pristine {
                 ops.copy(pristine, slot.data)?;
+                continue;
             }
-        }
-
-        self.poison = poison;
-        let can_avoid_answer = self.copies.is_some() && poison == Poison::Nan;
-        for (slot, answer) in self.outputs().filter(|(slot, _)| slot.pristine.is_none()) {
-            let pattern = match can_avoid_answer && !answer.output.partial {
-                true => Pattern::PoisonUnlike(answer.span),
-                false => Pattern::Constant(poison.bits(slot.data.element())),
+            let pattern = match (&slot.answer, slot.role) {
+                (Some(answer), _) if can_avoid_answer && !answer.output.partial => {
+                    Pattern::PoisonUnlike(answer.span)
+                }
+                (Some(_), _) | (_, Role::Workspace(_)) => {
+                    Pattern::Constant(poison.bits(slot.data.element()))
+                }
+                _ => continue,
             };
             ops.fill(slot.data, pattern)?;
+            slot.write_field(ops)?;
         }
         Ok(())
     }
@@ -240,10 +225,28 @@ impl Buffers {
         Err(Error::candidate(Outcome::Wrong, difference))
     }
 
+    /// Fails if a guard has changed.
+    pub fn verify_guards(&self, ops: &mut BufferOps<impl Machine>) -> Result<()> {
+        match self.compare_checksums(&ops.ask(&self.checksum_queries())?) {
+            Err(Error::Corrupted(failure)) if failure.outcome == Outcome::Wrong => Ok(()),
+            other => other,
+        }
+    }
+
     /// Fails if a guard or an input has changed. Otherwise finds the first output that differs.
     fn inspect(&self, ops: &mut BufferOps<impl Machine>) -> Result<Option<(&Slot, Reduction)>> {
         let results = ops.ask(&[self.checksum_queries(), self.difference_queries()].concat())?;
         let (checksums, differences) = results.split_at(self.checksums.len());
+        self.compare_checksums(checksums)?;
+        Ok(self
+            .outputs()
+            .zip(differences)
+            .find(|(_, found)| found.sum > 0)
+            .map(|((slot, _), found)| (slot, *found)))
+    }
+
+    /// Fails unless `checksums` are as before. A guard is named before an input.
+    fn compare_checksums(&self, checksums: &[Reduction]) -> Result<()> {
         let read_only = self.slots.iter().flat_map(|slot| {
             slot.read_only()
                 .map(move |(_, outcome, damage)| (outcome, damage, slot))
@@ -257,11 +260,7 @@ impl Buffers {
             let detail = format!("it {damage} `{}`", slot.name);
             return Err(Error::Corrupted(Failure::new(outcome, detail)));
         }
-        Ok(self
-            .outputs()
-            .zip(differences)
-            .find(|(_, found)| found.sum > 0)
-            .map(|((slot, _), found)| (slot, *found)))
+        Ok(())
     }
 
     /// One for each output, once the answers are known.

@@ -33,9 +33,11 @@ pub fn rounding_error(element: Element, scale: Scale, terms: u64) -> f64 {
         Element::F32 => (5e-5, f32::MIN_POSITIVE.into()),
         Element::F16 => (1e-3, 1.2e-7),
         Element::Bf16 => (8e-3, f32::MIN_POSITIVE.into()),
+        Element::F8E4M3 => (6e-2, 2e-3),
+        Element::F8E5M2 => (0.12, 1.6e-5),
         _ => return 0.0,
     };
-    // The error of a sum grows as the root of its length. 16-bit floats are summed in 32 bits.
+    // The error of a sum grows as the root of its length. Narrow floats are summed in 32 bits.
     let growth = ((terms as f64).sqrt() / 64.0).min(100.0);
     let of_long_sum = f64::min(share, 5e-5) * growth;
     (scale.typical * share.max(of_long_sum)).max(least)

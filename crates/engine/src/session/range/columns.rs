@@ -125,7 +125,7 @@ impl<'a> Columns<'a> {
                 let instance = plan.at(device, shape);
                 (
                     instance.allows(config),
-                    instance.launch(config, &built.resources).ok(),
+                    instance.launch(config, built.by_step()).ok(),
                 )
             };
             (
@@ -143,7 +143,7 @@ impl<'a> Columns<'a> {
         let most = plan.effort.trials.unwrap_or(MOST).min(MOST);
         for (config, built) in ranked(trials) {
             if columns.len() < most
-                && columns.suits_same_across(&config, &built.resources, sample)
+                && columns.suits_same_across(&config, built.by_step(), sample)
                 && seen.insert(work(&config, &built))
             {
                 columns.positions.insert(config.clone(), columns.len());
@@ -158,7 +158,7 @@ impl<'a> Columns<'a> {
     fn suits_same_across(
         &self,
         config: &[i64],
-        resources: &Resources,
+        resources: &[Resources],
         sample: &[(Shape, f64)],
     ) -> bool {
         let fields = &self.domain.ranges.same_across;
@@ -183,7 +183,7 @@ impl<'a> Columns<'a> {
                 instance.is_valid(config, resources) == is_valid
                     || !instance
                         .default_config()
-                        .is_ok_and(|it| instance.is_valid(&it, &Resources::default()))
+                        .is_ok_and(|it| instance.is_valid(&it, &[]))
             })
         })
     }
@@ -210,18 +210,15 @@ impl<'a> Columns<'a> {
             || self
                 .plan
                 .at(self.device, shape)
-                .is_valid(config, &built.resources)
+                .is_valid(config, built.by_step())
     }
 
     pub fn problem(&self) -> Problem {
         let (plan, ranges) = (self.plan, self.domain.ranges);
         let is_fixed =
             |var| matches!(var, Var::Shape(field) if ranges.same_across.contains(&field));
-        let mut tested = plan
-            .space
-            .constraints
-            .iter()
-            .chain(&plan.kernel().step.grid);
+        let grid = plan.kernel().grid();
+        let mut tested = plan.space.constraints.iter().chain(&grid);
         let may_be_tested = !tested.any(|it| names(plan, it, is_fixed));
         let column = |(at, (_, built)): (usize, &(Config, BinaryInfo))| {
             let function = built.function();
@@ -280,8 +277,9 @@ impl Kernel for Columns<'_> {
             grid.iter()
                 .fold(1i64, |all, &it| all.saturating_mul(it.into()))
         };
-        let is_within_limits = dims.is_some_and(|it| {
-            !is_cuda || limits::check(self.device, &built.resources, &it).is_ok()
+        let is_within_limits = dims.is_some_and(|it| match self.plan.kernel().is_packed {
+            true => instance.launch(config, built.by_step()).is_ok(),
+            false => !is_cuda || limits::check(self.device, &built.resources, &it).is_ok(),
         });
         Launch {
             blocks: dims.map_or(i64::MAX, |it| blocks(it.grid)),

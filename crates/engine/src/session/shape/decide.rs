@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
-use tuner_core::dims::Resources;
-use tuner_core::plan::{Config, Instance, Launch};
+use tuner_core::plan::{Config, Instance, Launch, Stage};
 use tuner_core::record::{SpaceSummary, WinnerRecord};
 use tuner_core::trial::{Failure, Measurement, Stages};
 use tuner_search::race;
@@ -23,7 +22,7 @@ const STANDING: usize = 16;
 impl Passed {
     /// Its function and its launch. Configs that are equal in both do the very same work.
     fn work(&self, instance: Instance) -> (String, Option<Launch>) {
-        let launch = instance.launch(&self.config, &Resources::default());
+        let launch = instance.launch(&self.config, &[]);
         (self.built.function(), launch.ok())
     }
 }
@@ -99,7 +98,7 @@ impl ShapeSearch<'_> {
                     // Unless something else says what is right, no challenger can be more so.
                     let kernel = instance.plan.kernel();
                     if matches!(doubt, Doubt::EmptyCheck(_))
-                        || !(kernel.reference.is_some() || kernel.deterministic)
+                        || !(kernel.has(Stage::Reference) || kernel.deterministic)
                     {
                         return Ok((config, winner));
                     }

@@ -81,7 +81,7 @@ impl RuleSummary {
             let runs = pick.winner.filter(|&leaf| {
                 let winner = by_shape.get(leaf);
                 winner.is_some_and(|it| {
-                    instance.is_valid(&it.config, &it.verdict.winner.built.resources)
+                    instance.is_valid(&it.config, it.verdict.winner.built.by_step())
                 })
             });
             Some(number(runs).map_or(Choice::Default, Choice::Config))

@@ -261,7 +261,7 @@ impl<'a> Trials<'a> {
             && size.working_bytes <= self.room
             && instance
                 .default_config()
-                .is_ok_and(|it| instance.is_valid(&it, &Default::default()))
+                .is_ok_and(|it| instance.is_valid(&it, &[]))
     }
 
     /// The most that a shape may take to prepare and try once, if the tuner is to choose it.

@@ -9,7 +9,7 @@ mod shapes;
 
 use std::collections::{HashMap, HashSet};
 
-use tuner_core::plan::{Config, Shape};
+use tuner_core::plan::{Config, Shape, Stage};
 use tuner_core::record::{Stop, WinnerRecord};
 use tuner_core::rule::Tree;
 use tuner_search::fit::{DEFAULT, Fit, Question, Visit};
@@ -83,7 +83,7 @@ pub fn rule(trials: &mut Trials, columns: &Columns, fit: &mut Fit) -> Result<Ver
     let mut tree = verifier.settle(fit)?;
     // Unless something else says what is right, no other config can be more so than the default.
     let kernel = verifier.trials.session.plan.kernel();
-    if verifier.confirm_defaults()? && (kernel.reference.is_some() || kernel.deterministic) {
+    if verifier.confirm_defaults()? && (kernel.has(Stage::Reference) || kernel.deterministic) {
         fit.avoid_default();
         tree = verifier.settle(fit)?;
     }
