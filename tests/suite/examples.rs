@@ -62,9 +62,9 @@ fn gpu_gallery_matches_the_cpu() {
     let project = Project::new("example-gallery")
         .example("gallery")
         .with_gpu();
-    let more = "half = { version = '2', default-features = false }\nlibloading = '0.9'\n";
+    let more = "half = { version = '2', default-features = false }\n";
     project.write("Cargo.toml", project.read("Cargo.toml") + more);
     let outcome = project.cargo("run").succeeds();
-    outcome.says("All 19 match the CPU");
-    assert_eq!(outcome.stdout.matches("(tuned)").count(), 19, "{outcome}");
+    outcome.says("All 22 match the CPU");
+    assert_eq!(outcome.stdout.matches("(tuned)").count(), 22, "{outcome}");
 }

@@ -26,6 +26,7 @@ mod launch_cuda;
 mod launch_host;
 mod manual;
 mod mistakes;
+mod operations;
 mod outside_headers;
 mod packaging;
 mod ranges;

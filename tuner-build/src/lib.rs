@@ -16,6 +16,7 @@ mod no_effect;
 mod package;
 mod script;
 mod spec;
+mod unused_steps;
 mod warnings;
 
 pub use error::Error;

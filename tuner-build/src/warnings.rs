@@ -8,7 +8,7 @@ use tuner_engine::winners::KnownWinner;
 
 use crate::known_results::KnownResults;
 use crate::spec::Spec;
-use crate::{cut_short, no_effect};
+use crate::{cut_short, no_effect, unused_steps};
 
 /// All that a build or `retune` warns of once the kernel is tuned.
 pub(crate) fn after_tuning(spec: &Spec, plan: &Plan, results: &KnownResults) -> Vec<String> {
@@ -21,6 +21,7 @@ pub(crate) fn after_tuning(spec: &Spec, plan: &Plan, results: &KnownResults) -> 
         warnings = no_effect::warnings(spec, plan, &results.studies);
     }
     warnings.extend(cut_short);
+    warnings.extend(unused_steps::warnings(plan, &results.studies));
     for own in winners.chunk_by(|a, b| a.device() == b.device()) {
         let limit = own[0]
             .rule

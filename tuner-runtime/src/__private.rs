@@ -6,6 +6,7 @@ pub use std::convert::AsRef;
 pub use std::ffi::c_void;
 pub use std::fmt;
 pub use std::iter::Iterator;
+pub use std::marker::Copy;
 pub use std::sync::Arc;
 pub use std::time::Duration;
 pub use std::vec::Vec;
@@ -34,6 +35,7 @@ pub use crate::cuda::typed::Tracked;
 pub use crate::host::{HostCode, HostLauncher, default_on_host};
 pub use crate::launch::arguments::{Argument, Buffer, Field, Room, Scalar, scalar};
 pub use crate::launch::checked::{Checked, len, position, require, size, value};
+pub use crate::launch::dispatch::{is, loaded, no_variant};
 pub use crate::launch::embedded::{
     Aligned, Files, Image, LOST, Part, Plan, Program, Rule, Source, Spec, Unit,
 };

@@ -94,6 +94,14 @@ pub enum Error {
         /// The alignment that it needs, in bytes.
         align: usize,
     },
+    /// An `AnyKernel` was given types that no variant takes, or that the chosen one does not.
+    #[non_exhaustive]
+    NoVariant {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// The types that were given.
+        types: &'static str,
+    },
     /// The stream belongs to another context than the kernel.
     #[non_exhaustive]
     WrongContext {
@@ -166,6 +174,10 @@ impl fmt::Display for Error {
             } => write!(
                 f,
                 "argument `{argument}` of kernel `{kernel}` must be aligned to {align} bytes"
+            ),
+            Self::NoVariant { kernel, types } => write!(
+                f,
+                "kernel `{kernel}` has no such variant for `{types}`: add one to its `variants` in tuner.toml"
             ),
             Self::WrongContext { kernel } => write!(
                 f,

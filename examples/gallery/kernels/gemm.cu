@@ -57,17 +57,23 @@ __device__ void multiply(float* sums, unsigned a_tile, unsigned b_tile, int step
 #endif
 }
 
-// A block computes BM × BN of C, with a warp for every 16 rows.
-template <int BM, int BN, int STAGES>
+__device__ inline void store(__half* to, float x, float y) { *reinterpret_cast<__half2*>(to) = __floats2half2_rn(x, y); }
+__device__ inline void store(float* to, float x, float y) { *reinterpret_cast<float2*>(to) = {x, y}; }
+
+// A block computes BM × BN of C, with a warp for every 16 rows. With several blocks along z, each
+// takes a share of k, and writes an m × n matrix of its own.
+template <typename Sum, int BM, int BN, int STAGES>
 __global__ void __launch_bounds__(BM * 2)
-gemm(__half* __restrict__ c, const __half* __restrict__ a, const __half* __restrict__ b, int m, int n, int k) {
+gemm(Sum* __restrict__ c, const __half* __restrict__ a, const __half* __restrict__ b, int m, int n, int k) {
     extern __shared__ char ring[];
     // The swizzle repeats every 1,024 bytes, and must start at a multiple of that.
     const unsigned base = (__cvta_generic_to_shared(ring) + 1023) & ~1023;
     auto stage_of = [&](int tile) { return base + tile % STAGES * (BM + BN) * PITCH; };
-    const int top = blockIdx.x * BM, left = blockIdx.y * BN, tiles = k / BK;
-    a += size_t(top) * k;
-    b += size_t(left) * k;
+    const int top = blockIdx.x * BM, left = blockIdx.y * BN;
+    const int skipped = k / BK * blockIdx.z / gridDim.z, tiles = k / BK * (blockIdx.z + 1) / gridDim.z - skipped;
+    a += size_t(top) * k + skipped * BK;
+    b += size_t(left) * k + skipped * BK;
+    c += size_t(blockIdx.z) * m * n;
 
     auto start = [&](int tile) {
         if (tile < tiles) {
@@ -100,10 +106,24 @@ gemm(__half* __restrict__ c, const __half* __restrict__ a, const __half* __restr
     for (int half = 0; half < 2; half++) {
         const int row = top + threadIdx.x / 32 * 16 + half * 8 + threadIdx.x % 32 / 4;
         if (row >= m) break;
-        __half2* out = reinterpret_cast<__half2*>(c + size_t(row) * n + left) + threadIdx.x % 4;
+        Sum* out = c + size_t(row) * n + left + threadIdx.x % 4 * 2;
 #pragma unroll
-        for (int j = 0; j < BN / 8; j++) out[j * 4] = __floats2half2_rn(sums[j * 4 + half * 2], sums[j * 4 + half * 2 + 1]);
+        for (int j = 0; j < BN / 8; j++) store(out + j * 8, sums[j * 4 + half * 2], sums[j * 4 + half * 2 + 1]);
     }
+}
+
+// Adds up the matrices of a product that was split along k. A thread takes two elements.
+template <int SPLITS>
+__global__ void add_parts(__half* __restrict__ c, const float2* __restrict__ parts, int m, int n) {
+    const int i = blockIdx.x * blockDim.x + threadIdx.x, pairs = m * n / 2;
+    if (i >= pairs) return;
+    float2 sum = {};
+#pragma unroll
+    for (int split = 0; split < SPLITS; split++) {
+        const float2 part = parts[split * pairs + i];
+        sum = {sum.x + part.x, sum.y + part.y};
+    }
+    store(c + 2 * i, sum.x, sum.y);
 }
 
 }  // namespace tensor

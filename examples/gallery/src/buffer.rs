@@ -124,11 +124,22 @@ impl<T: Float> Buffer<T> {
     pub fn check(
         &self,
         run: usize,
+        tolerances: [f64; 2],
+        want: impl Fn(usize) -> Vec<f64>,
+    ) -> Result {
+        self.check_some(24, run, tolerances, want)
+    }
+
+    /// The same, with this many `others`.
+    pub fn check_some(
+        &self,
+        others: usize,
+        run: usize,
         [rtol, atol]: [f64; 2],
         want: impl Fn(usize) -> Vec<f64>,
     ) -> Result {
         let runs = self.len() / run;
-        let spread = (1..=24).map(|step| step * 2_654_435_761 % runs);
+        let spread = (1..=others).map(|step| step * 2_654_435_761 % runs);
         for start in spread.chain([0, runs - 1]).map(|index| index * run) {
             let range = start * size_of::<T>()..(start + run) * size_of::<T>();
             let bytes = self.bytes.stream().clone_dtoh(&self.bytes.slice(range))?;

@@ -1,7 +1,6 @@
 //! Checks each kernel on the CPU, times it beside its default, and prints a Markdown table.
 
 mod buffer;
-mod cublas;
 mod kernels;
 mod table;
 mod timer;
@@ -34,7 +33,8 @@ fn run() -> Result {
     kernels::transpose::run(&stream, &mut table)?;
     kernels::sum_squares::run(&stream, &mut table)?;
     kernels::adam::run(&stream, &mut table)?;
+    kernels::attention::run(&stream, &mut table)?;
     kernels::gemm::run(&stream, &mut table)?;
     table.finish();
-    Ok(())
+    kernels::gemm::sweep(&stream)
 }

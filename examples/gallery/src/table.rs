@@ -12,8 +12,8 @@ use crate::{Result, timer};
 pub enum Yardstick {
     /// A copy that moves as many bytes as the kernel must.
     Copy(usize),
-    /// The same work by cuBLAS, if that is installed.
-    Cublas(Option<CudaGraph>),
+    /// cuBLAS, which is the default.
+    Cublas,
 }
 
 pub struct Table {
@@ -46,19 +46,14 @@ impl Table {
         graphs: &[CudaGraph],
         yardstick: Yardstick,
     ) -> Result {
-        let mut graphs: Vec<_> = graphs.iter().collect();
-        if let Yardstick::Cublas(graph) = &yardstick {
-            graphs.extend(graph);
-        }
-        let times = timer::compare(&self.stream, &graphs)?;
+        let times = timer::compare(&self.stream, graphs)?;
         let (default, tuned) = (times[0], times[1]);
         let percent = |us: f64| 100.0 * us / tuned;
         let share = match yardstick {
             Yardstick::Copy(bytes) => {
                 format!("{:.0}% of copy", percent(bytes as f64 / self.bytes_per_us))
             }
-            Yardstick::Cublas(Some(_)) => format!("{:.0}% of cuBLAS", percent(times[2])),
-            Yardstick::Cublas(None) => "no cuBLAS found".into(),
+            Yardstick::Cublas => format!("{:.0}% of cuBLAS", percent(default)),
         };
         let shape = sizes
             .iter()

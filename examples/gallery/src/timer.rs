@@ -18,7 +18,7 @@ pub fn record(stream: &Arc<CudaStream>, mut launch: impl FnMut() -> Result) -> R
 }
 
 /// The median microseconds of one launch in each graph. They take turns, so drift affects all alike.
-pub fn compare(stream: &Arc<CudaStream>, graphs: &[&CudaGraph]) -> Result<Vec<f64>> {
+pub fn compare(stream: &Arc<CudaStream>, graphs: &[CudaGraph]) -> Result<Vec<f64>> {
     let mark = || stream.record_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT));
     let mut times = vec![Vec::new(); graphs.len()];
     for _ in 0..ROUNDS {

@@ -1,6 +1,6 @@
 //! A kernel's `Kernel` and `Selector`.
 
-use tuner_core::plan::{Arg, ArgKind, Buffer, Kind};
+use tuner_core::plan::{Arg, ArgKind, Buffer, Kind, ValueType};
 
 use super::layout::{Code, Writer};
 use super::names::Names;
@@ -11,12 +11,12 @@ use super::{Kernel, operation, recovery};
 const HOST_KERNEL: &str = "\
 /// The kernel, in every variant that this CPU may run.
 #[derive(Debug)]
-pub struct Kernel(rt::HostLauncher<Spec>);";
+pub struct Kernel(pub(super) rt::HostLauncher<Spec>);";
 
 const CUDA_KERNEL: &str = "\
 /// The kernel, loaded into one context. It must outlive any graph that captured it.
 #[derive(Debug)]
-pub struct Kernel(rt::CudaLauncher<Spec>);";
+pub struct Kernel(pub(super) rt::CudaLauncher<Spec>);";
 
 const CHOICE: &str = "\
 /// The config that a launch at `shape` runs, and where it came from.
@@ -154,21 +154,48 @@ fn load(out: &mut Writer, style: Style, in_group: bool) {
     out.block(signature("pub fn load_default"), |out| out.line(body));
 }
 
-fn launch(out: &mut Writer, kernel: &Kernel, structs: &Structs, style: Style) {
-    let mut names = Names::besides(&["stream", "shape", "arguments"]);
-    let args = Vec::from_iter(kernel.args().map(|arg| (arg, names.lower(&arg.name))));
-    let (method, stream) = match style {
-        Style::Slices => ("launch", None),
-        Style::Cudarc => ("launch", Some("stream: &rt::CudaStream")),
-        Style::Raw => ("launch_raw", Some("stream: *mut rt::c_void")),
-    };
-    let passed = args.iter().filter_map(|(arg, name)| match &arg.kind {
-        ArgKind::Buffer(buffer) if buffer.global.is_none() => Some(format!(
-            "{name}: {}",
-            buffer_type(buffer, &structs.item(buffer), style)
-        )),
-        ArgKind::Given { ty, .. } => Some(format!("{name}: {}", structs.spell(ty))),
+impl Style {
+    /// The name of the method that launches, and its parameter for the stream.
+    pub fn launch_method(self) -> (&'static str, Option<&'static str>) {
+        match self {
+            Self::Slices => ("launch", None),
+            Self::Cudarc => ("launch", Some("stream: &rt::CudaStream")),
+            Self::Raw => ("launch_raw", Some("stream: *mut rt::c_void")),
+        }
+    }
+}
+
+/// A kernel's arguments, each with its name in a method that launches it.
+pub(super) fn named_args<'a>(kernel: &Kernel<'a>, taken: &[&str]) -> Vec<(&'a Arg, String)> {
+    let mut names = Names::besides(&[&["stream", "shape", "arguments"], taken].concat());
+    Vec::from_iter(kernel.args().map(|arg| (arg, names.lower(&arg.name))))
+}
+
+/// The type of the elements or the value that the caller passes for `arg`, if it passes any.
+pub(super) fn passed_type(arg: &Arg) -> Option<ValueType> {
+    match &arg.kind {
+        ArgKind::Buffer(buffer) if buffer.global.is_none() => Some(match &buffer.structs {
+            Some(structs) => structs.ty.clone(),
+            None => ValueType::Scalar(buffer.element),
+        }),
+        ArgKind::Given { ty, .. } => Some(ty.clone()),
         _ => None,
+    }
+}
+
+/// The parameter `name` for `arg`, whose [`passed_type`] is spelled `ty`.
+pub(super) fn parameter(arg: &Arg, name: &str, ty: &str, style: Style) -> String {
+    match arg.buffer() {
+        Some(buffer) => format!("{name}: {}", buffer_type(buffer, ty, style)),
+        None => format!("{name}: {ty}"),
+    }
+}
+
+fn launch(out: &mut Writer, kernel: &Kernel, structs: &Structs, style: Style) {
+    let (args, (method, stream)) = (named_args(kernel, &[]), style.launch_method());
+    let passed = args.iter().filter_map(|(arg, name)| {
+        let ty = structs.spell(&passed_type(arg)?);
+        Some(parameter(arg, name, &ty, style))
     });
     let leading = ["&self"].into_iter().chain(stream).chain(["shape: Shape"]);
     let parameters = leading.map(String::from).chain(passed);
@@ -177,27 +204,37 @@ fn launch(out: &mut Writer, kernel: &Kernel, structs: &Structs, style: Style) {
     out.line("#[inline]");
     out.block(
         Code::signature(&head, parameters, "rt::Result<()>"),
-        |out| {
-            if style == Style::Cudarc {
-                out.line("self.0.check_stream(stream)?;");
-                args.iter().for_each(|(arg, name)| track(out, arg, name));
-            }
-            for (arg, name) in &args {
-                if let ArgKind::Built { ty, .. } = &arg.kind {
-                    out.line(format!("let {name} = rt::Room::<{}>::zeroed();", ty.size()));
-                }
-            }
-            let arguments = args
-                .iter()
-                .map(|(arg, name)| argument(kernel, arg, name, style));
-            out.assign("let arguments", Code::array(arguments));
-            let stream = if stream.is_some() { "stream, " } else { "" };
-            out.line("// SAFETY: the caller guarantees that the kernel takes these arguments.");
-            out.line(format!(
-                "unsafe {{ self.0.{method}({stream}shape, &arguments) }}"
-            ));
-        },
+        |out| launch_body(out, kernel, &args, style, "self"),
     );
+}
+
+/// The statements that launch `kernel`, which the variable `loaded` holds.
+pub(super) fn launch_body(
+    out: &mut Writer,
+    kernel: &Kernel,
+    args: &[(&Arg, String)],
+    style: Style,
+    loaded: &str,
+) {
+    if style == Style::Cudarc {
+        out.line(format!("{loaded}.0.check_stream(stream)?;"));
+        args.iter().for_each(|(arg, name)| track(out, arg, name));
+    }
+    for (arg, name) in args {
+        if let ArgKind::Built { ty, .. } = &arg.kind {
+            out.line(format!("let {name} = rt::Room::<{}>::zeroed();", ty.size()));
+        }
+    }
+    let arguments = args
+        .iter()
+        .map(|(arg, name)| argument(kernel, arg, name, style));
+    out.assign("let arguments", Code::array(arguments));
+    let (method, stream) = style.launch_method();
+    let stream = stream.map_or("", |_| "stream, ");
+    out.line("// SAFETY: the caller guarantees that the kernel takes these arguments.");
+    out.line(format!(
+        "unsafe {{ {loaded}.0.{method}({stream}shape, &arguments) }}"
+    ));
 }
 
 fn launch_docs(out: &mut Writer, args: &[(&Arg, String)], style: Style) {

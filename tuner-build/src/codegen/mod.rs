@@ -1,6 +1,7 @@
 //! Writes the Rust that `include_tuned!` includes.
 
 mod command;
+mod dispatch;
 mod expression;
 mod launch;
 mod launcher;
@@ -84,7 +85,7 @@ pub(crate) fn generate(kernels: &[(&Plan, &Artifacts)]) -> String {
 
 /// The content of the module for one table of tuner.toml.
 fn module<'a>(out: &mut Writer, variants: &[(&'a Plan, &'a Artifacts)], shared: &mut Shared<'a>) {
-    let mut names = Names::default();
+    let (mut names, mut written) = (Names::default(), Vec::new());
     for &(plan, artifacts) in variants {
         let kernel = Kernel::new(plan, artifacts);
         match &plan.variant {
@@ -92,12 +93,15 @@ fn module<'a>(out: &mut Writer, variants: &[(&'a Plan, &'a Artifacts)], shared: 
             None => kernel.write(out, shared, "super"),
             Some(variant) => {
                 out.paragraph(format!("/// The variant {}.", quoted(variant)));
-                out.block(format!("pub mod {}", names.claim(variant)), |out| {
+                let name = names.claim(variant);
+                out.block(format!("pub mod {name}"), |out| {
                     kernel.write(out, shared, "super::super");
                 });
+                written.push((kernel, name));
             }
         }
     }
+    dispatch::write(out, &written, &mut names, shared);
 }
 
 impl<'a> Kernel<'a> {

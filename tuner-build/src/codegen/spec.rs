@@ -11,7 +11,7 @@ use super::text::{self, number, string};
 use super::types::{fixed_default, fixed_value};
 
 pub(super) fn write<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
-    out.paragraph("/// What the runtime knows of tuner.toml and of the build.\n#[derive(Debug)]\nstruct Spec;");
+    out.paragraph("/// What the runtime knows of tuner.toml and of the build.\n#[derive(Debug)]\npub(super) struct Spec;");
     out.gap();
     out.block("impl rt::Spec for Spec", |out| {
         tables(out, kernel, shared);

@@ -2,6 +2,7 @@
 
 pub mod arguments;
 pub mod checked;
+pub mod dispatch;
 pub mod embedded;
 pub mod globals;
 pub mod load;

@@ -9,16 +9,17 @@ use crate::{Result, process};
 
 pub(super) const BENCHMARK: Benchmark = Benchmark {
     name: "gallery",
-    about: "six everyday kernels against their defaults, a copy and cuBLAS (needs a GPU)",
+    about: "seven everyday operations against their defaults, a copy and cuBLAS (needs a GPU)",
     run,
 };
 
-const KERNELS: [&str; 6] = [
+const KERNELS: [&str; 7] = [
     "rmsnorm",
     "softmax",
     "transpose",
     "sum_squares",
     "adam",
+    "attention",
     "gemm",
 ];
 

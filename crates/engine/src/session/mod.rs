@@ -1,5 +1,6 @@
 //! Tunes one kernel on one device. Cold, warm and resumed runs all start from the journal.
 
+mod conditions;
 mod confirm;
 mod odd_default;
 pub mod progress;

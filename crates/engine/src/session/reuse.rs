@@ -3,7 +3,8 @@
 //! A winner may need a size to be a multiple of its tile, or to be small or large enough, without a
 //! constraint that says so. To find that out, it is probed at small shapes, right beside the tuned
 //! one, and at ever larger ones. Their sizes are as unaligned as the default can handle: the
-//! smallest alignment is tried first, and then larger ones until the default passes.
+//! smallest alignment is tried first, and then larger ones until the default passes. Where a `when`
+//! depends on the shape, each set of steps is probed too.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use tuner_core::plan::{Instance, Shape};
 use tuner_core::record::ProbeFailure;
 
+use super::conditions::Conditions;
 use crate::clock;
 use crate::error::{Error, Result};
 use crate::measure::{Check, CheckResult, Measurer};
@@ -163,6 +165,43 @@ impl Probes<'_, '_> {
             })?;
             // A field alone can go much further, if the others are small.
             self.grow(smallest.clone(), &[own])?;
+        }
+        self.try_other_steps(&smallest.0)
+    }
+
+    /// Probes each set of steps that the winner has not run yet.
+    fn try_other_steps(&mut self, smallest: &Shape) -> std::result::Result<(), End> {
+        let (instance, tuned) = (self.instance, self.instance.shape.to_vec());
+        let Some(conditions) = Conditions::of(instance, self.winner) else {
+            return Ok(());
+        };
+        let passed = Vec::from_iter(self.passed.iter().map(|it| it.0.clone()));
+        let shapes = [&conditions.shapes_around(&[smallest, &tuned])[..], &passed].concat();
+        if let Some(step) = conditions.never_holding(&shapes) {
+            let step = instance.plan.kernel().describe_step(step);
+            let reason = format!("no shape was found at which to check its {step}");
+            let shape = None;
+            return Err(End::Failed(ProbeFailure { shape, reason }));
+        }
+        let most_elements = MOST_ELEMENTS[usize::from(instance.plan.kernel().is_cuda)];
+        'sets: for mut shapes in conditions.unchecked(&shapes, passed.iter().chain([&tuned])) {
+            shapes.retain(|shape| self.is_valid(shape));
+            for shape in shapes.iter().take(ATTEMPTS) {
+                let elements = Instance { shape, ..instance }.longest_buffer();
+                if elements.is_ok_and(|it| it <= most_elements)
+                    && self.lost <= LOST_TIME_LIMIT
+                    && self.try_shape(shape)?.is_some()
+                {
+                    continue 'sets;
+                }
+            }
+            if let Some(shape) = shapes.first() {
+                let shape = instance.plan.describe_shape(shape);
+                let reason =
+                    format!("it runs other steps at {shape}, where it could not be checked");
+                let shape = None;
+                return Err(End::Failed(ProbeFailure { shape, reason }));
+            }
         }
         Ok(())
     }

@@ -278,6 +278,7 @@ impl Verifier<'_, '_> {
         if is_first {
             due.extend(self.spread(&Vec::from_iter(own.flat_map(|it| &it.shapes)), &config));
         }
+        due.extend(self.with_other_steps(tree, part, &due));
         for shape in &due {
             let deadline = self.trials.last_deadline();
             match self

@@ -5,6 +5,7 @@ use tuner_search::fit::shapes;
 
 use super::Verifier;
 use super::parts::{Numbered, Part, leaf_at};
+use crate::session::conditions::Conditions;
 use crate::session::range::cost::volume;
 
 /// At how many shapes of its part a config runs at least, besides the ends of each leaf.
@@ -27,6 +28,32 @@ impl Verifier<'_, '_> {
             Some(self.columns.domain.end(start?, sign, &is_inside))
         };
         starts.into_iter().filter_map(end).collect()
+    }
+
+    /// A shape of a leaf for each set of steps that its config has not run there, and will not at `due`.
+    pub(super) fn with_other_steps(
+        &self,
+        tree: &Numbered,
+        part: &Part,
+        due: &[Shape],
+    ) -> Vec<Shape> {
+        let (config, own) = (self.columns.config(part.column), &part.shapes);
+        let Some(conditions) = Conditions::of(self.trials.instance(&own[0]), config) else {
+            return Vec::new();
+        };
+        let starts = [0, own.len() / 2, own.len() - 1].map(|at| &own[at]);
+        let shapes = [&conditions.shapes_around(&starts)[..], own].concat();
+        let has_run = own
+            .iter()
+            .filter(|it| self.trials.result(it, config).is_some());
+        let is_inside = |shape: &Shape| {
+            self.columns.domain.contains(shape)
+                && leaf_at(tree, self.columns, shape).is_some_and(|it| it.0 == part.number)
+                && self.trials.is_affordable(shape)
+        };
+        let sets = conditions.unchecked(&shapes, has_run.chain(due));
+        let first = |shapes: Vec<Shape>| shapes.into_iter().find(is_inside);
+        sets.into_iter().filter_map(first).collect()
     }
 
     /// Some more of `shapes` to run `config` at: the ends of each field, the most ragged, and those that
