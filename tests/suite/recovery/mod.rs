@@ -4,6 +4,7 @@
 mod cuda;
 mod exec;
 mod faults;
+mod operations;
 mod pauses;
 mod programs;
 mod redeployment;

@@ -2,6 +2,17 @@ use tuner_core::error::{Place, SpecError};
 
 use super::{FOUR_FLOATS, Package, SCALE, npy, scale_with};
 
+/// What follows [`SCALE`] in each row's spec.
+const STRUCTS: &str = r#"
+[struct.View]
+fields = [{ name = "data", type = "*const f32" }, { name = "len", type = "i32" }]
+[struct.Pair]
+fields = [{ name = "index", type = "i32" }, { name = "value", type = "f32" }]
+"#;
+
+/// The lines of [`SCALE`] that `steps` replace.
+const LAUNCH: &str = "grid = [\"ceil_div(n, BLOCK)\"]\nblock = [\"BLOCK\"]";
+
 #[test]
 fn each_mistake_gets_its_line_and_its_fix() {
     let package = Package::new();
@@ -14,12 +25,15 @@ fn each_mistake_gets_its_line_and_its_fix() {
         let (old, before) = match *old {
             "KEYS" => ("# more keys", ""),
             "TABLES" => ("# more tables", ""),
+            "STEP" => (LAUNCH, "steps = [{ grid = 1, block = 1, "),
+            "STEPS" => (LAUNCH, "steps = "),
+            "ARG" => ("{ name = \"n\", type = \"i32\" }", ""),
             "XLEN" => ("&[f32]\", len = \"n\"", "&[f32]\", "),
             "YLEN" => ("mut [f32]\", len = \"n\"", "mut [f32]\", "),
             old => (old, ""),
         };
         let text = SCALE.replacen(old, &format!("{before}{}", new.replace("\\n", "\n")), 1);
-        let error = package.load(text).err();
+        let error = package.load(text + STRUCTS).err();
         let error = error.map(|it| it.to_string()).unwrap_or_default();
         if !error.contains(&format!("--> tuner.toml:{line}:"))
             || !words.iter().all(|word| error.contains(word))
