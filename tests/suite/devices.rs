@@ -35,3 +35,21 @@ fn a_command_takes_the_winner_of_the_gpu_that_cuda_would_use_without_starting_cu
         outcome.never_says("CUDA was started");
     }
 }
+
+#[test]
+fn in_exclusive_mode_and_under_mps_one_worker_has_the_gpu_at_a_time() {
+    for mode in ["EXCLUSIVE", "MPS", "SHARED"] {
+        let project = Project::new(&format!("gpu-mode-{mode}")).fixture("transfer");
+        let contexts = project.scratch("contexts");
+        let project = with_mock(project, "driver.c").env("CONTEXTS", &contexts);
+        let project = project.env(mode, "1").env("CRASH_KERNEL", "1");
+        project.edit("tuner.toml", "65536, 262144, 1048576", "4096");
+        for result in project.retune().results {
+            assert_eq!(result.trial("PROTOCOL", "zero_copy").outcome, "crashed");
+            assert_eq!(result.trial("PROTOCOL", "plain").outcome, "ok");
+        }
+        let contexts = project.read(contexts);
+        assert_eq!(contexts.contains("beside"), mode == "SHARED", "{contexts}");
+        assert!(contexts.split_whitespace().count() > 2, "{contexts}");
+    }
+}

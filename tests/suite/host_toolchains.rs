@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use crate::harness::{Project, Run};
+use crate::harness::{Project, Run, files_in};
 
 const WITH_OPENMP: &str = "#include \"spin.h\"
 void scale(float *out, const float *x, int n) {
@@ -53,6 +53,24 @@ fn flags_in_a_variable_that_break_the_compiler_are_blamed_and_the_build_goes_on(
     let outcome = script.env("CFLAGS", "-mno-such-option").succeeds();
     outcome.says("cannot build even an empty kernel");
     outcome.says("-mno-such-option").says("check CFLAGS");
+}
+
+#[test]
+fn little_is_kept_of_a_compiler_that_floods_its_output() {
+    let project = Project::new("flooding-compiler").fixture("scale");
+    let text = "cc \"$@\" && exit; yes $(seq 300) | head -c 100M >&2; exit 1";
+    let compiler = script(&project, "flooding-cc", text);
+    project.edit(
+        "scale.c",
+        "void",
+        "#if SPIN == 1000\n#error bad\n#endif\nvoid",
+    );
+    let project = project.env("CC", compiler).env("TUNER_BUDGET", "10m");
+    let report = project.retune();
+    let failed = report.kernel("scale").trial("SPIN", "1000");
+    failed.says("#error bad");
+    let stored = files_in(&project.cache()).into_values();
+    assert!(stored.map(|file| file.len()).sum::<usize>() < 1 << 20);
 }
 
 #[test]

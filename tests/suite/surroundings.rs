@@ -98,3 +98,41 @@ fn the_next_export_removes_what_a_killed_one_left() {
     assert!(files_in(&bundle) == clean);
     assert_eq!(names_in(&bundle.join("scale")), [entry]);
 }
+
+#[test]
+fn a_closed_pipe_ends_no_command_in_a_panic() {
+    let project = Project::new("closed-pipe").fixture("scale");
+    let project = project.env("TUNER_LOCK_DIR", "/dev/null/locks");
+    let code_of = |command| {
+        let (_, closed) = std::io::pipe().unwrap();
+        let mut command = project.cli(command);
+        command.stdout(closed.try_clone().unwrap()).stderr(closed);
+        command.status().unwrap().code()
+    };
+    for command in ["retune", "status", "check", "export"] {
+        assert_eq!(code_of(command), Some(0), "{command}");
+    }
+    project.write("tuner.toml", "[kernel");
+    assert_eq!(code_of("status"), Some(1));
+}
+
+#[test]
+fn a_candidates_output_does_not_fill_the_disk() {
+    // It writes 64 MiB, and waits until its log takes less than a quarter of that.
+    let flood = "yes | head -c 64M >&2
+        until [ $(stat -L -c %b /proc/$$/fd/2) -lt 32768 ]; do sleep 0.1; done";
+    let project = Project::new("flooding").fixture("scale");
+    project.write("flood.sh", flood);
+    let call = "if (SPIN == 1000 && !system(\"sh flood.sh; echo last words >&2\")) abort();";
+    project.edit("scale.c", "spin(SPIN);", &format!("{call} spin(SPIN);"));
+    project.edit("scale.c", "void scale", "#include <stdlib.h>\nvoid scale");
+    project.edit("tuner.toml", "exhaustive = true", "timeout = '1m'");
+    let command = "[command.flood]\nrun = ['sh', 'flood.sh', '{N}']\ntimeout = '1m'
+        params.N = { values = [1, 2], default = 1 }\ntrials = 1\n";
+    project.write("tuner.toml", project.read("tuner.toml") + command);
+    let report = project.retune();
+    let flooder = report.kernel("scale").trial("SPIN", "1000");
+    assert_eq!(flooder.outcome, "crashed");
+    flooder.says("last words");
+    assert_eq!(report.kernel("flood").trial("N", "1").outcome, "ok");
+}

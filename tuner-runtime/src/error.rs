@@ -305,3 +305,9 @@ impl fmt::Display for Violation {
         }
     }
 }
+
+/// Prints a warning. `eprintln!` would panic if standard error is closed.
+pub(crate) fn warn(text: impl std::fmt::Display) {
+    use std::io::Write;
+    _ = writeln!(std::io::stderr(), "warning: {text}");
+}

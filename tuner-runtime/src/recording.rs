@@ -4,7 +4,7 @@
 //! are saved by a thread, and at exit.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
@@ -160,11 +160,7 @@ impl Saver {
         };
         if self.warned.insert(path.clone()) {
             let path = path.display();
-            // `eprintln!` would panic if standard error is closed.
-            _ = writeln!(
-                io::stderr(),
-                "warning: cannot record `{name}` in {path}: {trouble}"
-            );
+            crate::error::warn(format_args!("cannot record `{name}` in {path}: {trouble}"));
         }
     }
 }

@@ -247,6 +247,17 @@ impl Driver {
             .map(|value| value as u32)
     }
 
+    /// Whether two processes cannot safely both have a context on `device`. In exclusive-process mode
+    /// the second is refused, and under MPS a fault in one ends the other's too.
+    pub fn is_exclusive(&self, device: c_int) -> bool {
+        const COMPUTE_MODE: c_int = 20;
+        const EXCLUSIVE_PROCESS: u32 = 3;
+        // Drivers before CUDA 12.3 do not know it.
+        const MPS_ENABLED: c_int = 133;
+        self.attribute(device, COMPUTE_MODE) == Ok(EXCLUSIVE_PROCESS)
+            || self.attribute(device, MPS_ENABLED) == Ok(1)
+    }
+
     /// The model of `device`, a `CUdevice`.
     pub fn identify(&self, device: c_int) -> Result<Device> {
         const MULTIPROCESSOR_COUNT: c_int = 16;

@@ -131,6 +131,8 @@ pub struct LocalDevice {
     pub ordinal: u32,
     /// What names it in every process of the machine, for its lock.
     pub id: String,
+    /// Whether only one worker may have it open at a time.
+    pub is_exclusive: bool,
 }
 
 /// One compiler.
@@ -241,7 +243,7 @@ fn detours(code: &Code, include: &[&Path]) -> Vec<PathBuf> {
 pub fn run_tool(command: &mut std::process::Command) -> Result<String> {
     let program = command.get_program().display().to_string();
     let cannot_run = |error| Error::compile(format!("cannot run {program}: {error}"));
-    let output = command.output().map_err(cannot_run)?;
+    let output = crate::logs::output_of(command).map_err(cannot_run)?;
     let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     if output.status.success() {
         Ok(log)

@@ -15,6 +15,7 @@ pub mod distribute;
 pub mod engine;
 pub mod entries;
 pub mod error;
+mod logs;
 pub mod measure;
 pub mod observer;
 pub mod retune;

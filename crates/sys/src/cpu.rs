@@ -64,7 +64,9 @@ pub fn model() -> (String, Vec<&'static str>) {
 /// Calls `work`, and then restores this thread's rounding mode and its other floating-point settings.
 pub fn keeping_float_settings<T>(work: impl FnOnce() -> T) -> T {
     /// Larger than `fenv_t` on any processor.
-    type Settings = [u128; 8];
+    #[derive(Default)]
+    #[repr(C, align(16))]
+    struct Settings([u64; 16]);
     unsafe extern "C" {
         fn fegetenv(settings: *mut Settings) -> std::ffi::c_int;
         fn fesetenv(settings: *const Settings) -> std::ffi::c_int;

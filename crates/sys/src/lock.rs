@@ -28,7 +28,7 @@ pub fn machine_wide_folder() -> PathBuf {
 impl Lock {
     /// Opens a lock in the user's own cache.
     pub fn private(path: &Path) -> io::Result<Self> {
-        crate::fs::create_private(path.parent().unwrap_or(path))?;
+        files::create_private(path.parent().unwrap_or(path))?;
         options().create(true).open(path).map(Self)
     }
 

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 pub use crate::os::{ask_a_copy, exit_code, replace_with};
 #[cfg(feature = "tune")]
-pub use crate::system::watch_stderr;
+pub use crate::system::{discard_start, watch_stderr};
 pub use crate::system::{in_forked_child, own_command, variables_at_start};
 
 // It is declared here so that a build with no outside crate has it.

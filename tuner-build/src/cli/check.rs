@@ -76,7 +76,10 @@ impl Check {
                     // With `--arch`, it is an error that nothing could be compiled.
                     is_complete &= self.arch.is_empty();
                     let level = if is_complete { "warning" } else { "error" };
-                    eprintln!("{level}: `{}` was not compiled: {advice}", plan.id());
+                    output::say(format_args!(
+                        "{level}: `{}` was not compiled: {advice}",
+                        plan.id()
+                    ));
                 }
                 for (device, target) in targets(&engine, resolved, &winners) {
                     let device = plan.in_some_group(device);

@@ -117,7 +117,12 @@ fn merge(engine: &Engine, plan: &Plan, entry: &Entry) -> Result<usize, Error> {
         let lock_path = store.lock_path(&path);
         let unusable = |error| Error::io(&lock_path, error);
         let lock = Lock::private(&lock_path).map_err(unusable)?;
-        let announce = || eprintln!("waiting for a process that tunes `{}`", index.kernel);
+        let announce = || {
+            output::say(format_args!(
+                "waiting for a process that tunes `{}`",
+                index.kernel
+            ))
+        };
         if !lock.take(LOCK_TIMEOUT, announce).map_err(unusable)? {
             return Err(unusable(std::io::ErrorKind::TimedOut.into()));
         }

@@ -6,6 +6,9 @@
 //! }
 //! ```
 
+// These macros panic at a closed pipe, which `output` does not.
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+
 mod check;
 mod checks;
 mod env;
@@ -82,7 +85,7 @@ pub fn main() -> ExitCode {
         Command::Replay(replay) => replay.run(scope.json),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("{error}");
+        output::say(error);
         ExitCode::FAILURE
     })
 }

@@ -25,9 +25,14 @@ pub fn line(text: impl Display) {
     print(&format!("{}\n", plain(text)));
 }
 
+/// Prints an error or a note as it is. Unlike `eprintln!`, it does not panic at a closed pipe.
+pub fn say(text: impl Display) {
+    _ = writeln!(std::io::stderr(), "{text}");
+}
+
 /// Prints a warning.
 pub fn warn(text: impl Display) {
-    eprintln!("warning: {}", plain(text));
+    say(format_args!("warning: {}", plain(text)));
 }
 
 /// `text` without control characters, since some of it comes from bundles and compilers.

@@ -8,6 +8,8 @@ use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use tuner_core::score::Score;
 use tuner_engine::observer::{Event, Observer};
 
+use super::output;
+
 /// The search that is under way.
 struct Search {
     bar: ProgressBar,
@@ -22,8 +24,8 @@ pub fn observer() -> Observer {
     Arc::new(move |event| {
         let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);
         let say = |text: String| match &*current {
-            Some(search) => search.bar.suspend(|| eprintln!("{text}")),
-            None => eprintln!("{text}"),
+            Some(search) => search.bar.suspend(|| output::say(text)),
+            None => output::say(text),
         };
         match event {
             Event::Warning(text) => say(format!("warning: {text}")),

@@ -77,7 +77,7 @@ impl Record {
             match save(&packages[index], name, &launches) {
                 Ok(one) => saved.push(one),
                 Err(error) => {
-                    eprintln!("{error}");
+                    output::say(error);
                     is_whole = false;
                 }
             }
@@ -176,9 +176,13 @@ fn save(package: &Package, kernel: String, launches: &Launches) -> Result<Saved,
     let (shapes, launches) = (launches.counts.len(), launches.counts.values().sum());
     let [es, s] =
         [(launches, "es"), (shapes as u64, "s")].map(|(n, end)| if n == 1 { "" } else { end });
-    eprintln!("recorded {launches} launch{es} of `{kernel}` at {shapes} shape{s} in {file}");
+    output::say(format_args!(
+        "recorded {launches} launch{es} of `{kernel}` at {shapes} shape{s} in {file}"
+    ));
     if !package.spec.watched.contains(&path) && !package.spec.awaited.contains(&path) {
-        eprintln!("  to tune for them, add \"{relative}\" to its `shapes` in tuner.toml");
+        output::say(format_args!(
+            "  to tune for them, add \"{relative}\" to its `shapes` in tuner.toml"
+        ));
     }
     Ok(Saved {
         kernel,

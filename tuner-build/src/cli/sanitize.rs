@@ -32,7 +32,7 @@ pub fn check_winners(
             sizes => format!("`{}` at {sizes}", plan.id()),
         };
         let Some(flaw) = engine.sanitize(resolved, &shape, &config)? else {
-            eprintln!("sanitized {at}: no findings");
+            output::say(format_args!("sanitized {at}: no findings"));
             continue;
         };
         is_clean = false;
@@ -41,9 +41,11 @@ pub fn check_winners(
             true => "is out",
             false => "is the default and stays; fix the kernel",
         };
-        eprintln!("error: the winner of {at} has a flaw: {config} {fate}");
+        output::say(format_args!(
+            "error: the winner of {at} has a flaw: {config} {fate}"
+        ));
         for line in flaw.failure.detail.lines() {
-            eprintln!("  {}", output::plain(line));
+            output::say(format_args!("  {}", output::plain(line)));
         }
         if flaw.is_excluded {
             engine.tune(resolved, &request)?;

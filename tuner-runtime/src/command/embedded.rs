@@ -134,7 +134,9 @@ pub fn ensure_env<C: Command>(shape: C::Shape) -> Result<(), EnvError> {
         } in readings
         {
             if let Some(own) = at_start.filter(|own| *own != *expected) {
-                eprintln!("warning: keeping {name}={own:?}, though {expected:?} is tuned");
+                crate::error::warn(format_args!(
+                    "keeping {name}={own:?}, though {expected:?} is tuned"
+                ));
             }
         }
         return Ok(());

@@ -65,7 +65,7 @@ impl<K: Spec, B: Executor> LoadedKernel<K, B> {
         {
             let core = Arc::clone(&self.0);
             // No caller waits for the result, so a failure is printed.
-            let warn = |error: &Error| eprintln!("warning: {error}");
+            let warn = |error: &Error| crate::error::warn(error);
             _ = spawn::<K>(move || core.run_jobs(jobs).inspect_err(warn)).inspect_err(warn);
         }
     }

@@ -228,9 +228,11 @@ impl Engine {
             };
             WorkerPool::new(plan.kind(), local.clone(), self.site.clone(), started)
         });
-        run(workers, &self.compiler, &mut |measurer| {
+        let result = run(workers, &self.compiler, &mut |measurer| {
             session.run(journal, measurer, &self.observer, &mut self.measured)
-        })
+        });
+        workers.vacate();
+        result
     }
 
     /// Tries one config at one shape, whatever the journal holds, and records nothing. `None` if

@@ -100,6 +100,10 @@ impl WorkerPool {
     }
 
     fn add_spare(&mut self, worker: Option<Worker>) -> Result {
+        if self.local.is_exclusive {
+            // This waits for them, and so for their contexts to go.
+            self.dying.clear();
+        }
         let mut worker = worker.map_or_else(|| Worker::spawn(&self.site), Ok)?;
         worker.post(&Request::Open(self.kind, self.local.clone()), &[]);
         self.spares.push_back(worker);
@@ -111,6 +115,7 @@ impl WorkerPool {
     pub(super) fn replenish(&mut self) {
         // A failing candidate costs up to two workers, but most spaces have none.
         let wanted = match self.has_lost_worker {
+            _ if self.local.is_exclusive => 0,
             true => 2,
             false => self.long_runs_ahead.map_or(1, |count| count.min(2)),
         };
@@ -321,6 +326,14 @@ impl WorkerPool {
             _ => self.active = Some(active),
         }
         result
+    }
+
+    /// Leaves an exclusive device to whoever takes its lock next.
+    pub fn vacate(&mut self) {
+        if self.local.is_exclusive {
+            self.stop();
+            self.dying.clear();
+        }
     }
 
     /// Kills all workers, without waiting for them to go.

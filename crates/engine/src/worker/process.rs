@@ -14,7 +14,7 @@ use tuner_sys::fs;
 use super::{Reply, Request};
 use crate::backend::Site;
 use crate::error::{Error, OrUnavailable, Result};
-use crate::{channel, clock, variables};
+use crate::{channel, clock, logs, variables};
 
 /// For anything but a candidate's own run: compiling, allocating, filling.
 const SETUP_TIMEOUT: Duration = Duration::from_secs(300);
@@ -139,6 +139,7 @@ impl Worker {
         let start = clock::now();
         let mut first = [0];
         loop {
+            logs::trim(&self.stderr);
             _ = self.stream.set_read_timeout(Some(POLL));
             match self.stream.read(&mut first) {
                 Ok(1) => break,

@@ -43,6 +43,12 @@ pub fn watch_stderr<T>(_work: impl FnOnce() -> T) -> io::Result<(T, String)> {
     decline()
 }
 
+/// Fails, since there are no workers whose logs would need it.
+#[cfg(feature = "tune")]
+pub fn discard_start(_file: &std::fs::File, _bytes: u64) -> io::Result<()> {
+    decline()
+}
+
 /// Does nothing: there are no crash marks for a child of `fork` to let go of.
 pub fn in_forked_child(_handler: extern "C" fn()) {}
 

@@ -85,6 +85,20 @@ pub fn watch_stderr<T>(work: impl FnOnce() -> T) -> io::Result<(T, String)> {
     Ok((result, String::from_utf8_lossy(&written).into_owned()))
 }
 
+/// Frees the space of the first `bytes` of `file`, which then read as zeros. Its length stays.
+#[cfg(feature = "tune")]
+pub fn discard_start(file: &std::fs::File, bytes: u64) -> io::Result<()> {
+    use std::os::fd::AsRawFd;
+
+    let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+    let bytes = bytes.try_into().map_err(io::Error::other)?;
+    // SAFETY: it takes only numbers, and the descriptor is open.
+    match unsafe { libc::fallocate(file.as_raw_fd(), mode, 0, bytes) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
 /// Has `handler` run in each child of `fork`. It may do only what a signal handler may.
 pub fn in_forked_child(handler: extern "C" fn()) {
     // SAFETY: it only keeps the function's address.

@@ -183,7 +183,7 @@ impl Results {
 
     /// Prints a kernel's error, and keeps it for the JSON and the exit status.
     pub fn fail(&mut self, error: KernelError) {
-        eprintln!("{}", error.message);
+        output::say(&error.message);
         self.errors.push(error);
     }
 

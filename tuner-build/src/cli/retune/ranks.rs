@@ -32,7 +32,7 @@ pub(super) fn run(retune: &Retune, scope: &Scope) -> Result<ExitCode, Error> {
     let all = Collective::new(&world).gather(&own).map_err(Error::new)?;
     let errors = BTreeSet::from_iter(all.into_iter().filter_map(Result::err));
     if world.rank() == 0 {
-        errors.iter().for_each(|error| eprintln!("{error}"));
+        errors.iter().for_each(output::say);
     }
     if !errors.is_empty() {
         return Ok(ExitCode::FAILURE);

@@ -12,11 +12,9 @@ use super::mpirun;
 use super::reaper::Reaper;
 use crate::bench::{Bench, Candidate, Setup, Work};
 use crate::error::{Error, Result};
+use crate::logs;
 
-/// How much of the end of the output is searched for the metric.
-const SEARCHED_BYTES: u64 = 4 << 20;
-
-/// How much of it a failure quotes.
+/// How much of the end of the output a failure quotes.
 const QUOTED_BYTES: u64 = 1000;
 
 pub struct CommandBench {
@@ -64,7 +62,7 @@ impl CommandBench {
         let unavailable = |error| Error::Unavailable(format!("cannot run commands: {error}"));
         let log = tempfile::tempfile().map_err(unavailable)?;
         let reaper = Reaper::start(&log).map_err(unavailable)?;
-        let ending = parent.watch(1, || reaper.run(&command));
+        let ending = logs::trim_during(&log, || parent.watch(1, || reaper.run(&command)));
         let text = |end: Vec<u8>| String::from_utf8_lossy(&end).into_owned();
         let tail = |bytes| fs::tail(&log, bytes).map(text).map_err(unavailable);
         let wall = match ending {
@@ -79,7 +77,7 @@ impl CommandBench {
         let Some(pattern) = &invocation.metric else {
             return Ok(Run { wall, result: wall });
         };
-        let output = tail(SEARCHED_BYTES)?;
+        let output = tail(logs::KEPT_BYTES)?;
         match Metric::new(pattern).and_then(|metric| metric.read(&output)) {
             Ok(result) => Ok(Run { wall, result }),
             Err(why) => {

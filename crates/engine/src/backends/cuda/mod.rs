@@ -43,6 +43,7 @@ impl Backend for Cuda {
                 model: driver.identify(device)?,
                 ordinal: ordinal as u32,
                 id: driver.device_id(device)?,
+                is_exclusive: driver.is_exclusive(device),
             })
         };
         // SAFETY: the call only writes its result.

@@ -50,6 +50,7 @@ impl Backend for Host {
             model: cpu().clone(),
             ordinal: 0,
             id: Device::CPU_ID.into(),
+            is_exclusive: false,
         }])
     }
 
