@@ -159,6 +159,6 @@ fn cuda_host_code_with_no_host_compiler_gets_advice_to_install_one() {
         .fixture("scale_cuda")
         .with_toolkit()
         .env("NVCC_CCBIN", "no-such-compiler");
-    let case = ["#include <vector>", "", "", "nvcc needs a C++ compiler"];
+    let case = ["#include <fcntl.h>", "", "", "nvcc needs a C++ compiler"];
     try_each(&project, "scale.cu", &[case]);
 }

@@ -64,7 +64,7 @@ fn cuda_each_entry_is_found_and_embedded_alone() {
     assert_eq!(target_of("row_maxI6__halfLi256ELb1E"), "sm_75");
     assert_eq!(target_of("_Z6gather"), "sm_75");
     assert_eq!(target_of("_Z5evens"), "sm_90");
-    assert!(modules.iter().all(|ptx| !ptx.contains("copy_")));
+    assert!(modules.iter().all(|ptx| !ptx.contains(".entry copy_")));
 }
 
 #[test]
@@ -134,7 +134,7 @@ fn cuda_nvcc_alone_is_enough() {
 #[test]
 #[ignore = "needs the CUDA toolkit"]
 fn cuda_nvrtc_alone_says_when_nvcc_is_needed() {
-    let project = one_kernel("nvrtc-alone", &format!("#include <stdint.h>\n{PLAIN}"), "");
+    let project = one_kernel("nvrtc-alone", &format!("#include <fcntl.h>\n{PLAIN}"), "");
     let home = project.scratch("home");
     let targets = format!("targets/{}-linux/lib", std::env::consts::ARCH);
     let libraries = [Path::new("lib64"), Path::new(&targets)].map(|name| toolkit().join(name));
@@ -149,7 +149,7 @@ fn cuda_nvrtc_alone_says_when_nvcc_is_needed() {
         .build_script()
         .fails()
         .says("need nvcc; nvcc was not found")
-        .says("stdint.h");
+        .says("fcntl.h");
 
     project.edit("tuner.toml", "grid", "compiler = 'nvcc'\ngrid");
     project.build_script().succeeds().says("nvcc was not found");

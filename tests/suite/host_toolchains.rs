@@ -1,8 +1,5 @@
 //! C toolchains as they are found: behind wrappers, with flags in variables, incomplete or static.
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
-
 use crate::harness::{Project, Run, files_in};
 
 const WITH_OPENMP: &str = "#include \"spin.h\"
@@ -11,14 +8,6 @@ void scale(float *out, const float *x, int n) {
     #pragma omp parallel for num_threads(2)
     for (int i = 0; i < n; i++) out[i] = 2 * x[i];
 }";
-
-/// Writes a shell script into a folder beside the package.
-fn script(project: &Project, name: &str, text: &str) -> PathBuf {
-    let path = project.scratch("bin").join(name);
-    project.write(&path, format!("#!/bin/sh\n{text}\n"));
-    std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).unwrap();
-    path
-}
 
 fn with_openmp(name: &str) -> Project {
     let project = Project::new(name).fixture("scale");
@@ -33,7 +22,7 @@ fn a_wrapper_runs_every_compile_and_the_flags_after_it_are_part_of_the_key() {
     let project = Project::new("cc-wrapper").fixture("scale");
     let log = project.scratch("calls");
     let text = format!("echo \"$@\" >> '{}'; exec \"$@\"", log.display());
-    let wrapper = script(&project, "any-wrapper", &text);
+    let wrapper = project.script("any-wrapper", &text);
     let project = project.env("CC", format!("{} cc", wrapper.display()));
     assert_eq!(project.retune().kernel("scale").winner("SPIN"), "1000");
     assert!(project.read(log).contains("tuner_unit.c -c"));
@@ -59,7 +48,7 @@ fn flags_in_a_variable_that_break_the_compiler_are_blamed_and_the_build_goes_on(
 fn little_is_kept_of_a_compiler_that_floods_its_output() {
     let project = Project::new("flooding-compiler").fixture("scale");
     let text = "cc \"$@\" && exit; yes $(seq 300) | head -c 100M >&2; exit 1";
-    let compiler = script(&project, "flooding-cc", text);
+    let compiler = project.script("flooding-cc", text);
     project.edit(
         "scale.c",
         "void",
@@ -85,7 +74,7 @@ fn a_distributions_flags_are_tuned_with() {
 #[test]
 fn with_no_objcopy_the_defaults_run_and_the_toolchain_is_blamed() {
     let project = Project::new("no-objcopy").fixture("twins");
-    script(&project, "objcopy", "echo objcopy: not found; exit 127");
+    project.script("objcopy", "echo objcopy: not found; exit 127");
     let path = std::env::var("PATH").unwrap();
     let path = format!("{}:{path}", project.scratch("bin").display());
     let outcome = project.cargo("run").env("PATH", path).succeeds();
@@ -118,7 +107,7 @@ fn with_no_library_for_openmp_the_default_runs_on_one_thread() {
     let project = with_openmp("no-libomp");
     let text = "case \"$*\" in *' -c '*) ;; *-fopenmp*) echo cannot find -lomp; exit 1;; esac
         exec cc \"$@\"";
-    let compiler = script(&project, "cc-without-openmp", text);
+    let compiler = project.script("cc-without-openmp", text);
     let project = project.env("CC", compiler);
     let outcome = project.cargo("run").succeeds();
     outcome.says("SPIN = 400000, default").says("-lomp");

@@ -14,6 +14,7 @@ mod candidates;
 mod chained_comparisons;
 mod commands;
 mod compiler_choice;
+mod compiling;
 mod concurrency;
 mod devices;
 mod examples;

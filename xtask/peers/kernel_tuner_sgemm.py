@@ -1,12 +1,10 @@
 """Tunes the 128 configs of examples/sgemm with Kernel Tuner, and prints the figures as JSON."""
 
-import json
 import sys
-import time
 from pathlib import Path
 
-import kernel_tuner
 import numpy as np
+from timed import tune
 
 N = 2048
 
@@ -26,28 +24,18 @@ def main(source: Path) -> None:
         "UNROLL": [2, 8],
         "PAD": [0, 4],
     }
-    start = time.perf_counter()
-    results, environment = kernel_tuner.tune_kernel(
-        "sgemm",
-        source.read_text(encoding="utf-8"),
-        (N, N),
-        [np.zeros_like(a), a, b, np.int32(N)],
-        parameters,
+    tune(
+        kernel_name="sgemm",
+        kernel_source=source.read_text(encoding="utf-8"),
+        problem_size=(N, N),
+        arguments=[np.zeros_like(a), a, b, np.int32(N)],
+        tune_params=parameters,
         grid_div_x=["BN"],
         grid_div_y=["BM"],
         restrictions=["block_size_x * TM * TN == BM * BN"],
         answer=[answer, None, None, None],
         atol=1e-3,
-        lang="nvcuda",
-        quiet=True,
     )
-    figures = {
-        "seconds": time.perf_counter() - start,
-        "trials": len(results),
-        "best_us": 1e3 * environment["best_config"]["time"],
-        "version": kernel_tuner.__version__,
-    }
-    print(json.dumps(figures))
 
 
 if __name__ == "__main__":

@@ -91,6 +91,7 @@ impl<'a> Unpacked<'a> {
         }
         let built = BinaryInfo {
             digest: digest(&bytes),
+            machine_code: String::new(),
             target: target.into(),
             symbol: SYMBOL.into(),
             resources: (self.parts.first().map(|it| it.resources)).unwrap_or_default(),

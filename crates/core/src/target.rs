@@ -1,19 +1,59 @@
 //! Targets, such as `sm_90a` or `x86_64-linux`: which to compile for, and which run where.
 
 use crate::device::Device;
+use crate::source_text::blank_comments;
 
-/// Instructions that only the `a` targets have.
-const ARCHITECTURE_SPECIFIC: [&str; 3] = ["wgmma.", "setmaxnreg", "tcgen05."];
+/// The macros by which a source asks whether it is compiled for an `a` target, and the instructions
+/// that only those have.
+const ARCHITECTURE_SPECIFIC: [&str; 6] = [
+    "__CUDA_ARCH_FEAT_SM",
+    "__CUDA_ARCH_SPECIFIC__",
+    "__CUDA_ARCH_FAMILY_SPECIFIC__",
+    "wgmma.",
+    "setmaxnreg",
+    "tcgen05.",
+];
 
-/// The target, such as `sm_90` or `sm_90a`, of a source whose files hold `texts`.
-pub fn for_source<'a>(sm: u32, mut texts: impl Iterator<Item = &'a str>) -> String {
-    let is_specific = |text: &str| ARCHITECTURE_SPECIFIC.iter().any(|mark| text.contains(mark));
-    let suffix = if sm >= 90 && texts.any(is_specific) {
-        "a"
-    } else {
-        ""
+/// Whether a file with this `text` is best compiled for an `a` target from the start. Any other is,
+/// once the assembler has refused it for the plain one.
+pub fn asks_for_specific(text: &str) -> bool {
+    let has_mark = |text: &str| ARCHITECTURE_SPECIFIC.iter().any(|mark| text.contains(mark));
+    has_mark(text) && has_mark(&blank_comments(text))
+}
+
+/// The target for compute capability `sm`, such as `sm_90`; or if `is_specific`, such as `sm_90a`.
+pub fn for_device(sm: u32, is_specific: bool) -> String {
+    format!("sm_{sm}{}", if is_specific && sm >= 90 { "a" } else { "" })
+}
+
+/// The compute capability in a target's name.
+pub fn capability(target: &str) -> Option<u32> {
+    let (_, version) = target.split_once('_')?;
+    version.trim_end_matches(['a', 'f']).parse().ok()
+}
+
+/// `target` if a compiler for the compute capabilities `known` has it. Else the best of its targets
+/// that runs there, or which toolkit to get.
+pub fn nearest(target: &str, known: &[u32]) -> Result<String, String> {
+    // A number far beyond the newest is a slip, and the compiler can say so.
+    let is_lacking = |sm: &u32| !known.contains(sm) && known.iter().any(|known| *sm < 3 * known);
+    let Some(sm) = capability(target).filter(is_lacking) else {
+        return Ok(target.into());
     };
-    format!("sm_{sm}{suffix}")
+    match known.iter().filter(|&&known| known < sm).max() {
+        Some(older) if older / 10 == sm / 10 && target.starts_with("sm_") => {
+            Ok(format!("sm_{older}"))
+        }
+        Some(older) => Ok(format!("compute_{older}")),
+        None => Err(format!(
+            "this CUDA toolkit no longer compiles for sm_{sm}: {}",
+            if sm < 75 {
+                "CUDA 12.9 is the last that does"
+            } else {
+                "an older one does"
+            }
+        )),
+    }
 }
 
 /// How well code for `target` suits `device`, where less is better; `None` if it cannot run there.
@@ -24,7 +64,7 @@ pub fn distance(device: &Device, target: &str) -> Option<u32> {
     }
     const PTX: u32 = 1 << 16;
     let (kind, version) = target.split_once('_')?;
-    let sm: u32 = version.trim_end_matches(['a', 'f']).parse().ok()?;
+    let sm = capability(target)?;
     let age = device.sm.checked_sub(sm)?;
     let is_ptx = kind == "compute";
     let runs = match version.chars().last()? {
@@ -38,6 +78,15 @@ pub fn distance(device: &Device, target: &str) -> Option<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_compiler_that_lacks_a_target_uses_the_nearest() {
+        let nearest = |target| nearest(target, &[75, 80, 86, 90]);
+        assert_eq!(nearest("sm_90a").unwrap(), "sm_90a");
+        assert_eq!(nearest("sm_89").unwrap(), "sm_86");
+        assert_eq!(nearest("sm_120a").unwrap(), "compute_90");
+        assert!(nearest("sm_61").unwrap_err().contains("CUDA 12.9"));
+    }
 
     #[test]
     fn targets_fit_by_the_drivers_rules() {

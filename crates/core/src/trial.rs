@@ -72,6 +72,10 @@ impl Failure {
 pub struct BinaryInfo {
     /// The digest of its bytes.
     pub digest: String,
+    /// A digest of its function's instructions alone, if it is a cubin. Its bytes also depend on what
+    /// else was compiled with it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub machine_code: String,
     /// What it runs on.
     pub target: String,
     /// The function's symbol.
@@ -90,6 +94,12 @@ impl BinaryInfo {
             true => std::slice::from_ref(&self.resources),
             false => &self.steps,
         }
+    }
+
+    /// Whether `other`, which is compiled from the same unit, runs the same instructions.
+    pub fn has_code_of(&self, other: &Self) -> bool {
+        self.digest == other.digest
+            || !self.machine_code.is_empty() && self.machine_code == other.machine_code
     }
 
     /// A unique name for its function. A cubin holds every kernel of its file, so the
@@ -116,6 +126,7 @@ impl Binary {
     pub fn none() -> Self {
         let built = BinaryInfo {
             digest: digest([]),
+            machine_code: String::new(),
             target: Self::NONE.into(),
             symbol: String::new(),
             resources: Resources::default(),

@@ -20,6 +20,9 @@ const FOR_THE_HOST: &str = "-Xcompiler --compiler-options -ccbin --compiler-bind
     --expt-extended-lambda -extended-lambda --extended-lambda -allow-unsupported-compiler \
     --allow-unsupported-compiler -Wno-deprecated-gpu-targets --Wno-deprecated-gpu-targets";
 
+/// Options that only the assembler heeds.
+const FOR_THE_ASSEMBLER: &str = "-Xptxas --ptxas-options -maxrregcount --maxrregcount";
+
 fn is_among(options: &str, flag: &str) -> bool {
     let name = flag.split_once('=').map_or(flag, |(name, _)| name);
     options.split(' ').any(|option| option == name)
@@ -50,6 +53,13 @@ pub fn for_nvcc(flags: &[impl AsRef<str>]) -> Vec<String> {
 pub fn for_nvrtc(flags: &[impl AsRef<str>]) -> Vec<String> {
     let mut flags = for_nvcc(flags);
     flags.retain(|flag| !is_among(FOR_THE_HOST, flag));
+    flags
+}
+
+/// Those of NVRTC's flags that can change how it parses a header.
+pub fn for_parsing(flags: &[impl AsRef<str>]) -> Vec<String> {
+    let mut flags = for_nvrtc(flags);
+    flags.retain(|flag| !is_among(FOR_THE_ASSEMBLER, flag));
     flags
 }
 

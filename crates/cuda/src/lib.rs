@@ -10,6 +10,7 @@ pub mod flags;
 pub mod nvml;
 pub mod nvrtc;
 pub mod operation;
+pub mod source;
 pub mod toolkit;
 
 pub use self::driver::{Error, Result};

@@ -1,13 +1,15 @@
 //! NVRTC, loaded at run time.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::path::Path;
 use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
 
-use tuner_core::source_text::{Include, directives};
+use tuner_core::target;
 use tuner_sys::library::Library;
 
 use crate::driver::{Error, Result};
+use crate::source::{Adapted, Names, Program, Reader};
 use crate::{flags, toolkit};
 
 type Handle = *mut c_void;
@@ -15,41 +17,50 @@ type Strings = *const *const c_char;
 type SizeOf = unsafe extern "C" fn(Handle, *mut usize) -> c_int;
 type BytesOf = unsafe extern "C" fn(Handle, *mut u8) -> c_int;
 
-/// A source, with all that is needed to compile it from memory.
-#[derive(Clone, Copy, Debug)]
-pub struct Program<'a> {
-    /// The source and its headers, by path.
-    pub files: &'a [(&'a str, &'a str)],
-    /// Which of `files` is the source.
-    pub main: &'a str,
-    /// Include folders: among `files` if relative.
-    pub include: &'a [&'a str],
-    /// The user's flags.
-    pub flags: &'a [&'a str],
-    /// `#define` lines.
-    pub macros: &'a str,
-    /// The kernel's name or template expression.
-    pub entry: &'a str,
-    /// `sm_90` for a cubin, or `compute_90` for PTX.
-    pub target: &'a str,
-}
+/// The address space for precompiled headers. CUTLASS needs a third of it, and only what is used
+/// takes memory.
+const HEAP_BYTES: usize = 1 << 30;
+
+/// The name of the text that NVRTC is given, which includes the source.
+const UNIT: &CStr = c"tuner_unit.cu";
+
+/// What comes before this can be precompiled.
+const END_OF_PREFIX: &str = "#pragma nv_hdrstop\n";
 
 /// What a compile gives.
 #[derive(Clone, Debug)]
 pub struct Compiled {
     /// The cubin, or the PTX for a `compute_` target.
     pub image: Vec<u8>,
-    /// The kernel's symbol.
-    pub symbol: String,
+    /// The symbol of each entry.
+    pub symbols: Vec<String>,
     /// The PTX.
     pub ptx: String,
     /// The compiler's log, with ptxas's report of registers and shared memory.
     pub log: String,
 }
 
+/// How to compile, where that changes no machine code.
+#[derive(Clone, Copy, Default)]
+pub struct Shortcuts<'a> {
+    /// The file that [`Nvrtc::precompile`] wrote for the same prefix, flags and target.
+    pub precompiled: Option<&'a Path>,
+    /// The symbol of the only entry to assemble.
+    pub only: Option<&'a str>,
+    /// Whether to write to standard error a line for each header that is opened: some spaces, and the
+    /// name of one in memory or the path of one on disk.
+    ///
+    /// NVRTC has no dependency output, so this is an option of its front end, which NVIDIA does not
+    /// document. A release that refuses the option writes nothing.
+    pub trace: bool,
+}
+
 /// The run-time compiler.
 pub struct Nvrtc {
     version: (c_int, c_int),
+    /// The compute capabilities that it compiles for.
+    pub architectures: Vec<u32>,
+    set_heap_size: Option<unsafe extern "C" fn(usize) -> c_int>,
     create: unsafe extern "C" fn(
         *mut Handle,
         *const c_char,
@@ -81,7 +92,7 @@ impl Nvrtc {
         NVRTC.as_ref().map_err(Clone::clone)
     }
 
-    fn load(path: &std::path::Path) -> std::io::Result<Self> {
+    fn load(path: &Path) -> std::io::Result<Self> {
         // SAFETY: these libraries' initialisers have no preconditions; the signatures are nvrtc.h's.
         unsafe {
             // NVRTC opens this by name. Outside the search path, that works only if it is loaded.
@@ -98,8 +109,15 @@ impl Nvrtc {
                 let size_of = library.function(&format!("{name}Size"))?;
                 Ok((size_of, library.function(name)?))
             };
+            type Fill = unsafe extern "C" fn(*mut u32) -> c_int;
+            let mut count = 0;
+            library.function::<Fill>("nvrtcGetNumSupportedArchs")?(&mut count);
+            let mut architectures = vec![0; count as usize];
+            library.function::<Fill>("nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
             Ok(Self {
                 version,
+                architectures,
+                set_heap_size: library.function("nvrtcSetPCHHeapSize").ok(),
                 create: library.function("nvrtcCreateProgram")?,
                 destroy: library.function("nvrtcDestroyProgram")?,
                 add_name: library.function("nvrtcAddNameExpression")?,
@@ -113,58 +131,154 @@ impl Nvrtc {
         }
     }
 
-    fn options(&self, program: &Program) -> Vec<String> {
-        let mut options = vec![format!("-arch={}", program.target), "-Xptxas=-v".into()];
+    fn options(&self, program: &Program, adapted: &Adapted) -> Vec<String> {
+        // PTX is assembled too, or the first to find fault with it would be a user's driver.
+        let target = program.target.replace("compute_", "sm_");
+        let mut options = vec![format!("-arch={target}"), "-Xptxas=-v".into()];
         // Otherwise a lambda, or a helper with no `__device__`, is an error.
         options.push("-default-device".into());
+        if self.version >= (12, 4) && adapted.is_minimal {
+            options.push("--minimal".into());
+        }
         if self.version >= (12, 9) {
             // Its own cache would start the driver, and repeat the work of ours.
             options.push("--no-cache".into());
         }
-        let external = program
-            .include
-            .iter()
-            .filter(|folder| folder.starts_with('/'));
-        options.extend(external.map(|folder| format!("-I{folder}")));
-        if let Some(folder) = toolkit::include_folder() {
-            options.extend(
-                [folder.join("cccl"), folder].map(|folder| format!("-I{}", folder.display())),
-            );
+        if self.version >= (13, 0) {
+            // Otherwise private symbols get other names in each compile.
+            options.push("--frandom-seed=1".into());
         }
+        let outside = program.include.iter().map(Path::new);
+        let toolkit = toolkit::include_folders();
+        let folders = (outside.filter(|it| it.has_root())).chain(toolkit.iter().map(Path::new));
+        options.extend(folders.map(|folder| format!("-I{}", folder.display())));
         options.extend(flags::for_nvrtc(program.flags));
         options
     }
 
-    /// As [`Self::compile`], and writes to standard error a line for each header that it opens: some
-    /// spaces, and the name of one in memory or the path of one on disk.
-    ///
-    /// NVRTC has no dependency output, so this is an option of its front end, which NVIDIA does not
-    /// document. A release that refuses the option writes nothing.
-    pub fn compile_traced(&self, program: &Program) -> Result<Compiled> {
-        let flags = &[program.flags, &["-Xcudafe=--trace_includes"]].concat();
-        let is_refusal = |log: &str| log.contains("-Xcudafe") || log.contains("trace_includes");
-        match self.compile(&Program { flags, ..*program }) {
-            Err(Error::Compile(log)) if is_refusal(&log) => self.compile(program),
+    /// Compiles `program` to run on a device of compute capability `sm`, whatever its own target, or
+    /// returns the compiler's log.
+    pub fn compile_for_device(&self, program: &Program, sm: u32) -> Result<Compiled> {
+        let target = target::nearest(&target::for_device(sm, true), &self.architectures);
+        let target = &target.map_err(Error::Compile)?;
+        let program = &Program { target, ..*program };
+        let names = Names::of(program);
+        let adapt = |may_trim| Adapted::new(program, &names, Reader::Nvrtc, may_trim);
+        let trimmed = adapt(true);
+        match self.compile(program, &trimmed, Shortcuts::default()) {
+            Err(Error::Compile(log)) if trimmed.may_have_caused(&log) => self
+                .compile(program, &adapt(false), Shortcuts::default())
+                .or(Err(Error::Compile(log))),
             result => result,
         }
     }
 
-    /// Compiles `program`, or returns the compiler's log.
-    pub fn compile(&self, program: &Program) -> Result<Compiled> {
-        let (names, texts): (Vec<_>, Vec<_>) = headers(program).into_iter().unzip();
-        let unit = format!("{}#include \"{}\"\n", program.macros, program.main);
-        let fixed = CStrings::new([unit, program.entry.to_owned()])?;
+    /// Compiles `program`, whose files are `adapted`, or returns the compiler's log.
+    pub fn compile(
+        &self,
+        program: &Program,
+        adapted: &Adapted,
+        how: Shortcuts,
+    ) -> Result<Compiled> {
+        let mut options = Vec::from_iter(how.only.map(|it| format!("-Xptxas=--entry={it}")));
+        let mut prefix = adapted.prefix().to_owned();
+        if let Some(path) = how.precompiled {
+            options.extend(precompiling("use", path));
+            prefix += END_OF_PREFIX;
+        }
+        let unit = prefix + &adapted.rest(program);
+        self.run_traced(program, adapted, unit, options, how.trace)
+    }
+
+    /// Whether it can precompile headers, as NVRTC can from 12.8 on.
+    pub fn can_precompile(&self) -> bool {
+        self.set_heap_size.is_some()
+    }
+
+    /// Gives precompiled headers their place in memory. A file of them is of use only to the process
+    /// that wrote it, and to others that were forked after this call. `path` is for a scratch file.
+    pub fn reserve_memory(&self, path: &Path) {
+        let Some(set_heap_size) = self.set_heap_size else {
+            return;
+        };
+        // SAFETY: it takes only a number.
+        unsafe { set_heap_size(HEAP_BYTES) };
+        // The memory is mapped when it is first used.
+        let program = &Program {
+            files: &[("a.cu", "#include \"a.h\"\n"), ("a.h", "")],
+            main: "a.cu",
+            target: &format!("sm_{}", self.architectures.last().unwrap_or(&90)),
+            ..Program::default()
+        };
+        let adapted = Adapted::new(program, &Names::of(program), Reader::Nvrtc, false);
+        self.precompile(program, &adapted, path, false);
+        _ = std::fs::remove_file(path);
+    }
+
+    /// Parses the headers in the prefix of `adapted`, and returns whether it has written them to
+    /// `path`. For `trace`, see [`Shortcuts::trace`]; it must be the same in the compiles that follow.
+    pub fn precompile(
+        &self,
+        program: &Program,
+        adapted: &Adapted,
+        path: &Path,
+        trace: bool,
+    ) -> bool {
+        const DONE: &str = "the prefix is over";
+        // The file is written when the prefix ends. The error saves the rest of the compile.
+        let unit = format!("{}{END_OF_PREFIX}#error {DONE}\n", adapted.prefix());
+        let program = &Program {
+            entries: &[],
+            ..*program
+        };
+        let options = precompiling("create", path).into();
+        let log = self
+            .run_traced(program, adapted, unit, options, trace)
+            .err();
+        let log = log.map(|it| it.to_string()).unwrap_or_default();
+        let mut errors = log.lines().filter(|line| line.contains("error: "));
+        errors.next().is_some_and(|first| first.contains(DONE)) && path.exists()
+    }
+
+    fn run_traced(
+        &self,
+        program: &Program,
+        adapted: &Adapted,
+        unit: String,
+        more: Vec<String>,
+        trace: bool,
+    ) -> Result<Compiled> {
+        let options = [self.options(program, adapted), more].concat();
+        let is_refusal = |log: &str| log.contains("-Xcudafe") || log.contains("trace_includes");
+        if trace {
+            let options = [&options[..], &["-Xcudafe=--trace_includes".into()]].concat();
+            match self.run(program, adapted, &unit, options) {
+                Err(Error::Compile(log)) if is_refusal(&log) => {}
+                result => return result,
+            }
+        }
+        self.run(program, adapted, &unit, options)
+    }
+
+    fn run(
+        &self,
+        program: &Program,
+        adapted: &Adapted,
+        unit: &str,
+        options: Vec<String>,
+    ) -> Result<Compiled> {
+        let files = adapted.files(program, Reader::Nvrtc);
+        let (names, texts): (Vec<_>, Vec<_>) = files.into_iter().unzip();
         let (names, texts) = (CStrings::new(names)?, CStrings::new(texts)?);
-        let options = CStrings::new(self.options(program))?;
-        let [unit, entry] = [fixed.pointers[0], fixed.pointers[1]];
+        let entries = CStrings::new(program.entries.iter().map(|&entry| entry.into()))?;
+        let (unit, options) = (CStrings::new([unit.into()])?, CStrings::new(options)?);
         let mut handle = null_mut();
         // SAFETY: every string outlives the program, which is destroyed once, after its last use.
         unsafe {
-            let name = c"tuner_unit.cu".as_ptr();
             if (self.create)(
                 &mut handle,
-                unit,
-                name,
+                unit.pointers[0],
+                UNIT.as_ptr(),
                 names.count(),
                 texts.pointers.as_ptr(),
                 names.pointers.as_ptr(),
@@ -172,7 +286,9 @@ impl Nvrtc {
             {
                 return Err(Error::Compile("NVRTC could not create a program".into()));
             }
-            (self.add_name)(handle, entry);
+            for &entry in &entries.pointers {
+                (self.add_name)(handle, entry);
+            }
             let status = (self.compile)(handle, options.count(), options.pointers.as_ptr());
             let bytes = |(size_of, bytes_of): (SizeOf, BytesOf)| {
                 let mut size = 0;
@@ -186,18 +302,23 @@ impl Nvrtc {
                     .trim_end_matches('\0')
                     .to_owned()
             };
-            let mut symbol = null();
-            let result = if status == 0 && (self.lowered_name)(handle, entry, &mut symbol) == 0 {
+            let symbol = |&entry| {
+                let mut symbol = null();
+                ((self.lowered_name)(handle, entry, &mut symbol) == 0)
+                    .then(|| CStr::from_ptr(symbol).to_string_lossy().into_owned())
+            };
+            let result = if status == 0
+                && let Some(symbols) = entries.pointers.iter().map(symbol).collect()
+            {
                 let ptx = text(self.ptx);
                 let image = if program.target.starts_with("sm_") {
                     bytes(self.cubin)
                 } else {
                     ptx.clone().into()
                 };
-                let symbol = CStr::from_ptr(symbol).to_string_lossy().into_owned();
                 Ok(Compiled {
                     image,
-                    symbol,
+                    symbols,
                     ptx,
                     log: text(self.log),
                 })
@@ -208,6 +329,16 @@ impl Nvrtc {
             result
         }
     }
+}
+
+/// The options to `create` or to `use` the precompiled headers at `path`.
+fn precompiling(action: &str, path: &Path) -> [String; 3] {
+    [
+        format!("--{action}-pch={}", path.display()),
+        "--pch-messages=false".into(),
+        // That would take longer than it saves.
+        "--instantiate-templates-in-pch=false".into(),
+    ]
 }
 
 /// C strings, and an array of pointers to them.
@@ -233,96 +364,5 @@ impl CStrings {
 
     fn count(&self) -> c_int {
         self.pointers.len() as c_int
-    }
-}
-
-/// The files as NVRTC's in-memory headers. It matches those by spelling alone, so each `#include`
-/// is rewritten to the path that a compiler would have found on disk.
-fn headers(program: &Program) -> Vec<(String, String)> {
-    let folder_of = |path: &'_ str| {
-        path.rsplit_once('/')
-            .map_or("", |(folder, _)| folder)
-            .to_owned()
-    };
-    let known = |path: &String| program.files.iter().any(|(name, _)| name == path);
-    let mut headers = Vec::new();
-    for &(path, text) in program.files {
-        let own_folder = folder_of(path);
-        let rewrite = |line: &str| {
-            let (at, _, rest) = directives(line).find(|(_, word, _)| *word == "include")?;
-            let (name, beside) = match Include::parse(rest) {
-                Include::Quoted(name) => (name, Some(own_folder.as_str())),
-                Include::Angled(name) => (name, None),
-                Include::Computed => return None,
-            };
-            let (head, tail) = (line[..at].trim_start(), &rest[name.len() + 2..]);
-            let folders = beside.into_iter().chain(
-                program
-                    .include
-                    .iter()
-                    .copied()
-                    .filter(|f| !f.starts_with('/')),
-            );
-            let found = folders
-                .filter_map(|folder| join(folder, &name))
-                .find(known)?;
-            Some(format!("{head}#include \"{found}\"{tail}\n"))
-        };
-        let lines = text
-            .split_inclusive('\n')
-            .map(|line| rewrite(line).unwrap_or_else(|| line.to_owned()));
-        headers.push((path.to_owned(), lines.collect()));
-    }
-    // An `#include MACRO` cannot be rewritten, so each file also answers to its shorter names.
-    let main_folder = folder_of(program.main);
-    for folder in std::iter::once(main_folder.as_str()).chain(program.include.iter().copied()) {
-        for &(path, _) in program.files {
-            if let Some(alias) = path.strip_prefix(&format!("{folder}/"))
-                && headers.iter().all(|(name, _)| name != alias)
-            {
-                headers.push((alias.to_owned(), format!("#include \"{path}\"\n")));
-            }
-        }
-    }
-    headers
-}
-
-/// `folder/name` without `.` and `..`, unless it leaves the root.
-fn join(folder: &str, name: &str) -> Option<String> {
-    let mut parts = Vec::new();
-    for part in folder.split('/').chain(name.split('/')) {
-        match part {
-            "" | "." => {}
-            ".." => _ = parts.pop()?,
-            part => parts.push(part),
-        }
-    }
-    Some(parts.join("/"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn includes_are_resolved_as_on_disk() {
-        let source = "#include \"b.h\"\n # include <b.h> // other\n#include \"../c.h\"\n#include <cuda_fp16.h>\n";
-        let files = [
-            ("k/a.cu", source),
-            ("k/b.h", ""),
-            ("inc/b.h", ""),
-            ("c.h", ""),
-        ];
-        let program = Program {
-            files: &files,
-            main: "k/a.cu",
-            include: &["inc"],
-            flags: &[],
-            macros: "",
-            entry: "",
-            target: "",
-        };
-        let want = "#include \"k/b.h\"\n#include \"inc/b.h\" // other\n#include \"c.h\"\n#include <cuda_fp16.h>\n";
-        assert_eq!(headers(&program)[0].1, want);
     }
 }

@@ -30,7 +30,7 @@ fn search_path(variable: &str) -> Vec<PathBuf> {
     std::env::split_paths(&std::env::var_os(variable).unwrap_or_default()).collect()
 }
 
-/// `name` under each root, in the layouts of NVIDIA's installer and of conda.
+/// `name` under each root, in the layouts of NVIDIA's installer and of conda. Debian's root is `/usr`.
 fn under_roots(names: &[&str]) -> Vec<PathBuf> {
     let target = format!(
         "targets/{}-linux",
@@ -61,7 +61,7 @@ pub fn library_in(folder: &Path, prefix: &str) -> Option<PathBuf> {
 
 /// The folders where the toolkit's libraries may be.
 pub fn library_folders() -> Vec<PathBuf> {
-    under_roots(&["lib64", "lib"])
+    under_roots(&["lib64", "lib", &format!("lib/{ARCH}-linux-gnu")])
 }
 
 /// NVRTC's library.
@@ -102,4 +102,26 @@ pub fn include_folder() -> Option<PathBuf> {
     under_roots(&["include"])
         .into_iter()
         .find(|folder| folder.join("cuda_fp16.h").is_file())
+}
+
+/// The folders in which NVRTC finds the toolkit's headers, in the order of the search.
+pub fn include_folders() -> Vec<PathBuf> {
+    let mut folders = Vec::from_iter(
+        include_folder()
+            .map(|it| [it.join("cccl"), it])
+            .into_iter()
+            .flatten(),
+    );
+    // pip puts each part of CUDA 12 in a folder of its own beside NVRTC's, and all of 13 in one.
+    if folders.is_empty()
+        && let Some(library) = nvrtc_library()
+        && let Some(own) = library.ancestors().nth(2)
+    {
+        let parts = ["cuda_runtime", "cuda_cccl", "cuda_nvcc"].map(|it| own.with_file_name(it));
+        let roots = parts.iter().map(PathBuf::as_path);
+        let roots = roots.chain(own.join("include/cuda_fp16.h").is_file().then_some(own));
+        folders.extend(roots.flat_map(|it| [it.join("include/cccl"), it.join("include")]));
+        folders.retain(|folder| folder.is_dir());
+    }
+    folders
 }

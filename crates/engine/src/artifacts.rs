@@ -5,7 +5,7 @@ use std::env::consts::{ARCH, OS};
 use std::sync::Arc;
 
 use tuner_core::device::Device;
-use tuner_core::digest::{digest, digest_of};
+use tuner_core::digest::{digest, digest_of, short_digest};
 use tuner_core::dims::Resources;
 use tuner_core::packed;
 use tuner_core::plan::{Config, PackedUnit, Plan, Shape, Unit};
@@ -153,7 +153,15 @@ pub fn pack(plan: &Plan, unit: &PackedUnit, target: &str, binaries: &[Binary]) -
         bytes,
     });
     let (stage, parts) = (unit.stage, parts.collect());
-    packed::Unpacked { stage, parts }.pack(target, plan.kernel().launched().len())
+    let mut packed = packed::Unpacked { stage, parts }.pack(target, plan.kernel().launched().len());
+    if binaries.iter().any(|it| !it.built.machine_code.is_empty()) {
+        let code = |Binary { built, .. }: &Binary| match built.machine_code.is_empty() {
+            true => built.digest.clone(),
+            false => built.machine_code.clone(),
+        };
+        packed.built.machine_code = short_digest(String::from_iter(binaries.iter().map(code)));
+    }
+    packed
 }
 
 impl Image {

@@ -13,6 +13,7 @@ use tuner_core::trial::{Binary, Failure};
 use crate::artifacts::Part;
 use crate::bench::Bench;
 use crate::error::{Error, OrUnavailable, Result};
+use crate::variables;
 
 /// Why a cross build measures nothing.
 pub const FOR_ANOTHER_TARGET: &str = "this build is for another target";
@@ -53,6 +54,23 @@ pub trait KernelBackend: Backend {
     /// fails: see `dependencies::report`.
     fn compile(&self, job: &Compilation) -> Result<Product>;
 
+    /// Whether the compile of `unit` may share work with others, through the next two functions.
+    fn shares_work(&self, _unit: &Unit) -> bool {
+        false
+    }
+
+    /// Does the work that the compiles like `job` have in common, and returns whether it then still
+    /// pays to make several together. Called in a worker.
+    fn precompile(&self, _job: &Compilation) -> bool {
+        false
+    }
+
+    /// As [`Self::compile`], for `units` that differ from the job's only in their entries. A unit
+    /// that gets `None` is then compiled by itself.
+    fn compile_together(&self, _job: &Compilation, units: &[Unit]) -> Result<Vec<Option<Product>>> {
+        Ok(units.iter().map(|_| None).collect())
+    }
+
     /// Compiles one of the default's units in this process, where [`Self::compile`] cannot be used.
     /// `None` if it has no such way.
     fn compile_default(&self, _plan: &Plan, _unit: &Unit, _site: &Site) -> Option<Result<Binary>> {
@@ -64,6 +82,12 @@ pub trait KernelBackend: Backend {
 
     /// Targets for the default that serve many devices, widest first. The first that compiles is embedded.
     fn portable_targets(&self, plan: &Plan, site: &Site) -> Vec<String>;
+
+    /// The places among the portable `targets` of those that can do the most. An error that the first
+    /// target and all of these have is no fault of a target's.
+    fn capable_targets(&self, _plan: &Plan, _targets: &[String]) -> Vec<usize> {
+        Vec::new()
+    }
 
     /// The devices that the site's list of architectures stands for, each with its target.
     fn requested_targets(&self, _plan: &Plan, _site: &Site) -> Vec<(Device, String)> {
@@ -158,6 +182,8 @@ pub struct Compilation<'a> {
     pub unit: Option<&'a Unit>,
     /// The architecture to compile for.
     pub target: &'a str,
+    /// The entries that the package's kernels take from the same file, which one compile may serve.
+    pub neighbours: &'a [String],
     /// The folders to work in.
     pub site: &'a Site,
 }
@@ -168,6 +194,10 @@ pub struct Product {
     pub bytes: Vec<u8>,
     /// The function's symbol.
     pub symbol: String,
+    /// See [`BinaryInfo::machine_code`](tuner_core::trial::BinaryInfo::machine_code).
+    pub machine_code: String,
+    /// The architecture that it is for, if that may differ from the one that was asked for.
+    pub target: Option<String>,
     /// What the function uses.
     pub resources: Resources,
     /// How the declared arguments differ from the function's, if they do.
@@ -243,6 +273,7 @@ fn detours(code: &Code, include: &[&Path]) -> Vec<PathBuf> {
 pub fn run_tool(command: &mut std::process::Command) -> Result<String> {
     let program = command.get_program().display().to_string();
     let cannot_run = |error| Error::compile(format!("cannot run {program}: {error}"));
+    variables::restore_for_server(command);
     let output = crate::logs::output_of(command).map_err(cannot_run)?;
     let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     if output.status.success() {

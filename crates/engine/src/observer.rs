@@ -11,6 +11,8 @@ use tuner_core::trial::Measurement;
 pub enum Event<'a> {
     /// Work goes on, but less well than it should.
     Warning(&'a str),
+    /// Something that explains the work's speed, and calls for no action.
+    Note(&'a str),
     /// The engine waits for this, which another process holds.
     Waiting(&'a str),
     /// A search starts or resumes.

@@ -1,5 +1,6 @@
 //! The environment variables that a worker does not inherit.
 
+use std::path::Path;
 use std::process::Command;
 
 /// Switches for debugging and profiling. They change times or turn a crash into a wait, and no key
@@ -30,7 +31,10 @@ const QUEUES: [&str; 3] = [
     "CUDA_DEVICE_MAX_COPY_CONNECTIONS",
 ];
 
-/// The name under which a worker keeps one of [`QUEUES`].
+/// The folder for temporary files.
+const TEMPORARY: &str = "TMPDIR";
+
+/// The name under which a worker keeps a variable as it was.
 fn hidden(name: &str) -> String {
     format!("__TUNER_HIDDEN_{name}")
 }
@@ -50,6 +54,21 @@ pub fn clear_for_worker(command: &mut Command) {
 pub fn restore_for_program(command: &mut Command) {
     for name in QUEUES {
         rename(command, &hidden(name), name);
+    }
+}
+
+/// Has a worker and its compilers keep their temporary files in `scratch`, which is removed even if
+/// they are killed.
+pub fn move_temporary_files(command: &mut Command, scratch: &Path) {
+    command.env(hidden(TEMPORARY), std::env::temp_dir());
+    command.env(TEMPORARY, scratch);
+}
+
+/// Undoes that for `command` if it is sccache. That may start a server, which outlives the folder.
+pub fn restore_for_server(command: &mut Command) {
+    let program = Path::new(command.get_program()).file_stem();
+    if program.is_some_and(|name| name == "sccache" || name == "cachepot") {
+        rename(command, &hidden(TEMPORARY), TEMPORARY);
     }
 }
 

@@ -32,6 +32,6 @@ pub mod update;
 
 pub use self::system::CANNOT_TUNE;
 #[cfg(feature = "tune")]
-pub use self::system::{child, memory};
+pub use self::system::{child, fork, memory};
 #[cfg(feature = "recovery")]
 pub use self::system::{own_file, signal};

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
@@ -194,6 +195,14 @@ impl Project {
     /// Writes a file, and the folders above it.
     pub fn write(&self, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
         write(&self.root.join(path), contents.as_ref());
+    }
+
+    /// Writes a shell script into a folder beside the package, and returns its path.
+    pub fn script(&self, name: &str, text: &str) -> PathBuf {
+        let path = self.scratch("bin").join(name);
+        self.write(&path, format!("#!/bin/sh\n{text}\n"));
+        fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).unwrap();
+        path
     }
 
     /// Replaces `old`, which must be there, throughout a file.

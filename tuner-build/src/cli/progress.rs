@@ -29,6 +29,7 @@ pub fn observer() -> Observer {
         };
         match event {
             Event::Warning(text) => say(format!("warning: {text}")),
+            Event::Note(text) => say(format!("note: {text}")),
             Event::Waiting(what) => say(format!("waiting for {what}, which another process holds")),
             Event::Searching {
                 plan,

@@ -65,6 +65,7 @@ impl Retune {
                 results.fail(KernelError::in_table(&package, table, error));
             }
             let mut engine = scope::engine(&package)?;
+            engine.will_tune = true;
             for mut resolved in engine.resolve(package.spec.plans.clone(), None) {
                 let plan = resolved.plan.clone();
                 let failure = |action, error| KernelError::new(&package, &plan, action, error);

@@ -34,12 +34,7 @@ enum Key<'a> {
     Binary(&'a str),
     Function(&'a str),
     File(&'a str),
-    Source(
-        &'a BTreeMap<String, String>,
-        &'a str,
-        &'a [String],
-        &'a [String],
-    ),
+    Source(&'a BTreeMap<String, String>, &'a str, [&'a [String]; 4]),
     /// With its fields' names and Rust types.
     Struct(&'a str, Vec<(&'a str, String)>),
     /// The traits that let cudarc's buffers hold the struct of this name.
@@ -196,8 +191,19 @@ impl<'a> Shared<'a> {
             ("main", string(&code.main).into()),
             ("include", strings(&code.include)),
             ("flags", strings(&code.flags)),
+            ("toolkit_macros", strings(&code.outside.toolkit_macros)),
+            ("outside_macros", strings(&code.outside.macros)),
         ];
-        let key = Key::Source(&code.files, &code.main, &code.include, &code.flags);
+        let key = Key::Source(
+            &code.files,
+            &code.main,
+            [
+                &code.include,
+                &code.flags,
+                &code.outside.toolkit_macros,
+                &code.outside.macros,
+            ],
+        );
         self.item(
             key,
             |names| names.constant(&format!("{kernel} source")),

@@ -31,6 +31,7 @@ fn fixture(file: &str) -> PathBuf {
 fn program(plan: &Plan, config: &[i64], targets: &[&str]) -> Program {
     let image = |&target: &&str| {
         let built = BinaryInfo {
+            machine_code: String::new(),
             target: target.into(),
             symbol: "probe".into(),
             digest: digest(target),

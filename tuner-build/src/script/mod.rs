@@ -121,6 +121,8 @@ impl Tuner {
             Mode::Cached => Some("the mode is `cached`, and nothing is known of it"),
             _ => is_documentation.then_some("this is a documentation build"),
         };
+        // A bundle's winners may leave nothing to tune.
+        engine.will_tune = !package.bundle_folder().exists();
         let mut resolved_plans = package.resolve(&mut engine, no_device)?;
         let tuned = match mode {
             Mode::Off => budget::Tuned {

@@ -47,6 +47,7 @@ impl Progress {
                 cargo::warn(text);
                 format!("warning: {text}")
             }
+            Event::Note(text) => format!("note: {text}"),
             Event::Waiting(what) => {
                 let line = format!("waiting for {what}, which another process holds");
                 self.show(&line);

@@ -14,7 +14,7 @@ use super::snapshot::Snapshot;
 use super::space::{self, Places, SpaceTable, Uses};
 use super::types::Types;
 use super::variants::Variant;
-use super::{apart, args, effort, macros, shapes, steps};
+use super::{apart, args, effort, macros, outside, shapes, steps};
 
 const MAX_DEFINES: Limit = Limit(256, "`defines`");
 
@@ -233,6 +233,7 @@ impl<'a> KernelTable<'a> {
             kernel.code.compiler = Some("nvcc".into());
         }
         (context.warnings).extend(macros::decide(&mut plan, table, snapshot)?);
+        plan.kernel_mut().code.outside = outside::read(&plan, table, snapshot)?;
         for (name, steps) in apart::examine(&mut plan, snapshot) {
             let [first, second] = steps.map(|step| plan.kernel().describe_step(step));
             let own = self.places.iter().find(|it| it.0 == Place::Step(steps[1]));

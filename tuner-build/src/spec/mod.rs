@@ -19,6 +19,7 @@ mod macros;
 mod names;
 mod node;
 mod npy;
+mod outside;
 mod overrides;
 mod problem;
 mod regions;

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use tuner_core::device::Device;
-use tuner_core::target;
 use tuner_cuda::context::{Context, Shared};
 use tuner_cuda::driver::Handle;
-use tuner_cuda::nvrtc::{Nvrtc, Program};
+use tuner_cuda::nvrtc::Nvrtc;
 use tuner_cuda::operation::{self, CallFunction, Operations};
+use tuner_cuda::source::Program;
 
 use super::selector::{self, CudaCode};
 use crate::error::Error;
@@ -210,13 +210,16 @@ impl Backend for Modules {
             include: source.include,
             flags: unit.flags.unwrap_or(source.flags),
             macros: unit.macros,
-            entry: unit.entry,
-            target: &target::for_source(device.sm, source.files.iter().map(|&(_, text)| text)),
+            toolkit_macros: source.toolkit_macros,
+            outside_macros: source.outside_macros,
+            entries: &[unit.entry],
+            ..Program::default()
         };
-        let compiled = nvrtc.compile(&program).map_err(|log| Error::Compile {
+        let compiled = nvrtc.compile_for_device(&program, device.sm);
+        let compiled = compiled.map_err(|log| Error::Compile {
             kernel,
             log: log.to_string(),
         })?;
-        self.load_kernel::<K>(device, unit.step, &compiled.image, &compiled.symbol)
+        self.load_kernel::<K>(device, unit.step, &compiled.image, &compiled.symbols[0])
     }
 }

@@ -186,4 +186,8 @@ pub struct Source {
     pub include: &'static [&'static str],
     /// Compiler flags.
     pub flags: &'static [&'static str],
+    /// The macros that the toolkit's headers see.
+    pub toolkit_macros: &'static [&'static str],
+    /// The further macros that the headers in absolute include folders see.
+    pub outside_macros: &'static [&'static str],
 }

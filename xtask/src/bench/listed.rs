@@ -98,6 +98,7 @@ impl Recording {
             let winner = WinnerRecord {
                 config: plan.name_config(config),
                 built: BinaryInfo {
+                    machine_code: String::new(),
                     target: "sm_90".into(),
                     ..Binary::none().built
                 },

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`. A benchmark is one file here and one line in [`BENCHMARKS`].
 
+mod baseline;
 mod build_cost;
 mod cache;
 mod choice;
@@ -8,6 +9,8 @@ mod gallery;
 mod launch;
 mod listed;
 mod pace;
+mod pace_gallery;
+mod pace_real;
 mod proposals;
 mod ranges;
 mod ranges_live;
@@ -24,6 +27,8 @@ use crate::Result;
 
 const BENCHMARKS: &[Benchmark] = &[
     pace::BENCHMARK,
+    pace_real::BENCHMARK,
+    pace_gallery::BENCHMARK,
     launch::BENCHMARK,
     choice::BENCHMARK,
     stability::SGEMM,

@@ -229,6 +229,7 @@ impl Cluster<'_> {
                     let run = rows[config[0] as usize].run.unwrap_or(0);
                     let built = BinaryInfo {
                         digest: String::new(),
+                        machine_code: String::new(),
                         target: String::new(),
                         symbol: String::new(),
                         resources: Resources::default(),

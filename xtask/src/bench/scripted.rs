@@ -14,6 +14,8 @@ pub const AS_BUILD_SCRIPT: &str = "as-build-script";
 pub struct Scripted {
     root: PathBuf,
     scratch: tempfile::TempDir,
+    /// The xtask that acts as its build script, and runs its commands.
+    program: PathBuf,
 }
 
 impl Scripted {
@@ -23,6 +25,7 @@ impl Scripted {
         Ok(Self {
             root,
             scratch: tempfile::tempdir()?,
+            program: std::env::current_exe()?,
         })
     }
 
@@ -35,6 +38,7 @@ impl Scripted {
         Ok(Self {
             root: scratch.path().into(),
             scratch,
+            program: std::env::current_exe()?,
         })
     }
 
@@ -51,6 +55,11 @@ impl Scripted {
         Ok(package)
     }
 
+    /// The same package, with another release's xtask.
+    pub fn run_by(self, program: PathBuf) -> Self {
+        Self { program, ..self }
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }
@@ -64,9 +73,9 @@ impl Scripted {
         Ok(std::fs::remove_dir_all(self.cache())?)
     }
 
-    /// This program with `argument`, the package's cache and none of the driver's.
+    /// Its xtask with `argument`, the package's cache and none of the driver's.
     fn program(&self, argument: &str) -> Result<Command> {
-        let mut program = process::command(std::env::current_exe()?);
+        let mut program = process::command(&self.program);
         program
             .arg(argument)
             .env("TUNER_CACHE_DIR", self.cache())

@@ -21,6 +21,11 @@ const COMPILING: &[Cause] = &[
         "this CUDA toolkit does not know the architecture: set CUDA_HOME to one that does, or change `min_sm`, TUNER_ARCHS or `--arch`",
     ),
     Cause(
+        &["no longer compiles for sm_"],
+        Place::Kernel,
+        "set CUDA_HOME to that toolkit, or leave the architecture out of TUNER_ARCHS and `--arch`",
+    ),
+    Cause(
         &[
             "requires .target",
             "not supported on .target",
@@ -348,21 +353,18 @@ fn compiling(log: &str) -> Option<(Place, String)> {
     Some((Place::Source, help))
 }
 
+/// Whether the header `name` is likely to be one of the CUDA toolkit's.
+pub fn is_toolkit_header(name: &str) -> bool {
+    let starts = "cuda crt/ cub/ thrust/ nv/ cooperative_groups mma.h";
+    starts.split(' ').any(|start| name.starts_with(start))
+}
+
 fn missing_header(line: &str) -> Option<(Place, String)> {
     let (_, message) = line.split_once("error")?;
     let (before, after) = NO_HEADER.iter().find_map(|it| message.split_once(it))?;
     let quoted = after.split('"').nth(1);
     let name = quoted.or(before.rsplit([' ', '\'']).next())?;
     let starts_with_any = |starts: &[&str]| starts.iter().any(|it| name.starts_with(it));
-    let toolkit = [
-        "cuda",
-        "crt/",
-        "cub/",
-        "thrust/",
-        "nv/",
-        "cooperative_groups",
-        "mma.h",
-    ];
     let system = [
         "bits/",
         "sys/",
@@ -379,9 +381,9 @@ fn missing_header(line: &str) -> Option<(Place, String)> {
         "string.h",
         "features.h",
     ];
-    let help = if starts_with_any(&toolkit) {
+    let help = if is_toolkit_header(name) {
         format!(
-            "if `{name}` is the CUDA toolkit's, install the toolkit's headers, or set CUDA_HOME to a toolkit that has them; otherwise add its folder to `include`"
+            "if `{name}` is the CUDA toolkit's, install the toolkit's headers (with pip: nvidia-cuda-runtime and nvidia-cuda-cccl), or set CUDA_HOME to a toolkit that has them; otherwise add its folder to `include`"
         )
     } else if starts_with_any(&system) {
         format!("install the headers of the C and C++ libraries, which have `{name}`")

@@ -157,6 +157,8 @@ pub struct Code {
     pub include: Vec<String>,
     /// A digest of the headers that were found in absolute include folders; empty if none.
     pub external_headers: String,
+    /// What the source has to do with headers that are not among `files`.
+    pub outside: Outside,
     /// Compiler flags, without the include folders. `${NAME}` stands for a parameter's value.
     pub flags: Vec<String>,
     /// Those of `flags` that name a folder of libraries by one of Cargo's variables: each one's index,
@@ -170,4 +172,16 @@ pub struct Code {
     pub min_sm: u32,
     /// `embed_source`, where the spec sets it.
     pub embed_source: Option<bool>,
+}
+
+/// What a CUDA source has to do with the headers outside its package. Only the spec's reader has the
+/// text of those.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outside {
+    /// The macros that all of them see, the toolkit's too.
+    pub toolkit_macros: Vec<String>,
+    /// The further macros that those in absolute include folders see, because one of them may use it.
+    pub macros: Vec<String>,
+    /// Whether the source or one of them [asks for](crate::target::asks_for_specific) an `a` target.
+    pub asks_for_specific: bool,
 }

@@ -17,12 +17,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::advice::is_toolkit_header;
 pub use self::argument::{
     Arg, ArgKind, Buffer, DataFile, Field, Fill, MAX_BUFFER_BYTES, Output, Structs,
 };
 pub use self::command::Command;
 pub use self::instance::Instance;
-pub use self::kernel::{Code, Kernel};
+pub use self::kernel::{Code, Kernel, Outside};
 pub use self::launch::{Launch, StepLaunch};
 pub use self::named::{NamedBound, NamedConfig, NamedShape};
 pub use self::ranges::{Ranges, Region, Sizes};

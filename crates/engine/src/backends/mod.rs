@@ -19,6 +19,11 @@ pub fn of(kind: Kind) -> &'static dyn Backend {
     }
 }
 
+/// In the process that workers are forked from, loads what they are to have in common.
+pub fn prepare_workers() {
+    cuda::load_nvrtc();
+}
+
 /// The backend of `plan`, whose workload must be a kernel.
 pub fn for_kernel(plan: &Plan) -> &'static dyn KernelBackend {
     match plan.kernel().is_cuda {

@@ -1,16 +1,18 @@
 //! Chooses each kernel's compiler: the first that compiles its default, for the widest target.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tuner_core::digest::digest_of;
 use tuner_core::error::SpecError;
 use tuner_core::key::PortableKey;
-use tuner_core::plan::{Plan, Unit};
+use tuner_core::plan::{Instance, Plan, Unit};
 use tuner_core::trial::{Failure, Outcome};
 
 use super::{Compiled, Compiler, Source};
 use crate::backend::Toolchain;
 use crate::backends;
+use crate::dependencies;
 use crate::error::{Error, Result};
 
 /// A kernel's compiler.
@@ -24,116 +26,203 @@ pub struct ChosenCompiler {
     pub default: Unit,
     /// The compiler that would be tried after it. What that one has tuned is not stale.
     pub fallback: Option<Arc<Toolchain>>,
+    /// Why it is not the best compiler that the machine has, if it is not.
+    pub reason: Option<String>,
 }
 
-/// The pairs of compiler and target that one kernel could use, best first.
-struct Options {
-    pairs: Vec<ChosenCompiler>,
-    /// The cache remembers under this which pair worked, so that later builds skip those before it.
+/// The compilers and the targets that one kernel could use, each best first.
+pub struct Options {
+    sources: Vec<Source>,
+    targets: Vec<String>,
+    default: Unit,
+    /// Why better compilers are not among `sources`.
+    reason: Option<String>,
+    /// The cache remembers the choice under this, so that later builds skip what failed.
     key: String,
 }
 
-/// For each plan its compiler, or `None` if it has nothing to compile.
-pub fn choose_all(
+/// For each plan its options, or `None` if it has nothing to compile. The first compile of each starts.
+pub fn list_all(
     compiler: &Compiler,
     plans: &[(PortableKey, Arc<Plan>)],
-) -> Vec<Result<Option<ChosenCompiler>>> {
+) -> Vec<Result<Option<Options>>> {
     let list = |(key, plan): &(PortableKey, Arc<Plan>)| {
-        plan.as_kernel().map(|_| Options::list(compiler, key, plan))
-    };
-    let all: Vec<_> = plans.iter().map(list).collect();
-    // All kernels try their first pair at once, then those that failed their second, and so on.
-    let mut open: Vec<&Options> = all.iter().flatten().flatten().collect();
-    let mut round = 0;
-    while !open.is_empty() {
-        open.iter()
-            .for_each(|options| options.prefetch(compiler, round));
-        open.retain(|options| {
-            let has_failed = matches!(options.compile(compiler, round), Err(Error::Candidate(_)));
-            let goes_on = has_failed && round + 1 < options.pairs.len();
-            if goes_on {
-                options.prefetch(compiler, round + 1);
-            }
-            goes_on
+        let code = &plan.as_kernel()?.code;
+        let others = plans.iter().filter(|(_, other)| {
+            let other = other.as_kernel().map(|kernel| &kernel.code);
+            other.is_some_and(|other| other.main == code.main && other.files == code.files)
         });
-        round += 1;
-    }
-    let choose =
-        |options: Option<Result<Options>>| options.map(|it| it?.choose(compiler)).transpose();
-    all.into_iter().map(choose).collect()
+        let units = Vec::from_iter(others.filter_map(|(_, other)| default_unit(other).ok()));
+        let parts = units.iter().flat_map(Unit::parts);
+        let neighbours = BTreeSet::from_iter(parts.map(|(_, part)| part.entry.clone()));
+        Some(Options::list(
+            compiler,
+            key,
+            plan,
+            neighbours.into_iter().collect(),
+        ))
+    };
+    compiler.together(|| plans.iter().map(list).map(Option::transpose).collect())
+}
+
+/// The compiler that each of `all` comes to. They are sought side by side.
+pub fn choose_all(
+    compiler: &Compiler,
+    all: Vec<Result<Option<Options>>>,
+) -> Vec<Result<Option<ChosenCompiler>>> {
+    std::thread::scope(|scope| {
+        let start = |options: Options| scope.spawn(move || options.choose(compiler));
+        let started = Vec::from_iter(all.into_iter().map(|it| it.map(|it| it.map(start))));
+        let end = |thread: std::thread::ScopedJoinHandle<_>| {
+            thread
+                .join()
+                .unwrap_or_else(|it| std::panic::resume_unwind(it))
+        };
+        started
+            .into_iter()
+            .map(|it| it?.map(end).transpose())
+            .collect()
+    })
+}
+
+/// Calls `work` with `plan` at its first shape, on a typical device.
+fn typically<T>(plan: &Plan, work: impl FnOnce(Instance) -> T) -> T {
+    let device = plan.in_some_group(backends::for_kernel(plan).typical_device(plan));
+    work(plan.at(&device, &plan.space.shapes[0]))
+}
+
+fn default_unit(plan: &Plan) -> Result<Unit> {
+    Ok(typically(plan, |it| it.unit(&it.default_values()?))?)
+}
+
+/// The lines of a log in which a compiler's front end finds fault with the source.
+fn faults(log: &str) -> impl Iterator<Item = &str> {
+    let lines = log.lines().filter(|line| !line.starts_with([' ', '\t']));
+    lines.filter(|line| line.contains("error: ") && !line.starts_with("ptxas"))
+}
+
+fn share_a_fault(log: &str, other: &str) -> bool {
+    faults(log).any(|fault| faults(other).any(|it| it == fault))
 }
 
 impl Options {
-    fn list(compiler: &Compiler, key: &PortableKey, plan: &Arc<Plan>) -> Result<Self> {
+    fn list(
+        compiler: &Compiler,
+        key: &PortableKey,
+        plan: &Arc<Plan>,
+        neighbours: Arc<[String]>,
+    ) -> Result<Self> {
         let backend = backends::for_kernel(plan);
         let mut toolchains = backend.toolchains(plan, compiler.site())?;
+        let mut reason = None;
         if toolchains.len() > 1 {
             // A kernel stays with the compiler that it was tuned with, so that its results stay in use.
             let used = compiler.0.store.compilers_used(plan, key);
             let first_used = toolchains.iter().position(|it| used.contains(&it.identity));
-            toolchains.drain(..first_used.unwrap_or(0));
+            let skipped = toolchains.drain(..first_used.unwrap_or(0)).count();
+            reason = (skipped > 0).then(|| "its results in the cache were made with that".into());
         }
-        let sources: Vec<_> = (toolchains.into_iter())
-            .map(|it| Source::new(plan.clone(), key, it))
-            .collect();
-        let device = plan.in_some_group(backend.typical_device(plan));
-        let instance = plan.at(&device, &plan.space.shapes[0]);
-        let default = instance.unit(&instance.default_values()?)?;
-        let (mut pairs, mut keys) = (Vec::new(), Vec::new());
-        for target in backend.portable_targets(plan, compiler.site()) {
-            for (at, source) in sources.iter().enumerate() {
-                keys.push(source.key(Some(&default), &target));
-                pairs.push(ChosenCompiler {
-                    source: source.clone(),
-                    portable_target: target.clone(),
-                    default: default.clone(),
-                    fallback: sources.get(at + 1).map(|it| it.toolchain.clone()),
-                });
-            }
+        let source = |it| Source::new(plan.clone(), key, it, neighbours.clone());
+        let mut sources = Vec::from_iter(toolchains.into_iter().map(source));
+        let mut targets = backend.portable_targets(plan, compiler.site());
+        let default = default_unit(plan)?;
+        let keys = sources.iter().map(|it| it.key(Some(&default), ""));
+        let key = digest_of(&(Vec::from_iter(keys), &targets));
+        if let Some((source, target, why)) = compiler.0.store.recall::<(usize, usize, _)>(&key)
+            && source < sources.len()
+            && target < targets.len()
+        {
+            sources.drain(..source);
+            targets.drain(..target);
+            reason = why;
         }
-        let key = digest_of(&keys);
-        let known = compiler.0.store.recall::<usize>(&key);
-        pairs.drain(..known.filter(|&known| known < keys.len()).unwrap_or(0));
-        let options = Self { pairs, key };
-        options.prefetch(compiler, 0);
-        Ok(options)
+        compiler.prefetch(&sources[0], Some(&default), &targets[0]);
+        Ok(Self {
+            sources,
+            targets,
+            default,
+            reason,
+            key,
+        })
     }
 
-    fn prefetch(&self, compiler: &Compiler, index: usize) {
-        let pair = &self.pairs[index];
-        compiler.prefetch(&pair.source, Some(&pair.default), &pair.portable_target);
-    }
-
-    fn compile(&self, compiler: &Compiler, index: usize) -> Result<Compiled> {
-        let pair = &self.pairs[index];
-        compiler.compile(&pair.source, Some(&pair.default), &pair.portable_target)
+    /// The kernel with the compiler that is tried first.
+    pub fn first(&self) -> &Source {
+        &self.sources[0]
     }
 
     fn choose(mut self, compiler: &Compiler) -> Result<ChosenCompiler> {
+        // The last log is the one to show: its compiler can do the most.
         let mut log = String::new();
-        for index in 0..self.pairs.len() {
-            match self.compile(compiler, index) {
-                Ok(Compiled {
-                    mismatch: Some(how),
-                    ..
-                }) => return Err(SpecError::mismatch(how).into()),
-                Ok(_) => {
-                    if index > 0 {
-                        compiler.0.store.remember(&self.key, &index);
+        for (at, source) in self.sources.iter().enumerate() {
+            match self.widest_target(compiler, source, &log)? {
+                Ok(target) => {
+                    if at > 0 || target > 0 {
+                        let choice = (at, target, &self.reason);
+                        compiler.0.store.remember(&self.key, &choice);
                     }
-                    return Ok(self.pairs.swap_remove(index));
+                    return Ok(ChosenCompiler {
+                        source: source.clone(),
+                        portable_target: self.targets.swap_remove(target),
+                        default: self.default,
+                        fallback: self.sources.get(at + 1).map(|it| it.toolchain.clone()),
+                        reason: self.reason,
+                    });
                 }
-                // The last log is the one to show: its compiler and its target can do the most.
-                Err(Error::Candidate(failure)) => log = failure.detail,
-                Err(other) => return Err(other),
+                Err(last) => log = last,
+            }
+            compiler.forget(Some(source));
+            let first = faults(&log).chain(log.lines()).next().unwrap_or_default();
+            self.reason = Some(format!("{} says: {first}", source.toolchain.identity));
+        }
+        let failure = Failure::new(Outcome::CompileError, log);
+        Err(typically(&self.first().plan, |it| it.default_fails(&failure)).into())
+    }
+
+    /// The first of the targets that `source` compiles for, or else the log to show. `earlier` is the
+    /// log of the compiler before it.
+    fn widest_target(
+        &self,
+        compiler: &Compiler,
+        source: &Source,
+        earlier: &str,
+    ) -> Result<std::result::Result<usize, String>> {
+        let unit = Some(&self.default);
+        // The log of the compile for a target, if that fails.
+        let failure = |at: usize| match compiler.compile(source, unit, &self.targets[at]) {
+            Ok(Compiled { mismatch, .. }) => {
+                mismatch.map_or(Ok(None), |how| Err(SpecError::mismatch(how).into()))
+            }
+            Err(Error::Candidate(failure)) => Ok(Some(failure.detail)),
+            Err(other) => Err(other),
+        };
+        let Some(mut log) = failure(0)? else {
+            return Ok(Ok(0));
+        };
+        if dependencies::missing(&log).is_some() || share_a_fault(&log, earlier) {
+            return Ok(Err(log));
+        }
+        // A fault that the most capable targets have too is not the target's.
+        let capable =
+            backends::for_kernel(&source.plan).capable_targets(&source.plan, &self.targets);
+        let mut is_hopeless = !capable.is_empty();
+        for &at in &capable {
+            compiler.prefetch(source, unit, &self.targets[at]);
+        }
+        let mut last = String::new();
+        for &at in &capable {
+            last = failure(at)?.unwrap_or_default();
+            is_hopeless &= share_a_fault(&last, &log);
+        }
+        if is_hopeless {
+            return Ok(Err(last));
+        }
+        for at in 1..self.targets.len() {
+            match failure(at)? {
+                Some(next) => log = next,
+                None => return Ok(Ok(at)),
             }
         }
-        let plan = &self.pairs[0].source.plan;
-        let device = plan.in_some_group(backends::for_kernel(plan).typical_device(plan));
-        let failure = Failure::new(Outcome::CompileError, log);
-        Err(plan
-            .at(&device, &plan.space.shapes[0])
-            .default_fails(&failure)
-            .into())
+        Ok(Err(log))
     }
 }

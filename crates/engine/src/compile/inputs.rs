@@ -60,8 +60,10 @@ impl Inputs {
 /// Whether `path` is a header of the system, a compiler or the CUDA toolkit. These are many, so
 /// they share one digest.
 fn is_system(path: &Path) -> bool {
-    static TOOLKIT: LazyLock<Option<PathBuf>> =
-        LazyLock::new(|| tuner_cuda::toolkit::include_folder()?.canonicalize().ok());
+    static TOOLKIT: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+        let folders = tuner_cuda::toolkit::include_folders();
+        folders.iter().flat_map(|it| it.canonicalize()).collect()
+    });
     let parts = [
         "/usr/include/",
         "/lib/gcc/",
@@ -73,8 +75,7 @@ fn is_system(path: &Path) -> bool {
         return false;
     };
     let text = real.to_string_lossy();
-    parts.iter().any(|part| text.contains(part))
-        || TOOLKIT.as_ref().is_some_and(|it| real.starts_with(it))
+    parts.iter().any(|part| text.contains(part)) || TOOLKIT.iter().any(|it| real.starts_with(it))
 }
 
 /// Makes and checks [`Inputs`]. It hashes a file only if its stamp is new.

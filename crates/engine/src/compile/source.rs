@@ -26,19 +26,28 @@ pub struct Source {
     pub headers: Arc<Mutex<Vec<HeadersRead>>>,
     /// The inputs of those compiles, each once.
     inputs: Arc<Mutex<Vec<Arc<Inputs>>>>,
+    /// The default entries of all the plans with this source.
+    pub(super) neighbours: Arc<[String]>,
     /// Where its compiles look for files.
     pub(super) search: Arc<Search>,
     /// A digest of everything in the plan and the toolchain that affects a binary.
     digest: String,
+    /// The same, but for the arguments, in which the kernels of one file differ.
+    code_digest: String,
     /// The same for the support routines.
     support_digest: String,
 }
 
 impl Source {
     /// `plan`, whose key is `key`, with `toolchain`.
-    pub fn new(plan: Arc<Plan>, key: &PortableKey, toolchain: Toolchain) -> Self {
+    pub(super) fn new(
+        plan: Arc<Plan>,
+        key: &PortableKey,
+        toolchain: Toolchain,
+        neighbours: Arc<[String]>,
+    ) -> Self {
         let affects_binary = |name: &str| {
-            name.starts_with("file ") || ["source", "include", "flags", "args"].contains(&name)
+            name.starts_with("file ") || ["source", "include", "flags"].contains(&name)
         };
         let parts = key.0.iter().filter(|(name, _)| affects_binary(name));
         let parts: Vec<_> = parts.collect();
@@ -55,8 +64,15 @@ impl Source {
         let toolkit = (plan.kernel().is_cuda)
             .then(|| Some(tuner_cuda::toolkit::include_folder()?.display().to_string()));
         let search = (variables, toolkit, &toolchain.command);
+        let outside = (&code.external_headers, &code.outside);
+        let code_digest = digest_of(&(parts, outside, &compiler_digest, search));
+        // A compile sees the arguments' names and types, and nothing of the data in them.
+        let args = plan.kernel().args.iter();
+        let args = Vec::from_iter(args.map(|arg| (&arg.name, arg.value_type())));
         Self {
-            digest: digest_of(&(parts, &code.external_headers, &compiler_digest, search)),
+            digest: digest_of(&(&code_digest, args)),
+            code_digest,
+            neighbours,
             support_digest: digest_of(&(
                 backends::for_kernel(&plan).support_source(),
                 &compiler_digest,
@@ -76,6 +92,24 @@ impl Source {
             Some(unit) => digest_of(&(version, &self.digest, unit, target)),
             None => digest_of(&(version, &self.support_digest, target)),
         }
+    }
+
+    /// Names the compiles that may share work with that of `unit` for `target`, if any may. They differ
+    /// only in the values of macros and in the arguments of a template.
+    pub(super) fn family(&self, unit: &Unit, target: &str) -> Option<String> {
+        let function = unit.entry.split('<').next();
+        (backends::for_kernel(&self.plan).shares_work(unit))
+            .then(|| digest_of(&(&self.digest, function, &unit.flags, &unit.part, target)))
+    }
+
+    /// Whether the two are one plan with one compiler.
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.toolchain, &other.toolchain)
+    }
+
+    /// Whether the two have the same files, flags and compiler.
+    pub(super) fn has_code_of(&self, other: &Self) -> bool {
+        self.code_digest == other.code_digest
     }
 
     /// Whether the spec or the environment has the compiler search a folder outside the plan.

@@ -90,7 +90,7 @@ impl Engine {
                 let image = binaries.entry(name).or_insert_with(find).clone();
                 let differs = image
                     .as_ref()
-                    .is_some_and(|it| it.binary.built.digest != record.built.digest);
+                    .is_some_and(|it| !it.binary.built.has_code_of(&record.built));
                 if differs && !matches!(winner.provenance, Provenance::Stale(_)) {
                     let why = "the binary that was measured is lost, and this one differs";
                     winner.provenance = Provenance::Stale(why.into());

@@ -71,6 +71,7 @@ impl Engine {
 
     /// Ends the workers that hold devices. They take a while to go, which other work can hide.
     pub fn release_devices(&mut self) {
+        self.compiler.forget(None);
         self.pools.values_mut().for_each(WorkerPool::stop);
         for devices in self.devices.values_mut() {
             if let Devices::Found(_, Some(worker)) = devices {

@@ -1,5 +1,6 @@
 //! The engine's entry point: the cache, the compile pool and the devices, shared by all plans.
 
+mod ahead;
 pub mod artifacts;
 mod devices;
 mod distribute;
@@ -29,7 +30,7 @@ use crate::artifacts::Provenance;
 use crate::backend::{FOR_ANOTHER_TARGET, Site};
 use crate::clock::Ticker;
 use crate::collective::Collective;
-use crate::compile::{Compiler, choose};
+use crate::compile::Compiler;
 use crate::error::{Error, OrUnavailable, Result};
 use crate::measure::{Cutoff, DeviceMeasurer, Measurer, Runner, WorkerPool};
 use crate::observer::{Event, Observer};
@@ -73,6 +74,8 @@ pub struct Engine {
     pub(crate) only_device: Option<tuner_core::device::Device>,
     /// This process's number among its job's on this machine, by which it picks its device.
     pub local_rank: usize,
+    /// Whether the plans that are resolved will be tuned. Their compiles then start early.
+    pub will_tune: bool,
     /// Candidates tried so far.
     pub measured: usize,
     /// Time spent waiting for other processes so far.
@@ -116,6 +119,7 @@ impl Engine {
             observer,
             only_device: None,
             local_rank: 0,
+            will_tune: false,
             measured: 0,
             waited: Duration::ZERO,
             given_up_on: HashSet::new(),
@@ -150,7 +154,7 @@ impl Engine {
             .map(|plan| (PortableKey::new(&plan), Arc::new(plan)))
             .collect();
         let compilers = match CANNOT_TUNE {
-            None => choose::choose_all(&self.compiler, &keyed),
+            None => self.choose_compilers(&keyed, no_device.is_none()),
             // Compiles run in workers too.
             Some(why) => (keyed.iter().map(|(_, plan)| plan.as_kernel()))
                 .map(|kernel| kernel.map_or(Ok(None), |_| Err(Error::unavailable(why))))
@@ -189,6 +193,23 @@ impl Engine {
     /// The same, but `run` gets this device's workers, the compile pool and the search, and must give
     /// the search a measurer. It is called only if there is work, with the locks held.
     fn tune_through(
+        &mut self,
+        resolved: &mut ResolvedPlan,
+        request: &TuneRequest,
+        run: impl FnOnce(&mut WorkerPool, &Compiler, &mut Searcher) -> Result<()>,
+    ) -> Result<()> {
+        // Compilers would disturb anything but a CUDA kernel.
+        if !resolved.plan.as_kernel().is_some_and(|it| it.is_cuda) && resolved.has_work(request) {
+            self.compiler.forget(None);
+        }
+        let result = self.tune_locked(resolved, request, run);
+        if let Some(source) = resolved.source() {
+            self.compiler.forget(Some(source));
+        }
+        result
+    }
+
+    fn tune_locked(
         &mut self,
         resolved: &mut ResolvedPlan,
         request: &TuneRequest,

@@ -18,6 +18,10 @@ use crate::clock;
 use crate::compile::Delivery;
 use crate::error::{Error, Result};
 
+/// The most candidates that are submitted for the sake of batches. The search proposes each without
+/// knowing the results of the others.
+const MOST_IN_BATCHES: usize = 64;
+
 /// A call of the [`Runner`] that every rank makes.
 #[derive(Clone, Serialize, Deserialize)]
 enum Step {
@@ -127,8 +131,10 @@ impl<'a> DeviceMeasurer<'a> {
 impl Measurer for DeviceMeasurer<'_> {
     fn width(&self) -> usize {
         // Beyond one for each compiler, enough to keep them busy while this thread measures.
-        let jobs = self.runner.compiler.jobs();
-        jobs + jobs.div_ceil(2)
+        let (compiler, source) = (self.runner.compiler, self.runner.subject.source.as_ref());
+        let compiles = compiler.jobs() + compiler.jobs().div_ceil(2);
+        let batch = source.map_or(1, |source| compiler.batch_size(source));
+        (compiles * batch).min(MOST_IN_BATCHES).max(compiles)
     }
 
     fn enter(&mut self, shape: &[i64]) -> Result {
@@ -143,6 +149,11 @@ impl Measurer for DeviceMeasurer<'_> {
         self.runner.submit(&config, deliver);
         self.unannounced.started.push(config.clone());
         self.submitted.insert(number, (config, None));
+    }
+
+    fn is_compiled(&self, config: &[i64]) -> bool {
+        let Runner { subject, shape, .. } = &self.runner;
+        subject.is_compiled(self.runner.compiler, shape, config)
     }
 
     fn wait_for_compile(&mut self, deadline: Option<Instant>) -> bool {

@@ -32,6 +32,11 @@ pub trait Measurer {
     /// Starts to compile a candidate.
     fn submit(&mut self, config: Config);
 
+    /// Whether `config` could be tried with no new compile. A measurer that cannot tell says no.
+    fn is_compiled(&self, _config: &[i64]) -> bool {
+        false
+    }
+
     /// Whether a submitted candidate is compiled by `deadline`, which it waits for if need be. A
     /// measurer that cannot tell says yes at once.
     fn wait_for_compile(&mut self, _deadline: Option<Instant>) -> bool {

@@ -69,6 +69,23 @@ impl Subject {
         }
     }
 
+    /// Whether `config` needs no new compile to run at `shape`.
+    pub fn is_compiled(&self, compiler: &Compiler, shape: &[i64], config: &[i64]) -> bool {
+        let unit = self.source.as_ref().zip(self.unit(shape, config).ok());
+        unit.is_some_and(|(source, unit)| compiler.has(source, &unit, &self.target()))
+    }
+
+    /// Starts to compile what gives the right answer at `shape`, and the support routines.
+    pub fn prefetch_baseline(&self, compiler: &Compiler, shape: &[i64]) -> Result {
+        let (_, unit) = self.reference(shape)?;
+        if let Some(source) = &self.source {
+            for unit in [unit.as_ref(), None] {
+                compiler.prefetch(source, unit, &self.target());
+            }
+        }
+        Ok(())
+    }
+
     /// This machine's binary for `config` at `shape`, if it can be launched there.
     pub fn binary(&self, compiler: &Compiler, shape: &[i64], config: &[i64]) -> Result<Binary> {
         if self.source.is_none() {
@@ -225,13 +242,7 @@ impl<'a> Runner<'a> {
         self.prepared = None;
         self.workers.deadline = None;
         self.measured.clear();
-        let (_, unit) = self.ranks.agree(self.subject.reference(shape))?;
-        if let Some(source) = &self.subject.source {
-            for unit in [unit.as_ref(), None] {
-                self.compiler.prefetch(source, unit, &self.subject.target());
-            }
-        }
-        Ok(())
+        (self.ranks).agree(self.subject.prefetch_baseline(self.compiler, shape))
     }
 
     /// Starts to compile a candidate at this shape. `deliver` gets the result.

@@ -1,7 +1,10 @@
 //! Worker processes: the same executable, started again, in which all that may crash or hang runs.
 
+mod compile;
 mod process;
 mod serve;
+
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use tuner_core::plan::{Kind, Plan, Unit};
@@ -14,6 +17,19 @@ use crate::backend::{LocalDevice, Site, Toolchain};
 use crate::bench::{Candidate, DataSet, Findings, Poison, Setup};
 use crate::error::Error;
 
+/// What one run of a compiler is to make.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CompileOrder {
+    /// The compiler.
+    pub toolchain: Toolchain,
+    /// The units, which differ only in their entries; none for the support routines.
+    pub units: Vec<Unit>,
+    /// The architecture to compile for.
+    pub target: String,
+    /// See [`Compilation::neighbours`](crate::backend::Compilation::neighbours).
+    pub neighbours: Vec<String>,
+}
+
 /// What a worker is asked. Each request has one closing reply; a binary travels beside it.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -23,8 +39,10 @@ pub enum Request {
     Open(Kind, LocalDevice),
     /// Sets the kernel that later requests are about.
     Plan(Box<Plan>, Site),
-    /// Compiles a unit, or the support routines, for a target.
-    Compile(Toolchain, Option<Unit>, String),
+    /// Compiles units, or the support routines.
+    Compile(CompileOrder),
+    /// Does the work that compiles like this one can share.
+    Precompile(CompileOrder),
     /// Loads the support routines.
     Support,
     /// Makes the buffers for a shape, and the right answer.
@@ -52,8 +70,11 @@ pub enum Reply {
     Done,
     /// The devices.
     Devices(Vec<LocalDevice>),
-    /// The binary, and how the declared arguments differ from its own.
-    Compiled(BinaryInfo, Option<String>),
+    /// For each unit that got a binary: that, how the declared arguments differ from its own, and
+    /// where it lies in the bytes beside the reply.
+    Compiled(Vec<Option<(BinaryInfo, Option<String>, Range<usize>)>>),
+    /// Whether it pays to compile several such units together.
+    Precompiled(bool),
     /// What a bench found.
     Findings(Findings),
     /// The work waits for the group's other workers, with a message for them.

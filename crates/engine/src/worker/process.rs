@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tuner_core::plan::Plan;
 use tuner_core::trial::{Failure, Outcome};
 use tuner_sys::child::{self, Socket};
+use tuner_sys::fork::ForkServer;
 use tuner_sys::fs;
 
 use super::{Reply, Request};
@@ -22,9 +23,36 @@ const SETUP_TIMEOUT: Duration = Duration::from_secs(300);
 /// How often a wait looks whether it is still wanted.
 const POLL: Duration = Duration::from_millis(25);
 
+/// The role of the process that [`Worker::start_server`] starts.
+pub const SERVER: &str = "server";
+
+enum Process {
+    Spawned(Child),
+    /// With its ID, and its status once it is reaped.
+    Forked(Arc<ForkServer>, u32, Option<ExitStatus>),
+}
+
+impl Process {
+    fn wait(&mut self) -> io::Result<ExitStatus> {
+        match self {
+            Self::Spawned(child) => child.wait(),
+            Self::Forked(_, _, Some(status)) => Ok(*status),
+            Self::Forked(server, id, status) => Ok(*status.insert(server.reap(*id)?)),
+        }
+    }
+
+    /// Whether it is known to have ended.
+    fn has_ended(&mut self) -> bool {
+        match self {
+            Self::Spawned(child) => !matches!(child.try_wait(), Ok(None)),
+            Self::Forked(.., status) => status.is_some(),
+        }
+    }
+}
+
 /// A worker process, which is killed with all its children when this is dropped.
 pub struct Worker {
-    child: Child,
+    child: Process,
     stream: Socket,
     stderr: File,
     /// Requests whose closing reply has not been read.
@@ -48,32 +76,55 @@ impl Worker {
         }
         let spawn = || -> io::Result<_> {
             let stderr = tempfile::tempfile_in(&site.scratch)?;
-            // It holds none of Cargo's pipes, and its own process group keeps Ctrl-C from looking
-            // like a candidate's crash.
-            let mut command = child::own_program(wrapper)?;
-            variables::clear_for_worker(&mut command);
-            command
-                .env("TMPDIR", &site.scratch)
-                .current_dir(&site.root)
-                .stdout(Stdio::null())
-                .stderr(stderr.try_clone()?);
+            let mut command = own_program(wrapper, site)?;
+            command.stderr(stderr.try_clone()?);
             let (child, stream) = child::spawn_connected(command, "worker")?;
-            stream.set_write_timeout(Some(SETUP_TIMEOUT))?;
-            Ok(Self {
-                child,
-                stream,
-                stderr,
-                unanswered: 0,
-                plan: None,
-                killed: false,
-            })
+            Self::new(Process::Spawned(child), stream, stderr)
         };
         spawn().or_unavailable("cannot start a worker process")
     }
 
+    /// Starts a process that loads the compilers that are libraries, and then forks workers.
+    pub fn start_server(site: &Site) -> io::Result<ForkServer> {
+        if !super::is_initialised() {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        let mut command = own_program(&[], site)?;
+        command.stderr(Stdio::null());
+        ForkServer::spawn(command, SERVER)
+    }
+
+    /// A worker that `server` forks.
+    pub fn fork(server: &Arc<ForkServer>, site: &Site) -> io::Result<Self> {
+        let stderr = tempfile::tempfile_in(&site.scratch)?;
+        let (id, stream) = server.fork(&stderr)?;
+        Self::new(Process::Forked(server.clone(), id, None), stream, stderr)
+    }
+
+    fn new(child: Process, stream: Socket, stderr: File) -> io::Result<Self> {
+        let worker = Self {
+            child,
+            stream,
+            stderr,
+            unanswered: 0,
+            plan: None,
+            killed: false,
+        };
+        worker.stream.set_write_timeout(Some(SETUP_TIMEOUT))?;
+        Ok(worker)
+    }
+
     /// Its process ID.
     pub fn id(&self) -> u32 {
-        self.child.id()
+        match &self.child {
+            Process::Spawned(child) => child.id(),
+            Process::Forked(_, id, _) => *id,
+        }
+    }
+
+    /// Whether it comes from [`Self::fork`].
+    pub fn is_forked(&self) -> bool {
+        matches!(self.child, Process::Forked(..))
     }
 
     /// Sends a request and does not wait. If it fails, so does the next [`Self::wait`].
@@ -179,7 +230,7 @@ impl Worker {
     pub fn kill(&mut self) {
         if !std::mem::replace(&mut self.killed, true) {
             // The child is not reaped yet, so the number is still its process group's.
-            child::kill_group(self.child.id());
+            child::kill_group(self.id());
         }
     }
 
@@ -190,14 +241,24 @@ impl Worker {
         while !self.killed && start.elapsed() < SETUP_TIMEOUT {
             std::thread::sleep(POLL);
             // Once it is reaped, its number may be another's.
-            self.killed = !matches!(self.child.try_wait(), Ok(None));
+            self.killed = self.child.has_ended();
         }
     }
 
     /// Whether a killed worker has gone.
     pub fn is_gone(&mut self) -> bool {
-        self.killed && !matches!(self.child.try_wait(), Ok(None))
+        self.killed && self.child.has_ended()
     }
+}
+
+/// This executable as a worker. It holds none of Cargo's pipes, and its own process group will keep
+/// Ctrl-C from looking like a candidate's crash.
+fn own_program(wrapper: &[String], site: &Site) -> io::Result<Command> {
+    let mut command = child::own_program(wrapper)?;
+    variables::clear_for_worker(&mut command);
+    variables::move_temporary_files(&mut command, &site.scratch);
+    command.current_dir(&site.root).stdout(Stdio::null());
+    Ok(command)
 }
 
 impl Drop for Worker {

@@ -3,14 +3,12 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 
-use tuner_core::digest::digest;
 use tuner_core::plan::Plan;
 use tuner_core::score::Score;
-use tuner_core::trial::BinaryInfo;
-use tuner_sys::{child, memory};
+use tuner_sys::{child, fork, memory};
 
-use super::{Reply, Request};
-use crate::backend::{Compilation, Site};
+use super::{Reply, Request, compile, process};
+use crate::backend::Site;
 use crate::backends::command::reaper;
 use crate::bench::{Bench, Findings, Parent, Work};
 use crate::error::{Error, Result};
@@ -30,6 +28,14 @@ pub fn serve_if_worker() {
         child::restore_name();
         if role == reaper::ROLE {
             std::process::exit(reaper::serve().is_err().into());
+        }
+        if role == process::SERVER {
+            memory::keep_freed_memory();
+            backends::prepare_workers();
+            // SAFETY: `init()` is the first line of `main`, and the compilers start no thread.
+            if unsafe { fork::serve() }.is_err() {
+                std::process::exit(1);
+            }
         }
         let error = serve().err().map(|error| error.to_string());
         eprintln!("tuner worker: {}", error.unwrap_or_default());
@@ -108,27 +114,8 @@ impl State {
                 self.subject = Some((*plan, site));
                 Reply::Done
             }
-            Request::Compile(toolchain, unit, target) => {
-                memory::keep_freed_memory();
-                let (plan, site) = subject?;
-                let narrowed = unit.as_ref().map(|unit| plan.narrowed_to(unit));
-                let job = Compilation {
-                    plan: narrowed.as_deref().unwrap_or(plan),
-                    toolchain: &toolchain,
-                    unit: unit.as_ref(),
-                    target: &target,
-                    site,
-                };
-                let product = backends::for_kernel(plan).compile(&job)?;
-                let built = BinaryInfo {
-                    digest: digest(&product.bytes),
-                    target,
-                    symbol: product.symbol,
-                    resources: product.resources,
-                    steps: Vec::new(),
-                };
-                return Ok((Reply::Compiled(built, product.mismatch), product.bytes));
-            }
+            Request::Compile(order) => return compile::compile(subject?, &order),
+            Request::Precompile(order) => compile::precompile(subject?, &order),
             Request::Support => bench?.load_support(bytes).map(|()| Reply::Done)?,
             request => {
                 let (bench, work) = (bench?, work?);

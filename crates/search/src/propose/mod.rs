@@ -3,6 +3,7 @@
 //! After a few random configs, a `Model` of the ranks so far picks from a `Pool` of candidates.
 //! docs/search.md has the method and its scores.
 
+mod cheap;
 mod constraints;
 mod metric;
 mod model;
@@ -17,6 +18,7 @@ mod tests;
 
 use tuner_core::plan::Config;
 
+pub use self::cheap::Cheap;
 use self::model::Model;
 use self::pool::Pool;
 use self::ranking::Ranking;
@@ -60,6 +62,10 @@ pub struct Search<'a> {
     stalled: usize,
     /// The proposals since the last that did not need the sweep.
     fruitless: usize,
+    /// The trials that passed, each with its time, the fastest first.
+    passed: Vec<(f64, Point)>,
+    /// The last leader whose cheap neighbours have all been proposed.
+    surrounded: Option<Point>,
 }
 
 impl<'a> Search<'a> {
@@ -75,6 +81,8 @@ impl<'a> Search<'a> {
             last_progress: f64::INFINITY,
             stalled: 0,
             fruitless: 0,
+            passed: Vec::new(),
+            surrounded: None,
         }
     }
 
@@ -140,8 +148,13 @@ impl<'a> Search<'a> {
         if time < self.last_progress * PROGRESS {
             (self.last_progress, self.stalled) = (time, 0);
         }
+        let point = self.sampler.space.nearest(config);
+        if time.is_finite() {
+            let rank = self.passed.partition_point(|(other, _)| *other <= time);
+            self.passed.insert(rank, (time, point.clone()));
+        }
         if self.is_guided {
-            self.model.observe(self.sampler.space.nearest(config), time);
+            self.model.observe(point, time);
         }
     }
 
@@ -189,12 +202,17 @@ impl<'a> Search<'a> {
             self.sampler.allowance = if is_due { MAX_CHECKS } else { 0 };
             self.sampler.sweep()
         })?;
+        Some(self.start(point))
+    }
+
+    /// Notes that the trial of `point` is under way, and returns its config.
+    fn start(&mut self, point: Point) -> Config {
         self.pool.remove(self.sampler.take(&point));
         let config = self.sampler.space.config(&point);
         if self.is_guided {
             self.model.expect(point);
         }
-        Some(config)
+        config
     }
 
     fn choose(&mut self) -> Option<Point> {

@@ -3,6 +3,8 @@
 #[cfg(feature = "tune")]
 pub mod child;
 #[cfg(feature = "tune")]
+pub mod fork;
+#[cfg(feature = "tune")]
 pub mod memory;
 #[cfg(feature = "recovery")]
 pub mod own_file;

@@ -5,10 +5,12 @@ use std::process::Command;
 
 use tuner_core::dims::Resources;
 use tuner_core::plan::{Plan, Unit};
+use tuner_cuda::source::{ADDED_FOLDER, Reader};
 use tuner_cuda::{flags, toolkit};
 use tuner_sys::env::Variable;
 use tuner_sys::library::Library;
 
+use super::compile::{Attempt, for_some_target, with_attempt};
 use crate::artifacts::Part;
 use crate::backend::{Compilation, Product, Site, run_tool};
 use crate::backends::host::{self, libraries, object, shim};
@@ -35,19 +37,48 @@ fn named_libraries(plan: &Plan) -> impl Iterator<Item = &str> {
 /// Compiles `unit` into an object with its own symbols, and a library of it for a worker to load.
 pub fn compile(job: &Compilation, unit: &Unit) -> Result<Product> {
     let code = &job.plan.kernel().code;
-    let folder = job.site.lay_out(code)?;
+    with_attempt(job, code, std::slice::from_ref(unit), |first| {
+        let may_trim = false;
+        let work = |attempt: Attempt| compile_for(attempt, unit);
+        let ((bytes, symbol), target) = for_some_target(Attempt { may_trim, ..first }, work)?;
+        Ok(Product {
+            bytes,
+            symbol,
+            resources: Resources::default(),
+            machine_code: String::new(),
+            target: Some(target),
+            mismatch: None,
+        })
+    })
+}
+
+/// The bytes and the symbol that `attempt` makes of `unit`.
+fn compile_for(attempt: Attempt, unit: &Unit) -> Result<(Vec<u8>, String)> {
+    let Attempt {
+        job, code, program, ..
+    } = attempt;
+    let adapted = attempt.adapt(program.entries, Reader::Nvcc);
+    let folder = attempt.lay_out(&adapted)?;
     let (folder, input) = (folder.path(), "tuner_unit.cu");
-    std::fs::write(folder.join(input), shim::cuda_call(job.plan, unit))
-        .or_unavailable(&format!("cannot write {input}"))?;
-    let architecture = job.target.replace("sm_", "compute_");
+    let with_hidden_macros = Unit {
+        macros: adapted.macros(program),
+        ..unit.clone()
+    };
+    std::fs::write(
+        folder.join(input),
+        shim::cuda_call(job.plan, &with_hidden_macros),
+    )
+    .or_unavailable(&format!("cannot write {input}"))?;
+    let (target, architecture) = (program.target, program.target.replace("sm_", "compute_"));
     let nvcc = |options: &[&str]| {
         let mut command = Command::new(&job.toolchain.command[0]);
         command
             .args(&job.toolchain.command[1..])
             .current_dir(folder)
             .args(code.include.iter().map(|path| format!("-I{path}")))
+            .arg(format!("-I{ADDED_FOLDER}"))
             .args(flags::for_nvcc(&code.flags))
-            .arg(format!("-gencode=arch={architecture},code={}", job.target))
+            .arg(format!("-gencode=arch={architecture},code={target}"))
             .args(["-O3", "-Wno-deprecated-gpu-targets", input])
             .args(options);
         command
@@ -83,13 +114,7 @@ pub fn compile(job: &Compilation, unit: &Unit) -> Result<Product> {
         is_cpp: true,
         is_cross: false,
     };
-    let (bytes, symbol) = linking.finish(Some(unit), &link)?;
-    Ok(Product {
-        bytes,
-        symbol,
-        resources: Resources::default(),
-        mismatch: None,
-    })
+    linking.finish(Some(unit), &link)
 }
 
 /// Loads the libraries that the calls of `plan` need, where the system's loader may not look. A

@@ -2,30 +2,31 @@
 
 mod call;
 mod clock;
+mod compile;
+mod cubin;
 mod machine;
 mod module;
 mod nvcc;
+mod nvrtc;
 mod ptx;
 mod sanitizer;
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tuner_core::device::Device;
 use tuner_core::plan::{Code, Plan, Unit};
 use tuner_core::{limits, target};
 use tuner_cuda::driver::{Driver, output};
-use tuner_cuda::nvrtc::{Compiled, Nvrtc, Program};
 use tuner_cuda::toolkit;
 
 use self::machine::{DEVICE_SOURCE, Gpu};
+pub use self::nvrtc::load as load_nvrtc;
 use crate::artifacts::Part;
 use crate::backend::{
     Backend, Compilation, KernelBackend, LocalDevice, Product, Sanitizer, Sharing, Site, Toolchain,
 };
 use crate::bench::machine::SUPPORT_SOURCE;
 use crate::bench::{Bench, KernelBench};
-use crate::dependencies;
 use crate::error::{Error, OrUnavailable, Result};
 
 const NVRTC_ADVICE: &str = "NVRTC was not found: install it, set CUDA_HOME to a toolkit that has it, or remove `compiler = \"nvrtc\"`";
@@ -64,8 +65,8 @@ impl KernelBackend for Cuda {
     fn toolchains(&self, plan: &Plan, site: &Site) -> Result<Vec<Toolchain>> {
         let found = match plan.kernel().code.compiler.as_deref() {
             Some("nvcc") => vec![nvcc::find(site)?],
-            Some(_) => vec![find_nvrtc().ok_or(Error::unavailable(NVRTC_ADVICE))?],
-            None => match (find_nvrtc(), nvcc::find(site)) {
+            Some(_) => vec![nvrtc::find().ok_or(Error::unavailable(NVRTC_ADVICE))?],
+            None => match (nvrtc::find(), nvcc::find(site)) {
                 (None, Err(why)) if toolkit::nvcc().is_some() => return Err(why),
                 (None, Err(_)) => return Err(Error::unavailable(toolkit::INSTALL_ADVICE)),
                 (nvrtc, nvcc) => nvrtc.into_iter().chain(nvcc).collect(),
@@ -86,38 +87,31 @@ impl KernelBackend for Cuda {
         let (code, unit) = job.unit.map_or((&support.0, &support.1), |unit| {
             (&job.plan.kernel().code, unit)
         });
-        // The support routines suit either compiler, and NVRTC is the quicker.
-        let compiled = if job.toolchain.at_run_time || job.unit.is_none() && Nvrtc::get().is_ok() {
-            let watched = tuner_sys::process::watch_stderr(|| compile_with_nvrtc(job, code, unit));
-            let (compiled, trace) = watched.or_unavailable("cannot read NVRTC's output")?;
-            dependencies::report(job.site, &traced_files(&trace, code, job.site))?;
-            compiled.map_err(|error| Error::compile(with_advice(error.to_string(), job)))?
-        } else {
-            nvcc::compile(job, code, unit)?
-        };
-        // Such PTX would load on every later GPU too, and do nothing there.
-        if job.target.starts_with("compute_")
-            && module::ignores_arguments(&compiled.ptx, &compiled.symbol)
-            && mentions(code, "__CUDA_ARCH__")
-        {
-            return Err(Error::compile(format!(
-                "`{}` does nothing on {}",
-                unit.entry, job.target
-            )));
-        }
-        Ok(Product {
-            resources: ptx::resources(&compiled.ptx, &compiled.log, &compiled.symbol),
-            mismatch: job.unit.and_then(|_| {
-                ptx::mismatch(&compiled.ptx, &compiled.symbol, &job.plan.kernel().args)
-            }),
-            bytes: compiled.image,
-            symbol: compiled.symbol,
-        })
+        let product = compile::compile(job, code, std::slice::from_ref(unit))?.pop();
+        Ok(product
+            .flatten()
+            .expect("one unit gets a binary or an error"))
+    }
+
+    fn shares_work(&self, unit: &Unit) -> bool {
+        !unit.is_call()
+    }
+
+    fn precompile(&self, job: &Compilation) -> bool {
+        let (code, units) = (&job.plan.kernel().code, job.unit.map(std::slice::from_ref));
+        // nvcc precompiles nothing, and takes most of a second over an empty file.
+        !job.toolchain.at_run_time
+            || units.is_some_and(|units| {
+                compile::with_attempt(job, code, units, nvrtc::precompile).unwrap_or(false)
+            })
+    }
+
+    fn compile_together(&self, job: &Compilation, units: &[Unit]) -> Result<Vec<Option<Product>>> {
+        compile::compile(job, &job.plan.kernel().code, units)
     }
 
     fn target(&self, plan: &Plan, device: &Device) -> String {
-        let files = plan.kernel().code.files.values();
-        target::for_source(device.sm, files.map(String::as_str))
+        target::for_device(device.sm, plan.kernel().code.outside.asks_for_specific)
     }
 
     fn portable_targets(&self, plan: &Plan, _: &Site) -> Vec<String> {
@@ -127,11 +121,29 @@ impl KernelBackend for Cuda {
         let newest = if is_before_blackwell { 90 } else { 120 };
         let newer = [80, 89, 90, 100, 120].into_iter();
         let newer = newer.filter(|&sm| sm > least && sm <= newest);
-        let target = |sm| {
-            self.target(plan, &limits::typical_device(sm))
-                .replace("sm_", "compute_")
-        };
+        // A library's headers ask too, but their plain code serves more GPUs.
+        let mut own = plan.kernel().code.files.values();
+        let is_specific = own.any(|text| target::asks_for_specific(text));
+        let target = |sm| target::for_device(sm, is_specific).replace("sm_", "compute_");
         std::iter::once(least).chain(newer).map(target).collect()
+    }
+
+    fn capable_targets(&self, plan: &Plan, targets: &[String]) -> Vec<usize> {
+        // Hopper has all that earlier GPUs have. Later ones count only if the source tests for one.
+        let files = plan.kernel().code.files.values();
+        let tests = files.flat_map(|text| text.split("__CUDA_ARCH").skip(1));
+        let mut numbers = tests.flat_map(|rest| {
+            rest.lines()
+                .next()
+                .unwrap_or_default()
+                .split(|c: char| !c.is_ascii_digit())
+        });
+        let tests_later = numbers.any(|it| it.starts_with('1') && it.len() >= 3);
+        let from_hopper =
+            (0..targets.len()).filter(|&at| target::capability(&targets[at]) >= Some(90));
+        from_hopper
+            .take(if tests_later { usize::MAX } else { 1 })
+            .collect()
     }
 
     fn requested_targets(&self, plan: &Plan, site: &Site) -> Vec<(Device, String)> {
@@ -177,92 +189,6 @@ impl KernelBackend for Cuda {
             .and_then(|()| std::fs::write(folder.join(&part.digest), &part.bytes))
             .or_unavailable(&format!("cannot write to {}", folder.display()))?;
         Ok(Vec::new())
-    }
-}
-
-fn mentions(code: &Code, mark: &str) -> bool {
-    code.files.values().any(|text| text.contains(mark))
-}
-
-fn find_nvrtc() -> Option<Toolchain> {
-    let library = toolkit::nvrtc_library()?;
-    let name = library.file_name().unwrap_or_default().to_string_lossy();
-    let version = name.trim_start_matches("libnvrtc.so.");
-    // A Python wheel names only the major version; then the size tells releases apart.
-    let size = library
-        .metadata()
-        .ok()
-        .filter(|_| !version.contains('.'))
-        .map(|file| format!(" ({} bytes)", file.len()));
-    let identity = format!("NVRTC {version}{}", size.unwrap_or_default());
-    Some(Toolchain {
-        identity,
-        system_headers: headers_version(),
-        command: Vec::new(),
-        at_run_time: true,
-    })
-}
-
-fn compile_with_nvrtc(job: &Compilation, code: &Code, unit: &Unit) -> tuner_cuda::Result<Compiled> {
-    let files = code.files.iter();
-    let files: Vec<_> = files.map(|(name, text)| (&**name, &**text)).collect();
-    let include: Vec<_> = code.include.iter().map(String::as_str).collect();
-    let compile = |extra: Option<&str>| {
-        let flags = code.flags.iter().map(String::as_str).chain(extra);
-        Nvrtc::get()?.compile_traced(&Program {
-            files: &files,
-            main: &code.main,
-            include: &include,
-            flags: &flags.collect::<Vec<_>>(),
-            macros: &unit.macros,
-            entry: &unit.entry,
-            target: job.target,
-        })
-    };
-    if job.unit.is_none() {
-        return compile(None);
-    }
-    if job.target.starts_with("compute_") {
-        let whole = compile(None)?;
-        return Ok(Compiled {
-            image: module::keep_only(&whole.ptx, &whole.symbol).into_bytes(),
-            ..whole
-        });
-    }
-    // The assembler can skip the other entries only if the symbol is known beforehand.
-    if module::is_identifier(&unit.entry) && mentions(code, "extern \"C\"") {
-        match compile(Some(&format!("-Xptxas=--entry={}", unit.entry))) {
-            Ok(compiled) if compiled.symbol == unit.entry => return Ok(compiled),
-            Err(error) if !error.to_string().contains("ptxas") => return Err(error),
-            _ => {}
-        }
-    }
-    compile(None)
-}
-
-/// The files in the trace of [`Nvrtc::compile_traced`] that were read from disk.
-fn traced_files(trace: &str, code: &Code, site: &Site) -> Vec<PathBuf> {
-    // The plan's files are in memory, and answer to the ends of their paths too.
-    let is_in_memory = |name: &str| code.files.keys().any(|it| Path::new(it).ends_with(name));
-    let names: BTreeSet<_> = trace.lines().map(str::trim_start).collect();
-    let on_disk = names.into_iter().filter(|name| !is_in_memory(name));
-    let paths = on_disk.map(|name| site.root.join(name));
-    paths.filter(|path| path.is_file()).collect()
-}
-
-/// NVRTC's log, with advice to use nvcc if it mentions something that only nvcc compiles.
-fn with_advice(log: String, job: &Compilation) -> String {
-    let signs = ["open source file", "JIT mode", "unrecognized option"];
-    if !signs.iter().any(|sign| log.contains(sign)) {
-        return log;
-    }
-    let advice = match job.plan.kernel().code.compiler {
-        Some(_) => Some("remove `compiler = \"nvrtc\"`".to_owned()),
-        None => nvcc::find(job.site).err().map(|error| error.to_string()),
-    };
-    match advice {
-        Some(advice) => format!("host code and system headers need nvcc; {advice}\n{log}"),
-        None => log,
     }
 }
 

@@ -2,12 +2,10 @@
 
 use std::collections::BTreeSet;
 
-/// A variable that is added to the source, to hold the address of the entry.
-pub const POINTER: &str = "tuner_entry";
+use tuner_core::source_text::is_word_char;
 
-fn is_word_char(c: char) -> bool {
-    c.is_ascii_alphanumeric() || c == '_'
-}
+/// With a number after it, a variable that is added to the source to hold the address of an entry.
+pub const POINTER: &str = "tuner_entry_";
 
 /// Whether `entry` is one name, with no namespace and no template arguments.
 pub fn is_identifier(entry: &str) -> bool {
@@ -34,9 +32,9 @@ pub fn symbol_named(ptx: &str, name: &str) -> Option<String> {
     matches.is_empty().then(|| first.to_owned())
 }
 
-/// The entry whose address [`POINTER`] holds.
-pub fn pointed_at(ptx: &str) -> Option<String> {
-    let (_, rest) = ptx.split_once(&format!(" {POINTER} = "))?;
+/// The entry whose address the [`POINTER`] with this number holds.
+pub fn pointed_at(ptx: &str, number: usize) -> Option<String> {
+    let (_, rest) = ptx.split_once(&format!(" {POINTER}{number} = "))?;
     let (symbol, _) = rest.split_once(';')?;
     let mut entries = ptx.lines().filter_map(entry_on);
     entries.find(|&entry| entry == symbol).map(Into::into)
@@ -95,7 +93,7 @@ mod tests {
     use super::*;
 
     const PTX: &str = ".version 9.0\n.entry _Z1aPf\n(\n.param .u64 _Z1aPf_param_0\n)\n;\n\
-        .global .align 8 .u64 tuner_entry = _Z1aPf;\n\t// .globl\tb\n\
+        .global .align 8 .u64 tuner_entry_0 = _Z1aPf;\n\t// .globl\tb\n\
         .visible .entry b(\n.param .u64 b_param_0\n)\n.maxntid 32, 1, 1\n{\n{ // }\n}\nret;\n}\n\
         .func f()\n{\n}\n\
         .entry _Z1aPf(\n.param .u64 _Z1aPf_param_0\n)\n{\nld.param.u64 %rd1, [_Z1aPf_param_0];\n}\n";
@@ -106,7 +104,7 @@ mod tests {
         assert_eq!(symbol_named(PTX, "b").as_deref(), Some("b"));
         assert_eq!(symbol_named(PTX, "f"), None);
         assert_eq!(symbol_named(&format!("{PTX}.entry _Z1aPd("), "a"), None);
-        assert_eq!(pointed_at(PTX).as_deref(), Some("_Z1aPf"));
+        assert_eq!(pointed_at(PTX, 0).as_deref(), Some("_Z1aPf"));
         assert!(ignores_arguments(PTX, "b") && !ignores_arguments(PTX, "_Z1aPf"));
     }
 

@@ -206,6 +206,8 @@ fn build(job: &Compilation, code: &Code, text: &str) -> Result<Product> {
     let link = Vec::from_iter(folders.chain(code.flags.iter().cloned()));
     let (bytes, symbol) = linking.finish(job.unit, &link)?;
     Ok(Product {
+        machine_code: String::new(),
+        target: None,
         bytes,
         symbol,
         resources: Resources::default(),

@@ -82,6 +82,7 @@ pub fn compile(plan: &Plan, unit: &Unit, site: &Site) -> Result<Binary> {
     Ok(Binary {
         built: BinaryInfo {
             digest: digest(&bytes),
+            machine_code: String::new(),
             target: target::family(site),
             symbol,
             resources: Default::default(),

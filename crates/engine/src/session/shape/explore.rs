@@ -2,7 +2,7 @@
 
 use tuner_core::plan::Config;
 use tuner_core::record::{Record, Stop};
-use tuner_search::propose::SearchSpace;
+use tuner_search::propose::{Cheap, Search, SearchSpace};
 
 use super::{ShapeSearch, Slice};
 use crate::clock;
@@ -40,7 +40,6 @@ impl ShapeSearch<'_> {
         let plan = self.instance.plan;
         let space = SearchSpace::of(self.instance);
         let (mut first, mut meanwhile) = (agenda.first.iter(), agenda.meanwhile.iter());
-        let mut extras = Vec::new();
         if self.passed_default().is_none() {
             self.submit(self.default.clone());
         }
@@ -83,9 +82,10 @@ impl ShapeSearch<'_> {
                 }
                 if !self.measurer.wait_for_compile(Some(self.start)) {
                     if stop.is_none()
-                        && let Some(config) = self.next_untried(&space, &mut meanwhile)
+                        && let Some(config) = (self.next_untried(&space, &mut meanwhile))
+                            .or_else(|| self.next_cheap(|search, it| search.propose_cheap(it)))
                     {
-                        extras.push(config.clone());
+                        self.extras.insert(config.clone());
                         self.submit(config);
                     } else if agenda.will_decide
                         && (stop.is_some() || self.will_exhaust())
@@ -123,7 +123,7 @@ impl ShapeSearch<'_> {
                 config: &config,
                 measurement: &result,
             });
-            let counts = !extras.contains(&config);
+            let counts = !self.extras.contains(&config);
             self.learn(config, &result, counts);
         }
     }
@@ -138,6 +138,11 @@ impl ShapeSearch<'_> {
             } else if effort.trials.is_some_and(|trials| count >= trials) {
                 return Some(Stop::Trials);
             } else if let Some(config) = self.next_untried(space, first) {
+                config
+            } else if let Some(config) =
+                self.next_cheap(|search, it| search.propose_beside_leader(it))
+            {
+                self.extras.insert(config.clone());
                 config
             } else if !effort.exhaustive && self.search.has_converged() {
                 return Some(Stop::Converged);
@@ -160,6 +165,19 @@ impl ShapeSearch<'_> {
                 && space.contains(config)
         };
         configs.find(is_due).cloned()
+    }
+
+    /// What `propose` finds among the configs that need no new compile. Where `trials` are counted,
+    /// those are worth no more than any other.
+    fn next_cheap(&mut self, propose: fn(&mut Search, &Cheap) -> Option<Config>) -> Option<Config> {
+        let plan = self.instance.plan;
+        plan.as_kernel().filter(|_| plan.effort.trials.is_none())?;
+        let compiled = plan.compiled_params();
+        let cheap = Cheap {
+            free: &Vec::from_iter((0..compiled.len()).filter(|&param| !compiled[param])),
+            is_compiled: &|config| self.measurer.is_compiled(config),
+        };
+        propose(&mut self.search, &cheap)
     }
 
     fn submit(&mut self, config: Config) {

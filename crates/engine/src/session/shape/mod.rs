@@ -64,6 +64,8 @@ pub struct ShapeSearch<'a> {
     retries: Vec<Config>,
     /// The candidates that were submitted, and have no result yet.
     in_flight: Vec<Config>,
+    /// The candidates that were tried only because they were compiled. They bring no early stop nearer.
+    extras: HashSet<Config>,
     /// Whether a config other than the default has run.
     has_run_challenger: bool,
     /// The configs whose checks were begun before the final race, with what those showed.
@@ -97,6 +99,7 @@ impl<'a> ShapeSearch<'a> {
             spent_before_ms: known.spent_ms,
             retries: Vec::new(),
             in_flight: Vec::new(),
+            extras: HashSet::new(),
             has_run_challenger: false,
             checked: HashMap::new(),
         };

@@ -1,0 +1,202 @@
+//! Splits tokens into declarations, by their brackets alone.
+
+use super::tokens::Token;
+
+/// Words that start a statement, which a macro's text may be.
+const STATEMENTS: [&str; 8] = [
+    "do", "if", "else", "for", "while", "switch", "case", "return",
+];
+
+/// One declaration of a namespace or a class.
+pub struct Item<'a> {
+    pub tokens: &'a [Token<'a>],
+    /// Its tokens before its body; all of them if it has none.
+    pub head: &'a [Token<'a>],
+    pub kind: Kind<'a>,
+}
+
+pub enum Kind<'a> {
+    /// A function with its body.
+    Function,
+    /// A class, with its members.
+    Class(Vec<Item<'a>>),
+    /// The use of a macro that stands for whole declarations.
+    Macro,
+    /// Anything else, up to its semicolon.
+    Other,
+}
+
+/// The declarations of `tokens`, with those inside namespaces. `None` if the brackets do not match,
+/// as when two branches of an `#if` each open one.
+pub fn split<'a>(
+    tokens: &'a [Token<'a>],
+    declares: &dyn Fn(&str) -> bool,
+) -> Option<Vec<Item<'a>>> {
+    let (mut items, mut start, mut at) = (Vec::new(), 0, 0);
+    let mut body = None;
+    while at < tokens.len() {
+        let (text, head) = (tokens[at].text, &tokens[start..body.unwrap_or(at)]);
+        let end = match text {
+            "(" | "[" | "{" => closing(tokens, at)?,
+            ")" | "]" | "}" => return None,
+            _ => at,
+        };
+        let next = tokens.get(end + 1).map_or("", |token| token.text);
+        let kind = match text {
+            "{" if opens_namespace(head) => {
+                items.extend(split(&tokens[at + 1..end], declares)?);
+                (start, at) = (end + 1, end + 1);
+                continue;
+            }
+            // Braces before a comma or a body initialise a constructor's member.
+            "{" if body.is_none() && is_function(head) => {
+                (next != "," && next != "{").then_some(Kind::Function)
+            }
+            "{" => {
+                body.get_or_insert(at);
+                None
+            }
+            "(" if head.len() == 1 && declares(head[0].text) => Some(Kind::Macro),
+            ";" => Some(match body.filter(|_| class_name(head).is_some()) {
+                Some(open) => {
+                    Kind::Class(split(&tokens[open + 1..closing(tokens, open)?], declares)?)
+                }
+                None => Kind::Other,
+            }),
+            ":" if matches!(head, [word] if ["public", "protected", "private"].contains(&word.text)) =>
+            {
+                start = at + 1;
+                None
+            }
+            _ => None,
+        };
+        at = end + 1;
+        if let Some(kind) = kind {
+            let tokens = &tokens[start..at];
+            let head = match kind {
+                Kind::Macro => tokens,
+                _ => head,
+            };
+            items.push(Item { tokens, head, kind });
+            (start, body) = (at, None);
+        }
+    }
+    // A macro's text often leaves its last semicolon to the caller.
+    if start < tokens.len() {
+        items.push(Item {
+            tokens: &tokens[start..],
+            head: &tokens[start..body.unwrap_or(at)],
+            kind: Kind::Other,
+        });
+    }
+    Some(items)
+}
+
+/// The place of the bracket that closes the one at `open`.
+fn closing(tokens: &[Token], open: usize) -> Option<usize> {
+    let (mut depth, mut at) = (0, open);
+    while at < tokens.len() {
+        match tokens[at].text.as_bytes()[0] {
+            b'(' | b'[' | b'{' => depth += 1,
+            b')' | b']' | b'}' if depth == 1 => return Some(at),
+            b')' | b']' | b'}' => depth -= 1,
+            _ => {}
+        }
+        at += 1;
+    }
+    None
+}
+
+fn opens_namespace(head: &[Token]) -> bool {
+    matches!(head, [.., word, language] if word.text == "extern" && language.text.starts_with('"'))
+        || head.iter().any(|token| token.text == "namespace")
+}
+
+/// The tokens of `head` outside all brackets and template arguments, with each opening bracket.
+fn outline<'a>(head: &[Token<'a>]) -> Vec<&'a str> {
+    let (mut outline, mut angles, mut at) = (Vec::new(), 0, 0);
+    while at < head.len() {
+        let text = head[at].text;
+        if angles == 0 {
+            outline.push(text);
+        }
+        match text {
+            "operator" => {
+                outline.push("(");
+                break;
+            }
+            "(" | "[" | "{" => at = closing(head, at).unwrap_or(head.len()),
+            "<" => angles += 1,
+            ">" if angles > 0 => angles -= 1,
+            _ => {}
+        }
+        at += 1;
+    }
+    outline
+}
+
+/// Whether `word` may be what a declaration declares, and is no attribute or keyword.
+fn is_name(word: &str) -> bool {
+    word.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && !word.starts_with("__")
+        && !["template", "alignas", "decltype", "noexcept", "final"].contains(&word)
+}
+
+fn is_function(head: &[Token]) -> bool {
+    let outline = outline(head);
+    outline.contains(&"(") && !outline.contains(&"=") && class_name(head).is_none()
+}
+
+/// The name of the class that `head` starts to define.
+fn class_name<'a>(head: &[Token<'a>]) -> Option<&'a str> {
+    let outline = outline(head);
+    let is_key = |word: &&str| ["struct", "class", "union"].contains(word);
+    let rest = &outline[outline.iter().position(is_key)? + 1..];
+    let rest = rest.split(|word| *word == ":").next()?;
+    match rest.iter().rposition(|word| is_name(word)) {
+        // A function that returns a `struct`.
+        Some(at) if rest.get(at + 1) == Some(&"(") => None,
+        found => Some(found.map_or("", |at| rest[at])),
+    }
+}
+
+impl<'a> Item<'a> {
+    /// The name of the function, class or macro; empty if it cannot be told.
+    pub fn name(&self) -> &'a str {
+        if let Kind::Class(_) = self.kind {
+            return class_name(self.head).unwrap_or_default();
+        }
+        let outline = outline(self.head);
+        let is_called = |at: &usize| {
+            is_name(outline[*at]) && matches!(outline[at + 1..], ["(", ..] | ["<", "(", ..])
+        };
+        let before_initialisers = outline.windows(2).position(|pair| pair == ["(", ":"]);
+        let called = (0..before_initialisers.unwrap_or(outline.len())).rfind(is_called);
+        // A name that is pasted together is not the word that stands there.
+        let called = called.filter(|&at| at == 0 || outline[at - 1] != "#");
+        called.map_or("", |at| outline[at])
+    }
+
+    /// Whether its head has `word`.
+    pub fn has(&self, word: &str) -> bool {
+        self.head.iter().any(|token| token.text == word)
+    }
+
+    /// Whether it is like `template void f<int>(int);`.
+    pub fn is_instantiation(&self) -> bool {
+        matches!(self.head, [first, next, ..] if first.text == "template" && next.text != "<")
+    }
+
+    /// In a macro's text, whether it is surely a whole declaration, and no statement.
+    pub fn is_declaration(&self) -> bool {
+        match (&self.kind, self.head) {
+            (Kind::Function, [first, second, ..]) => {
+                !STATEMENTS.contains(&first.text)
+                    && (second.text != "(" || self.has("void"))
+                    && first.is_word()
+            }
+            (Kind::Macro, _) => true,
+            _ => self.is_instantiation(),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+use super::*;
+
+/// The words of `text` that are left for the kernel `entry`, with single spaces between them.
+fn trimmed(text: &str, entry: &str) -> String {
+    let program = Program {
+        entries: &[entry],
+        ..Program::default()
+    };
+    let trimmed = trim::trim(&[text], &Names::of(&program)).texts.remove(0);
+    assert_eq!(trimmed.lines().count(), text.lines().count());
+    Vec::from_iter(trimmed.split_whitespace()).join(" ")
+}
+
+#[test]
+fn host_code_goes_and_device_code_stays() {
+    // Each line stays if it starts with a plus.
+    let lines = r#"
+        +constexpr int up(int n) { return n + 1'000; }
+        +float helper(float x) { return x; }
+        +template <int N = 2> __global__ void __launch_bounds__(N) k(char* p) { *p = '}'; }
+        +#define CHECK(call) do { if (call) { fprintf(stderr, "{"); } } while (0)
+        -static int count() { int n; CHECK(get(&n)); return n; }
+        -template <int N> void launch(char* p) { k<N><<<count(), N>>>(p); }
+        -template void launch<4>(char*);
+        +extern "C" {
+        -void run(char* p) { launch<2>(p); }
+        -void run_on(cudaStream_t stream);
+        +}
+        +namespace a::b { struct Params { int n{1};
+        -  static void start(cudaStream_t s) { }
+        +  __device__ int run() const { return n; } }; }
+        -struct Plan { std::vector<int> sizes; Plan() : sizes{1}, more{2} {} };
+        +template <> struct Traits<float> { static const cudaDataType_t type; };
+        +CUTLASS_DEVICE void wait() { run(); }
+        +__host__ __device__ int both() { return sizeof(R"(")"); }
+        -__host__ int only() { return 1; }
+        -int main() { return 0; }"#;
+    let lines = || lines.lines().skip(1).map(|line| line.trim().split_at(1));
+    let text = String::from_iter(lines().map(|(_, line)| format!("{line}\n")));
+    let kept = lines().filter(|(sign, _)| *sign == "+");
+    let kept = Vec::from_iter(kept.flat_map(|(_, line)| line.split_whitespace()));
+    assert_eq!(trimmed(&text, "k<2>"), kept.join(" "));
+}
+
+#[test]
+fn only_the_kernels_that_are_named_stay() {
+    let text = "__global__ void a() {}\n__global__ void b() {}\n__global__ void c() {}\n\
+        __device__ void* table = (void*)c;\ntemplate __global__ void t<1>();\n";
+    let want = "__global__ void a() {} __global__ void c() {} __device__ void* table = (void*)c;";
+    assert_eq!(trimmed(text, "a"), want);
+}
+
+#[test]
+fn a_macro_loses_its_launcher_and_its_other_uses() {
+    let text = "#define OP(T, NAME) \\\n __global__ void NAME##_kernel(T* p) { *p = ONE; } \\\n\
+        extern \"C\" void NAME##_launch(T* p) { NAME##_kernel<<<1, 1>>>(p); }\n\
+        #define ONE (1)\nOP(float, add)\nOP(int, sub)\n";
+    let want = "#define OP(T, NAME) \\ __global__ void NAME##_kernel(T* p) { *p = ONE; } \\ \
+        #define ONE (1) OP(int, sub)";
+    assert_eq!(trimmed(text, "sub_kernel"), want);
+}
+
+#[test]
+fn a_file_whose_braces_do_not_match_stays_whole() {
+    let text = "#if A\nvoid f(cudaStream_t) {\n#else\nvoid f() {\n#endif\n}\n";
+    assert!(trimmed(text, "k").contains("cudaStream_t"));
+}
+
+fn adapted(files: &[(&str, &str)]) -> Adapted {
+    let program = Program {
+        files,
+        main: files[0].0,
+        include: &["inc"],
+        macros: "#define BLOCK 64\n",
+        ..Program::default()
+    };
+    Adapted::new(&program, &Names::of(&program), Reader::Nvrtc, true)
+}
+
+#[test]
+fn includes_are_resolved_as_on_disk() {
+    let source = "int x;\n#include \"b.h\"\n # include <b.h> // other\n#include \"../c.h\"\n";
+    let files = [
+        ("k/a.cu", source),
+        ("k/b.h", ""),
+        ("inc/b.h", ""),
+        ("c.h", ""),
+    ];
+    let want = "int x;\n#include \"k/b.h\"\n # include \"inc/b.h\" // other\n#include \"c.h\"\n";
+    assert_eq!(adapted(&files).files["k/a.cu"], want);
+}
+
+#[test]
+fn the_prefix_ends_where_a_macro_matters() {
+    let source = "#ifndef BLOCK\n#define BLOCK 32\n#endif\n#include \"fixed.h\"\n\
+        #include \"tuned.h\"\n#include \"late.h\"\n";
+    let tuned = "#ifndef T\n#define T\n#include \"early.h\"\nint a[BLOCK];\n#endif\n";
+    let headers = ["fixed.h", "early.h", "late.h"].map(|name| (name, "int b;"));
+    let adapted = adapted(&[&[("k.cu", source), ("tuned.h", tuned)], &headers[..]].concat());
+    let moved = |name: &str| {
+        adapted.files[&format!("tuner_start/{name}")]
+            .trim()
+            .to_owned()
+    };
+    assert_eq!(moved("k.cu"), "#include \"fixed.h\"");
+    assert_eq!(moved("tuned.h"), "#include \"early.h\"");
+    assert!(!adapted.files["k.cu"].contains("fixed.h") && adapted.files["k.cu"].contains("late.h"));
+    assert_eq!(
+        adapted.files["tuned.h"].lines().nth(3),
+        Some("int a[BLOCK];")
+    );
+}
