@@ -9,6 +9,7 @@ pub mod select;
 pub mod shape_file;
 pub mod source_text;
 pub mod target;
+pub mod tokens;
 pub mod transfer;
 
 #[cfg(feature = "tune")]

@@ -1,6 +1,6 @@
 //! Splits tokens into declarations, by their brackets alone.
 
-use super::tokens::Token;
+use tuner_core::tokens::Token;
 
 /// Words that start a statement, which a macro's text may be.
 const STATEMENTS: [&str; 8] = [

@@ -13,16 +13,15 @@ mod prefix;
 mod stand_ins;
 #[cfg(test)]
 mod tests;
-mod tokens;
 mod trim;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use tuner_core::source_text::{blank_comments, directives, has_word, is_word_char, leading_word};
+use tuner_core::tokens::blank;
 
 use self::includes::{Folders, Header, Line};
-use self::tokens::blank;
 
 /// The folder of the headers that are added for nvcc, which must search it.
 pub const ADDED_FOLDER: &str = "tuner_added";

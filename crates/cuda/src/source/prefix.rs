@@ -3,8 +3,9 @@
 
 use std::ops::Range;
 
+use tuner_core::tokens::{Directive, Tokens};
+
 use super::includes::{Header, Line};
-use super::tokens::{Directive, Tokens};
 
 /// A package's files, and what a config can change in them.
 pub struct Files<'a> {

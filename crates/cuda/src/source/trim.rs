@@ -6,9 +6,10 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use tuner_core::tokens::{Token, Tokens, blank};
+
 use super::Names;
 use super::items::{Item, Kind, split};
-use super::tokens::{Token, Tokens, blank};
 
 /// Words that only host code uses.
 const HOST_WORDS: &str = "<<< throw catch stderr stdout fprintf snprintf sprintf fopen FILE exit abort \

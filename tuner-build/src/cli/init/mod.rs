@@ -1,10 +1,16 @@
 //! `init`
 
+mod access;
 mod draft;
+mod expressions;
+mod launches;
+mod operations;
 mod preprocess;
 mod signatures;
 mod t1;
+mod tokens;
 mod types;
+mod value;
 
 use std::io::{ErrorKind, Write};
 use std::path::{Component, Path, PathBuf};
@@ -12,7 +18,9 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
+use self::operations::{Operation, Operations};
 use self::preprocess::Source;
+use self::signatures::Found;
 use super::output;
 use super::scope::Scope;
 use crate::error::{Error, error};
@@ -23,7 +31,7 @@ const MAX_UNNAMED: usize = 8;
 
 /// Write a commented tuner.toml for the kernels of a .cu file, or for a problem in T1
 ///
-/// What the source does not tell is left as "TODO". It never overwrites a file.
+/// What the source does not tell is marked as a guess, or left as "TODO". It never overwrites a file.
 #[derive(clap::Args)]
 pub struct Init {
     /// The CUDA source
@@ -59,8 +67,12 @@ impl Init {
         } else {
             let (path, kernels) = (path.display(), kernels.join(", "));
             output::line(format_args!("wrote {path} for {kernels}"));
+            let guesses = match self.from {
+                Some(_) => "sizes".into(),
+                None => format!("{} guesses", text.matches(draft::GUESS).count()),
+            };
             output::line(format_args!(
-                "next: check its guesses, fill in its {holes} TODOs, and run `cargo tuner retune`"
+                "next: check its {guesses}, fill in its {holes} TODOs, and run `cargo tuner retune`"
             ));
         }
         Ok(ExitCode::SUCCESS)
@@ -70,25 +82,34 @@ impl Init {
 /// The tables for the kernels of a source, and their names.
 fn from_source(given: &Path, folder: &Path, scope: &Scope) -> Result<(String, Vec<String>), Error> {
     let shown = given.display();
-    if given.extension() != Some("cu".as_ref()) {
+    if !given
+        .extension()
+        .is_some_and(|it| it == "cu" || it == "cuh")
+    {
         return Err(error!("{shown} is not a `.cu` file"));
     }
     let file = real(given)?;
     let source = Source::read(&file, folder)?;
-    let mut found = signatures::find(&source.text);
-    let all = found.kernel_names();
-    if all.is_empty() {
+    let tokens = tokens::tokenize(&source.text);
+    let found = Found::read(&tokens);
+    if found.kernels.is_empty() {
         return Err(error!("{shown} defines no `__global__` function"));
     }
-    if let Some(name) = scope.kernel.iter().find(|name| !all.contains(name)) {
-        let all = all.join(", ");
-        return Err(error!("{shown} has no kernel `{name}`; it has: {all}"));
-    }
+    let names = expressions::Scope::new(&found, &source);
+    let operations = Operations::find(&names);
+    let names_of = |all: &[&Operation]| Vec::from_iter(all.iter().map(|it| it.name.to_owned()));
+
+    let mut chosen = operations.without_repeats();
     if !scope.kernel.is_empty() {
-        found.kernels.retain(|it| scope.kernel.contains(&it.name));
-    } else if all.len() > MAX_UNNAMED {
-        found.kernels.truncate(MAX_UNNAMED);
-        let rest = all[MAX_UNNAMED..].join(", ");
+        chosen = Vec::from_iter(operations.launchers.iter().chain(&operations.kernels));
+        let all = names_of(&chosen);
+        if let Some(name) = scope.kernel.iter().find(|name| !all.contains(name)) {
+            let all = all.join(", ");
+            return Err(error!("{shown} has no kernel `{name}`; it has: {all}"));
+        }
+        chosen.retain(|it| scope.kernel.iter().any(|name| name == it.name));
+    } else if chosen.len() > MAX_UNNAMED {
+        let rest = names_of(&chosen.split_off(MAX_UNNAMED)).join(", ");
         output::warn(format_args!(
             "these are left out; choose with `--kernel`: {rest}"
         ));
@@ -96,8 +117,8 @@ fn from_source(given: &Path, folder: &Path, scope: &Scope) -> Result<(String, Ve
 
     let local = |path: &PathBuf| relative(path, folder).to_string_lossy().into_owned();
     let include: Vec<_> = source.include.iter().map(local).collect();
-    let text = draft::write(&local(&file), &include, &source, &found);
-    Ok((text, found.kernel_names()))
+    let text = draft::write(&local(&file), &include, &names, &chosen);
+    Ok((text, names_of(&chosen)))
 }
 
 fn real(path: &Path) -> Result<PathBuf, Error> {

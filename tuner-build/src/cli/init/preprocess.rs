@@ -17,6 +17,7 @@ const MAX_BYTES: u64 = 16 << 20;
 /// A macro whose value is an integer.
 pub struct IntegerMacro {
     pub name: String,
+    /// The value of its first definition.
     pub value: i64,
     /// Whether `#ifndef` lets the tuner set it.
     pub is_guarded: bool,
@@ -25,7 +26,8 @@ pub struct IntegerMacro {
 }
 
 pub struct Source {
-    /// The file and its own headers, with all macros expanded except the guarded integer ones.
+    /// The file and its own headers, with all macros expanded. One whose value is an integer becomes
+    /// `(NAME + VALUE)`, which keeps its name in the code, and has the right value in an `#if`.
     pub text: String,
     pub macros: Vec<IntegerMacro>,
     /// The folders of the package that hold its other headers.
@@ -68,6 +70,7 @@ impl Source {
         let text = blank_comments(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}'));
         let mut guard = None;
         for line in text.lines() {
+            let mut replacement = None;
             match directive(line) {
                 Some(("include", rest)) => {
                     let header = match Include::parse(rest) {
@@ -82,7 +85,7 @@ impl Source {
                     }
                     continue;
                 }
-                Some(("define", rest)) => self.add_macro(rest, guard),
+                Some(("define", rest)) => replacement = self.add_macro(rest, guard),
                 _ => {}
             }
             guard = match directive(line) {
@@ -93,7 +96,8 @@ impl Source {
                 None if line.trim().is_empty() => guard,
                 _ => None,
             };
-            self.text.extend([line, "\n"]);
+            self.text
+                .extend([replacement.as_deref().unwrap_or(line), "\n"]);
         }
         Ok(())
     }
@@ -108,13 +112,11 @@ impl Source {
         folder.join(name).canonicalize().ok()
     }
 
-    fn add_macro(&mut self, definition: &str, guard: Option<&str>) {
-        let Some((name, value)) = definition.split_once(char::is_whitespace) else {
-            return;
-        };
-        let is_new = name.chars().all(is_word_char)
-            && self.macros.iter().all(|defined| defined.name != name);
-        if let Some(value) = integer(value).filter(|_| is_new) {
+    /// If `definition` is that of an integer, notes it, and returns the line to put in its place.
+    fn add_macro(&mut self, definition: &str, guard: Option<&str>) -> Option<String> {
+        let (name, value) = definition.split_once(char::is_whitespace)?;
+        let value = integer(value).filter(|_| name.chars().all(is_word_char))?;
+        if self.macros.iter().all(|defined| defined.name != name) {
             self.macros.push(IntegerMacro {
                 name: name.to_owned(),
                 value,
@@ -122,15 +124,17 @@ impl Source {
                 is_tested: false,
             });
         }
+        Some(format!("#define {name} ({name} + {value})"))
+    }
+
+    pub fn integer_macro(&self, name: &str) -> Option<&IntegerMacro> {
+        self.macros.iter().find(|defined| defined.name == name)
     }
 
     fn expand(&self) -> Result<String, Error> {
         let run = || {
             let mut file = tempfile::NamedTempFile::new()?;
             file.write_all(self.text.as_bytes())?;
-            // A macro defined as its own name is not expanded. One that `#if` tests needs its value.
-            let guarded = self.macros.iter().filter(|it| it.is_guarded);
-            let kept = guarded.filter(|it| !it.is_tested);
             Command::new("cc")
                 .args(["-E", "-P", "-w", "-undef", "-nostdinc", "-x", "c"])
                 .args([
@@ -138,7 +142,6 @@ impl Source {
                     "-D__CUDA_ARCH__=900",
                     "-D__cplusplus=201703L",
                 ])
-                .args(kept.map(|defined| format!("-D{0}={0}", defined.name)))
                 .arg(file.path())
                 .output()
         };
@@ -170,10 +173,13 @@ fn directive(line: &str) -> Option<(&str, &str)> {
         .map(|(_, word, rest)| (word, rest.trim_end()))
 }
 
-/// A decimal literal, such as `(256u)`.
+/// A literal such as `(256u)` or `0xff`.
 pub fn integer(text: &str) -> Option<i64> {
-    text.trim_matches([' ', '\t', '(', ')'])
-        .trim_end_matches(['u', 'U', 'l', 'L'])
-        .parse()
-        .ok()
+    let text = text.trim_matches([' ', '\t', '(', ')']).replace('\'', "");
+    let digits = text.trim_end_matches(['u', 'U', 'l', 'L']);
+    match digits.strip_prefix('0').filter(|rest| !rest.is_empty()) {
+        Some(rest) if rest.starts_with(['x', 'X']) => i64::from_str_radix(&rest[1..], 16).ok(),
+        Some(rest) => i64::from_str_radix(rest, 8).ok(),
+        None => digits.parse().ok(),
+    }
 }

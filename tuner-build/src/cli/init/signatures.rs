@@ -1,184 +1,267 @@
-//! The kernels, structs and type aliases of expanded source, read from its tokens.
+//! The functions, structs, constants and type aliases of expanded source.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tuner_core::source_text::is_word_char;
+use super::tokens::{Text, closing, enclosed, find, is_word, items};
 
-/// A parameter of a function or template, or a field.
-#[derive(Clone, Debug, Default)]
-pub struct Declaration {
-    pub name: String,
+/// A variable, a field, or a parameter of a function or template.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Declaration<'a> {
+    pub name: &'a str,
     /// The tokens before the name.
-    pub ty: Vec<String>,
-    /// What follows `=`.
-    pub default: Option<String>,
-    /// What stands in `[]`.
-    pub count: Option<String>,
+    pub ty: Text<'a>,
+    /// The stars before a name that shares its type with an earlier one, as in `float *a, *b`.
+    pub stars: Option<usize>,
+    /// What follows `=`, or the brackets that follow the name.
+    pub initial: Text<'a>,
+    /// What stands in the first `[]`.
+    pub count: Option<Text<'a>>,
+    /// What follows that.
+    pub more_counts: Text<'a>,
 }
 
 #[derive(Debug)]
-pub struct Kernel {
-    pub name: String,
+pub struct Function<'a> {
+    pub name: &'a str,
     /// The name with its namespaces.
     pub path: String,
-    pub template: Vec<Declaration>,
-    pub args: Vec<Declaration>,
+    pub template: Vec<Declaration<'a>>,
+    pub args: Vec<Declaration<'a>>,
     /// The first argument of `__launch_bounds__`.
-    pub bound: Option<String>,
-    pub has_dynamic_shared: bool,
-    /// The template arguments of its first use in the file.
-    pub used_with: Vec<String>,
-    /// Every word of its heading and body.
-    pub words: BTreeSet<String>,
+    pub bound: Option<Text<'a>>,
+    pub heading: Text<'a>,
+    pub body: Text<'a>,
 }
 
 #[derive(Debug, Default)]
-pub struct Found {
-    pub kernels: Vec<Kernel>,
-    pub structs: BTreeMap<String, Vec<Declaration>>,
-    pub aliases: BTreeMap<String, Vec<String>>,
+pub struct Found<'a> {
+    pub kernels: Vec<Function<'a>>,
+    /// The functions that are no kernels.
+    pub functions: Vec<Function<'a>>,
+    pub structs: BTreeMap<&'a str, Vec<Declaration<'a>>>,
+    pub aliases: BTreeMap<&'a str, Text<'a>>,
     /// The first value of each enum, with its namespaces.
-    pub enums: BTreeMap<String, String>,
-    /// Every word outside the kernels.
-    pub other_words: BTreeSet<String>,
+    pub enums: BTreeMap<&'a str, String>,
+    /// The variables and constants outside all functions, each with its namespaces.
+    pub variables: BTreeMap<&'a str, (Declaration<'a>, String)>,
+    /// The code of each name: the bodies of functions and classes, and the declarations of variables.
+    definitions: BTreeMap<&'a str, Vec<Text<'a>>>,
+    tokens: Text<'a>,
 }
 
-impl Found {
-    pub fn kernel_names(&self) -> Vec<String> {
-        self.kernels.iter().map(|it| it.name.clone()).collect()
+impl<'a> Found<'a> {
+    /// Reads the declarations at the level of namespaces.
+    pub fn read(tokens: Text<'a>) -> Self {
+        let (mut found, mut namespaces) = (Self::default(), Vec::new());
+        found.tokens = tokens;
+        let mut start = 0;
+        let is_end = |token: &&str| ["{", "}", ";"].contains(token);
+        let next_end = |start: usize| tokens.get(start..)?.iter().position(is_end);
+        while let Some(len) = next_end(start) {
+            let (heading, at) = (&tokens[start..start + len], start + len);
+            start = at + 1;
+            match (heading, tokens[at]) {
+                (_, "}") => _ = namespaces.pop(),
+                (["typedef", ty @ .., name] | ["using", name, "=", ty @ ..], ";") => {
+                    found.aliases.insert(name, ty);
+                }
+                (["namespace", name @ ..] | ["inline", "namespace", name @ ..], "{") => {
+                    namespaces.push(name.concat())
+                }
+                (["extern", _], "{") => namespaces.push(String::new()),
+                (_, ";") => found.add_variables(heading, &namespaces),
+                _ => {
+                    start = closing(tokens, at) + 1;
+                    let body = enclosed(tokens, at);
+                    found.add_definition(heading, body, tokens.get(start), &namespaces);
+                }
+            }
+        }
+        found
     }
-}
 
-fn tokenize(text: &str) -> Vec<&str> {
-    let mut tokens = Vec::new();
-    let lines = text
-        .lines()
-        .filter(|line| !line.trim_start().starts_with('#'));
-    for mut rest in lines.map(str::trim) {
-        while let Some(first) = rest.chars().next() {
-            let mut escaped = false;
-            let closes = |c| {
-                let is_escaped = escaped;
-                escaped = !is_escaped && c == '\\';
-                !is_escaped && c == first
-            };
-            let len = match first {
-                '"' | '\'' => rest[1..].find(closes).map_or(1, |end| end + 2),
-                ':' if rest.starts_with("::") => 2,
-                _ if is_word_char(first) => rest.find(|c| !is_word_char(c)).unwrap_or(rest.len()),
-                _ => first.len_utf8(),
-            };
-            tokens.push(&rest[..len]);
-            rest = rest[len..].trim_start();
+    fn add_variables(&mut self, statement: Text<'a>, namespaces: &[String]) {
+        for variable in declarations(statement) {
+            self.define(variable.name, statement);
+            let path = qualified(namespaces, &[variable.name]);
+            self.variables.insert(variable.name, (variable, path));
         }
     }
-    tokens
+
+    fn define(&mut self, name: &'a str, code: Text<'a>) {
+        self.definitions.entry(name).or_default().push(code);
+    }
+
+    /// Adds what has a `body` in braces, after which comes the token `next`.
+    fn add_definition(
+        &mut self,
+        heading: Text<'a>,
+        body: Text<'a>,
+        next: Option<&&'a str>,
+        namespaces: &[String],
+    ) {
+        if let ["enum", "class" | "struct", name, base @ ..] | ["enum", name, base @ ..] = heading {
+            self.aliases.insert(name, base.get(1..).unwrap_or(&["int"]));
+            let first = qualified(namespaces, &[name, body.first().unwrap_or(&"")]);
+            self.enums.insert(name, first);
+        } else if let Some(function) = function(heading, body, namespaces) {
+            if heading.contains(&"__global__") {
+                self.kernels.push(function);
+            } else {
+                self.define(function.name, body);
+                self.functions.push(function);
+            }
+        } else if let Some(key) = find(heading, &["struct", "class"]) {
+            let name = match heading {
+                ["typedef", ..] => next,
+                _ => heading.get(key + 1),
+            };
+            let name = name.copied().unwrap_or_default();
+            self.define(name, body);
+            // A template's, a derived or an aligned struct has a layout that its fields do not tell.
+            if let ["struct", _] | ["typedef", "struct"] | ["typedef", "struct", _] = heading {
+                self.structs.insert(name, fields(body));
+            }
+        }
+    }
+
+    /// The template arguments with which the file first uses `name`.
+    pub fn first_use(&self, name: &str) -> Vec<Text<'a>> {
+        let at = self.tokens.windows(2).position(|pair| pair == [name, "<"]);
+        at.map_or(Vec::new(), |at| items(enclosed(self.tokens, at + 1)))
+    }
+
+    /// The code of `kernel`, and that of all which it names, directly or not.
+    pub fn code_of(&self, kernel: &Function<'a>) -> Code<'a> {
+        let (mut parts, mut words) = (vec![kernel.heading, kernel.body], BTreeSet::new());
+        let mut next = 0;
+        while let Some(&part) = parts.get(next) {
+            for word in part.iter().filter(|word| words.insert(**word)) {
+                parts.extend(self.definitions.get(word).into_iter().flatten());
+            }
+            next += 1;
+        }
+        Code { parts, words }
+    }
 }
 
-fn is_word(token: &str) -> bool {
-    token.chars().all(is_word_char)
+/// All the code that a kernel may run.
+pub struct Code<'a> {
+    parts: Vec<Text<'a>>,
+    pub words: BTreeSet<&'a str>,
 }
 
-/// The index of the bracket that closes the one at `open`, or of the end.
-fn closing(tokens: &[&str], open: usize) -> usize {
-    let Some(&opener) = tokens.get(open) else {
-        return tokens.len();
-    };
-    let closer = match opener {
-        "(" => ")",
-        "<" => ">",
-        "[" => "]",
-        _ => "}",
-    };
-    let mut depth = 0;
-    let is_last = |token: &&str| {
-        depth += i32::from(*token == opener) - i32::from(*token == closer);
-        depth == 0
-    };
-    let len = tokens[open..].iter().position(is_last);
-    len.map_or(tokens.len(), |len| open + len)
+impl Code<'_> {
+    pub fn has(&self, tokens: &[&str]) -> bool {
+        let mut parts = self.parts.iter();
+        parts.any(|part| part.windows(tokens.len()).any(|it| it == tokens))
+    }
+
+    pub fn has_dynamic_shared(&self) -> bool {
+        let parts = self.parts.iter();
+        let mut statements = parts.flat_map(|part| part.split(|token| *token == ";"));
+        statements.any(|it| it.contains(&"extern") && it.contains(&"__shared__"))
+    }
 }
 
-/// What the bracket at `open` encloses.
-fn enclosed<'a>(tokens: &'a [&'a str], open: usize) -> &'a [&'a str] {
-    let inside = open + 1..closing(tokens, open);
-    tokens.get(inside).unwrap_or_default()
+fn is_attribute(word: &str) -> bool {
+    word.starts_with("__") && word.ends_with("__") || ["alignas", "decltype"].contains(&word)
 }
 
-/// The items between commas that no bracket encloses.
-fn items<'a>(tokens: &'a [&'a str]) -> Vec<&'a [&'a str]> {
-    let mut depth = 0;
-    let is_separator = |token: &&str| {
-        depth += i32::from("(<[{".contains(token)) - i32::from(")>]}".contains(token));
-        depth == 0 && *token == ","
-    };
-    tokens
-        .split(is_separator)
-        .filter(|item| !matches!(item, [] | ["void"]))
-        .collect()
-}
-
-fn owned(tokens: &[&str]) -> Vec<String> {
-    tokens.iter().map(|&token| token.to_owned()).collect()
-}
-
-fn declaration(tokens: &[&str]) -> Declaration {
-    let find = |wanted| tokens.iter().position(|&token| token == wanted);
-    let (equals, bracket) = (find("="), find("["));
-    let end = equals.into_iter().chain(bracket).min();
-    let head = &tokens[..end.unwrap_or(tokens.len())];
+fn declaration<'a>(tokens: Text<'a>) -> Declaration<'a> {
+    let mut end = 0;
+    loop {
+        end += find(&tokens[end..], &["=", "[", "(", "{"]).unwrap_or(tokens.len() - end);
+        if tokens.get(end) != Some(&"(") || end == 0 || !is_attribute(tokens[end - 1]) {
+            break;
+        }
+        end = tokens.len().min(closing(tokens, end) + 1);
+    }
+    let (head, rest) = tokens.split_at(end);
     let (name, ty) = match head.split_last() {
         Some((name, ty)) if is_word(name) && !matches!(ty, [] | ["const"]) => (*name, ty),
         _ => ("", head),
     };
+    let is_array = rest.first() == Some(&"[");
+    let (counts, initial) = match find(rest, &["="]) {
+        Some(at) => (&rest[..at], &rest[at + 1..]),
+        None if is_array => (rest, &[][..]),
+        None => (&[][..], rest),
+    };
     Declaration {
-        name: name.to_owned(),
-        ty: owned(ty),
-        default: equals.map(|at| tokens[at + 1..].concat()),
-        count: bracket.map(|at| enclosed(tokens, at).concat()),
+        name,
+        ty,
+        stars: None,
+        initial,
+        count: is_array.then(|| enclosed(rest, 0)),
+        more_counts: counts.get(closing(counts, 0) + 1..).unwrap_or_default(),
     }
 }
 
-/// The fields of a struct's body, in which `float a, b;` is two.
-fn fields(body: &[&str]) -> Vec<Declaration> {
+/// What a statement declares: two for `float a, *b`, and none if it is no declaration.
+pub fn declarations<'a>(statement: Text<'a>) -> Vec<Declaration<'a>> {
+    let mut declared = items(statement).into_iter().map(declaration);
+    let is_type = |ty: Text| {
+        ty.first().is_some_and(|it| is_word(it) || *it == "::")
+            && !["return", "else", "delete", "using", "goto"].contains(&ty[0])
+            && !matches!(ty, [.., "::"])
+            && find(ty, &[".", "->", "<<", "+=", "-=", "*=", "/=", "|="]).is_none()
+    };
+    let first = declared.next();
+    let Some(first) = first.filter(|it| !it.name.is_empty() && is_type(it.ty)) else {
+        return Vec::new();
+    };
+    let rest = declared.map(|next| Declaration {
+        name: match next.name {
+            "" => next.ty.last().copied().unwrap_or_default(),
+            name => name,
+        },
+        ty: first.ty,
+        stars: Some(next.ty.iter().filter(|it| **it == "*").count()),
+        ..next
+    });
+    std::iter::once(first).chain(rest).collect()
+}
+
+/// The data in the body of a struct, without its functions, types and static members.
+fn fields<'a>(mut body: Text<'a>) -> Vec<Declaration<'a>> {
     let mut fields = Vec::new();
-    for statement in body.split(|&token| token == ";") {
-        let mut declared = items(statement).into_iter().map(declaration);
-        let Some(first) = declared.next() else {
-            continue;
+    while let Some(end) = find(body, &[";", "{"]) {
+        let is_function = body[..end].contains(&"(") && !body[..end].contains(&"=");
+        let statement = match &body[..end] {
+            ["public" | "private" | "protected", ":", rest @ ..] | rest => rest,
         };
-        fields.push(first.clone());
-        let rest = declared.map(|next| Declaration {
-            name: next.ty.concat(),
-            ty: first.ty.clone(),
-            ..next
-        });
-        fields.extend(rest);
+        if !is_function && !matches!(statement, ["static" | "typedef" | "using" | "enum", ..]) {
+            fields.extend(declarations(statement));
+        }
+        let last = if body[end] == "{" {
+            closing(body, end)
+        } else {
+            end
+        };
+        body = body.get(last + 1..).unwrap_or_default();
     }
     fields
 }
 
 fn qualified(namespaces: &[String], names: &[&str]) -> String {
-    let mut parts = [namespaces, &owned(names)].concat();
-    parts.retain(|part| !part.is_empty());
-    parts.join("::")
+    let parts = namespaces.iter().map(String::as_str);
+    let parts = parts.chain(names.iter().copied());
+    Vec::from_iter(parts.filter(|part| !part.is_empty())).join("::")
 }
 
-/// The kernel that `heading` and `body` define.
-fn kernel(heading: &[&str], body: &[&str], namespaces: &[String], all: &[&str]) -> Option<Kernel> {
+/// The function that `heading` and `body` define, if they do.
+fn function<'a>(heading: Text<'a>, body: Text<'a>, namespaces: &[String]) -> Option<Function<'a>> {
     let (mut template, mut bound, mut at) = (Vec::new(), None, 0);
     let (name, args) = loop {
+        let inside = || items(enclosed(heading, at + 1));
         match heading.get(at..at + 2)? {
             // A specialisation is covered by its template.
-            ["template", "<"] if enclosed(heading, at + 1).is_empty() => return None,
-            ["template", "<"] => template = items(enclosed(heading, at + 1)),
-            ["__launch_bounds__", "("] => {
-                bound = items(enclosed(heading, at + 1))
-                    .first()
-                    .map(|item| item.concat())
-            }
-            [attribute, "("] if attribute.starts_with("__") && attribute.ends_with("__") => {}
-            [name, "("] if is_word(name) => break (*name, items(enclosed(heading, at + 1))),
+            ["template", "<"] if inside().is_empty() => return None,
+            ["template", "<"] => template = inside(),
+            ["__launch_bounds__", "("] => bound = inside().first().copied(),
+            [attribute, "("] if is_attribute(attribute) => {}
+            [name, "("] if is_word(name) => break (*name, inside()),
             _ => {
                 at += 1;
                 continue;
@@ -186,67 +269,13 @@ fn kernel(heading: &[&str], body: &[&str], namespaces: &[String], all: &[&str]) 
         }
         at = closing(heading, at + 1) + 1;
     };
-    let first_use = all.windows(2).position(|pair| pair == [name, "<"]);
-    let used_with = first_use.map_or(Vec::new(), |at| items(enclosed(all, at + 1)));
-    Some(Kernel {
-        name: name.to_owned(),
+    Some(Function {
+        name,
         path: qualified(namespaces, &[name]),
         template: template.into_iter().map(declaration).collect(),
         args: args.into_iter().map(declaration).collect(),
         bound,
-        has_dynamic_shared: body.windows(2).any(|pair| pair == ["extern", "__shared__"]),
-        used_with: used_with.into_iter().map(|item| item.concat()).collect(),
-        words: BTreeSet::from_iter(owned(&[heading, body].concat())),
+        heading,
+        body,
     })
-}
-
-/// Reads the declarations at the level of namespaces, and skips all bodies.
-pub fn find(text: &str) -> Found {
-    let tokens = tokenize(text);
-    let (mut found, mut namespaces) = (Found::default(), Vec::new());
-    let mut start = 0;
-    let is_end = |token: &&str| ["{", "}", ";"].contains(token);
-    let next_end = |start: usize| tokens.get(start..)?.iter().position(is_end);
-    while let Some(len) = next_end(start) {
-        let (heading, at) = (&tokens[start..start + len], start + len);
-        start = at + 1;
-        match (heading, tokens[at]) {
-            (_, "}") => _ = namespaces.pop(),
-            (["typedef", ty @ .., name] | ["using", name, "=", ty @ ..], ";") => {
-                found.aliases.insert((*name).to_owned(), owned(ty));
-            }
-            (_, ";") => found.other_words.extend(owned(heading)),
-            (["namespace", name @ ..] | ["inline", "namespace", name @ ..], _) => {
-                namespaces.push(name.concat())
-            }
-            (["extern", _], _) => namespaces.push(String::new()),
-            _ => {
-                let body = enclosed(&tokens, at);
-                start = closing(&tokens, at) + 1;
-                if heading.contains(&"__global__") {
-                    let kernel = kernel(heading, body, &namespaces, &tokens);
-                    found.kernels.extend(kernel);
-                    continue;
-                }
-                found.other_words.extend(owned(body));
-                if let ["enum", "class" | "struct", name, base @ ..] | ["enum", name, base @ ..] =
-                    heading
-                {
-                    let base = base.get(1..).unwrap_or(&["int"]);
-                    found.aliases.insert((*name).to_owned(), owned(base));
-                    let first = qualified(&namespaces, &[name, body.first().unwrap_or(&"")]);
-                    found.enums.insert((*name).to_owned(), first);
-                }
-                let name = match heading {
-                    ["struct", name] => Some(name),
-                    ["typedef", "struct", ..] => tokens.get(start),
-                    _ => None,
-                };
-                found
-                    .structs
-                    .extend(name.map(|&name| (name.to_owned(), fields(body))));
-            }
-        }
-    }
-    found
 }

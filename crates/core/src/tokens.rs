@@ -5,16 +5,19 @@ use std::ops::Range;
 /// A word, a number, a literal, `<<<`, or one other character.
 #[derive(Clone, Copy)]
 pub struct Token<'a> {
+    /// Its characters.
     pub text: &'a str,
     /// Its offset in the file.
     pub at: usize,
 }
 
 impl Token<'_> {
+    /// Where it stands in the file.
     pub fn range(&self) -> Range<usize> {
         self.at..self.at + self.text.len()
     }
 
+    /// Whether it is a name, a keyword or a number.
     pub fn is_word(&self) -> bool {
         is_word_byte(self.text.as_bytes()[0])
     }
@@ -35,6 +38,7 @@ pub struct Directive<'a> {
 pub struct Tokens<'a> {
     /// All that is not part of a directive.
     pub code: Vec<Token<'a>>,
+    /// The directives, in order.
     pub directives: Vec<Directive<'a>>,
 }
 
