@@ -57,7 +57,9 @@ fn a_missing_part_of_the_toolchain_is_not_blamed_on_the_source() {
     let mut build = project.build_script();
     build.env("CC", compiler.stdout.trim());
     build.env("PATH", project.scratch("empty"));
-    advises(&mut build, "a part of the toolchain is missing");
+    let outcome = build.succeeds();
+    outcome.says("the C toolchain cannot build even an empty kernel");
+    outcome.says("`scale` cannot be launched: no C compiler works");
 }
 
 #[test]

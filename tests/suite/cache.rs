@@ -151,7 +151,7 @@ fn running_out_of_memory_is_not_cached() {
     let script = project.build_script();
     let mut limited = project.command("sh");
     limited
-        .args(["-c", "ulimit -d 200000; exec \"$0\""])
+        .args(["-c", "ulimit -d 130000; exec \"$0\""])
         .arg(script.get_program());
     limited.envs(
         script

@@ -186,7 +186,8 @@ fn workers_that_are_killed_all_at_once_do_not_fail_the_default() {
 fn a_compile_worker_that_is_killed_is_not_reported_as_a_compile_error() {
     let project = Project::new("compile-worker-killed").fixture("scale");
     let compiler = project.scratch("killing-cc");
-    let script = "#!/bin/sh\ncase \"$*\" in *tuner_unit*) kill -9 $PPID;; esac\nexec cc \"$@\"\n";
+    let script =
+        "#!/bin/sh\ncase \"$*\" in *visibility*tuner_unit*) kill -9 $PPID;; esac\nexec cc \"$@\"\n";
     project.write(&compiler, script);
     project.command("chmod").arg("+x").arg(&compiler).succeeds();
     let outcome = project.build_script().env("CC", &compiler).succeeds();

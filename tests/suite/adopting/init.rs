@@ -35,7 +35,7 @@ fn a_simple_kernel_gets_a_complete_spec_which_is_never_overwritten() {
     let spec = project.read("tuner.toml");
     for part in [
         "[64, 128, 256, 512]",
-        "`#ifndef`: WARP",
+        "sample = 0.5 },  # guess",
         "\"&mut [f32]\"",
         "\"u64\"",
     ] {
@@ -61,7 +61,7 @@ fn templates_structs_and_macros_are_read_and_each_todo_is_reported() {
     let parts = [
         "engine::row_max<{C_T}, BLOCK, STRIDED>",
         "[false, true], default = true",
-        "sample = { width = 1, negate = false, scale = 1 }",
+        "sample = { width = 1, negate = false, scale = 0.5 }",
         "shared = \"TODO\"",
     ];
     for part in parts {
@@ -113,7 +113,7 @@ fn enums_and_macros_that_end_in_a_blank_line_are_read() {
         "ops::Order::Up"
     );
     let spec = project.read("tuner.toml");
-    for part in ["block = \"THREADS\"", "type = \"u8\"", "b = [1, 1]"] {
+    for part in ["block = \"THREADS\"", "type = \"u8\"", "b = [0.5, 0.5]"] {
         assert!(spec.contains(part), "{part} in\n{spec}");
     }
 }

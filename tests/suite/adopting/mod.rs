@@ -1,6 +1,7 @@
 //! The steps of docs/adopting.md, and tuning beside a project's own build steps.
 
 mod init;
+mod launch_sites;
 mod sanitize;
 mod t1;
 

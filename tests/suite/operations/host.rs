@@ -128,7 +128,8 @@ exec cc "$@"
     let steps = report.kernel("steps");
     assert_eq!([steps.winner("A"), steps.winner("B")], ["0", "0"]);
     let log = fs::read_to_string(compiler.with_extension("log")).unwrap();
-    let units = std::collections::BTreeSet::from_iter(log.lines());
+    let units =
+        std::collections::BTreeSet::from_iter(log.lines().filter(|it| it.contains("steps.c")));
     let count = |name| units.iter().filter(|unit| unit.contains(name)).count();
     let compiles = ["(both)", "(first)", "(second)"].map(count);
     assert_eq!(compiles, [1, 3, 3]);

@@ -29,14 +29,14 @@ fn assert_right_ones_win(report: &Report) {
     assert_eq!(total.winner("SPLITS"), "4");
 
     for (kernel, flaw) in [
-        ("convolve", "`y`"),
-        ("gather", "`y`"),
-        ("norms", "`entries.index`"),
-        ("block_sums", "`sums`"),
-        ("keep_odd", "`kept`"),
-        ("dequantize", "`y`"),
-        ("negate::e4m3", "`y`"),
-        ("negate::e5m2", "`y`"),
+        ("convolve", "`y["),
+        ("gather", "`y["),
+        ("norms", "`entries.index["),
+        ("block_sums", "`sums["),
+        ("keep_odd", "`kept["),
+        ("dequantize", "`y["),
+        ("negate::e4m3", "`y["),
+        ("negate::e5m2", "`y["),
     ] {
         let result = report.kernel(kernel);
         result.assert_outcomes("HOW", &[("0", "ok"), ("1", "ok"), ("2", "wrong")]);

@@ -39,6 +39,8 @@ pub struct Found<'a> {
     /// The functions that are no kernels.
     pub functions: Vec<Function<'a>>,
     pub structs: BTreeMap<&'a str, Vec<Declaration<'a>>>,
+    /// The structs that have a base, whose fields come first in theirs.
+    pub derived: BTreeSet<&'a str>,
     pub aliases: BTreeMap<&'a str, Text<'a>>,
     /// The first value of each enum, with its namespaces.
     pub enums: BTreeMap<&'a str, String>,
@@ -118,9 +120,20 @@ impl<'a> Found<'a> {
             };
             let name = name.copied().unwrap_or_default();
             self.define(name, body);
-            // A template's, a derived or an aligned struct has a layout that its fields do not tell.
-            if let ["struct", _] | ["typedef", "struct"] | ["typedef", "struct", _] = heading {
-                self.structs.insert(name, fields(body));
+            // A template or an aligned struct has a layout that its fields do not tell.
+            let inherited = match heading {
+                ["struct", _] | ["typedef", "struct"] | ["typedef", "struct", _] => {
+                    Some(Vec::new())
+                }
+                ["struct", _, ":", base] | ["struct", _, ":", "public", base] => {
+                    self.derived.insert(name);
+                    self.structs.get(base).cloned()
+                }
+                _ => None,
+            };
+            if let Some(inherited) = inherited.filter(|_| !body.contains(&"virtual")) {
+                self.structs
+                    .insert(name, [inherited, fields(body)].concat());
             }
         }
     }
@@ -205,6 +218,8 @@ pub fn declarations<'a>(statement: Text<'a>) -> Vec<Declaration<'a>> {
         ty.first().is_some_and(|it| is_word(it) || *it == "::")
             && !["return", "else", "delete", "using", "goto"].contains(&ty[0])
             && !matches!(ty, [.., "::"])
+            // The last part of a `for`, with the statement that follows it.
+            && (ty.contains(&"(") || !ty.contains(&")"))
             && find(ty, &[".", "->", "<<", "+=", "-=", "*=", "/=", "|="]).is_none()
     };
     let first = declared.next();

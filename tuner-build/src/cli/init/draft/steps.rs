@@ -158,7 +158,7 @@ impl<'a> Draft<'_, 'a> {
     /// What the entry has for the template parameter `declared`, which gets `value`.
     fn template_argument(
         &mut self,
-        declared: &Declaration,
+        declared: &Declaration<'a>,
         at: usize,
         value: &Value<'a>,
         written: Text,
@@ -184,6 +184,15 @@ impl<'a> Draft<'_, 'a> {
             name => name.into(),
         };
         let number = self.as_given(value).integer();
+        // Steps that give the same number for the same name share the parameter.
+        let literal = Value::Constant(declared.name, value.clone().into());
+        let value = match value {
+            Value::Integer(_) if !declared.name.is_empty() => &literal,
+            _ => value,
+        };
+        if let Some(known) = self.names.of(&literal) {
+            return known.clone();
+        }
         let ty = declared.ty.last().copied().unwrap_or_default();
         let parameter = if let Some(first) = self.scope.found.enums.get(ty) {
             let (owner, first) = first.rsplit_once("::").unwrap_or_default();

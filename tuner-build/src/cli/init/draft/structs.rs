@@ -2,7 +2,7 @@
 
 use super::arguments::float_sample;
 use super::steps::Drafted;
-use super::{Draft, PLACEHOLDER, quoted};
+use super::{Draft, PLACEHOLDER, marked, quoted};
 use crate::cli::init::signatures::Declaration;
 use crate::cli::init::types::{Type, is_integer, scalar};
 use crate::cli::init::value::Value;
@@ -56,7 +56,10 @@ impl<'a> Draft<'_, 'a> {
             let ty = whole.map_or(PLACEHOLDER.into(), |it| quoted(&it));
             lines += &format!("  {{ name = {}, type = {ty} }},\n", quoted(field.name));
         }
-        let table = format!("\n[struct.{name}]\nfields = [\n{lines}]\n");
+        let guess = found.derived.contains(name);
+        let guess = guess.then_some("that no padding follows the fields of its base");
+        let heading = marked(format!("[struct.{name}]"), guess.as_slice());
+        let table = format!("\n{heading}\nfields = [\n{lines}]\n");
         self.structs.insert(name.into(), table);
         Some(has_only_floats)
     }
