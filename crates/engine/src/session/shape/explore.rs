@@ -139,8 +139,8 @@ impl ShapeSearch<'_> {
                 return Some(Stop::Trials);
             } else if let Some(config) = self.next_untried(space, first) {
                 config
-            } else if let Some(config) =
-                self.next_cheap(|search, it| search.propose_beside_leader(it))
+            } else if !effort.exhaustive
+                && let Some(config) = self.next_cheap(|search, it| search.propose_beside_leader(it))
             {
                 self.extras.insert(config.clone());
                 config

@@ -96,19 +96,17 @@ impl<'a> Names<'a> {
         Some(&self.known.iter().find(|it| it.0 == *value)?.1)
     }
 
-    fn free(&self, name: &str) -> String {
-        let is_built_in = BUILT_IN.split(' ').any(|word| word == name);
-        let fields = self.shape.iter().map(|it| &it.0);
-        let taken = self.params.iter().map(|it| &it.name).chain(fields);
-        unique(
-            &format!("{name}{}", if is_built_in { "_" } else { "" }),
-            taken,
-        )
+    /// `name`, changed so as to differ from all others, and by more than its case from its own `kind`.
+    fn free<'n>(&self, name: &str, kind: impl Iterator<Item = &'n String> + Clone) -> String {
+        let is_taken = BUILT_IN.split(' ').any(|word| word == name)
+            || self.has_parameter(name)
+            || self.shape.iter().any(|it| it.0 == name);
+        unique(&format!("{name}{}", if is_taken { "_" } else { "" }), kind)
     }
 
     /// Adds a parameter that stands for `value`, and returns the name that it gets.
     pub fn add_parameter(&mut self, mut parameter: Parameter, value: &Value<'a>) -> String {
-        let name = self.free(&parameter.name);
+        let name = self.free(&parameter.name, self.params.iter().map(|it| &it.name));
         parameter.name = name.clone();
         self.params.push(parameter);
         self.learn(value, name)
@@ -116,7 +114,7 @@ impl<'a> Names<'a> {
 
     /// The same for a field of the shape.
     pub fn add_field(&mut self, name: &str, size: Option<i64>, value: &Value<'a>) -> String {
-        let name = self.free(name);
+        let name = self.free(name, self.shape.iter().map(|it| &it.0));
         self.shape.push((name.clone(), size));
         self.learn(value, name)
     }
