@@ -65,7 +65,11 @@ def gemm(source: Path) -> dict[str, Any]:
         },
         "grid_div_x": ["t_bm"],
         "grid_div_y": ["t_bn"],
-        "restrictions": ["block_size_x * t_wm * t_wn == 32 * t_bm * t_bn"],
+        "restrictions": [
+            "block_size_x * t_wm * t_wn == 32 * t_bm * t_bn",
+            # Its NVRTC backend does not ask the driver for more than 48 KiB of shared memory.
+            "t_stages * (t_bm + t_bn) * t_bk * 2 <= 49152",
+        ],
         "smem_args": {"size": lambda p: p["t_stages"] * (p["t_bm"] + p["t_bn"]) * p["t_bk"] * 2},
         "answer": [answer, None, None, None],
         "atol": 1e-2,

@@ -291,8 +291,12 @@ impl<M: Machine> Bench for KernelBench<M> {
         let start = Instant::now();
         for _ in 0..count {
             self.run(work, poison)?;
-            let checksums =
-                self.with_buffers(work.plan, |buffers, ops, _| buffers.checksum_outputs(ops))?;
+            let last = self.loaded[0].last_run.take();
+            let before = last.filter(|it| it.0 == poison).map(|it| it.1);
+            let likely = before.as_deref().filter(|_| !self.loaded[0].varies);
+            let checksums = self.with_buffers(work.plan, |buffers, ops, _| {
+                buffers.checksum_outputs(ops, likely)
+            })?;
             let Some(checksums) = checksums else {
                 self.verify()?;
                 return Err(Error::candidate(
@@ -301,9 +305,8 @@ impl<M: Machine> Bench for KernelBench<M> {
                 ));
             };
             let loaded = &mut self.loaded[0];
-            let before = loaded.last_run.replace((poison, checksums.clone()));
-            loaded.varies |=
-                before.is_some_and(|before| before.0 == poison && before.1 != checksums);
+            loaded.varies |= before.is_some_and(|before| before != checksums);
+            loaded.last_run = Some((poison, checksums));
         }
         // A change to a guard or an input lasts, so one look finds it.
         self.verify()?;

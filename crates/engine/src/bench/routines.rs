@@ -77,6 +77,18 @@ impl Span {
         }
     }
 
+    /// A task for work on bits alone. It takes eight bytes as one element if it can, which is faster.
+    fn widest_task(self) -> Task {
+        match (self.address | self.bytes()) % 8 {
+            0 => Task {
+                count: self.bytes() / 8,
+                size: 8,
+                ..self.task()
+            },
+            _ => self.task(),
+        }
+    }
+
     fn task(self) -> Task {
         let format = match self.element {
             Element::Bool => 2,
@@ -228,7 +240,12 @@ impl<M: Machine> BufferOps<M> {
     pub fn fill(&mut self, span: Span, pattern: Pattern) -> Result<()> {
         let task = span.task();
         let task = match pattern {
-            Pattern::Constant(a) => Task { mode: 0, a, ..task },
+            Pattern::Constant(bits) => {
+                let task = span.widest_task();
+                let own = u64::MAX >> (64 - 8 * span.element.size());
+                let a = (bits & own) * (u64::MAX / own);
+                Task { mode: 0, a, ..task }
+            }
             Pattern::Floats { low, high, seed } => Task {
                 mode: 1,
                 x: low,
@@ -311,15 +328,7 @@ impl<M: Machine> BufferOps<M> {
             }
         };
         let task = |query: &Query| match *query {
-            Query::Checksum(span) if span.address % 8 == 0 && span.bytes() % 8 == 0 => (
-                Routine::Checksum,
-                Task {
-                    count: span.bytes() / 8,
-                    size: 8,
-                    ..span.task()
-                },
-            ),
-            Query::Checksum(span) => (Routine::Checksum, span.task()),
+            Query::Checksum(span) => (Routine::Checksum, span.widest_task()),
             Query::Differences(span, answer, tolerance, poison) => {
                 let task = Task {
                     b: poison.bits(span.element),

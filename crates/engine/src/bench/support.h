@@ -15,9 +15,9 @@ enum { UNSIGNED, SIGNED, BOOLEAN, F16, BF16, F32, F64, F8E4M3, F8E5M2 };
 #ifdef __CUDACC__
 #define ROUTINE extern "C" __global__ void
 #define HELPER static __device__ __forceinline__
-#define EACH(i) \
-    _Pragma("unroll 1") \
-    for (u64 i = blockIdx.x * (u64)blockDim.x + threadIdx.x; i < t.count; i += (u64)gridDim.x * blockDim.x)
+#define ROLLED _Pragma("unroll 1")
+#define BELOW(i, end) \
+    ROLLED for (u64 i = blockIdx.x * (u64)blockDim.x + threadIdx.x; i < (end); i += (u64)gridDim.x * blockDim.x)
 HELPER void report(Task t, u64 sum, u64 first) {
     for (int lane = 16; lane; lane /= 2) sum += __shfl_down_sync(~0u, sum, lane);
     if (sum && threadIdx.x % 32 == 0) atomicAdd((u64*)t.result, sum);
@@ -26,12 +26,14 @@ HELPER void report(Task t, u64 sum, u64 first) {
 #else
 #define ROUTINE __attribute__((visibility("default"))) void
 #define HELPER static inline
-#define EACH(i) for (u64 i = 0; i < t.count; i++)
+#define ROLLED
+#define BELOW(i, end) for (u64 i = 0; i < (end); i++)
 HELPER void report(Task t, u64 sum, u64 first) {
     ((u64*)t.result)[0] += sum;
     ((u64*)t.result)[1] = first;
 }
 #endif
+#define EACH(i) BELOW(i, t.count)
 
 HELPER u64 load(u64 data, u64 i, u32 size) {
     return size == 4 ? ((u32*)data)[i] : size == 2 ? ((unsigned short*)data)[i]
@@ -221,37 +223,43 @@ HELPER double size_at(Task t, u64 i) {
 // POISONED: counts those with the bits `a`. NONFINITE: counts the other NaNs, and infinities.
 // NONZERO: counts those for which a zero would not be close.
 enum { CLOSE, POISONED, NONFINITE, NONZERO };
+HELPER int is_counted(Task t, u64 i) {
+    u64 bits = load(t.data, i, t.size);
+    if (t.mode == POISONED) return bits == t.a;
+    if (t.mode == NONFINITE) {
+        double value = decode(bits, t.format);
+        return bits != t.a && value - value != 0;
+    }
+    if (t.mode == NONZERO) {
+        double size = size_at(t, i);
+        return size ? size > t.y + t.x * size : bits != t.a && bits << (65 - 8 * t.size);
+    }
+    u64 wanted = load(t.other, i, t.size);
+    if (bits == wanted || (wanted == t.a && bits == t.b)) return 0;
+    double distance, want;
+    if (t.format >= F16) {
+        double got = decode(bits, t.format);
+        want = decode(wanted, t.format);
+        if (got != got && want != want && bits != t.a && wanted != t.a) return 0;
+        distance = got < want ? want - got : got - want;
+    } else {
+        int is_signed = t.format == SIGNED;
+        if (is_signed) bits = extend(bits, t.size), wanted = extend(wanted, t.size);
+        want = is_signed ? (double)(i64)wanted : (double)wanted;
+        distance = (is_signed ? (i64)bits < (i64)wanted : bits < wanted) ? wanted - bits : bits - wanted;
+    }
+    return !(distance - distance == 0 && distance <= t.y + t.x * magnitude(want));
+}
+
+// It takes the elements of eight bytes at a time, since most of those are equal bit for bit.
 ROUTINE tuner_compare(Task t) {
+    const u64 each = 8 / t.size, whole = t.mode == CLOSE && (t.data | t.other) % 8 == 0 ? t.count * t.size / 8 : 0;
     u64 sum = 0, first = 0;
-    EACH(i) {
-        u64 bits = load(t.data, i, t.size);
-        int counted;
-        if (t.mode == POISONED) {
-            counted = bits == t.a;
-        } else if (t.mode == NONFINITE) {
-            double value = decode(bits, t.format);
-            counted = bits != t.a && value - value != 0;
-        } else if (t.mode == NONZERO) {
-            double size = size_at(t, i);
-            counted = size ? size > t.y + t.x * size : bits != t.a && bits << (65 - 8 * t.size);
-        } else {
-            u64 wanted = load(t.other, i, t.size);
-            if (bits == wanted || (wanted == t.a && bits == t.b)) continue;
-            double distance, want;
-            if (t.format >= F16) {
-                double got = decode(bits, t.format);
-                want = decode(wanted, t.format);
-                if (got != got && want != want && bits != t.a && wanted != t.a) continue;
-                distance = got < want ? want - got : got - want;
-            } else {
-                int is_signed = t.format == SIGNED;
-                if (is_signed) bits = extend(bits, t.size), wanted = extend(wanted, t.size);
-                want = is_signed ? (double)(i64)wanted : (double)wanted;
-                distance = (is_signed ? (i64)bits < (i64)wanted : bits < wanted) ? wanted - bits : bits - wanted;
-            }
-            counted = !(distance - distance == 0 && distance <= t.y + t.x * magnitude(want));
-        }
-        if (counted && !sum++) first = ~i;
+    BELOW(word, (t.count * t.size + 7) / 8) {
+        if (word < whole && ((u64*)t.data)[word] == ((u64*)t.other)[word]) continue;
+        u64 i = word * each, end = i + each < t.count ? i + each : t.count;
+        ROLLED for (; i < end; i++)
+            if (is_counted(t, i) && !sum++) first = ~i;
     }
     report(t, sum, first);
 }

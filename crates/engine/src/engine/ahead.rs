@@ -59,7 +59,7 @@ impl Engine {
     }
 
     /// If `source` is a CUDA kernel that is about to be tuned for the first time, starts the compiles
-    /// that its search is sure to want.
+    /// that its search is sure to want, and opens its device.
     fn compile_ahead(&mut self, source: &Source, key: &PortableKey) {
         let plan = &source.plan;
         let is_due = self.will_tune
@@ -70,6 +70,10 @@ impl Engine {
         let Some(Ok(local)) = is_due.then(|| self.device_for(plan)) else {
             return;
         };
+        // A new context would disturb another process's times, or keep it from an exclusive device.
+        if !local.is_exclusive && super::locks::try_hold(&local).is_ok() {
+            self.open_device(plan.kind(), &local);
+        }
         let subject = Subject {
             plan: plan.clone(),
             source: Some(source.clone()),

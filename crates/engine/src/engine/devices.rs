@@ -69,6 +69,17 @@ impl Engine {
         Ok(local)
     }
 
+    /// Has a worker start to open `local`, unless one has.
+    pub(super) fn open_device(&mut self, kind: Kind, local: &LocalDevice) {
+        self.pools.entry(kind).or_insert_with(|| {
+            let started = match self.devices.get_mut(&kind) {
+                Some(Devices::Found(_, worker)) => worker.take(),
+                _ => None,
+            };
+            WorkerPool::new(kind, local.clone(), self.site.clone(), started)
+        });
+    }
+
     /// Ends the workers that hold devices. They take a while to go, which other work can hide.
     pub fn release_devices(&mut self) {
         self.compiler.forget(None);

@@ -242,13 +242,11 @@ impl Engine {
             let text = format!("cannot lock {} in {}: {error}; other builds may disturb its times. Set TUNER_LOCK_DIR to a folder that all can write", local.model.name, lock::machine_wide_folder().display());
             (self.observer)(Event::Warning(&text));
         });
-        let workers = self.pools.entry(plan.kind()).or_insert_with(|| {
-            let started = match self.devices.get_mut(&plan.kind()) {
-                Some(Devices::Found(_, worker)) => worker.take(),
-                _ => None,
-            };
-            WorkerPool::new(plan.kind(), local.clone(), self.site.clone(), started)
-        });
+        self.open_device(plan.kind(), &local);
+        let workers = self
+            .pools
+            .get_mut(&plan.kind())
+            .expect("it was just opened");
         let result = run(workers, &self.compiler, &mut |measurer| {
             session.run(journal, measurer, &self.observer, &mut self.measured)
         });

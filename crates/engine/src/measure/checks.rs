@@ -18,7 +18,10 @@ use crate::error::{Error, Result, split_failure};
 use crate::worker::Request;
 
 /// The long run ends after this many checked runs, or after this time.
-pub const LONG_RUN: (usize, Duration) = (1500, Duration::from_millis(500));
+pub const LONG_RUN: (usize, Duration) = (1024, Duration::from_millis(500));
+
+/// Where runs are cheap, it goes on until one of these is reached.
+const LONGER_RUN: (usize, Duration) = (1500, Duration::from_millis(100));
 
 /// The checked runs in a row that every confirmation makes.
 const FEW_RUNS: usize = 3;
@@ -260,13 +263,14 @@ impl<'r, 'a> Rounds<'r, 'a> {
         }
         let again = |error: Error| error.prefixed("in one of many runs");
         let mut spent = self.repeat(Poison::Nan, FEW_RUNS).map_err(again)?;
-        let (most_runs, most_time) = LONG_RUN;
-        while long_run && self.runs < most_runs {
-            let affordable =
-                most_time.saturating_sub(spent).div_duration_f64(spent) * self.runs as f64;
-            match (affordable as usize).min(most_runs - self.runs) {
-                0 => break,
-                count => spent += self.repeat(Poison::Nan, count).map_err(again)?,
+        for (most_runs, most_time) in [LONG_RUN, LONGER_RUN] {
+            while long_run && self.runs < most_runs {
+                let affordable =
+                    most_time.saturating_sub(spent).div_duration_f64(spent) * self.runs as f64;
+                match (affordable as usize).min(most_runs - self.runs) {
+                    0 => break,
+                    count => spent += self.repeat(Poison::Nan, count).map_err(again)?,
+                }
             }
         }
 

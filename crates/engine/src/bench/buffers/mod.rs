@@ -181,7 +181,12 @@ impl Buffers {
                 continue;
             }
             let pattern = match (&slot.answer, slot.role) {
-                (Some(answer), _) if can_avoid_answer && !answer.output.partial => {
+                // A right answer of floats has no poison in it.
+                (Some(answer), _)
+                    if can_avoid_answer
+                        && !answer.output.partial
+                        && !slot.data.element().is_float() =>
+                {
                     Pattern::PoisonUnlike(answer.span)
                 }
                 (Some(_), _) | (_, Role::Workspace(_)) => {
@@ -195,16 +200,21 @@ impl Buffers {
         Ok(())
     }
 
-    /// The checksums of the outputs, if all are right. It is quicker than [`Self::verify`].
+    /// The checksums of the outputs, if all are right. It is quicker than [`Self::verify`], above all
+    /// where they are `likely`, which are those of outputs that were right.
     pub fn checksum_outputs(
         &self,
         ops: &mut BufferOps<impl Machine>,
+        likely: Option<&[Reduction]>,
     ) -> Result<Option<Vec<Reduction>>> {
-        let mut queries = self.difference_queries();
-        let outputs = queries.len();
-        queries.extend(self.outputs().map(|(slot, _)| Query::Checksum(slot.data)));
-        let mut differences = ops.ask(&queries)?;
-        let checksums = differences.split_off(outputs);
+        let sums = Vec::from_iter(self.outputs().map(|(slot, _)| Query::Checksum(slot.data)));
+        if let Some(likely) = likely
+            && ops.ask(&sums)? == likely
+        {
+            return Ok(Some(likely.to_vec()));
+        }
+        let mut checksums = ops.ask(&[&sums[..], &self.difference_queries()].concat())?;
+        let differences = checksums.split_off(sums.len());
         Ok(differences
             .iter()
             .all(|found| found.sum == 0)
