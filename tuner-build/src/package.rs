@@ -102,11 +102,15 @@ impl Package {
         no_device: Option<&str>,
     ) -> Result<Vec<ResolvedPlan>, Error> {
         let all = engine.resolve(self.spec.plans.clone(), no_device);
-        for resolved in &all {
+        self.check_defaults(&all).map(|()| all)
+    }
+
+    /// Fails on the first default that does not compile.
+    pub fn check_defaults(&self, all: &[ResolvedPlan]) -> Result<(), Error> {
+        all.iter().try_for_each(|resolved| {
             let compiled = resolved.check_default();
-            compiled.map_err(|error| self.explain(&resolved.plan, error))?;
-        }
-        Ok(all)
+            compiled.map_err(|error| self.explain(&resolved.plan, error))
+        })
     }
 
     /// An error of the engine, as a diagnostic that points into the spec if the mistake is there.

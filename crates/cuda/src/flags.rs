@@ -23,6 +23,11 @@ const FOR_THE_HOST: &str = "-Xcompiler --compiler-options -ccbin --compiler-bind
 /// Options that only the assembler heeds.
 const FOR_THE_ASSEMBLER: &str = "-Xptxas --ptxas-options -maxrregcount --maxrregcount";
 
+/// Options that only the compiler before it heeds.
+const BEFORE_THE_ASSEMBLER: &str = "-std --std --define-macro --undefine-macro -include --pre-include \
+    -use_fast_math --use_fast_math -ftz --ftz -prec-div --prec-div -prec-sqrt --prec-sqrt -Xcudafe \
+    -diag-suppress --diag-suppress";
+
 fn is_among(options: &str, flag: &str) -> bool {
     let name = flag.split_once('=').map_or(flag, |(name, _)| name);
     options.split(' ').any(|option| option == name)
@@ -63,6 +68,23 @@ pub fn for_parsing(flags: &[impl AsRef<str>]) -> Vec<String> {
     flags
 }
 
+/// The options with which ptxas assembles as NVRTC does, unless a flag's effect on that is unknown.
+pub fn for_assembler(flags: &[impl AsRef<str>]) -> Option<Vec<String>> {
+    let mut options = Vec::new();
+    for flag in for_nvrtc(flags) {
+        match flag.split_once('=') {
+            Some(("-Xptxas" | "--ptxas-options", all)) => {
+                options.extend(all.split([',', ' ']).map(String::from));
+            }
+            _ if is_among(FOR_THE_ASSEMBLER, &flag) => options.push(flag),
+            _ if is_among(BEFORE_THE_ASSEMBLER, &flag) => {}
+            _ if flag.starts_with("-D") || flag.starts_with("-U") => {}
+            _ => return None,
+        }
+    }
+    Some(options)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -80,5 +102,7 @@ mod tests {
             for_nvrtc(&flags).join("|"),
             "-std=c++17|-DA=1|-UB|-Xptxas=-O2|--use_fast_math|-DC=a b"
         );
+        assert_eq!(for_assembler(&flags).unwrap(), ["-O2"]);
+        assert_eq!(for_assembler(&["--fmad=false"]), None);
     }
 }

@@ -53,6 +53,8 @@ pub struct Shortcuts<'a> {
     /// NVRTC has no dependency output, so this is an option of its front end, which NVIDIA does not
     /// document. A release that refuses the option writes nothing.
     pub trace: bool,
+    /// Whether to leave the assembling to the caller, who then gets no image.
+    pub stops_at_ptx: bool,
 }
 
 /// The run-time compiler.
@@ -131,9 +133,12 @@ impl Nvrtc {
         }
     }
 
-    fn options(&self, program: &Program, adapted: &Adapted) -> Vec<String> {
+    fn options(&self, program: &Program, adapted: &Adapted, how: Shortcuts) -> Vec<String> {
         // PTX is assembled too, or the first to find fault with it would be a user's driver.
-        let target = program.target.replace("compute_", "sm_");
+        let target = match how.stops_at_ptx {
+            true => program.target.replace("sm_", "compute_"),
+            false => program.target.replace("compute_", "sm_"),
+        };
         let mut options = vec![format!("-arch={target}"), "-Xptxas=-v".into()];
         // Otherwise a lambda, or a helper with no `__device__`, is an error.
         options.push("-default-device".into());
@@ -187,7 +192,7 @@ impl Nvrtc {
             prefix += END_OF_PREFIX;
         }
         let unit = prefix + &adapted.rest(program);
-        self.run_traced(program, adapted, unit, options, how.trace)
+        self.run_traced(program, adapted, unit, options, how)
     }
 
     /// Whether it can precompile headers, as NVRTC can from 12.8 on.
@@ -232,9 +237,11 @@ impl Nvrtc {
             ..*program
         };
         let options = precompiling("create", path).into();
-        let log = self
-            .run_traced(program, adapted, unit, options, trace)
-            .err();
+        let how = Shortcuts {
+            trace,
+            ..Shortcuts::default()
+        };
+        let log = self.run_traced(program, adapted, unit, options, how).err();
         let log = log.map(|it| it.to_string()).unwrap_or_default();
         let mut errors = log.lines().filter(|line| line.contains("error: "));
         errors.next().is_some_and(|first| first.contains(DONE)) && path.exists()
@@ -246,11 +253,11 @@ impl Nvrtc {
         adapted: &Adapted,
         unit: String,
         more: Vec<String>,
-        trace: bool,
+        how: Shortcuts,
     ) -> Result<Compiled> {
-        let options = [self.options(program, adapted), more].concat();
+        let options = [self.options(program, adapted, how), more].concat();
         let is_refusal = |log: &str| log.contains("-Xcudafe") || log.contains("trace_includes");
-        if trace {
+        if how.trace {
             let options = [&options[..], &["-Xcudafe=--trace_includes".into()]].concat();
             match self.run(program, adapted, &unit, options) {
                 Err(Error::Compile(log)) if is_refusal(&log) => {}

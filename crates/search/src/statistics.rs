@@ -58,15 +58,25 @@ pub fn estimate(samples: &[f64], unitless: bool) -> Estimate {
     }
 }
 
+/// The logarithm of each ratio of two samples that were taken together.
+fn gains(faster: &[f64], slower: &[f64]) -> Vec<f64> {
+    let pairs = slower.iter().zip(faster);
+    pairs
+        .map(|(slower, faster)| (slower / faster).ln())
+        .collect()
+}
+
+/// The share by which `faster` is ahead of `slower`, and its standard error. Both have a sample.
+pub fn lead(faster: &[f64], slower: &[f64]) -> (f64, f64) {
+    let gains = gains(faster, slower);
+    (median(&gains), standard_error(&gains))
+}
+
 /// Whether `faster` beats `slower` by more than the noise, and by at least `margin`.
 ///
 /// Samples at one index were taken together, so their ratio is free of what slowed both.
 pub fn beats(faster: &[f64], slower: &[f64], margin: f64) -> bool {
-    let gains: Vec<f64> = slower
-        .iter()
-        .zip(faster)
-        .map(|(slower, faster)| (slower / faster).ln())
-        .collect();
+    let gains = gains(faster, slower);
     let pairs = gains.len() as f64;
     let wins = gains.iter().filter(|&&gain| gain > 0.0).count() as f64;
     let gain = median(&gains);

@@ -66,7 +66,7 @@ impl Retune {
             }
             let mut engine = scope::engine(&package)?;
             engine.will_tune = true;
-            for mut resolved in engine.resolve(package.spec.plans.clone(), None) {
+            let mut turn = |engine: &mut Engine, mut resolved: ResolvedPlan| {
                 let plan = resolved.plan.clone();
                 let failure = |action, error| KernelError::new(&package, &plan, action, error);
                 if let Err(error) = resolved.check_default() {
@@ -74,18 +74,30 @@ impl Retune {
                 } else if plan.is_group() {
                     output::warn(format_args!("`{}` is left out: {NEEDS_A_GROUP}", plan.id()));
                 } else if let Err(error) =
-                    self.tune(&mut engine, &mut resolved, Engine::tune_on_all_devices)
+                    self.tune(engine, &mut resolved, Engine::tune_on_all_devices)
                 {
                     results.fail(failure("tune", error));
                 } else if self.sanitize {
-                    match sanitize(&mut engine, &mut resolved) {
+                    match sanitize(engine, &mut resolved) {
                         Ok(has_no_findings) => is_clean &= has_no_findings,
                         Err(error) => results.fail(failure("sanitize", error)),
                     }
                 }
-                warn(&package, &engine, &resolved)?;
-                results.add(&package, &engine, &resolved)?;
-            }
+                warn(&package, engine, &resolved)?;
+                results.add(&package, engine, &resolved)
+            };
+            let mut outcome = Ok(());
+            engine.resolve_each(
+                package.spec.plans.clone(),
+                None,
+                &mut |engine, resolved, _| {
+                    if outcome.is_ok() {
+                        outcome = turn(engine, resolved);
+                    }
+                },
+            );
+            outcome?;
+            engine.leave_devices();
             results.measured += engine.measured;
         }
         results.print(scope.json);

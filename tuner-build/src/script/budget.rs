@@ -22,16 +22,64 @@ pub struct Tuned {
     pub goes_on: bool,
 }
 
+/// The turns that kernels take while the defaults of later ones are still being compiled.
+#[derive(Default)]
+pub struct Early {
+    /// For each kernel so far, whether it has had its turn and recorded something.
+    has_turned: Vec<bool>,
+    spent: Duration,
+    has_failed: bool,
+}
+
+impl Early {
+    /// Gives the next kernel its turn if it `is_early`, with the share that it has if all need tuning.
+    pub fn take_turn(
+        &mut self,
+        package: &Package,
+        engine: &mut Engine,
+        resolved: &mut ResolvedPlan,
+        is_early: bool,
+    ) {
+        let (start, waited) = (clock::now(), engine.waited);
+        let size = |resolved: &ResolvedPlan| resolved.journal.as_ref().map(|it| it.size());
+        let (before, waiting) = (
+            size(resolved),
+            package.spec.plans.len() - self.has_turned.len(),
+        );
+        let share = package.spec.build_budget.saturating_sub(self.spent) / waiting as u32;
+        self.has_failed |= resolved.check_default().is_err();
+        let is_due = is_early && engine.will_tune && !self.has_failed && !share.is_zero();
+        let mut has_turned = false;
+        if is_due && let Ok(known) = package.known_results(engine, resolved) {
+            let mut request = known.build_request(resolved);
+            request.time_limit = Some(share);
+            if resolved.has_work(&request) {
+                // An error shows again in the kernel's ordinary turn.
+                self.has_failed = engine.tune(resolved, &request).is_err();
+                has_turned = !self.has_failed && size(resolved) != before;
+                self.spent += clock::since(start).saturating_sub(engine.waited - waited);
+            }
+        }
+        if has_turned {
+            known_results::note_tuned(engine, resolved);
+        }
+        self.has_turned.push(has_turned);
+    }
+}
+
 /// Tunes each kernel that needs it. Each gets an equal part of the time that is left at its turn, and
 /// those that were cut short then share what the others did not use.
 pub fn tune(
     package: &Package,
     engine: &mut Engine,
     kernels: &mut [ResolvedPlan],
+    early: &Early,
 ) -> Result<Tuned, Error> {
-    let (start, budget) = (clock::now(), package.spec.build_budget);
-    let left =
-        |engine: &Engine| budget.saturating_sub(clock::since(start).saturating_sub(engine.waited));
+    let (start, waited, budget) = (clock::now(), engine.waited, package.spec.build_budget);
+    let left = |engine: &Engine| {
+        let spent = clock::since(start).saturating_sub(engine.waited - waited);
+        budget.saturating_sub(spent + early.spent)
+    };
     let recorded = |kernels: &[ResolvedPlan]| -> Vec<_> {
         let journals = kernels.iter().flat_map(|it| &it.journal);
         journals.map(|it| it.size()).collect()
@@ -80,9 +128,14 @@ pub fn tune(
         reasons[at] = is_unfinished.then(|| UNFINISHED.into());
         Ok(is_unfinished)
     };
-    let mut waiting = has_work.iter().filter(|&&it| it).count() as u32;
+    let is_waiting = |&at: &usize| has_work[at] && !early.has_turned[at];
+    let mut waiting = (0..count).filter(is_waiting).count() as u32;
     let mut unfinished = Vec::new();
     for (at, resolved) in kernels.iter_mut().enumerate() {
+        if has_work[at] && early.has_turned[at] {
+            unfinished.push(at);
+            continue;
+        }
         let time = has_work[at].then(|| left(engine) / waiting);
         waiting -= u32::from(has_work[at]);
         if turn(engine, at, resolved, time)? {
@@ -101,6 +154,6 @@ pub fn tune(
     Ok(Tuned {
         reasons,
         // A search's time counts against its `budget`, so builds that record something come to an end.
-        goes_on: is_cut && recorded(kernels) != before,
+        goes_on: is_cut && (recorded(kernels) != before || early.has_turned.contains(&true)),
     })
 }

@@ -123,15 +123,21 @@ impl Tuner {
         };
         // A bundle's winners may leave nothing to tune.
         engine.will_tune = !package.bundle_folder().exists();
-        let mut resolved_plans = package.resolve(&mut engine, no_device)?;
+        let (mut resolved_plans, mut early) = (Vec::new(), budget::Early::default());
+        let plans = package.spec.plans.clone();
+        engine.resolve_each(plans, no_device, &mut |engine, mut resolved, is_early| {
+            early.take_turn(&package, engine, &mut resolved, is_early);
+            resolved_plans.push(resolved);
+        });
+        package.check_defaults(&resolved_plans)?;
         let tuned = match mode {
             Mode::Off => budget::Tuned {
                 reasons: vec![no_device.map(String::from); resolved_plans.len()],
                 goes_on: false,
             },
-            _ => budget::tune(&package, &mut engine, &mut resolved_plans)?,
+            _ => budget::tune(&package, &mut engine, &mut resolved_plans, &early)?,
         };
-        engine.release_devices();
+        engine.leave_devices();
 
         let mut all_artifacts = Vec::new();
         let mut fallbacks = coverage::Fallbacks::default();

@@ -65,26 +65,6 @@ pub fn list_all(
     compiler.together(|| plans.iter().map(list).map(Option::transpose).collect())
 }
 
-/// The compiler that each of `all` comes to. They are sought side by side.
-pub fn choose_all(
-    compiler: &Compiler,
-    all: Vec<Result<Option<Options>>>,
-) -> Vec<Result<Option<ChosenCompiler>>> {
-    std::thread::scope(|scope| {
-        let start = |options: Options| scope.spawn(move || options.choose(compiler));
-        let started = Vec::from_iter(all.into_iter().map(|it| it.map(|it| it.map(start))));
-        let end = |thread: std::thread::ScopedJoinHandle<_>| {
-            thread
-                .join()
-                .unwrap_or_else(|it| std::panic::resume_unwind(it))
-        };
-        started
-            .into_iter()
-            .map(|it| it?.map(end).transpose())
-            .collect()
-    })
-}
-
 /// Calls `work` with `plan` at its first shape, on a typical device.
 fn typically<T>(plan: &Plan, work: impl FnOnce(Instance) -> T) -> T {
     let device = plan.in_some_group(backends::for_kernel(plan).typical_device(plan));
@@ -151,7 +131,8 @@ impl Options {
         &self.sources[0]
     }
 
-    fn choose(mut self, compiler: &Compiler) -> Result<ChosenCompiler> {
+    /// The first compiler that compiles the default.
+    pub fn choose(mut self, compiler: &Compiler) -> Result<ChosenCompiler> {
         // The last log is the one to show: its compiler can do the most.
         let mut log = String::new();
         for (at, source) in self.sources.iter().enumerate() {

@@ -3,15 +3,15 @@
 //! So the first candidates compile beside the portable default, and the next kernel's while this one
 //! has the GPU.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use tuner_core::key::PortableKey;
-use tuner_core::plan::{Config, Plan};
+use tuner_core::plan::{Config, Kind, Plan};
 use tuner_search::propose::{Search, SearchSpace};
 
 use super::Engine;
-use crate::compile::choose::{self, ChosenCompiler};
+use crate::compile::choose::{self, ChosenCompiler, Options};
 use crate::compile::{Source, Urgency};
 use crate::error::Result;
 use crate::measure::Subject;
@@ -24,14 +24,20 @@ const MOST_SHAPES: usize = 4;
 /// A search that need not be exhaustive still comes to nearly all of so many binaries.
 const FEW_UNITS: usize = 64;
 
+/// A plan with its key.
+type Keyed = (PortableKey, Arc<Plan>);
+
 impl Engine {
-    /// For each plan its compiler, or `None` if it has nothing to compile.
+    /// Gives `each` the plans in order, each with its compiler, or `None` if it has nothing to compile;
+    /// and whether a later one's is still sought.
     pub(super) fn choose_compilers(
         &mut self,
-        plans: &[(PortableKey, Arc<Plan>)],
+        plans: Vec<Keyed>,
         may_use_device: bool,
-    ) -> Vec<Result<Option<ChosenCompiler>>> {
-        let options = choose::list_all(&self.compiler, plans);
+        each: &mut impl FnMut(&mut Self, Keyed, Result<Option<ChosenCompiler>>, bool),
+    ) {
+        let compiler = self.compiler.clone();
+        let options = choose::list_all(&compiler, &plans);
         let mut first = Vec::new();
         for ((key, _), options) in plans.iter().zip(&options) {
             let source = options.iter().flatten().next().map(|it| it.first().clone());
@@ -40,22 +46,55 @@ impl Engine {
             }
             first.push(source);
         }
-        let all = choose::choose_all(&self.compiler, options);
-        for (((key, plan), chosen), first) in plans.iter().zip(&all).zip(first) {
-            let Ok(Some(ChosenCompiler { source, reason, .. })) = chosen else {
-                first.inspect(|first| self.compiler.forget(Some(first)));
-                continue;
+        std::thread::scope(|scope| {
+            let start = |options: Result<Option<Options>>| {
+                scope.spawn(|| options?.map(|it| it.choose(&compiler)).transpose())
             };
-            if let Some(reason) = reason {
-                let (name, compiler) = (plan.id(), &source.toolchain.identity);
-                let text = format!("`{name}` is compiled by {compiler}, which is slower: {reason}");
-                (self.observer)(Event::Note(&text));
+            let threads = Vec::from_iter(options.into_iter().map(start));
+            let mut sought = plans
+                .into_iter()
+                .zip(first)
+                .zip(threads)
+                .collect::<VecDeque<_>>();
+            let mut ready = VecDeque::new();
+            while let Some(((keyed, first), thread)) = sought.pop_front() {
+                let chosen = (thread.join()).unwrap_or_else(|it| std::panic::resume_unwind(it));
+                self.follow_choice(&keyed, &chosen, first, may_use_device);
+                ready.push_back((keyed, chosen));
+                // Compilers would disturb anything but a CUDA kernel.
+                let may_go = |it: &(Keyed, _)| it.0.1.kind() == Kind::Cuda;
+                while sought.front().is_none_or(|it| !it.1.is_finished())
+                    && ready
+                        .front()
+                        .is_some_and(|it| sought.is_empty() || may_go(it))
+                    && let Some((keyed, chosen)) = ready.pop_front()
+                {
+                    each(self, keyed, chosen, !sought.is_empty());
+                }
             }
-            if may_use_device && !first.is_some_and(|first| first.is_same(source)) {
-                self.compile_ahead(source, key);
-            }
+        });
+    }
+
+    /// Says why a slower compiler was `chosen`, and compiles ahead with that in place of the `first`.
+    fn follow_choice(
+        &mut self,
+        (key, plan): &Keyed,
+        chosen: &Result<Option<ChosenCompiler>>,
+        first: Option<Source>,
+        may_use_device: bool,
+    ) {
+        let Ok(Some(ChosenCompiler { source, reason, .. })) = chosen else {
+            first.inspect(|first| self.compiler.forget(Some(first)));
+            return;
+        };
+        if let Some(reason) = reason {
+            let (name, compiler) = (plan.id(), &source.toolchain.identity);
+            let text = format!("`{name}` is compiled by {compiler}, which is slower: {reason}");
+            (self.observer)(Event::Note(&text));
         }
-        all
+        if may_use_device && !first.is_some_and(|first| first.is_same(source)) {
+            self.compile_ahead(source, key);
+        }
     }
 
     /// If `source` is a CUDA kernel that is about to be tuned for the first time, starts the compiles

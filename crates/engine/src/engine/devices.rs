@@ -80,6 +80,12 @@ impl Engine {
         });
     }
 
+    /// As [`Self::release_devices`], for a process that is about to end and need not wait for them.
+    pub fn leave_devices(&mut self) {
+        self.release_devices();
+        self.pools.values_mut().for_each(WorkerPool::leave);
+    }
+
     /// Ends the workers that hold devices. They take a while to go, which other work can hide.
     pub fn release_devices(&mut self) {
         self.compiler.forget(None);

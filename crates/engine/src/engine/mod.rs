@@ -66,7 +66,7 @@ pub struct EngineOptions {
 pub struct Engine {
     devices: HashMap<Kind, Devices>,
     pools: HashMap<Kind, WorkerPool>,
-    compiler: Compiler,
+    compiler: Arc<Compiler>,
     store: Arc<Store>,
     site: Site,
     observer: Observer,
@@ -113,7 +113,7 @@ impl Engine {
         Ok(Self {
             devices: HashMap::new(),
             pools: HashMap::new(),
-            compiler,
+            compiler: compiler.into(),
             store,
             site,
             observer,
@@ -141,6 +141,19 @@ impl Engine {
     /// Finds a compiler for each plan and, unless `no_device` gives a reason not to, a device.
     /// A default that does not compile shows in [`ResolvedPlan::check_default`].
     pub fn resolve(&mut self, plans: Vec<Plan>, no_device: Option<&str>) -> Vec<ResolvedPlan> {
+        let mut all = Vec::new();
+        self.resolve_each(plans, no_device, &mut |_, resolved, _| all.push(resolved));
+        all
+    }
+
+    /// The same, but `each` gets the plans in order, a CUDA kernel as soon as it is ready. It is told
+    /// whether a later one's default is still being compiled.
+    pub fn resolve_each(
+        &mut self,
+        plans: Vec<Plan>,
+        no_device: Option<&str>,
+        each: &mut dyn FnMut(&mut Self, ResolvedPlan, bool),
+    ) {
         let is_cross = self.site.cross_target.is_some();
         let no_device = no_device.or(is_cross.then_some(FOR_ANOTHER_TARGET));
         let no_device = CANNOT_TUNE.or(no_device);
@@ -153,31 +166,32 @@ impl Engine {
             .into_iter()
             .map(|plan| (PortableKey::new(&plan), Arc::new(plan)))
             .collect();
-        let compilers = match CANNOT_TUNE {
-            None => self.choose_compilers(&keyed, no_device.is_none()),
-            // Compiles run in workers too.
-            Some(why) => (keyed.iter().map(|(_, plan)| plan.as_kernel()))
-                .map(|kernel| kernel.map_or(Ok(None), |_| Err(Error::unavailable(why))))
-                .collect(),
-        };
-        let resolve = |((key, plan), compiler): ((PortableKey, Arc<Plan>), _)| {
-            let no_device = no_device.or(plan.space.awaits_shapes.then_some(AWAITS_SHAPES));
-            let no_device = no_device.or(plan.is_group().then_some(group::NEEDS_A_GROUP));
-            let device = no_device.map_or_else(
-                || self.device_for(&plan),
-                |why| Err(Error::unavailable(why)),
-            );
-            let mut resolved = ResolvedPlan {
-                plan,
-                key,
-                compiler,
-                device,
-                journal: None,
+        let mut resolve =
+            |this: &mut Self, (key, plan): (PortableKey, Arc<Plan>), compiler, is_early| {
+                let no_device = no_device.or(plan.space.awaits_shapes.then_some(AWAITS_SHAPES));
+                let no_device = no_device.or(plan.is_group().then_some(group::NEEDS_A_GROUP));
+                let device = no_device.map_or_else(
+                    || this.device_for(&plan),
+                    |why| Err(Error::unavailable(why)),
+                );
+                let mut resolved = ResolvedPlan {
+                    plan,
+                    key,
+                    compiler,
+                    device,
+                    journal: None,
+                };
+                this.open_journal(&mut resolved);
+                each(this, resolved, is_early);
             };
-            self.open_journal(&mut resolved);
-            resolved
+        let Some(why) = CANNOT_TUNE else {
+            return self.choose_compilers(keyed, no_device.is_none(), &mut resolve);
         };
-        keyed.into_iter().zip(compilers).map(resolve).collect()
+        // Compiles run in workers too.
+        for keyed in keyed {
+            let compiler = (keyed.1.as_kernel()).map_or(Ok(None), |_| Err(Error::unavailable(why)));
+            resolve(self, keyed, compiler, false);
+        }
     }
 
     /// Carries out `request`, as far as the journal does not already.

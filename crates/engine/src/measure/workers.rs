@@ -69,6 +69,8 @@ pub struct WorkerPool {
     /// Workers that are no longer needed. Nothing waits for them: destroying a context is slow.
     dying: Vec<Worker>,
     has_lost_worker: bool,
+    /// How many workers have been put to work on CUDA kernels.
+    taken: usize,
     /// How many fresh workers long runs will still need, if that is known.
     pub(super) long_runs_ahead: Option<usize>,
     /// When every call is abandoned. In a group only rank 0 has one, and tells the others.
@@ -86,6 +88,7 @@ impl WorkerPool {
             spares: VecDeque::new(),
             dying: Vec::new(),
             has_lost_worker: false,
+            taken: 0,
             long_runs_ahead: None,
             deadline: None,
         };
@@ -117,7 +120,11 @@ impl WorkerPool {
         let wanted = match self.has_lost_worker {
             _ if self.local.is_exclusive => 0,
             true => 2,
-            false => self.long_runs_ahead.map_or(1, |count| count.min(2)),
+            // A context takes longer to make than a GPU takes for a shape.
+            false => (self
+                .long_runs_ahead
+                .unwrap_or(1 + usize::from(self.taken > 1)))
+            .min(2),
         };
         while self.spares.len() < wanted && self.add_spare(None).is_ok() {}
         self.dying.retain_mut(|worker| {
@@ -252,6 +259,7 @@ impl WorkerPool {
             self.replenish();
         }
         let worker = self.spares.pop_front().expect("one was just added");
+        self.taken += usize::from(self.kind == Kind::Cuda);
         if let Some(count) = &mut self.long_runs_ahead {
             *count = count.saturating_sub(1);
             self.replenish();
@@ -333,6 +341,15 @@ impl WorkerPool {
         if self.local.is_exclusive {
             self.stop();
             self.dying.clear();
+        }
+    }
+
+    /// Kills all workers. Not even the end of this process waits for a GPU's to go, which is slow.
+    pub fn leave(&mut self) {
+        self.stop();
+        if self.kind == Kind::Cuda && !self.local.is_exclusive {
+            let dying = std::mem::take(&mut self.dying);
+            std::thread::spawn(|| drop(dying));
         }
     }
 

@@ -3,10 +3,12 @@
 
 use tuner_core::plan::Config;
 
-use crate::statistics::{beats, median};
+use crate::statistics::{beats, lead, median};
 
-/// The most finalists on a steady device, and on one whose speed drifted during the search.
-const FINALISTS: usize = 6;
+/// The most finalists on a steady device.
+pub const FINALISTS: usize = 6;
+
+/// The same on one whose speed drifted during the search.
 const FINALISTS_AFTER_DRIFT: usize = 48;
 
 /// A candidate this near to the best is a finalist; a default that moved by this much shows drift.
@@ -14,6 +16,12 @@ const NEAR: f64 = 1.1;
 
 const MIN_ROUNDS: usize = 17;
 const MAX_ROUNDS: usize = 31;
+
+/// So many rounds are enough if they have measured each gap with less than this error.
+const PRECISE: (usize, f64) = (9, 0.0015);
+
+/// A config that is confirmed already wins unless another is ahead by more than this.
+const TIE: f64 = 0.005;
 
 /// The least gain for which the default is given up.
 const WORTHWHILE: f64 = 0.01;
@@ -30,13 +38,15 @@ pub struct Finish {
 
 struct Entrant<'a> {
     config: &'a Config,
+    is_confirmed: bool,
     samples: Vec<f64>,
 }
 
 impl<'a> Entrant<'a> {
-    fn new(config: &'a Config) -> Self {
+    fn new(config: &'a Config, is_confirmed: bool) -> Self {
         Self {
             config,
+            is_confirmed,
             samples: Vec::new(),
         }
     }
@@ -50,6 +60,7 @@ impl<'a> Entrant<'a> {
         match self.samples.len() {
             ..3 => false,
             3..7 => beats(leader, &self.samples, 0.2),
+            _ if self.is_confirmed => beats(leader, &self.samples, TIE),
             _ => beats(leader, &self.samples, 0.0),
         }
     }
@@ -75,15 +86,24 @@ fn leader<'e>(entrants: &[&'e Entrant]) -> &'e [f64] {
         .map_or(&[], |(_, entrant)| &entrant.samples)
 }
 
+/// Whether further rounds would hardly change a gap to the `leader`, nor whether the default wins.
+fn is_precise(leader: &[f64], finalists: &[Entrant], default: &Entrant) -> bool {
+    let (gain, error) = lead(leader, &default.samples);
+    let mut errors = finalists.iter().map(|it| lead(leader, &it.samples).1);
+    errors.all(|error| error < PRECISE.1)
+        && (beats(leader, &default.samples, 2.0 * WORTHWHILE) || gain < TIE && error < PRECISE.1)
+}
+
 /// Races the default against the best of `challengers`, which come with their scores, best first.
 /// `measure` takes one more sample of a config, and its first error ends the race.
 pub fn run<E>(
     mut measure: impl FnMut(&Config) -> Result<f64, E>,
     (default, default_score): &(Config, f64),
     challengers: &[(Config, f64)],
+    is_confirmed: impl Fn(&Config) -> bool,
     overdue: impl Fn() -> bool,
 ) -> Result<Finish, E> {
-    let mut default = Entrant::new(default);
+    let mut default = Entrant::new(default, false);
     default.sample(&mut measure)?;
     // The default was timed first, so it shows how far early times may be from late ones.
     let drift = (default.samples[0] / default_score).max(default_score / default.samples[0]);
@@ -100,7 +120,7 @@ pub fn run<E>(
     };
     let mut finalists: Vec<_> = near
         .take(places)
-        .map(|(config, _)| Entrant::new(config))
+        .map(|(config, _)| Entrant::new(config, is_confirmed(config)))
         .collect();
 
     let mut default_has_lost = false;
@@ -126,7 +146,10 @@ pub fn run<E>(
         let far_behind = 3.0 * median(&leader);
         default_has_lost = round >= 5 && default.samples.iter().all(|&score| score > far_behind);
         let is_settled = finalists.len() + usize::from(!default.has_lost_to(&leader)) <= 1;
-        if overdue() || (round >= MIN_ROUNDS && is_settled) {
+        if overdue()
+            || round >= MIN_ROUNDS && is_settled
+            || round >= PRECISE.0 && is_precise(&leader, &finalists, &default)
+        {
             break;
         }
     }
@@ -136,10 +159,10 @@ pub fn run<E>(
         default_has_lost || beats(&entrant.samples, &default.samples, WORTHWHILE)
     });
     let fastest = leader(&finalists.iter().collect::<Vec<_>>()).to_vec();
-    let winner = finalists
-        .into_iter()
-        .find(|entrant| entrant.samples == fastest)
-        .unwrap_or(default);
+    let is_tied = |it: &Entrant| it.is_confirmed && lead(&fastest, &it.samples).0 <= TIE;
+    let tied = finalists.iter().position(is_tied);
+    let at = tied.or(finalists.iter().position(|it| it.samples == fastest));
+    let winner = at.map_or(default, |at| finalists.swap_remove(at));
     Ok(Finish {
         config: winner.config.clone(),
         samples: winner.samples,

@@ -4,14 +4,29 @@ use super::*;
 use crate::random::Random;
 
 /// Times the default, which is 0, then `order` once each, as a search does; then races them.
-fn winner(order: impl Iterator<Item = i64>, mut clock: impl FnMut(i64) -> f64) -> i64 {
+fn winner(order: impl Iterator<Item = i64>, clock: impl FnMut(i64) -> f64) -> i64 {
+    winner_beside(None, order, clock)
+}
+
+/// The same, where one of them may be `confirmed` already.
+fn winner_beside(
+    confirmed: Option<i64>,
+    order: impl Iterator<Item = i64>,
+    mut clock: impl FnMut(i64) -> f64,
+) -> i64 {
     let default = (vec![0], clock(0));
     let mut challengers: Vec<_> = order.map(|value| (vec![value], clock(value))).collect();
     challengers.sort_by(|a, b| a.1.total_cmp(&b.1));
     let measure = |config: &Config| Ok::<_, ()>(clock(config[0]));
-    run(measure, &default, &challengers, || false)
-        .unwrap()
-        .config[0]
+    run(
+        measure,
+        &default,
+        &challengers,
+        |it| Some(it[0]) == confirmed,
+        || false,
+    )
+    .unwrap()
+    .config[0]
 }
 
 #[test]
@@ -58,4 +73,29 @@ fn a_clock_that_ramps_up_does_not_favour_late_candidates() {
     };
     assert_eq!(winner(1..30, ramping()), 1);
     assert_eq!(winner((1..30).rev(), ramping()), 1);
+}
+
+#[test]
+fn a_confirmed_config_wins_a_tie_and_nothing_more() {
+    for (time, expected) in [(100.3, 2), (100.8, 1)] {
+        let clock = |value: i64| [200.0, 100.0, time][value as usize];
+        assert_eq!(winner_beside(Some(2), 1..3, clock), expected);
+        assert_eq!(winner(1..3, clock), 1);
+    }
+}
+
+#[test]
+fn a_precise_timer_ends_a_race_of_equals_early_and_still_finds_a_small_gain() {
+    for seed in 0..100 {
+        let (mut random, mut samples) = (Random::new(seed), 0);
+        let mut noise = || 1.0 + 0.002 * random.unit();
+        let equal = |value| {
+            samples += 1;
+            noise() * if value == 0 { 200.0 } else { 100.0 }
+        };
+        winner(1..7, equal);
+        assert!(samples <= 7 * (1 + PRECISE.0), "seed {seed}: {samples}");
+        let close = |value| noise() * if value == 3 { 98.5 } else { 100.0 };
+        assert_eq!(winner(1..7, close), 3, "seed {seed}");
+    }
 }

@@ -1,5 +1,6 @@
 //! The CUDA backend: its devices, compilers and targets.
 
+mod assembler;
 mod call;
 mod clock;
 mod compile;

@@ -1,8 +1,8 @@
 //! Finding one entry among the hundreds that a real file's PTX holds, and cutting the rest away.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
-use tuner_core::source_text::is_word_char;
+use tuner_core::source_text::{is_word_char, leading_word};
 
 /// With a number after it, a variable that is added to the source to hold the address of an entry.
 pub const POINTER: &str = "tuner_entry_";
@@ -68,6 +68,39 @@ pub fn keep_only(ptx: &str, symbol: &str) -> String {
     kept
 }
 
+/// Drops the variables of C++ that nothing in `ptx` uses, if there are many, and returns whether it did.
+/// NVRTC keeps every constant of CUB and libcu++, and the driver takes about 10 µs to load each.
+pub fn drop_unused_variables(ptx: &mut String) -> bool {
+    const MANY: usize = 64;
+    fn mangled_names(line: &str) -> impl Iterator<Item = &str> {
+        let rests = line.match_indices("_Z").map(|(at, _)| &line[at..]);
+        rests.map(leading_word)
+    }
+    let is_variable = |line: &&str| line.starts_with(".global ") && line.ends_with(';');
+    if ptx.lines().filter(is_variable).count() < MANY {
+        return false;
+    }
+    // A variable's own line uses only what its value names.
+    let used = |line| match is_variable(&line) {
+        true => mangled_names(line.split_once('=').unwrap_or_default().1),
+        false => mangled_names(line),
+    };
+    let used = HashSet::<_>::from_iter(ptx.lines().flat_map(used));
+    let is_unused = |line: &&str| {
+        let name = line
+            .split(' ')
+            .find(|word| !word.starts_with('.') && word.parse::<u32>().is_err());
+        let name = leading_word(name.unwrap_or_default());
+        is_variable(line) && name.starts_with("_Z") && !used.contains(name)
+    };
+    let (unused, kept): (Vec<_>, Vec<_>) = ptx.lines().partition(is_unused);
+    let are_many = unused.len() >= MANY;
+    if are_many {
+        *ptx = kept.join("\n") + "\n";
+    }
+    are_many
+}
+
 /// `ptx` with zeros for the hash of the source's path, which nvcc puts in private symbols.
 pub fn without_path_hash(ptx: &str) -> String {
     let hash = ["_INTERNAL_", "_GLOBAL__N__"].iter().find_map(|mark| {
@@ -106,6 +139,19 @@ mod tests {
         assert_eq!(symbol_named(&format!("{PTX}.entry _Z1aPd("), "a"), None);
         assert_eq!(pointed_at(PTX, 0).as_deref(), Some("_Z1aPf"));
         assert!(ignores_arguments(PTX, "b") && !ignores_arguments(PTX, "_Z1aPf"));
+    }
+
+    #[test]
+    fn unused_variables_go_if_they_are_many() {
+        let kept = ".global .align 4 .u32 plain;\n.global .align 4 .b8 _Z1a[4] = {1};\n\
+            .global .align 8 .u64 _Z1b = generic(_Z1a);\nld.global.u64 %rd1, [_Z1b+0];\n";
+        let unused = |count| (0..count).map(|it| format!(".global .align 1 .u8 _Z2c{it} = 1;\n"));
+        let with = |count| {
+            let mut ptx = String::from_iter(unused(count)) + kept;
+            drop_unused_variables(&mut ptx).then_some(ptx)
+        };
+        assert_eq!(with(63), None);
+        assert_eq!(with(64).as_deref(), Some(kept));
     }
 
     #[test]

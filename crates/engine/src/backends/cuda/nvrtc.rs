@@ -13,6 +13,7 @@ use tuner_cuda::{flags, toolkit};
 use tuner_sys::fs::{self, Readers};
 use tuner_sys::lock::Lock;
 
+use super::assembler::Assembler;
 use super::compile::{Attempt, Made};
 use super::{headers_version, module, nvcc};
 use crate::backend::{Compilation, Toolchain};
@@ -64,6 +65,10 @@ fn precompiled_paths(attempt: Attempt, adapted: &Adapted) -> Option<[PathBuf; 2]
     Some(["pch", "trace"].map(|extension| path.with_extension(extension)))
 }
 
+fn size(path: &Path) -> u64 {
+    path.metadata().map_or(0, |file| file.len())
+}
+
 /// Runs `work`, and returns the trace that NVRTC wrote meanwhile.
 fn traced<T>(work: impl FnOnce() -> T) -> Result<(T, String)> {
     tuner_sys::process::watch_stderr(work).or_unavailable("cannot read NVRTC's output")
@@ -77,7 +82,6 @@ pub fn precompile(attempt: Attempt) -> Result<bool> {
     let Some([path, trace_path]) = precompiled_paths(attempt, &adapted) else {
         return Ok(false);
     };
-    let size = |path: &Path| path.metadata().map_or(0, |file| file.len());
     let lock = Lock::private(&path.with_extension("lock"));
     _ = lock.as_ref().map(|lock| lock.take(LOCK_TIMEOUT, || ()));
     let files = attempt.job.site.scratch.read_dir()?.flatten();
@@ -103,12 +107,36 @@ pub fn compile(attempt: Attempt) -> Result<Vec<Option<Made>>> {
     let adapted = attempt.adapt(program.entries, Reader::Nvrtc);
     let precompiled = precompiled_paths(attempt, &adapted)
         .and_then(|[path, trace]| Some((path, std::fs::read_to_string(trace).ok()?)));
+    let assembler = Assembler::for_program(program);
+    // Such headers have many variables, which would be assembled only to be dropped.
+    let is_large = (precompiled.as_ref()).is_some_and(|(path, _)| size(path) > LARGE);
     let how = Shortcuts {
         precompiled: precompiled.as_ref().map(|(path, _)| &**path),
         only: None,
         trace: true,
+        stops_at_ptx: is_large && assembler.is_some(),
     };
-    let (compiled, mut trace) = traced(|| run(attempt, &adapted, how))?;
+    let (compiled, mut trace) = traced(|| {
+        let mut compiled = run(attempt, &adapted, how)?;
+        let is_smaller = module::drop_unused_variables(&mut compiled.ptx);
+        let assembler = assembler.filter(|_| is_smaller || how.stops_at_ptx);
+        match assembler.map(|it| it.assemble(&compiled, job.site)) {
+            Some(Ok((image, log))) => Ok(Compiled {
+                image,
+                log,
+                ..compiled
+            }),
+            Some(Err(_)) if how.stops_at_ptx => run(
+                attempt,
+                &adapted,
+                Shortcuts {
+                    stops_at_ptx: false,
+                    ..how
+                },
+            ),
+            _ => Ok(compiled),
+        }
+    })?;
     trace.extend(precompiled.map(|(_, trace)| trace));
     dependencies::report(job.site, &traced_files(&trace, attempt, &adapted))?;
     let compiled = compiled.map_err(|error| Error::compile(with_advice(error.to_string(), job)))?;

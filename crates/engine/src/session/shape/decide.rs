@@ -207,6 +207,11 @@ impl ShapeSearch<'_> {
             true => (default.config.clone(), default.score.value),
             false => challengers.remove(0),
         };
+        let nearest = challengers.iter().take(race::FINALISTS);
+        let nearest = nearest.filter_map(|it| self.passed.iter().find(|own| own.config == it.0));
+        let confirmed = nearest.filter(|it| self.has_made_long_run(it));
+        let confirmed = HashSet::<_>::from_iter(confirmed.map(|it| it.config.clone()));
+        let is_confirmed = |config: &Config| confirmed.contains(config);
         let mut sampled = HashMap::new();
         let sample = |config: &Config| {
             let sample = self.measurer.sample(config);
@@ -214,7 +219,7 @@ impl ShapeSearch<'_> {
             sampled.insert(config.clone(), (score.unitless, built));
             Ok(score.value)
         };
-        let finish = match race::run(sample, &holder, &challengers, overdue) {
+        let finish = match race::run(sample, &holder, &challengers, is_confirmed, overdue) {
             Ok(finish) => finish,
             Err((config, Error::Candidate(failure))) => {
                 return self.reject(&config, failure).map(|()| None);
@@ -230,6 +235,13 @@ impl ShapeSearch<'_> {
             scores,
         );
         Ok(Some((finish.config, winner)))
+    }
+
+    /// Whether `passed` would need no long run if it won.
+    fn has_made_long_run(&self, passed: &Passed) -> bool {
+        let (checked, history) = (self.checked.get(&passed.config), self.journal.history());
+        checked.is_some_and(|it| it.confirmed.is_some() && it.built == passed.built)
+            || confirm::has_made_long_run(self.instance, history, &self.record_of_trial(passed))
     }
 
     /// Records that `config` failed after all, with every config that launches just as it does.
