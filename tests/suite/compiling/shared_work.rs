@@ -138,3 +138,22 @@ fn cuda_shared_work_changes_no_machine_code() {
         assert_eq!(alone["N = 5"].machine_code, together["N = 5"].machine_code);
     });
 }
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_the_unused_constants_of_cub_are_dropped_and_the_machine_code_stays() {
+    let source = "#include <cub/cub.cuh>\ntemplate <int N> __global__ void k(float* out) {\n\
+        using Sum = cub::BlockReduce<float, 32 * N>; __shared__ typename Sum::TempStorage memory;\n\
+        *out = Sum(memory).Sum(out[threadIdx.x]); }";
+    let [dropped, kept] = [("dropped", ""), ("kept", "'--fmad=true'")].map(|(name, flags)| {
+        let values = "params.N = { values = [1, 2, 4], default = 1 }";
+        let more = format!("entry = 'k<N>'\nflags = [{flags}]\n{values}");
+        let project = one_kernel(&format!("constants-{name}"), source, &more);
+        let all = compile_all(&project, "sm_80").into_values();
+        let codes = Vec::from_iter(all.map(|it| (it.machine_code.unwrap(), it.registers)));
+        let binaries = files_in(&project.cache().join("v1/binaries")).into_values();
+        (codes, binaries.map(|it| it.len()).max().unwrap())
+    });
+    assert_eq!(dropped.0, kept.0);
+    assert!(dropped.1 * 3 < kept.1, "{dropped:?} {kept:?}");
+}
