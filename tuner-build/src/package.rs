@@ -96,6 +96,7 @@ impl Package {
 
     /// Finds each kernel's compiler and, unless `no_device` gives a reason not to, its device.
     /// It fails on the first default that does not compile.
+    #[cfg(feature = "cli")]
     pub fn resolve(
         &self,
         engine: &mut Engine,

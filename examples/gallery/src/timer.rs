@@ -21,8 +21,12 @@ pub fn record(stream: &Arc<CudaStream>, mut launch: impl FnMut() -> Result) -> R
 pub fn compare(stream: &Arc<CudaStream>, graphs: &[CudaGraph]) -> Result<Vec<f64>> {
     let mark = || stream.record_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT));
     let mut times = vec![Vec::new(); graphs.len()];
-    for _ in 0..ROUNDS {
-        for (graph, times) in graphs.iter().zip(&mut times) {
+    for round in 0..ROUNDS {
+        let mut turns = Vec::from_iter(graphs.iter().zip(&mut times));
+        if round % 2 == 1 {
+            turns.reverse();
+        }
+        for (graph, times) in turns {
             // While the first runs, the second is queued behind it.
             graph.launch()?;
             let start = mark()?;

@@ -151,7 +151,7 @@ fn cuda_the_unused_constants_of_cub_are_dropped_and_the_machine_code_stays() {
         let project = one_kernel(&format!("constants-{name}"), source, &more);
         let all = compile_all(&project, "sm_80").into_values();
         let codes = Vec::from_iter(all.map(|it| (it.machine_code.unwrap(), it.registers)));
-        let binaries = files_in(&project.cache().join("v1/binaries")).into_values();
+        let binaries = files_in(&project.cache().join("binaries")).into_values();
         (codes, binaries.map(|it| it.len()).max().unwrap())
     });
     assert_eq!(dropped.0, kept.0);

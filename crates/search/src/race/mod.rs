@@ -18,7 +18,7 @@ const MIN_ROUNDS: usize = 17;
 const MAX_ROUNDS: usize = 31;
 
 /// So many rounds are enough if they have measured each gap with less than this error.
-const PRECISE: (usize, f64) = (9, 0.0015);
+const PRECISE: (usize, f64) = (9, 0.003);
 
 /// A config that is confirmed already wins unless another is ahead by more than this.
 const TIE: f64 = 0.005;

@@ -20,7 +20,8 @@ impl Assembler {
     /// `None` unless `program` is to be a cubin, and ptxas is known to make the same of it as NVRTC.
     pub fn for_program(program: &Program) -> Option<Self> {
         let (path, library) = (toolkit::program("ptxas")?, toolkit::nvrtc_library()?);
-        let is_of_one_toolkit = library.starts_with(path.ancestors().nth(2)?);
+        let root = path.ancestors().nth(2)?.canonicalize().ok()?;
+        let is_of_one_toolkit = library.canonicalize().ok()?.starts_with(root);
         let mut options = flags::for_assembler(program.flags)?;
         options.push(format!("-arch={}", program.target));
         (is_of_one_toolkit && program.target.starts_with("sm_")).then_some(Self { path, options })
