@@ -139,6 +139,7 @@ fn image(random: &mut Random, device: &Device) -> Image {
         registers: pick(random, &[0, 32, 65, 167]),
         static_shared: pick(random, &[0, 0, 1024]),
         max_threads: pick(random, &[0, 0, 256]),
+        dynamic_shared: pick(random, &[None, None, Some(0), Some(60_000)]),
     };
     let (target, resources) = match sm {
         0 => (device.family.to_string(), Resources::default()),

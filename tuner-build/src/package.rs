@@ -1,8 +1,10 @@
 //! A spec and the environment's overrides: what builds and commands share, so that they agree.
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use tuner_core::key::PortableKey;
 use tuner_core::plan::Plan;
 use tuner_engine::engine::{Engine, ResolvedPlan};
 use tuner_engine::error::Error as EngineError;
@@ -57,6 +59,19 @@ impl Package {
     pub fn bundle(&self) -> Result<&Bundle, Error> {
         let read = || Bundle::read(&self.bundle_folder());
         self.bundle.get_or_init(read).as_ref().map_err(Error::clone)
+    }
+
+    /// The IDs of its kernels with `compile` that the bundle has as they are now.
+    pub fn shipped_commands(&self) -> Result<HashSet<String>, Error> {
+        let entries = &self.bundle()?.entries;
+        let is_shipped = |plan: &&Plan| {
+            let mut own = entries.iter().filter(|it| it.index.kernel == plan.id());
+            plan.as_kernel()
+                .is_some_and(|it| it.code.command().is_some())
+                && own.any(|it| it.index.sources == PortableKey::new(plan))
+        };
+        let plans = self.spec.plans.iter();
+        Ok(plans.filter(is_shipped).map(Plan::id).collect())
     }
 
     /// What is known of one of its kernels at this moment.

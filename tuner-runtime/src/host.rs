@@ -206,6 +206,10 @@ impl Backend for Linked {
 
     fn compile<K: Spec>(&mut self, device: &Device, _: &Unit) -> Outcome<Self> {
         let remedy = "install a C and C++ compiler for this target, and build again";
-        Err(Error::no_binary(K::NAME, device, remedy))
+        Err(Error::no_binary(
+            K::NAME,
+            device,
+            K::REMEDY.unwrap_or(remedy),
+        ))
     }
 }

@@ -2,6 +2,8 @@
 
 use sha2::{Digest, Sha256};
 
+use crate::source_text::clean;
+
 /// The SHA-256 of `bytes`, as 64 hexadecimal digits.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     Sha256::digest(bytes)
@@ -18,4 +20,12 @@ pub fn short_digest(bytes: impl AsRef<[u8]>) -> String {
 /// A digest of anything that serialises.
 pub fn digest_of(value: &impl serde::Serialize) -> String {
     short_digest(serde_json::to_vec(value).expect("keys hold only text and numbers"))
+}
+
+/// The digest of a file that a program reads. In text, line ends and a byte-order mark do not count.
+pub fn input_digest(bytes: &[u8]) -> String {
+    match str::from_utf8(bytes) {
+        Ok(text) => digest(clean(text)),
+        Err(_) => digest(bytes),
+    }
 }

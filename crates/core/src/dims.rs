@@ -27,6 +27,27 @@ pub struct Resources {
     pub static_shared: u32,
     /// The most threads that the kernel allows in a block, or 0 if it sets no bound.
     pub max_threads: u32,
+    /// The dynamic shared memory that its compiler asks for, in place of the spec's `shared`.
+    #[cfg_attr(
+        feature = "tune",
+        serde(default, skip_serializing_if = "Option::is_none")
+    )]
+    pub dynamic_shared: Option<u32>,
+}
+
+impl Resources {
+    /// The size with which the kernel is launched, where the spec says `dims`.
+    #[inline]
+    pub fn applied_to(&self, mut dims: LaunchDims) -> LaunchDims {
+        dims.shared_bytes = self.dynamic_shared.unwrap_or(dims.shared_bytes);
+        dims
+    }
+
+    /// All shared memory of one block, where the spec says `dims`.
+    #[inline]
+    pub fn shared_bytes(&self, dims: &LaunchDims) -> u64 {
+        u64::from(self.static_shared) + u64::from(self.applied_to(*dims).shared_bytes)
+    }
 }
 
 /// The size of a launch. Other crates cannot build the struct itself, since it may gain fields.

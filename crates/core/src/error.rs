@@ -13,6 +13,8 @@ pub enum Place {
     Reference,
     /// `flags`
     Flags,
+    /// `compile`
+    Compile,
     /// `args` as a whole.
     Args,
     /// One of `args`.

@@ -10,8 +10,8 @@ use crate::digest::short_digest;
 use crate::expr::{Expr, Let, Var};
 use crate::headers::HeadersRead;
 use crate::plan::{
-    Action, Arg, ArgKind, Buffer, Command, Element, Fill, Kernel, Operand, Param, Piece, Plan,
-    Stage, Step, ValueType, Workload,
+    Action, Arg, ArgKind, Buffer, Command, CompileCommand, CompilePiece, Element, Fill, Kernel,
+    Operand, Param, Piece, Plan, Stage, Step, ValueType, Workload,
 };
 
 /// Raised whenever checking or timing changes so that old results no longer compare.
@@ -62,11 +62,16 @@ impl PortableKey {
         // The default is part of the key because it gives the right answer, and the score to beat.
         let defaults = plan.space.params.iter().map(|param| default(plan, param));
         let mut parts = vec![("defaults", sorted(defaults))];
-        let mut files = &BTreeMap::new();
+        let none = BTreeMap::new();
+        let (mut files, mut inputs) = (&none, &none);
         match &plan.workload {
             Workload::Kernel(kernel) => {
                 parts.extend(kernel_parts(plan, kernel));
                 files = &kernel.code.files;
+                if let Some(command) = kernel.code.command() {
+                    parts.push(("compile", compile_words(plan, command)));
+                    inputs = &command.inputs;
+                }
             }
             Workload::Command(command) => {
                 parts.extend(command_parts(plan, command));
@@ -76,8 +81,7 @@ impl PortableKey {
         }
         let parts = parts.into_iter().filter(|(_, value)| !value.is_empty());
         let parts = parts.map(|(name, value)| (name.to_owned(), value));
-        let files = files
-            .iter()
+        let files = (files.iter().chain(inputs))
             .map(|(name, text)| (format!("file {name}"), short_digest(text)));
         Self(parts.chain(files).collect())
     }
@@ -179,6 +183,19 @@ fn step(plan: &Plan, step: &Step) -> String {
     let parts = parts.filter(|(_, value)| !value.is_empty());
     let parts = Vec::from_iter(parts.map(|(name, value)| format!("{name} {value}")));
     format!("{{{}}}", parts.join("; "))
+}
+
+fn compile_words(plan: &Plan, command: &CompileCommand) -> String {
+    let piece = |piece: &CompilePiece| match piece {
+        CompilePiece::Plain(Piece::Text(text)) => text.replace('{', "{{"),
+        CompilePiece::Plain(piece) => entry(plan, std::slice::from_ref(piece)),
+        CompilePiece::Source => "{source}".into(),
+        CompilePiece::Output => "{output}".into(),
+        CompilePiece::Arch => "{arch}".into(),
+        CompilePiece::Entry => "{entry}".into(),
+    };
+    let word = |word: &Vec<_>| serde_json::json!(String::from_iter(word.iter().map(piece)));
+    Vec::from_iter(command.words.iter().map(|it| word(it).to_string())).join(" ")
 }
 
 fn command_parts(plan: &Plan, command: &Command) -> [(&'static str, String); 4] {

@@ -35,6 +35,8 @@ pub mod retuned;
 #[cfg(feature = "tune")]
 pub mod rule;
 #[cfg(feature = "tune")]
+pub mod rust_text;
+#[cfg(feature = "tune")]
 pub mod score;
 #[cfg(feature = "tune")]
 pub mod trial;

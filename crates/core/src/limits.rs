@@ -107,7 +107,7 @@ pub fn check(device: &Device, resources: &Resources, dims: &LaunchDims) -> Resul
             resources.max_threads,
         )?;
     }
-    let shared = u64::from(resources.static_shared) + u64::from(dims.shared_bytes);
+    let shared = resources.shared_bytes(dims);
     within("bytes of shared memory", shared, device.max_shared)?;
     if dims.cooperative {
         let resident = wave(device, resources, dims).min(u32::MAX.into()) as u32;
@@ -134,7 +134,7 @@ pub fn wave(device: &Device, resources: &Resources, dims: &LaunchDims) -> u64 {
     let per_warp = (u64::from(resources.registers.max(1)) * 32).next_multiple_of(256);
     // From compute capability 8.0, the system takes 1 KiB of shared memory for each block.
     let reserved = if device.sm >= 80 { 1024 } else { 0 };
-    let shared = u64::from(resources.static_shared) + u64::from(dims.shared_bytes) + reserved;
+    let shared = resources.shared_bytes(dims) + reserved;
     let shared = shared.next_multiple_of(128);
     // Each of four partitions holds whole warps.
     let resident = (most_threads / 32 / warps)

@@ -154,6 +154,16 @@ pub fn blank_comments(text: &str) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
+/// `text` with no byte-order mark, and `\n` for line ends.
+pub fn clean(text: &str) -> String {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    // Searching for one character is fast even in an unoptimised build; `replace` is not.
+    match text.find('\r') {
+        Some(_) => text.replace("\r\n", "\n"),
+        None => text.to_owned(),
+    }
+}
+
 /// Whether `c` may be part of a C identifier.
 pub fn is_word_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'

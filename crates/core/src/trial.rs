@@ -105,7 +105,12 @@ impl BinaryInfo {
     /// A unique name for its function. A cubin holds every kernel of its file, so the
     /// digest alone does not.
     pub fn function(&self) -> String {
-        format!("{} {}", self.digest, self.symbol)
+        let name = format!("{} {}", self.digest, self.symbol);
+        // One binary may come from its compiler with several amounts of shared memory.
+        match self.resources.dynamic_shared {
+            Some(bytes) => format!("{name} {bytes}"),
+            None => name,
+        }
     }
 }
 

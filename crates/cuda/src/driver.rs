@@ -310,6 +310,7 @@ impl Driver {
                     registers: get(REGISTERS)? as u32,
                     static_shared: get(STATIC_SHARED)? as u32,
                     max_threads: get(MAX_THREADS)? as u32,
+                    dynamic_shared: None,
                 };
                 if device.max_shared > SHARED_WITHOUT_OPT_IN {
                     let dynamic = device.max_shared.saturating_sub(resources.static_shared);

@@ -55,7 +55,7 @@ pub trait KernelBackend: Backend {
     fn compile(&self, job: &Compilation) -> Result<Product>;
 
     /// Whether the compile of `unit` may share work with others, through the next two functions.
-    fn shares_work(&self, _unit: &Unit) -> bool {
+    fn shares_work(&self, _plan: &Plan, _unit: &Unit) -> bool {
         false
     }
 
@@ -271,14 +271,22 @@ fn detours(code: &Code, include: &[&Path]) -> Vec<PathBuf> {
 
 /// Runs a compiler or linker. Returns all that it printed, as the error if it failed.
 pub fn run_tool(command: &mut std::process::Command) -> Result<String> {
+    run_tool_apart(command).map(|(output, errors)| output + &errors)
+}
+
+/// As [`run_tool`], but it returns the standard output and the standard error apart.
+pub fn run_tool_apart(command: &mut std::process::Command) -> Result<(String, String)> {
     let program = command.get_program().display().to_string();
     let cannot_run = |error| Error::compile(format!("cannot run {program}: {error}"));
     variables::restore_for_server(command);
     let output = crate::logs::output_of(command).map_err(cannot_run)?;
-    let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let [printed, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
     if output.status.success() {
-        Ok(log)
+        Ok((printed.into(), errors.into()))
     } else {
-        Err(Error::compile(format!("{log}({})", output.status)))
+        Err(Error::compile(format!(
+            "{printed}{errors}({})",
+            output.status
+        )))
     }
 }

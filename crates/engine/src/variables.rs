@@ -31,6 +31,9 @@ const QUEUES: [&str; 3] = [
     "CUDA_DEVICE_MAX_COPY_CONNECTIONS",
 ];
 
+/// Only the end of a crashed worker's log is kept, and a backtrace would push a panic's message out.
+const BACKTRACE: &str = "RUST_BACKTRACE";
+
 /// The folder for temporary files.
 const TEMPORARY: &str = "TMPDIR";
 
@@ -44,7 +47,7 @@ pub fn clear_for_worker(command: &mut Command) {
     for name in DEBUGGING {
         command.env_remove(name);
     }
-    for name in QUEUES {
+    for name in QUEUES.into_iter().chain([BACKTRACE]) {
         rename(command, name, &hidden(name));
     }
     forget_rank(command);
@@ -52,7 +55,7 @@ pub fn clear_for_worker(command: &mut Command) {
 
 /// In a worker, gives the user's program in `command` the settings of its job back.
 pub fn restore_for_program(command: &mut Command) {
-    for name in QUEUES {
+    for name in QUEUES.into_iter().chain([BACKTRACE]) {
         rename(command, &hidden(name), name);
     }
 }

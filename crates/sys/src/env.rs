@@ -20,6 +20,9 @@ pub enum Variable {
     NvccHost,
     NvccPrepend,
     NvccAppend,
+    GpuRustc,
+    RustcBootstrap,
+    RustSource,
     Cpath,
     CIncludePath,
     CplusIncludePath,
@@ -30,7 +33,7 @@ pub enum Variable {
 
 impl Variable {
     /// Every variable's name, in the order of the variants.
-    pub const NAMES: [&str; 19] = [
+    pub const NAMES: [&str; 22] = [
         "TUNER_MODE",
         "TUNER_CACHE_DIR",
         "TUNER_LOCK_DIR",
@@ -44,6 +47,9 @@ impl Variable {
         "NVCC_CCBIN",
         "NVCC_PREPEND_FLAGS",
         "NVCC_APPEND_FLAGS",
+        "TUNER_GPU_RUSTC",
+        "RUSTC_BOOTSTRAP",
+        "RUST_SRC_PATH",
         "CPATH",
         "C_INCLUDE_PATH",
         "CPLUS_INCLUDE_PATH",

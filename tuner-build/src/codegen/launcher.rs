@@ -72,6 +72,10 @@ pub(super) fn write(out: &mut Writer, kernel: &Kernel, structs: &Structs) {
             operation::setters(out, kernel, structs, style);
             out.gap();
             launch(out, kernel, structs, style);
+            if kernel.plan.is_safe() {
+                out.gap();
+                run(out, kernel, structs);
+            }
             if style != Style::Cudarc {
                 recovery::methods(out, in_group);
             }
@@ -191,20 +195,46 @@ pub(super) fn parameter(arg: &Arg, name: &str, ty: &str, style: Style) -> String
     }
 }
 
-fn launch(out: &mut Writer, kernel: &Kernel, structs: &Structs, style: Style) {
-    let (args, (method, stream)) = (named_args(kernel, &[]), style.launch_method());
+/// The signature of a method that launches.
+fn signature(head: &str, args: &[(&Arg, String)], structs: &Structs, style: Style) -> Code {
+    let (_, stream) = style.launch_method();
     let passed = args.iter().filter_map(|(arg, name)| {
         let ty = structs.spell(&passed_type(arg)?);
         Some(parameter(arg, name, &ty, style))
     });
     let leading = ["&self"].into_iter().chain(stream).chain(["shape: Shape"]);
     let parameters = leading.map(String::from).chain(passed);
+    Code::signature(head, parameters, "rt::Result<()>")
+}
+
+fn launch(out: &mut Writer, kernel: &Kernel, structs: &Structs, style: Style) {
+    let (args, (method, _)) = (named_args(kernel, &[]), style.launch_method());
     let head = format!("pub unsafe fn {method}");
     launch_docs(out, &args, style);
     out.line("#[inline]");
+    out.block(signature(&head, &args, structs, style), |out| {
+        launch_body(out, kernel, &args, style, "self");
+    });
+}
+
+/// The safe form of `launch`.
+fn run(out: &mut Writer, kernel: &Kernel, structs: &Structs) {
+    let args = named_args(kernel, &[]);
+    out.line(
+        "/// As [`Self::launch`], but safe, since the kernel is a safe Rust function.\n\
+         ///\n/// # Errors\n/// As for [`Self::launch`].\n#[inline]",
+    );
+    let passed = args.iter().filter(|(arg, _)| passed_type(arg).is_some());
+    let passed = ["shape"].into_iter().chain(passed.map(|(_, it)| &**it));
+    let call = Code::call("self.launch", passed.map(String::from));
     out.block(
-        Code::signature(&head, parameters, "rt::Result<()>"),
-        |out| launch_body(out, kernel, &args, style, "self"),
+        signature("pub fn run", &args, structs, Style::Slices),
+        |out| {
+            out.line(
+                "// SAFETY: rustc has checked that the function is safe, and takes these types.",
+            );
+            out.code(call.between("unsafe { ", " }"));
+        },
     );
 }
 
@@ -224,6 +254,11 @@ pub(super) fn launch_body(
         if let ArgKind::Built { ty, .. } = &arg.kind {
             out.line(format!("let {name} = rt::Room::<{}>::zeroed();", ty.size()));
         }
+        if let Some(slice) = given_slice(kernel, arg).map(|at| &args[at].1) {
+            out.line(format!(
+                "let {name} = {slice}.as_ref().map_or(0, |it| it.len());"
+            ));
+        }
     }
     let arguments = args
         .iter()
@@ -235,6 +270,13 @@ pub(super) fn launch_body(
     out.line(format!(
         "unsafe {{ {loaded}.0.{method}({stream}shape, &arguments) }}"
     ));
+}
+
+/// If `arg` is the length of a slice that has no `len`, and so is passed whole, the index of that.
+fn given_slice(kernel: &Kernel, arg: &Arg) -> Option<usize> {
+    let is_constant = matches!(arg.kind, ArgKind::Constant { .. });
+    let args = &kernel.plan.kernel().args;
+    (arg.part_of).filter(|&whole| is_constant && args[whole].buffer().is_some())
 }
 
 fn launch_docs(out: &mut Writer, args: &[(&Arg, String)], style: Style) {
@@ -333,6 +375,9 @@ fn track(out: &mut Writer, arg: &Arg, name: &str) {
 
 fn argument(kernel: &Kernel, arg: &Arg, name: &str, style: Style) -> Code {
     let buffer = match &arg.kind {
+        _ if given_slice(kernel, arg).is_some() => {
+            return format!("rt::Argument::value(&{name})").into();
+        }
         ArgKind::Computed { .. } => return "rt::Argument::Computed".into(),
         ArgKind::Constant { element, bytes } => {
             return format!("rt::Argument::value(&{})", text::constant(*element, bytes)).into();

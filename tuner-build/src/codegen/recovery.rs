@@ -77,7 +77,14 @@ pub(super) fn items<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shar
 }
 
 fn may_start_threads(plan: &Plan) -> bool {
-    let signs = ["openmp", "pthread", "<thread>", "<threads.h>", "<future>"];
+    let signs = [
+        "openmp",
+        "pthread",
+        "<thread>",
+        "<threads.h>",
+        "<future>",
+        "thread::",
+    ];
     let code = &plan.kernel().code;
     let mut texts = code.flags.iter().chain(code.files.values());
     texts.any(|text| signs.iter().any(|sign| text.contains(sign)))

@@ -1,6 +1,6 @@
 //! A kernel's private part: the tables and expressions from which the runtime picks a variant.
 
-use tuner_core::plan::{Kind, Plan, Unit, Values};
+use tuner_core::plan::{Kind, Language, Plan, Unit, Values};
 use tuner_engine::artifacts::{Image, Part, Program};
 
 use super::Kernel;
@@ -44,6 +44,10 @@ fn tables<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
     if plan.kernel().code.min_sm != 0 {
         out.assign("const MIN_SM: u32", plan.kernel().code.min_sm.to_string());
     }
+    if let Some(remedy) = remedy(plan) {
+        let remedy = Code::call("Some", [string(remedy)]);
+        out.assign("const REMEDY: Option<&'static str>", remedy);
+    }
     if let Some(because) = &artifacts.untuned_because {
         let because = Code::call("Some", [string(because)]);
         out.assign("const UNTUNED_BECAUSE: Option<&'static str>", because);
@@ -69,6 +73,20 @@ fn tables<'a>(out: &mut Writer, kernel: &Kernel<'a>, shared: &mut Shared<'a>) {
         "const PROGRAMS: &'static [rt::Program<Config, Self::Code>]",
         Code::slice(programs.map(|each| program(kernel, each, shared))),
     );
+}
+
+/// How to get a binary of a kernel that is not in C or CUDA.
+fn remedy(plan: &Plan) -> Option<&'static str> {
+    match (&plan.kernel().code.language, plan.kernel().is_cuda) {
+        (Language::C, _) => None,
+        (Language::Rust, false) => Some("see the build's warning about rustc, and build again"),
+        (Language::Rust, true) => {
+            Some("set TUNER_GPU_RUSTC to a nightly rustc for nvptx64-nvidia-cuda, and build again")
+        }
+        (Language::Other(_), _) => {
+            Some("where `compile` works, build with no bundle or run `cargo tuner export`,")
+        }
+    }
 }
 
 fn program<'a>(kernel: &Kernel<'a>, program: &'a Program, shared: &mut Shared<'a>) -> Code {
@@ -116,6 +134,10 @@ fn image<'a>(plan: &Plan, image: &'a Image, shared: &mut Shared<'a>) -> Code {
             ("max_threads", part.resources.max_threads),
         ];
         let resources = resources.map(|(name, count)| (name, number(count.into())));
+        let shared_bytes = format!("{:?}", part.resources.dynamic_shared);
+        let resources = resources
+            .into_iter()
+            .chain([("dynamic_shared", shared_bytes)]);
         let fields = [
             ("step", part.step.to_string().into()),
             ("symbol", string(&part.symbol).into()),

@@ -9,7 +9,7 @@ static const @p@_winner @p@_winners[] = {
 };
 
 static const tuned__candidate @p@__candidates[] = {
-@candidates@    {-1, 0, 0, {NULL, NULL, NULL}, 0, 0, 0, 0, 0}, /* The end. */
+@candidates@    {-1, 0, 0, {NULL, NULL, NULL}, 0, 0, 0, 0, 0, -1}, /* The end. */
 };
 
 static const tuned__bound @p@__bounds[] = {

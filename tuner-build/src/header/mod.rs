@@ -284,8 +284,9 @@ impl Kernel<'_> {
                 uses.max_threads,
             ];
             let numbers = numbers.map(|number| number.to_string()).join(", ");
+            let shared = uses.dynamic_shared.map_or(-1, i64::from);
             format!(
-                "    {{{index}, {rule}, {bounds}, {{{}}}, {numbers}}},\n",
+                "    {{{index}, {rule}, {bounds}, {{{}}}, {numbers}, {shared}}},\n",
                 model.join(", ")
             )
         });

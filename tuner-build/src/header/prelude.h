@@ -67,6 +67,7 @@ typedef struct {
     tuned__model model;
     int64_t least_sm, most_sm;
     int64_t registers, static_shared, max_threads; /* 0 where it is not known. */
+    int64_t dynamic_shared;                        /* In place of the launch's own, unless it is -1. */
 } tuned__candidate;
 
 /* Whether two devices are the same model. */
@@ -111,9 +112,10 @@ static inline bool tuned__can_launch(tuned_device device, const tuned__candidate
     }
     /* Registers go to warps in units of 256, and each of four partitions holds whole warps. */
     const int64_t registers = (candidate->registers + 7) / 8 * 256 * ((threads + 127) / 128 * 4);
+    const int64_t shared = candidate->dynamic_shared < 0 ? launch->shared : candidate->dynamic_shared;
     return threads <= 1024 && (candidate->max_threads == 0 || threads <= candidate->max_threads) &&
            cluster <= (device.sm >= 90 ? 8 : 1) && registers <= 65536 &&
-           tuned__within(launch->shared, 0, device.max_shared - candidate->static_shared);
+           tuned__within(shared, 0, device.max_shared - candidate->static_shared);
 }
 
 /* A limit on the shapes that a winner is reused for. Field 0 is the blocks that the winner launches,

@@ -123,6 +123,9 @@ impl Tuner {
         };
         // A bundle's winners may leave nothing to tune.
         engine.will_tune = !package.bundle_folder().exists();
+        if mode != Mode::Off {
+            engine.shipped = package.shipped_commands()?;
+        }
         let (mut resolved_plans, mut early) = (Vec::new(), budget::Early::default());
         let plans = package.spec.plans.clone();
         engine.resolve_each(plans, no_device, &mut |engine, mut resolved, is_early| {

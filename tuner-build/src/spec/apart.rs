@@ -29,7 +29,7 @@ pub(super) fn examine(plan: &mut Plan, snapshot: &Snapshot) -> Vec<(String, [usi
         .iter()
         .enumerate()
         .filter(|it| it.1.action != Action::Zero);
-    if !kernel.is_packed || functions.clone().count() < 2 {
+    if !kernel.is_packed || !kernel.code.is_c() || functions.clone().count() < 2 {
         return Vec::new();
     }
     let (mut unused, mut users, mut shared) = (Vec::new(), Vec::new(), Vec::new());

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use tuner_core::digest::digest;
+use tuner_core::digest::input_digest;
 use tuner_core::error::Place;
 use tuner_core::expr::Var;
 use tuner_core::plan::{Command, Effort, Piece, Plan, Workload};
@@ -62,7 +62,7 @@ pub(super) fn read(
     if words.is_empty() {
         return Err(run.problem("`run` is empty", "list the program and its arguments"));
     }
-    let words = words.iter().map(|node| word(node, &space, &variables));
+    let words = (words.iter()).map(|it| word(it, &space, Uses::All, Some(&variables), |_| None));
     let mut command = Command {
         inputs: BTreeMap::new(),
         words: words.collect::<Parsed<_>>()?,
@@ -106,9 +106,16 @@ fn metric(node: &Node) -> Parsed<String> {
     Ok(pattern.to_owned())
 }
 
-/// One word of `run`. `{NAME}` is a value and `{{NAME}}` is the text `{NAME}`; other braces, and a
-/// shell's `${NAME}`, are text.
-fn word(node: &Node, space: &SpaceTable, variables: &[usize]) -> Parsed<Vec<Piece>> {
+/// One word of `run` or `compile`. `{NAME}` is what `own` makes of the name, or else a value. `{{NAME}}`
+/// is the text `{NAME}`; other braces, and a shell's `${NAME}`, are text. `variables` are the
+/// parameters that are in the environment, where any can be.
+pub(super) fn word<P: From<Piece>>(
+    node: &Node,
+    space: &SpaceTable,
+    uses: Uses,
+    variables: Option<&[usize]>,
+    own: impl Fn(&str) -> Option<P>,
+) -> Parsed<Vec<P>> {
     let text = node.text()?;
     if text.contains('\0') {
         return Err(node.problem("an argument holds a zero byte", "remove it"));
@@ -121,10 +128,13 @@ fn word(node: &Node, space: &SpaceTable, variables: &[usize]) -> Parsed<Vec<Piec
             continue;
         }
         let (before, span) = (&text[done..open], node.span_of(open + 1..close));
-        let var = space.resolve(name, &span, Uses::All);
+        let var = space.resolve(name, &span, uses);
         if before.ends_with('{') && text[close..].starts_with("}}") {
-            pieces.push(Piece::Text(format!("{before}{name}}}")));
+            pieces.push(Piece::Text(format!("{before}{name}}}")).into());
             done = close + 2;
+        } else if let Some(piece) = own(name).filter(|_| !before.ends_with('$')) {
+            pieces.extend([Piece::Text(before.into()).into(), piece]);
+            done = close + 1;
         } else if !before.ends_with('$') {
             let var = var.map_err(|mut problem| {
                 if !problem.help.starts_with("did you mean") {
@@ -132,19 +142,21 @@ fn word(node: &Node, space: &SpaceTable, variables: &[usize]) -> Parsed<Vec<Piec
                 }
                 problem
             })?;
-            pieces.push(Piece::Text(before.into()));
-            pieces.push(match var {
+            let value = match var {
                 Var::Param(index) => Piece::Param(index),
                 _ => Piece::Value(variable(name, var)),
-            });
+            };
+            pieces.extend([Piece::Text(before.into()), value].map(P::from));
             done = close + 1;
-        } else if matches!(var, Ok(Var::Param(index)) if !variables.contains(&index)) {
-            let help = format!("write `{{{name}}}` with no `$`, or give it `env = true`");
+        } else if matches!(var, Ok(Var::Param(index)) if variables.is_none_or(|it| !it.contains(&index)))
+        {
+            let otherwise = variables.map_or("", |_| ", or give it `env = true`");
+            let help = format!("write `{{{name}}}` with no `$`{otherwise}");
             let message = format!("`{name}` is not a variable");
             return Err(Problem::new(&span, message, help));
         }
     }
-    pieces.push(Piece::Text(text[done..].into()));
+    pieces.push(Piece::Text(text[done..].into()).into());
     Ok(pieces)
 }
 
@@ -158,7 +170,7 @@ fn has_effect(param: usize, command: &Command, space: &SpaceTable) -> bool {
 }
 
 /// Adds the digest of a file, or of each file under a folder but for hidden ones.
-fn add_input(
+pub(super) fn add_input(
     node: &Node,
     path: &Path,
     files: &mut Files,
@@ -177,15 +189,11 @@ fn add_input(
     }
     let bytes = files::read_limited(path, MAX_INPUT_BYTES)
         .map_err(|error| files.unreadable(node, path, &error))?;
-    let content = match str::from_utf8(&bytes) {
-        Ok(text) => digest(files::clean(text)),
-        Err(_) => digest(&bytes),
-    };
     // A file outside the package is named from there too, so that no checkout's path is in the key.
     let above = files.root.ancestors().enumerate();
     let mut names = above.filter_map(|(up, folder)| Some((up, path.strip_prefix(folder).ok()?)));
     let (up, name) = names.next().unwrap_or((0, path));
     let name = tuner_sys::fs::portable_name(name);
-    digests.insert("../".repeat(up) + &name, content);
+    digests.insert("../".repeat(up) + &name, input_digest(&bytes));
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use tuner_core::digest::digest;
 use tuner_core::plan::{DataFile, Element, ValueType};
-use tuner_core::source_text::SourceText;
+use tuner_core::source_text::{SourceText, clean};
 
 use super::node::Node;
 use super::problem::{Parsed, Problem, nearest};
@@ -160,16 +160,6 @@ pub(super) fn is_utf16(bytes: &[u8]) -> bool {
         bytes,
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..]
     )
-}
-
-/// `text` with no byte-order mark, and `\n` for line ends.
-pub(super) fn clean(text: &str) -> String {
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    // Searching for one character is fast even in an unoptimised build; `replace` is not.
-    match text.find('\r') {
-        Some(_) => text.replace("\r\n", "\n"),
-        None => text.to_owned(),
-    }
 }
 
 /// `folder` and `name` joined, with each `..` resolved by name alone.

@@ -1,10 +1,8 @@
 //! A `[kernel.NAME]` table.
 
-use std::path::Path;
-
 use tuner_core::error::Place;
 use tuner_core::expr::Let;
-use tuner_core::plan::{Arg, Code, Effort, Kernel, Kind, Plan, Stage, Workload};
+use tuner_core::plan::{Arg, Code, Effort, Kernel, Kind, Language, Plan, Stage, Workload};
 
 use super::files::Files;
 use super::names::identifier;
@@ -14,7 +12,7 @@ use super::snapshot::Snapshot;
 use super::space::{self, Places, SpaceTable, Uses};
 use super::types::Types;
 use super::variants::Variant;
-use super::{apart, args, effort, macros, outside, shapes, steps};
+use super::{apart, args, compile, effort, language, macros, outside, shapes, steps};
 
 const MAX_DEFINES: Limit = Limit(256, "`defines`");
 
@@ -100,34 +98,38 @@ impl<'a> KernelTable<'a> {
     fn read(table: &'a Node, context: &mut Context) -> Parsed<Self> {
         let shared = [&space::KEYS[..], &shapes::RULE_KEYS, &effort::KEYS].concat();
         let (step, stages) = (steps::own_keys(), Stage::ALL.map(Stage::key));
-        table.only(&[&KEYS[..], &step, &stages, &CUDA_KEYS, &shared].concat())?;
+        table.only(
+            &[
+                &KEYS[..],
+                &step,
+                &stages,
+                &CUDA_KEYS,
+                &compile::KEYS,
+                &shared,
+            ]
+            .concat(),
+        )?;
         let sources = sources(table)?;
-        let kind = kind(sources[0])?;
-        let is_c = |source: &Node| source.text().is_ok_and(|name| name.ends_with(".c"));
-        for source in &sources[1..] {
-            if self::kind(source)? != kind || is_c(source) != is_c(sources[0]) {
-                let message = format!(
-                    "`{}` is in another language than the kernel's source",
-                    source.text()?
-                );
-                return Err(source.problem(message, "all steps must be CUDA, or all C, or all C++"));
-            }
-        }
+        let (language, kind) = language::read(table, &sources)?;
 
         let mut places = vec![(Place::Kernel, table.key_span.clone())];
         let files = Some((&mut context.files, &mut context.warnings));
         let param_keys = &["define", "override"];
         let space = SpaceTable::read(table, param_keys, &context.constants, &mut places, files)?;
         if kind != Kind::Cuda {
-            let help = "remove it, or give a CUDA source the extension `.cu`";
+            let help = language::help_on_cpu(&language);
             table.refuse(&CUDA_KEYS, "a host source", help)?;
         }
 
         let compiler = table.optional("compiler", |node| node.choice(&["nvrtc", "nvcc"]))?;
+        // NVRTC is the only compiler for GPUs that a program can run.
+        let is_embeddable = language == Language::C || kind == Kind::Host;
+        let embed_source = table.optional("embed_source", Node::boolean)?;
         let mut code = Code {
+            language,
             compiler: compiler.map(str::to_owned),
             min_sm: table.optional("min_sm", min_sm)?.unwrap_or(0),
-            embed_source: table.optional("embed_source", Node::boolean)?,
+            embed_source: embed_source.or((!is_embeddable).then_some(false)),
             ..Code::default()
         };
         for (index, node) in table.entries_of("defines")?.iter().enumerate() {
@@ -144,6 +146,7 @@ impl<'a> KernelTable<'a> {
             (Place::Entry, "call"),
             (Place::Reference, "reference"),
             (Place::Flags, "flags"),
+            (Place::Compile, "compile"),
             (Place::Shared, "shared"),
         ] {
             places.extend(table.get(key).map(|node| (place, node.span.clone())));
@@ -203,6 +206,11 @@ impl<'a> KernelTable<'a> {
             None => Snapshot::take(table, &sources, &mut context.files)?,
         };
         let snapshot = self.snapshot.insert(snapshot);
+        if plan.kernel().code.command().is_some() {
+            let (space, files) = ((&plan, &self.space), &mut context.files);
+            let command = compile::read(table, variant, space, snapshot, files)?;
+            plan.kernel_mut().code.language = Language::Other(command);
+        }
         let kernel = plan.kernel_mut();
         snapshot.copy_to(&mut kernel.code);
 
@@ -297,18 +305,6 @@ fn arguments(table: &Node, places: &mut Places) -> Parsed<(Node, Option<usize>)>
         },
         stream,
     ))
-}
-
-fn kind(source: &Node) -> Parsed<Kind> {
-    let name = source.text()?;
-    match Path::new(name).extension().and_then(|it| it.to_str()) {
-        Some("cu" | "cuh") => Ok(Kind::Cuda),
-        Some("c" | "cpp" | "cc" | "cxx") => Ok(Kind::Host),
-        _ => Err(source.problem(
-            format!("`{name}` has no known extension"),
-            "use `.cu` or `.cuh` for CUDA, or `.c`, `.cpp`, `.cc` or `.cxx` for the CPU",
-        )),
-    }
 }
 
 fn min_sm(node: &Node) -> Parsed<u32> {

@@ -40,14 +40,23 @@ pub(super) fn decide(plan: &mut Plan, kernel: &Node, snapshot: &Snapshot) -> Par
             .filter(|it| it.stage != Stage::Reference);
         let in_entry = steps.any(|step| step.entry.contains(&Piece::Param(index)));
         let wanted = explicit.unwrap_or(!in_entry && !supplies_scalar(plan, index));
-        let reaches_source = wanted && is_mentioned(name, plan, snapshot);
+        let code = &plan.kernel().code;
+        let (is_c, is_rust) = (code.is_c(), code.is_rust());
+        let reaches_source = is_c && wanted && is_mentioned(name, plan, snapshot);
         plan.space.params[index].define = explicit.unwrap_or(reaches_source);
 
         let mut warn = |what: String, help: String| {
             let message = format!("{} {what}", subject(name, plan));
             warnings.push(Problem::new(&table.key_span, message, help));
         };
-        if !reaches_source && !in_entry && !used.contains(&Var::Param(index)) {
+        let is_unused = !reaches_source && !in_entry && !used.contains(&Var::Param(index));
+        if is_unused && !is_c {
+            let help = match is_rust {
+                true => format!("make it a generic argument in `entry`, as in \"f::<{name}>\""),
+                false => format!("write `{{{name}}}` in `compile`"),
+            };
+            warn("changes nothing: the compiler does not get it".into(), help);
+        } else if is_unused {
             warn(
                 "changes nothing: it is unused in the source, the entry and every expression"
                     .into(),
@@ -155,11 +164,24 @@ fn used_in_expressions(plan: &Plan) -> Vec<Var> {
             exprs.push(value);
         }
     }
+    let mut in_options = plan.params_in_flags();
+    for piece in plan
+        .kernel()
+        .code
+        .command()
+        .iter()
+        .flat_map(|it| it.values())
+    {
+        match piece {
+            Piece::Param(index) => in_options.push(*index),
+            Piece::Value(expr) => exprs.push(expr),
+            Piece::Text(_) => {}
+        }
+    }
     let lets = &plan.space.lets;
-    let in_flags = plan.params_in_flags().into_iter().map(Var::Param);
     exprs
         .iter()
         .flat_map(|expr| expr.vars(lets))
-        .chain(in_flags)
+        .chain(in_options.into_iter().map(Var::Param))
         .collect()
 }

@@ -4,6 +4,7 @@ mod apart;
 mod args;
 mod built;
 mod command;
+mod compile;
 mod declarations;
 mod domain;
 mod effort;
@@ -14,6 +15,7 @@ mod files;
 mod fill;
 mod inherit;
 mod kernel;
+mod language;
 mod literal;
 mod macros;
 mod names;
@@ -43,6 +45,7 @@ use std::time::Duration;
 
 use tuner_core::error::{Place, SpecError};
 use tuner_core::plan::Plan;
+use tuner_core::source_text::clean;
 
 pub(crate) use self::effort::parse_duration;
 use self::files::Files;
@@ -150,7 +153,7 @@ impl Spec {
             warnings: Vec::new(),
             mistakes: Vec::new(),
             file_name: file_name.to_string_lossy().into_owned(),
-            text: files::clean(&String::from_utf8_lossy(&bytes)),
+            text: clean(&String::from_utf8_lossy(&bytes)),
             places: BTreeMap::new(),
         };
         check_encoding(&bytes, &spec.text)

@@ -10,8 +10,12 @@ use super::snapshot::Snapshot;
 
 /// [`Outside`] for `plan`, whose table is `kernel` and whose macros are decided.
 pub(super) fn read(plan: &Plan, kernel: &Node, snapshot: &Snapshot) -> Parsed<Outside> {
-    if !plan.kernel().is_cuda {
-        return Ok(Outside::default());
+    let code = &plan.kernel().code;
+    if !plan.kernel().is_cuda || !code.is_c() {
+        return Ok(Outside {
+            asks_for_specific: code.command().is_some(),
+            ..Outside::default()
+        });
     }
     let texts = || snapshot.texts.iter().map(|(_, text)| &**text);
     let is_own = |text: &&SourceText| snapshot.code.files.values().any(|it| *it == text.text);

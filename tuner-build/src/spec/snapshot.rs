@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use tuner_core::digest::digest;
 use tuner_core::plan::Code;
+use tuner_core::rust_text;
 use tuner_core::source_text::{Include, SourceText};
 use tuner_sys::fs::portable_name;
 
@@ -81,8 +82,20 @@ impl Snapshot {
                 .map_err(|error| files.unreadable(source, &file.path, &error))?;
             bytes += text.text.len();
             MAX_MEBIBYTES.check(&source.span, bytes.div_ceil(1 << 20))?;
-            for include in &text.includes {
-                search.follow(files, &file, include);
+            match Path::new(source.text()?)
+                .extension()
+                .and_then(|it| it.to_str())
+            {
+                Some("rs") if kernel.get("compile").is_none() => {
+                    refuse_included_bytes(source, &text.text)?;
+                    search.follow_rust(files, &file, &text.text);
+                }
+                Some("rs") => search.follow_rust(files, &file, &text.text),
+                Some("cu" | "cuh" | "c" | "cpp" | "cc" | "cxx") => {
+                    (text.includes.iter()).for_each(|it| search.follow(files, &file, it));
+                }
+                // What any other language reads is listed in `inputs`.
+                _ => {}
             }
             texts.push((files.relative(&file.path).display().to_string(), text));
         }
@@ -106,12 +119,18 @@ impl Snapshot {
     /// Gives `code` its files and its flags.
     pub fn copy_to(&self, code: &mut Code) {
         *code = Code {
+            language: std::mem::take(&mut code.language),
             compiler: code.compiler.take(),
             defines: std::mem::take(&mut code.defines),
             min_sm: code.min_sm,
             embed_source: code.embed_source,
             ..self.code.clone()
         };
+    }
+
+    /// Each source's name in the code, and the name that the user knows.
+    pub fn source_names(&self) -> impl Iterator<Item = (&str, &str)> {
+        (self.sources.iter()).map(|(_, name, at)| (&**name, &*self.texts[*at].0))
     }
 
     /// The name of the source that `node` names, unless that is the main one.
@@ -154,6 +173,15 @@ impl Snapshot {
             .iter()
             .any(|text| text.mentions(last))
     }
+}
+
+/// A snapshot holds text, with one kind of line end, so other bytes would not survive it.
+fn refuse_included_bytes(source: &Node, text: &str) -> Parsed<()> {
+    if rust_text::mentions(text, "include_bytes") {
+        let help = "use `include_str!`, or pass the data in a buffer whose `fill` is a file";
+        return Err(source.problem("a kernel cannot use `include_bytes!`", help));
+    }
+    Ok(())
 }
 
 impl Search {
@@ -252,6 +280,16 @@ impl Search {
                     }
                 }
             }
+        }
+    }
+
+    /// Adds the modules of the Rust file `from`, and the text that it includes.
+    fn follow_rust(&mut self, files: &Files, from: &Location, text: &str) {
+        let stem = from.path.file_stem().unwrap_or_default().to_string_lossy();
+        let mut here = from.clone();
+        here.path.pop();
+        for name in rust_text::named_files(text, &stem) {
+            self.find(files, &here, &name);
         }
     }
 

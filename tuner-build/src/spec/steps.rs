@@ -5,11 +5,11 @@ use tuner_core::expr::{Binary, Expr, Op};
 use tuner_core::plan::{Action, Arg, ArgKind, Element, Kernel, Operand, Piece, Stage, Step};
 use tuner_core::source_text::{has_word, is_word_char};
 
-use super::entry;
 use super::node::{Node, Value};
 use super::problem::{Limit, Parsed, Problem};
 use super::snapshot::Snapshot;
 use super::space::{Places, SpaceTable, Uses};
+use super::{entry, language};
 
 const MAX_STEPS: Limit = Limit(32, "steps");
 const MAX_OPERANDS: Limit = Limit(128, "arguments");
@@ -66,6 +66,9 @@ impl Reader<'_> {
             }
         }
         let kernel = self.kernel;
+        if kernel.code.is_rust() && !kernel.is_cuda {
+            language::pass_slices(kernel, table)?;
+        }
         let (first, rest) = (&kernel.steps[0], &kernel.steps[1..]);
         let is_like_first = |step: &Step| step.stage == Stage::Reference && step.place.is_none();
         kernel.is_packed = first.action != Action::Entry
@@ -125,7 +128,7 @@ impl Reader<'_> {
         };
         self.kernel.steps.push(Step {
             stage,
-            entry: entry::read(name, self.space)?,
+            entry: self.entry(name)?,
             when: None,
             place: None,
             ..like
@@ -171,12 +174,12 @@ impl Reader<'_> {
             }
             _ if self.kernel.is_cuda => self.launch(table, &mut step)?,
             _ => {
-                let help = "remove it, or give a CUDA source the extension `.cu`";
+                let help = language::help_on_cpu(&self.kernel.code.language);
                 table.refuse(&LAUNCH_KEYS, "a host source", help)?;
             }
         }
         step.entry = match node {
-            Some(node) => entry::read(node, self.space)?,
+            Some(node) => self.entry(node)?,
             None => vec![Piece::Text(table.key.clone())],
         };
         step.source = source.and_then(|node| self.snapshot.other_source(node));
@@ -196,6 +199,14 @@ impl Reader<'_> {
             }
         }
         Ok(step)
+    }
+
+    fn entry(&self, node: &Node) -> Parsed<Vec<Piece>> {
+        let pieces = entry::read(node, self.space)?;
+        if self.kernel.code.is_rust() {
+            language::check_rust_entry(node)?;
+        }
+        Ok(pieces)
     }
 
     fn launch(&mut self, table: &Node, step: &mut Step) -> Parsed<()> {

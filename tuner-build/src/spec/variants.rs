@@ -35,6 +35,11 @@ impl<'a> Variant<'a> {
         Ok(tables.iter().map(|table| Self(Some(table))).collect())
     }
 
+    /// What it has for `key`, as text.
+    pub fn text_of(self, key: &str) -> Option<String> {
+        spell(self.0?.get(key)?).ok()
+    }
+
     /// `table`, with each `{KEY}` replaced in the strings under `keys`.
     pub fn apply_to(self, table: &Node, keys: &[&str]) -> Parsed<Node> {
         let each = |entry: &Node| match keys.contains(&&*entry.key) {

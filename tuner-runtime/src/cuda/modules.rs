@@ -188,18 +188,19 @@ impl Backend for Modules {
             CudaCode::Call(call, globals) => return self.load_call::<K>(part.step, call, globals),
         };
         let name = (image.as_ptr().addr(), part.symbol);
-        if let Some(&known) = self.embedded.get(&name) {
-            return Ok(known);
-        }
-        let function = self.load_kernel::<K>(device, part.step, image, part.symbol)?;
+        let mut function = match self.embedded.get(&name) {
+            Some(&known) => known,
+            None => self.load_kernel::<K>(device, part.step, image, part.symbol)?,
+        };
         self.embedded.insert(name, function);
+        function.resources.dynamic_shared = part.resources.dynamic_shared;
         Ok(function)
     }
 
     fn compile<K: Spec>(&mut self, device: &Device, unit: &Unit) -> Outcome<Self> {
         let kernel = K::NAME;
         let Some(source) = K::SOURCE.filter(|_| K::STEPS[unit.step].action != Action::Call) else {
-            let remedy = selector::rebuild_for(device);
+            let remedy = selector::rebuild_for::<K>(device);
             return Err(Error::no_binary(kernel, device, remedy));
         };
         let nvrtc =

@@ -105,16 +105,14 @@ impl Backend for Described {
 
     fn compile<K: Spec>(&mut self, device: &Device, _: &Unit) -> Outcome<Self> {
         if self.has_binaries {
-            return Err(Error::no_binary(K::NAME, device, rebuild_for(device)));
+            return Err(Error::no_binary(K::NAME, device, rebuild_for::<K>(device)));
         }
         Ok(Function::plain(None))
     }
 }
 
 /// How to get a binary for `device` into the program.
-pub(super) fn rebuild_for(device: &Device) -> String {
-    format!(
-        "install the CUDA toolkit and build again with TUNER_ARCHS={}",
-        device.sm
-    )
+pub(super) fn rebuild_for<K: Spec>(device: &Device) -> String {
+    let remedy = K::REMEDY.unwrap_or("install the CUDA toolkit and build again");
+    format!("{remedy} with TUNER_ARCHS={}", device.sm)
 }

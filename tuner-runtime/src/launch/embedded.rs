@@ -50,6 +50,8 @@ pub trait Spec: 'static {
     const BORROW: bool = true;
     /// The least compute capability that the kernel needs.
     const MIN_SM: u32 = 0;
+    /// How to get a binary, if not from the compilers of C and CUDA.
+    const REMEDY: Option<&'static str> = None;
     /// The digest of its portable key, under which its crashes are recorded.
     const KEY: &'static str = "";
     /// A digest of the headers that the build read from outside the package, if any.

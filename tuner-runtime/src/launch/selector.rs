@@ -92,8 +92,9 @@ impl<K: Spec, B: Backend> Selector<K, B> {
             Self::record(shape);
         }
         let first = launch.first_kernel(K::STEPS);
-        let function = first.and_then(|(step, _)| Some(functions[step]?.function));
-        let dims = first.map_or(&Size::CALL, |(_, size)| size).dims();
+        let function = first.and_then(|(step, _)| functions[step].as_ref());
+        let dims = (first.map_or(&Size::CALL, |(_, size)| size)).dims_for(function);
+        let function = function.map(|it| it.function);
         Ok((table.choice(shape, decision)?, dims, function))
     }
 
@@ -111,7 +112,12 @@ impl<K: Spec, B: Backend> Selector<K, B> {
             Self::record(shape);
         }
         let step = |(index, size): (usize, &Size)| {
-            each(index, size.dims(), functions[index].map(|it| it.function))
+            let function = functions[index].as_ref();
+            each(
+                index,
+                size.dims_for(function),
+                function.map(|it| it.function),
+            )
         };
         Ok(launch.running().map(step).collect())
     }

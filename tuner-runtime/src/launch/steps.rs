@@ -76,6 +76,12 @@ impl Size {
         dims
     }
 
+    /// The size with which `function` is launched.
+    #[inline]
+    pub(crate) fn dims_for<F>(&self, function: Option<&Function<F>>) -> LaunchDims {
+        function.map_or(self.dims(), |it| it.resources.applied_to(self.dims()))
+    }
+
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.grid.contains(&0)
@@ -135,7 +141,8 @@ impl<F: Copy> Run<'_, F> {
             let Some(size) = self.sizes[index].as_ref().filter(|size| !size.is_empty()) else {
                 continue;
             };
-            let function = self.functions[index].map(|loaded| loaded.function);
+            let loaded = self.functions[index].as_ref();
+            let function = loaded.map(|loaded| loaded.function);
             self.has_begun |= step.action == Action::Call;
             let mut own;
             let arguments = match step.operands {
@@ -151,7 +158,7 @@ impl<F: Copy> Run<'_, F> {
                     &mut own[..operands.len()]
                 }
             };
-            run(step, function, &size.dims(), arguments)?;
+            run(step, function, &size.dims_for(loaded), arguments)?;
             self.has_begun = true;
         }
         Ok(())

@@ -48,6 +48,7 @@ macro_rules! image {
                 resources: Resources {
                     registers: 32,
                     static_shared: 0,
+                    dynamic_shared: None,
                     max_threads: 0,
                 },
                 code: (),

@@ -3,7 +3,7 @@
 //! Failures cross processes and the cache as text, so the cause is read from the words of the
 //! compiler, the driver or the check.
 
-use super::{ArgKind, Instance, Stage};
+use super::{ArgKind, Instance, Language, Stage};
 use crate::error::Place;
 use crate::trial::{Failure, Outcome};
 
@@ -230,6 +230,11 @@ const RUNNING: &[Cause] = &[
         "the stack is too small for the kernel's local arrays or recursion: pass large arrays as buffers",
     ),
     Cause(
+        &["panicked at"],
+        Place::Source,
+        "fix the panic, or give the kernel the inputs that it expects, with `len`, `fill`, `value` and `sample`",
+    ),
+    Cause(
         &["SIGILL"],
         Place::Flags,
         "check that this CPU has the instructions that `flags` allow, such as `-march`; otherwise the kernel reached a trap",
@@ -256,6 +261,35 @@ const RUNNING: &[Cause] = &[
     ),
 ];
 
+/// The name under which rustc reports the code that calls a kernel.
+pub const RUST_CALLER: &str = "the arguments in tuner.toml";
+
+/// rustc's errors in that code.
+const CALLING_RUST: &[Cause] = &[
+    Cause(
+        &["cannot find type", "cannot find struct"],
+        Place::Args,
+        "define the struct in the source's root, or `use` it there",
+    ),
+    Cause(
+        &["[E0423]", "[E0425]", "[E0432]", "[E0433]", "[E0603]"],
+        Place::Entry,
+        "give `entry` the path of a function, from the root of the source",
+    ),
+    Cause(
+        &["[E0107]", "[E0282]", "[E0283]", "[E0284]", "[E0747]"],
+        Place::Entry,
+        "give `entry` each of the function's generic arguments, as in \"blur::<TILE>\"",
+    ),
+    Cause(
+        &["error"],
+        Place::Args,
+        "the function must take `args` in order, with the types that they spell, and return nothing. On a GPU, a buffer is `*const T` or `*mut T`",
+    ),
+];
+
+const COMMAND_FAILS: &str = "fix the source or the command. If this machine only lacks the compiler, give `compiler_version` a program that fails without it, and the build goes on";
+
 /// How compilers say that a header is missing.
 const NO_HEADER: [&str; 3] = [
     ": No such file or directory",
@@ -276,7 +310,11 @@ impl Instance<'_> {
         let detail = &*failure.detail;
         match failure.outcome {
             _ if self.plan.as_kernel().is_none() => None,
-            Outcome::CompileError => compiling(detail),
+            Outcome::CompileError => match self.plan.kernel().code.language {
+                Language::C => compiling(detail),
+                Language::Rust => Some(compiling_rust(detail)),
+                Language::Other(_) => Some((Place::Compile, COMMAND_FAILS.into())),
+            },
             Outcome::OverLimit => self.expression().or_else(|| find(LAUNCHING, detail)),
             Outcome::Crashed => find(RUNNING, detail),
             Outcome::Wrong => self.wrong_output(detail),
@@ -351,6 +389,31 @@ fn compiling(log: &str) -> Option<(Place, String)> {
     let help =
         format!("if it has host code, system headers or options for nvcc: {advice}{otherwise}");
     Some((Place::Source, help))
+}
+
+fn compiling_rust(log: &str) -> (Place, String) {
+    let mut lines = log.lines().skip_while(|line| !line.starts_with("error"));
+    let (error, place) = (
+        lines.next().unwrap_or(log),
+        lines.next().unwrap_or_default(),
+    );
+    let own = Some(error).filter(|_| place.contains(RUST_CALLER));
+    let flags = [
+        "Unrecognized option",
+        "unknown codegen option",
+        "multiple input",
+    ];
+    match own.and_then(|error| find(CALLING_RUST, error)) {
+        Some(advice) => advice,
+        None if flags.iter().any(|sign| error.contains(sign)) => {
+            let help = "`flags` go to rustc, one to a string: correct or remove this one";
+            (Place::Flags, help.into())
+        }
+        None => {
+            let help = "fix the source. It is a crate of its own, with no dependencies";
+            (Place::Source, help.into())
+        }
+    }
 }
 
 /// Whether the header `name` is likely to be one of the CUDA toolkit's.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Arg, ArgKind, Buffer, DataFile, Fill, Stage, Step};
+use super::{Action, Arg, ArgKind, Buffer, DataFile, Fill, Language, Stage, Step};
 use crate::expr::Expr;
 
 /// What a `[kernel.NAME]` table runs.
@@ -146,6 +146,8 @@ impl Kernel {
 /// program can compile it with no source tree.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Code {
+    /// What compiles it.
+    pub language: Language,
     /// The source and the headers that it may include, with `\n` line ends and no byte-order mark.
     ///
     /// Paths use `/`, and are relative to the package's folder or, where a file lies outside it,

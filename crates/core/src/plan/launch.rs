@@ -149,9 +149,9 @@ impl<'a> Instance<'a> {
         let impossible = |error: SpecError| Failure::new(Outcome::OverLimit, error.message);
         let mut steps = Vec::new();
         for (index, step) in self.running(Stage::Launch, config).map_err(impossible)? {
-            let dims = self.step_dims(step, config).map_err(impossible)?;
+            let resources = resources.get(index).copied().unwrap_or_default();
+            let dims = resources.applied_to(self.step_dims(step, config).map_err(impossible)?);
             if kernel.is_cuda {
-                let resources = resources.get(index).copied().unwrap_or_default();
                 limits::check(self.device, &resources, &dims).map_err(|excess| {
                     Failure::new(Outcome::OverLimit, kernel.in_step(index, excess))
                 })?;

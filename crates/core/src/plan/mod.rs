@@ -5,6 +5,7 @@ mod argument;
 mod command;
 mod instance;
 mod kernel;
+mod language;
 mod launch;
 mod named;
 mod ranges;
@@ -17,13 +18,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::advice::is_toolkit_header;
+pub use self::advice::{RUST_CALLER, is_toolkit_header};
 pub use self::argument::{
     Arg, ArgKind, Buffer, DataFile, Field, Fill, MAX_BUFFER_BYTES, Output, Structs,
 };
 pub use self::command::Command;
 pub use self::instance::Instance;
 pub use self::kernel::{Code, Kernel, Outside};
+pub use self::language::{CompileCommand, CompilePiece, Language};
 pub use self::launch::{Launch, StepLaunch};
 pub use self::named::{NamedBound, NamedConfig, NamedShape};
 pub use self::ranges::{Ranges, Region, Sizes};
@@ -61,9 +63,9 @@ pub enum Workload {
 /// The kinds of workload. Each has a backend in the engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Kind {
-    /// A `.cu` kernel.
+    /// A kernel that runs on a GPU.
     Cuda,
-    /// A C or C++ kernel.
+    /// A kernel that runs on the CPU.
     Host,
     /// The copies of `[transfer]`.
     Transfer,

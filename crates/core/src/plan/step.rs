@@ -138,6 +138,8 @@ impl Step {
         match self.entry.first() {
             Some(Piece::Text(text)) if text.contains('<') || self.entry.len() == 1 => {
                 let path = text.split('<').next().unwrap_or_default();
+                // In Rust, `::` stands before the arguments too.
+                let path = path.trim_end_matches([':', ' ']);
                 path.rsplit(':').next().unwrap_or_default().trim()
             }
             _ => "",

@@ -20,6 +20,9 @@ pub struct Unit {
     /// The flags in place of the code's, if those name a parameter.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub flags: Option<Vec<String>>,
+    /// The [values](super::CompileCommand::values) in the words of `compile`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<String>,
     /// Set if it is one part of a packed unit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part: Option<Part>,
@@ -39,6 +42,9 @@ pub struct Part {
     pub globals: Vec<String>,
     /// Whether it is a host function of a CUDA source.
     pub is_call: bool,
+    /// Whether it is a Rust function of `prepare`, which gets its inputs as mutable.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub writes_inputs: bool,
 }
 
 /// The steps that one config may run. Each is compiled by itself, and the results are packed into
@@ -85,14 +91,16 @@ impl Plan {
         };
         let mut exprs = Vec::from_iter(kernel.code.defines.iter().map(|(_, expr)| expr));
         let packed = [Stage::Launch, Stage::Normalize].map(|stage| kernel.steps_of(stage));
+        let mut pieces = Vec::from_iter(kernel.code.command().iter().flat_map(|it| it.values()));
         for (_, step) in packed.into_iter().flatten() {
             exprs.extend(&step.when);
-            for piece in &step.entry {
-                match piece {
-                    Piece::Text(_) => {}
-                    Piece::Param(index) => compiled[*index] = true,
-                    Piece::Value(expr) => exprs.push(expr),
-                }
+            pieces.extend(&step.entry);
+        }
+        for piece in pieces {
+            match piece {
+                Piece::Text(_) => {}
+                Piece::Param(index) => compiled[*index] = true,
+                Piece::Value(expr) => exprs.push(expr),
             }
         }
         for var in exprs.iter().flat_map(|expr| expr.vars(&self.space.lets)) {
@@ -201,11 +209,15 @@ impl Instance<'_> {
             operands: step.operands.clone(),
             globals: (globals.filter_map(|&it| kernel.args[it].buffer()?.global.clone())).collect(),
             is_call: step.action == Action::Call,
+            writes_inputs: kernel.code.is_rust() && step.stage == Stage::Prepare,
         });
+        let values = kernel.code.command().into_iter().flat_map(|it| it.values());
+        let values = values.map(|it| self.spell(std::slice::from_ref(it), Place::Compile, config));
         Ok(Unit {
             macros,
             entry: self.spell(&step.entry, place, config)?,
             flags: self.flags(config),
+            values: values.collect::<Result<_, _>>()?,
             part,
             packed: None,
         })

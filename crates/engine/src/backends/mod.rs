@@ -1,8 +1,9 @@
-//! One folder for each kind of workload.
+//! One folder for each kind of workload, and one for rustc, which two of them use.
 
 pub mod command;
 pub mod cuda;
 pub mod host;
+mod rust;
 pub mod transfer;
 
 use tuner_core::plan::{Kind, Plan};

@@ -1,6 +1,6 @@
 //! Chooses each kernel's compiler: the first that compiles its default, for the widest target.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use tuner_core::digest::digest_of;
@@ -14,6 +14,9 @@ use crate::backend::Toolchain;
 use crate::backends;
 use crate::dependencies;
 use crate::error::{Error, Result};
+
+/// Why a kernel with `compile` gets no compiler in a build that has its bundle.
+const IS_SHIPPED: &str = "a build that has a bundle does not run `compile`: run `cargo tuner retune` and `cargo tuner export`";
 
 /// A kernel's compiler.
 #[derive(Clone)]
@@ -42,12 +45,17 @@ pub struct Options {
 }
 
 /// For each plan its options, or `None` if it has nothing to compile. The first compile of each starts.
+/// Those whose IDs are in `shipped` get none.
 pub fn list_all(
     compiler: &Compiler,
     plans: &[(PortableKey, Arc<Plan>)],
+    shipped: &HashSet<String>,
 ) -> Vec<Result<Option<Options>>> {
     let list = |(key, plan): &(PortableKey, Arc<Plan>)| {
         let code = &plan.as_kernel()?.code;
+        if shipped.contains(&plan.id()) {
+            return Some(Err(Error::unavailable(IS_SHIPPED)));
+        }
         let others = plans.iter().filter(|(_, other)| {
             let other = other.as_kernel().map(|kernel| &kernel.code);
             other.is_some_and(|other| other.main == code.main && other.files == code.files)

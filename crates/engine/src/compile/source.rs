@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use tuner_core::digest::digest_of;
 use tuner_core::headers::HeadersRead;
 use tuner_core::key::{METHOD_VERSION, PortableKey};
-use tuner_core::plan::{Plan, Unit};
+use tuner_core::plan::{Arg, Plan, Unit};
 use tuner_sys::env::Variable;
 use tuner_sys::sync::lock;
 
@@ -47,7 +47,7 @@ impl Source {
         neighbours: Arc<[String]>,
     ) -> Self {
         let affects_binary = |name: &str| {
-            name.starts_with("file ") || ["source", "include", "flags"].contains(&name)
+            name.starts_with("file ") || ["source", "include", "flags", "compile"].contains(&name)
         };
         let parts = key.0.iter().filter(|(name, _)| affects_binary(name));
         let parts: Vec<_> = parts.collect();
@@ -69,8 +69,18 @@ impl Source {
         // A compile sees the arguments' names and types, and nothing of the data in them.
         let args = plan.kernel().args.iter();
         let args = Vec::from_iter(args.map(|arg| (&arg.name, arg.value_type())));
+        let mut digest = digest_of(&(&code_digest, args));
+        if code.is_rust() {
+            // rustc also sees what each buffer holds, and how it is passed.
+            let buffers = plan.kernel().args.iter().filter_map(Arg::buffer);
+            let types = Vec::from_iter(buffers.map(|it| {
+                let access = (it.output.is_some(), it.optional, it.peers);
+                (it.element, it.structs.as_ref().map(|it| &it.ty), access)
+            }));
+            digest = digest_of(&(digest, types, plan.kernel().is_cuda));
+        }
         Self {
-            digest: digest_of(&(&code_digest, args)),
+            digest,
             code_digest,
             neighbours,
             support_digest: digest_of(&(
@@ -98,7 +108,7 @@ impl Source {
     /// only in the values of macros and in the arguments of a template.
     pub(super) fn family(&self, unit: &Unit, target: &str) -> Option<String> {
         let function = unit.entry.split('<').next();
-        (backends::for_kernel(&self.plan).shares_work(unit))
+        (backends::for_kernel(&self.plan).shares_work(&self.plan, unit))
             .then(|| digest_of(&(&self.digest, function, &unit.flags, &unit.part, target)))
     }
 

@@ -37,7 +37,7 @@ impl Engine {
         each: &mut impl FnMut(&mut Self, Keyed, Result<Option<ChosenCompiler>>, bool),
     ) {
         let compiler = self.compiler.clone();
-        let options = choose::list_all(&compiler, &plans);
+        let options = choose::list_all(&compiler, &plans, &self.shipped);
         let mut first = Vec::new();
         for ((key, _), options) in plans.iter().zip(&options) {
             let source = options.iter().flatten().next().map(|it| it.first().clone());

@@ -86,8 +86,8 @@ impl Engine {
             if plan.as_kernel().is_some() {
                 let unit = plan.at(found.device(), &found.shape).unit(&found.config)?;
                 let find = || self.find_image(resolved, &record.built, &unit, carried);
-                let name = (&record.built.digest, &record.built.symbol);
-                let image = binaries.entry(name).or_insert_with(find).clone();
+                let known = binaries.entry(record.built.function());
+                let image = known.or_insert_with(find).clone();
                 let differs = image
                     .as_ref()
                     .is_some_and(|it| !it.binary.built.has_code_of(&record.built));

@@ -76,6 +76,8 @@ pub struct Engine {
     pub local_rank: usize,
     /// Whether the plans that are resolved will be tuned. Their compiles then start early.
     pub will_tune: bool,
+    /// The kernels, by their IDs, whose `compile` must not run because a bundle has their binaries.
+    pub shipped: HashSet<String>,
     /// Candidates tried so far.
     pub measured: usize,
     /// Time spent waiting for other processes so far.
@@ -120,6 +122,7 @@ impl Engine {
             only_device: None,
             local_rank: 0,
             will_tune: false,
+            shipped: HashSet::new(),
             measured: 0,
             waited: Duration::ZERO,
             given_up_on: HashSet::new(),

@@ -223,7 +223,7 @@ impl Search {
             let resources = resources.filter(|resources| resources.registers > 0);
             let shared_bytes = resources.and_then(|resources| {
                 let dims = instance.dims(config.as_ref()?).ok()?;
-                Some(u64::from(resources.static_shared) + u64::from(dims.shared_bytes))
+                Some(resources.shared_bytes(&dims))
             });
             self.candidates.push(Candidate {
                 trial: trial.clone(),

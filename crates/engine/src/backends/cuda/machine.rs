@@ -193,7 +193,8 @@ impl Gpu {
             let queued = unsafe {
                 match step.function {
                     Some(Loaded::Kernel(_, kernel)) => {
-                        self.launch(kernel.handle, step.dims, &mut step.arguments)
+                        let dims = kernel.resources.applied_to(step.dims);
+                        self.launch(kernel.handle, dims, &mut step.arguments)
                     }
                     Some(&Loaded::Call(function, _)) => {
                         let refusal = |why| Refusal::Call(call.kernel.in_step(step.index, why));
@@ -392,9 +393,10 @@ impl Machine for Gpu {
             return self.calls.load(plan, part);
         }
         // SAFETY: the image is the compiler's, by its digest.
-        let function = self.blame_kernel(unsafe {
+        let mut function = self.blame_kernel(unsafe {
             (self.driver).load_function(&self.device, part.bytes, &part.symbol)
         })?;
+        function.resources.dynamic_shared = part.resources.dynamic_shared;
         Ok(Loaded::Kernel(self.driver, function))
     }
 

@@ -5,17 +5,19 @@ mod call;
 mod clock;
 mod compile;
 mod cubin;
+mod external;
 mod machine;
 mod module;
 mod nvcc;
 mod nvrtc;
 mod ptx;
+mod rust;
 mod sanitizer;
 
 use std::path::Path;
 
 use tuner_core::device::Device;
-use tuner_core::plan::{Code, Plan, Unit};
+use tuner_core::plan::{Code, Language, Plan, Unit};
 use tuner_core::{limits, target};
 use tuner_cuda::driver::{Driver, output};
 use tuner_cuda::toolkit;
@@ -32,7 +34,7 @@ use crate::error::{Error, OrUnavailable, Result};
 
 const NVRTC_ADVICE: &str = "NVRTC was not found: install it, set CUDA_HOME to a toolkit that has it, or remove `compiler = \"nvrtc\"`";
 
-/// `.cu` kernels.
+/// Kernels that run on a GPU.
 pub struct Cuda;
 
 impl Backend for Cuda {
@@ -64,16 +66,12 @@ impl Backend for Cuda {
 
 impl KernelBackend for Cuda {
     fn toolchains(&self, plan: &Plan, site: &Site) -> Result<Vec<Toolchain>> {
-        let found = match plan.kernel().code.compiler.as_deref() {
-            Some("nvcc") => vec![nvcc::find(site)?],
-            Some(_) => vec![nvrtc::find().ok_or(Error::unavailable(NVRTC_ADVICE))?],
-            None => match (nvrtc::find(), nvcc::find(site)) {
-                (None, Err(why)) if toolkit::nvcc().is_some() => return Err(why),
-                (None, Err(_)) => return Err(Error::unavailable(toolkit::INSTALL_ADVICE)),
-                (nvrtc, nvcc) => nvrtc.into_iter().chain(nvcc).collect(),
-            },
-        };
-        Ok(found)
+        let code = &plan.kernel().code;
+        match &code.language {
+            Language::C => cuda_compilers(code.compiler.as_deref(), site),
+            Language::Rust => Ok(vec![rust::find(site)?]),
+            Language::Other(command) => Ok(vec![external::find(command, site)?]),
+        }
     }
 
     fn support_source(&self) -> String {
@@ -81,21 +79,24 @@ impl KernelBackend for Cuda {
     }
 
     fn compile(&self, job: &Compilation) -> Result<Product> {
-        if let Some(unit) = job.unit.filter(|unit| unit.is_call()) {
-            return call::compile(job, unit);
+        match (&job.plan.kernel().code.language, job.unit) {
+            (Language::C, Some(unit)) if unit.is_call() => call::compile(job, unit),
+            (Language::C, _) => compile_cuda(job),
+            (Language::Rust, Some(unit)) => rust::compile(job, unit),
+            (Language::Other(command), Some(unit)) => external::compile(job, command, unit),
+            // The support routines are CUDA C++, whatever the kernel is.
+            (_, None) => {
+                let toolchain = &match nvrtc::find() {
+                    Some(quickest) => quickest,
+                    None => cuda_compilers(None, job.site)?.remove(0),
+                };
+                compile_cuda(&Compilation { toolchain, ..*job })
+            }
         }
-        let support = support_code();
-        let (code, unit) = job.unit.map_or((&support.0, &support.1), |unit| {
-            (&job.plan.kernel().code, unit)
-        });
-        let product = compile::compile(job, code, std::slice::from_ref(unit))?.pop();
-        Ok(product
-            .flatten()
-            .expect("one unit gets a binary or an error"))
     }
 
-    fn shares_work(&self, unit: &Unit) -> bool {
-        !unit.is_call()
+    fn shares_work(&self, plan: &Plan, unit: &Unit) -> bool {
+        plan.kernel().code.is_c() && !unit.is_call()
     }
 
     fn precompile(&self, job: &Compilation) -> bool {
@@ -116,6 +117,9 @@ impl KernelBackend for Cuda {
     }
 
     fn portable_targets(&self, plan: &Plan, _: &Site) -> Vec<String> {
+        if plan.kernel().code.command().is_some() {
+            return external::portable_targets(&plan.kernel().code);
+        }
         // 7.5 is the oldest that CUDA 13 compiles for.
         let least = plan.kernel().code.min_sm.max(75);
         let is_before_blackwell = headers_version().parse().is_ok_and(|v: u32| v < 12080);
@@ -130,6 +134,10 @@ impl KernelBackend for Cuda {
     }
 
     fn capable_targets(&self, plan: &Plan, targets: &[String]) -> Vec<usize> {
+        // Another compiler may not know the most capable ones.
+        if plan.kernel().code.command().is_some() {
+            return Vec::new();
+        }
         // Hopper has all that earlier GPUs have. Later ones count only if the source tests for one.
         let files = plan.kernel().code.files.values();
         let tests = files.flat_map(|text| text.split("__CUDA_ARCH").skip(1));
@@ -191,6 +199,31 @@ impl KernelBackend for Cuda {
             .or_unavailable(&format!("cannot write to {}", folder.display()))?;
         Ok(Vec::new())
     }
+}
+
+/// NVRTC and nvcc, or the one that is `wanted`.
+fn cuda_compilers(wanted: Option<&str>, site: &Site) -> Result<Vec<Toolchain>> {
+    Ok(match wanted {
+        Some("nvcc") => vec![nvcc::find(site)?],
+        Some(_) => vec![nvrtc::find().ok_or(Error::unavailable(NVRTC_ADVICE))?],
+        None => match (nvrtc::find(), nvcc::find(site)) {
+            (None, Err(why)) if toolkit::nvcc().is_some() => return Err(why),
+            (None, Err(_)) => return Err(Error::unavailable(toolkit::INSTALL_ADVICE)),
+            (nvrtc, nvcc) => nvrtc.into_iter().chain(nvcc).collect(),
+        },
+    })
+}
+
+/// Compiles a unit in CUDA C++, or the support routines.
+fn compile_cuda(job: &Compilation) -> Result<Product> {
+    let support = support_code();
+    let (code, unit) = job.unit.map_or((&support.0, &support.1), |unit| {
+        (&job.plan.kernel().code, unit)
+    });
+    let product = compile::compile(job, code, std::slice::from_ref(unit))?.pop();
+    Ok(product
+        .flatten()
+        .expect("one unit gets a binary or an error"))
 }
 
 fn headers_version() -> String {

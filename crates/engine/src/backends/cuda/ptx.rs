@@ -5,8 +5,26 @@ use tuner_core::plan::{Arg, Element, ValueType};
 
 /// The PTX from a kernel's parameter list up to its body.
 fn heading<'a>(ptx: &'a str, symbol: &str) -> Option<&'a str> {
-    let (_, rest) = ptx.split_once(&format!(".entry {symbol}("))?;
+    let start = format!(".entry {symbol}");
+    let mut rests = ptx.split(&start).skip(1);
+    let rest = rests.find_map(|rest| rest.trim_start().strip_prefix('('))?;
     Some(rest.split_once('{')?.0)
+}
+
+/// `ptx` without the comments at the ends of its lines.
+pub fn without_comments(ptx: &str) -> String {
+    let code = ptx.lines().filter_map(|line| line.split("//").next());
+    Vec::from_iter(code).join("\n")
+}
+
+/// The target that `ptx` states, such as `compute_90a`. `None` if it is no PTX.
+pub fn target(ptx: &str) -> Option<String> {
+    let mut words = ptx
+        .split([' ', '\t', '\n', ','])
+        .filter(|it| !it.is_empty());
+    words.find(|&word| word == ".target")?;
+    let name = format!("compute_{}", words.next()?.strip_prefix("sm_")?);
+    tuner_core::target::capability(&name).map(|_| name)
 }
 
 /// Reads the launch bound from the PTX, and the rest from the assembler's `-v` log, if it ran.
@@ -24,8 +42,10 @@ pub fn resources(ptx: &str, log: &str, symbol: &str) -> Resources {
             .find_map(|part| part.trim().strip_suffix(unit)?.parse().ok())
             .unwrap_or(0)
     };
-    let bound =
-        heading(ptx, symbol).and_then(|heading| heading.split_once(".maxntid")?.1.lines().next());
+    let bound = heading(ptx, symbol).and_then(|heading| {
+        let (_, rest) = (heading.split_once(".maxntid")).or(heading.split_once(".reqntid"))?;
+        rest.lines().next()
+    });
     let threads = |axes: &str| {
         axes.split(',')
             .filter_map(|axis| axis.trim().parse::<u32>().ok())
@@ -35,11 +55,14 @@ pub fn resources(ptx: &str, log: &str, symbol: &str) -> Resources {
         registers: used(" registers"),
         static_shared: used(" bytes smem"),
         max_threads: bound.map_or(0, threads),
+        dynamic_shared: None,
     }
 }
 
-/// A parameter's size, and whether it is a float where the PTX says.
-fn parameter(declaration: &str) -> Option<(usize, Option<bool>)> {
+/// A parameter's size, and whether it is a float where the compiler says.
+pub type Parameter = (usize, Option<bool>);
+
+fn parameter(declaration: &str) -> Option<Parameter> {
     let (class, bits) = declaration.split_whitespace().find_map(|word| {
         let (class, bits) = word.strip_prefix('.')?.split_at_checked(1)?;
         Some((class, bits.parse::<usize>().ok()?))
@@ -53,12 +76,22 @@ fn parameter(declaration: &str) -> Option<(usize, Option<bool>)> {
     ))
 }
 
+/// The parameters of the kernel `symbol`, if there is one.
+pub fn parameters(ptx: &str, symbol: &str) -> Option<Vec<Parameter>> {
+    let (list, _) = heading(ptx, symbol)?.split_once(')')?;
+    Some(list.split(',').filter_map(parameter).collect())
+}
+
 /// How `args` differ from the kernel's parameters, if they do.
 pub fn mismatch(ptx: &str, symbol: &str, args: &[Arg]) -> Option<String> {
-    let Some((list, _)) = heading(ptx, symbol).and_then(|heading| heading.split_once(')')) else {
-        return Some(format!("`{symbol}` is not a `__global__` function"));
-    };
-    let parameters: Vec<_> = list.split(',').filter_map(parameter).collect();
+    match parameters(ptx, symbol) {
+        Some(parameters) => compare(&parameters, args),
+        None => Some(format!("`{symbol}` is not a `__global__` function")),
+    }
+}
+
+/// How `args` differ from `parameters`, if they do.
+pub fn compare(parameters: &[Parameter], args: &[Arg]) -> Option<String> {
     if parameters.len() != args.len() {
         return Some(format!(
             "the kernel takes {} arguments, and `args` lists {}",
@@ -66,7 +99,7 @@ pub fn mismatch(ptx: &str, symbol: &str, args: &[Arg]) -> Option<String> {
             args.len()
         ));
     }
-    args.iter().zip(parameters).find_map(|(arg, (size, is_float))| {
+    args.iter().zip(parameters).find_map(|(arg, &(size, is_float))| {
         let ty = arg.value_type();
         let declared_size = ty.size();
         let declared_float = matches!(ty, ValueType::Scalar(Element::F32 | Element::F64));
@@ -98,7 +131,8 @@ mod tests {
             Resources {
                 registers: 167,
                 static_shared: 400,
-                max_threads: 256
+                max_threads: 256,
+                dynamic_shared: None
             }
         );
         assert_eq!(
@@ -106,15 +140,15 @@ mod tests {
             Resources {
                 registers: 4,
                 static_shared: 0,
-                max_threads: 0
+                max_threads: 0,
+                dynamic_shared: None
             }
         );
     }
 
     #[test]
     fn parameters_have_sizes_and_classes() {
-        let list = heading(PTX, "k").unwrap().split_once(')').unwrap().0;
-        let parameters: Vec<_> = list.split(',').filter_map(parameter).collect();
+        let parameters = parameters(PTX, "k").unwrap();
         assert_eq!(parameters, [(8, Some(false)), (4, Some(true)), (16, None)]);
     }
 }

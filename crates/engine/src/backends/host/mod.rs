@@ -1,10 +1,11 @@
-//! C and C++ kernels, which run on the CPU and are compiled and linked through `cc`.
+//! Kernels that run on the CPU. Those in C and C++ are compiled and linked through `cc`.
 
 pub mod image;
 pub(super) mod libraries;
 pub(super) mod machine;
 pub mod object;
 mod portable;
+mod rust;
 pub(super) mod shim;
 mod symbols;
 pub mod target;
@@ -31,7 +32,7 @@ use crate::bench::{Bench, KernelBench};
 use crate::dependencies;
 use crate::error::{Error, OrUnavailable, Result};
 
-/// C and C++ kernels.
+/// C, C++ and Rust kernels.
 pub struct Host;
 
 /// The CPU that this process runs on.
@@ -41,7 +42,8 @@ pub fn cpu() -> &'static Device {
 }
 
 fn is_cpp(plan: &Plan) -> bool {
-    !plan.kernel().code.main.ends_with(".c")
+    let code = &plan.kernel().code;
+    code.is_c() && !code.main.ends_with(".c")
 }
 
 impl Backend for Host {
@@ -76,7 +78,11 @@ impl KernelBackend for Host {
         if !target::is_linux(site) {
             return Err(Error::unavailable(FOR_ANOTHER_TARGET));
         }
-        toolchain::find(is_cpp(plan), site).map(|found| vec![found])
+        let found = match plan.kernel().code.is_rust() {
+            true => rust::find(site),
+            false => toolchain::find(is_cpp(plan), site),
+        };
+        found.map(|found| vec![found])
     }
 
     fn support_source(&self) -> String {
@@ -84,6 +90,9 @@ impl KernelBackend for Host {
     }
 
     fn compile(&self, job: &Compilation) -> Result<Product> {
+        if job.plan.kernel().code.is_rust() {
+            return rust::compile(job);
+        }
         let no_code = Code::default();
         let cpp = is_cpp(job.plan);
         let (code, text) = match job.unit {

@@ -1,5 +1,5 @@
 //! A default config as an object file, where no candidate can be built: on or for a system other than
-//! Linux, or with a toolchain that lacks something. It needs only the compiler that `cc` finds.
+//! Linux, or with a toolchain that lacks something. It needs only rustc, or the compiler that `cc` finds.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use tuner_core::digest::{digest, short_digest};
 use tuner_core::plan::{Plan, Unit};
 use tuner_core::trial::{Binary, BinaryInfo};
 
-use super::{image, is_cpp, object, shim, symbols, target, toolchain};
+use super::{image, is_cpp, object, rust, shim, symbols, target, toolchain};
 use crate::backend::{Site, run_tool};
 use crate::error::{Error, OrUnavailable, Result};
 
@@ -26,6 +26,26 @@ const MSVC_TYPES: &str = "#ifndef __INT8_TYPE__
 
 /// Compiles `unit`. The error is [`Error::Unavailable`] if the compiler is missing or at fault.
 pub fn compile(plan: &Plan, unit: &Unit, site: &Site) -> Result<Binary> {
+    let (object, symbol) = match plan.kernel().code.is_rust() {
+        true => rust::compile_portable(plan, unit, site)?,
+        false => compile_c(plan, unit, site)?,
+    };
+    let bytes = image::pack(&symbols::isolate(&object, &symbol), &[]);
+    Ok(Binary {
+        built: BinaryInfo {
+            digest: digest(&bytes),
+            machine_code: String::new(),
+            target: target::family(site),
+            symbol,
+            resources: Default::default(),
+            steps: Vec::new(),
+        },
+        bytes: bytes.into(),
+    })
+}
+
+/// The object of a unit in C or C++, and its function's symbol.
+fn compile_c(plan: &Plan, unit: &Unit, site: &Site) -> Result<(Vec<u8>, String)> {
     let (code, cpp) = (&plan.kernel().code, is_cpp(plan));
     let mut build = toolchain::cc_build(site);
     let tool = build.cpp(cpp).try_get_compiler();
@@ -78,18 +98,7 @@ pub fn compile(plan: &Plan, unit: &Unit, site: &Site) -> Result<Binary> {
         Ok(_) => error,
         Err(why) => toolchain::broken(cpp, &why.to_string()),
     })?;
-    let bytes = image::pack(&symbols::isolate(&object, &symbol), &[]);
-    Ok(Binary {
-        built: BinaryInfo {
-            digest: digest(&bytes),
-            machine_code: String::new(),
-            target: target::family(site),
-            symbol,
-            resources: Default::default(),
-            steps: Vec::new(),
-        },
-        bytes: bytes.into(),
-    })
+    Ok((object, symbol))
 }
 
 /// A library is named to Cargo, and Microsoft's compiler would take it for its own `-link` or `-LD`.

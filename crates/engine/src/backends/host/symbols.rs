@@ -6,11 +6,13 @@
 use std::ops::Range;
 
 /// `object`, in which no defined symbol but `entry` can match one of another object. A format other
-/// than COFF, or 64-bit little-endian ELF or Mach-O, is returned as it is.
+/// than COFF, little-endian ELF or 64-bit Mach-O is returned as it is.
 pub fn isolate(object: &[u8], entry: &str) -> Vec<u8> {
     let mut file = File(object.to_vec());
     let edited = match object {
-        [0x7f, b'E', b'L', b'F', 2, 1, ..] => file.rename_in_elf(entry),
+        [0x7f, b'E', b'L', b'F', class @ (1 | 2), 1, ..] => {
+            file.rename_in_elf(entry, 4 * usize::from(*class))
+        }
         [0xcf, 0xfa, 0xed, 0xfe, ..] => file.rename_in_mach_o(entry),
         // COFF starts with its machine: x86-64, Arm64 or x86.
         [0x64, 0x86 | 0xaa, ..] | [0x4c, 0x01, ..] => file.make_static_in_coff(entry),
@@ -63,21 +65,25 @@ impl File {
     }
 
     /// Local symbols are renamed too, since one of them may name a group of sections to merge.
-    fn rename_in_elf(&mut self, entry: &str) -> Option<()> {
+    /// An address has `word` bytes.
+    fn rename_in_elf(&mut self, entry: &str, word: usize) -> Option<()> {
         const SHT_SYMTAB: usize = 2;
-        let (first, size) = (self.get(0x28, 8)?, self.get(0x3a, 2)?);
-        let mut sections = (0..self.get(0x3c, 2)?).map(|index| first + index * size);
+        let (first, size) = (self.get(24 + 2 * word, word)?, self.get(34 + 3 * word, 2)?);
+        let mut sections = (0..self.get(36 + 3 * word, 2)?).map(|index| first + index * size);
         let symbols = sections.find(|at| self.get(at + 4, 4) == Some(SHT_SYMTAB))?;
-        let strings = first + self.get(symbols + 40, 4)? * size;
+        // Where a section's header has its start, its length and the section that it is linked to.
+        let [start, length, link] = [2, 3, 4].map(|words| 8 + words * word);
+        let strings = first + self.get(symbols + link, 4)? * size;
         let content = |section: usize| {
-            let start = self.get(section + 24, 8)?;
-            Some(start..start + self.get(section + 32, 8)?)
+            let start = self.get(section + start, word)?;
+            Some(start..start + self.get(section + length, word)?)
         };
-        let is_defined = |symbol: &usize| self.get(symbol + 6, 2) != Some(0);
-        let defined = content(symbols)?.step_by(24).filter(is_defined).collect();
-        let moved = self.rename(defined, content(strings)?, entry)?;
-        self.set(strings + 24, 8, moved.start)?;
-        self.set(strings + 32, 8, moved.len())
+        let (symbol_bytes, section) = if word == 8 { (24, 6) } else { (16, 14) };
+        let is_defined = |symbol: &usize| self.get(symbol + section, 2) != Some(0);
+        let all = content(symbols)?.step_by(symbol_bytes);
+        let moved = self.rename(all.filter(is_defined).collect(), content(strings)?, entry)?;
+        self.set(strings + start, word, moved.start)?;
+        self.set(strings + length, word, moved.len())
     }
 
     fn rename_in_mach_o(&mut self, entry: &str) -> Option<()> {
