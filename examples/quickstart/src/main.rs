@@ -1,4 +1,4 @@
-//! Launches the transposes that the build tuned, checks them, and times them beside their defaults.
+//! Launches the kernels that the build tuned, checks them, and times them beside their defaults.
 
 use std::fmt::Display;
 use std::time::{Duration, Instant};
@@ -10,11 +10,43 @@ tuner_runtime::include_tuned!();
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> Result {
-    on_cpu()?;
+    in_rust()?;
+    in_c()?;
     on_gpu()
 }
 
-fn on_cpu() -> Result {
+fn in_rust() -> Result {
+    let shape = multiply::Shape { n: 192 };
+    let n = shape.n;
+    // Small whole numbers, so that every sum is exact.
+    let [a, b] = [7, 5].map(|period| Vec::from_iter((0..n * n).map(|i| (i % period) as f32)));
+    let product = |i: usize| (0..n).map(|k| a[i / n * n + k] * b[k * n + i % n]).sum();
+    let expected: Vec<f32> = (0..n * n).map(product).collect();
+
+    let measure = |kernel: &multiply::Kernel| -> Result<Duration> {
+        let mut c = vec![0.0; n * n];
+        // The kernel is a safe function, so `run` is safe too.
+        let time = median_time(|| Ok(kernel.run(shape, &mut c, &a, &b)?))?;
+        match c == expected {
+            true => Ok(time),
+            false => Err("the product is wrong".into()),
+        }
+    };
+    let kernel = multiply::Kernel::load()?;
+    let default = measure(&multiply::Kernel::load_default()?)?;
+    let tuned = measure(&kernel)?;
+    report("Rust: product", n, kernel.choice(shape)?, default, tuned);
+    Ok(())
+}
+
+fn in_c() -> Result {
+    let kernel = match cpu_transpose::Kernel::load() {
+        Ok(kernel) => kernel,
+        Err(why) => {
+            println!("CPU: skipped. {why}");
+            return Ok(());
+        }
+    };
     let shape = cpu_transpose::Shape { n: 1024 };
     let input = numbered(shape.n);
 
@@ -25,10 +57,15 @@ fn on_cpu() -> Result {
         check_transposed(shape.n, &out, &input)?;
         Ok(time)
     };
-    let kernel = cpu_transpose::Kernel::load()?;
     let default = measure(&cpu_transpose::Kernel::load_default()?)?;
     let tuned = measure(&kernel)?;
-    report("CPU", shape.n, kernel.choice(shape)?, default, tuned);
+    report(
+        "CPU: transpose",
+        shape.n,
+        kernel.choice(shape)?,
+        default,
+        tuned,
+    );
     Ok(())
 }
 
@@ -63,7 +100,13 @@ fn on_gpu() -> Result {
     };
     let default = measure(&gpu_transpose::Kernel::load_default(&context)?)?;
     let tuned = measure(&kernel)?;
-    report("GPU", shape.n, kernel.choice(shape)?, default, tuned);
+    report(
+        "GPU: transpose",
+        shape.n,
+        kernel.choice(shape)?,
+        default,
+        tuned,
+    );
     Ok(())
 }
 
@@ -90,8 +133,8 @@ fn median_time(mut work: impl FnMut() -> Result) -> Result<Duration> {
     Ok(times[times.len() / 2])
 }
 
-fn report(on: &str, n: usize, choice: Choice<impl Display>, default: Duration, tuned: Duration) {
-    println!("{on}: transpose of {n} × {n} floats");
+fn report(what: &str, n: usize, choice: Choice<impl Display>, default: Duration, tuned: Duration) {
+    println!("{what} of {n} × {n} floats");
     println!("  config: {}", choice.config);
     println!("  origin: {}", choice.origin);
     if let Some(reason) = choice.reason {

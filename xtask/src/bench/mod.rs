@@ -20,6 +20,7 @@ mod search;
 mod stability;
 mod streams;
 mod transfer;
+mod triton;
 
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
@@ -49,6 +50,7 @@ const BENCHMARKS: &[Benchmark] = &[
     gallery::BENCHMARK,
     streams::BENCHMARK,
     transfer::BENCHMARK,
+    triton::BENCHMARK,
 ];
 
 struct Benchmark {

@@ -1,0 +1,5 @@
+//! Tunes the kernels in tuner.toml.
+
+fn main() {
+    tuner_build::build()
+}
