@@ -6,7 +6,9 @@ use crate::harness::{Project, Run};
 fn quickstart_tunes_on_the_cpu_and_says_why_it_skips_cuda() {
     let project = Project::new("example-quickstart").example("quickstart");
     let outcome = project.cargo("run").succeeds();
-    outcome.says("origin: tuned").says("GPU: skipped");
+    outcome.says("GPU: skipped");
+    let tuned = outcome.stdout.matches("origin: tuned");
+    assert_eq!(tuned.count(), 2, "{outcome}");
 }
 
 #[test]
@@ -18,7 +20,7 @@ fn gpu_quickstart_tunes_on_both() {
     let outcome = project.cargo("run").succeeds();
     assert_eq!(
         outcome.stdout.matches("origin: tuned").count(),
-        2,
+        3,
         "{outcome}"
     );
 }

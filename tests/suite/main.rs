@@ -23,6 +23,7 @@ mod failing_kernels;
 mod groups;
 mod host_toolchains;
 mod kills;
+mod languages;
 mod launch_cuda;
 mod launch_host;
 mod manual;

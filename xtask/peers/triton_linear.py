@@ -13,11 +13,11 @@ import subprocess
 import sys
 import tempfile
 import time
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import tomllib
 import torch
 import triton
 import triton.testing
@@ -29,7 +29,7 @@ ROUNDS = 15
 BATCH = 200
 
 
-def for_triton(config: Config) -> Any:
+def for_triton(config: Config) -> triton.Config:
     """A config of tuner.toml as one of Triton's."""
     tiles = {name: config[name] for name in ("BM", "BN", "BK")}
     return triton.Config(tiles, num_warps=config["WARPS"], num_stages=config["STAGES"])

@@ -3,6 +3,8 @@
 use std::time::Instant;
 
 use half::f16;
+use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
+use tuner_runtime::cudarc::driver::{CudaSlice, DevicePtr};
 
 tuner_runtime::include_tuned!();
 
@@ -17,44 +19,45 @@ const BATCH: u32 = 200;
 const ROUNDS: usize = 25;
 
 fn main() -> Result {
-    let loaded = tuner_runtime::cuda_context(0)
-        .and_then(|context| Ok((linear::Kernel::load(&context)?, context)));
-    let (kernel, context) = match loaded {
-        Ok(loaded) => loaded,
+    let context = match tuner_runtime::cuda_context(0) {
+        Ok(context) => context,
         Err(why) => {
             println!("GPU: skipped. {why}");
             return Ok(());
         }
     };
-    // SAFETY: all buffers are used on one stream only.
-    unsafe { context.disable_event_tracking() };
+    let kernel = linear::Kernel::load(&context)?;
     let stream = context.default_stream();
     let most = SIZES[SIZES.len() - 1];
-    let (host_x, host_w, host_bias) = (data(most * K, 13), data(N * K, 11), data(N, 7));
-    let (x, w) = (stream.clone_htod(&host_x)?, stream.clone_htod(&host_w)?);
-    let bias = stream.clone_htod(&host_bias)?;
+    let (x, w, bias) = (data(most * K, 13), data(N * K, 11), data(N, 7));
+
+    // cudarc knows `f16` only under a feature of its own, so the buffers hold bits.
+    let upload = |values: &[f16]| stream.clone_htod(values.reinterpret_cast());
+    let y = stream.alloc_zeros::<u16>(most * N)?;
+    let buffers = [&y, &upload(&x)?, &upload(&w)?, &upload(&bias)?];
+    let addresses = buffers.map(|buffer: &CudaSlice<u16>| buffer.device_ptr(&stream).0);
     let shape = |m| linear::Shape { m, n: N, k: K };
+    let launch = |m| {
+        let [y, x, w, bias] = addresses;
+        // SAFETY: tuner.toml describes the kernel, and the buffers are long enough for each size.
+        unsafe { kernel.launch_raw(stream.cu_stream().cast(), shape(m), y, x, w, bias) }
+    };
 
     for m in SIZES {
-        let mut y = stream.alloc_zeros::<f16>(m * N)?;
-        // SAFETY: tuner.toml describes the kernel, and the launcher checks the lengths.
-        unsafe { kernel.launch(&stream, shape(m), &mut y, &x, &w, &bias) }?;
-        check(&stream.clone_dtoh(&y)?, &host_x, &host_w, &host_bias)?;
+        launch(m)?;
+        let bits = stream.clone_dtoh(&y.slice(..m * N))?;
+        check(bits.reinterpret_cast(), &x, &w, &bias)?;
         println!(
             "m = {m:4}: {}: it matches the CPU",
             kernel.choice(shape(m))?
         );
     }
 
-    let mut y = stream.alloc_zeros::<f16>(N)?;
     let mut times = [0.0; ROUNDS];
     for time in &mut times {
         stream.synchronize()?;
         let start = Instant::now();
-        for _ in 0..BATCH {
-            // SAFETY: as above.
-            unsafe { kernel.launch(&stream, shape(1), &mut y, &x, &w, &bias) }?;
-        }
+        (0..BATCH).try_for_each(|_| launch(1))?;
         *time = (start.elapsed() / BATCH).as_secs_f64() * 1e6;
     }
     stream.synchronize()?;

@@ -176,3 +176,13 @@ fn cross_objects_for_macos_link_together_and_keep_their_own_functions() {
     assert_eq!(symbols.matches("__Z6factorv").count(), 2, "{symbols}");
     assert_eq!(symbols.matches(" T _tuner_").count(), 4, "{symbols}");
 }
+
+#[test]
+#[ignore = "needs Wine and Rust's libraries for Windows"]
+fn cross_on_windows_rust_kernels_run_their_own_defaults() {
+    let project = Project::new("windows-rust").fixture("rust_kernels");
+    let (project, wine) = (project.with_cudarc(), Wine::lock());
+    let outcome = wine.run(&project, &wine.build(&project)).succeeds();
+    outcome.says("sum 1554 from SPLITS = 1 (default");
+    outcome.says("unsafe [6] [7.0]");
+}

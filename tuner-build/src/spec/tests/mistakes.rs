@@ -142,3 +142,12 @@ fn npy_files_must_hold_exactly_the_buffers_type() {
         assert!(package.write("x.npy", &whole[..cut]).load(&text).is_err());
     }
 }
+
+#[test]
+fn a_rust_function_cannot_get_one_output_twice() {
+    let steps = "steps = [{ entry = 'f', args = ['x', 'x'] },\n{ entry = 'g', args = ['y', 'y'] }]";
+    let text = SCALE.replace("scale.cu", "scale.rs").replace(LAUNCH, steps);
+    let error = Package::new().error(text);
+    assert!(error.contains("passes `y` twice"), "{error}");
+    assert!(error.contains("tuner.toml:6:"), "{error}");
+}

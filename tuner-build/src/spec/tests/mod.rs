@@ -110,6 +110,9 @@ impl Package {
     fn new() -> Self {
         let package = Self(TempDir::new().unwrap());
         package.write("scale.cu", SOURCE).write("scale.c", SOURCE);
+        package
+            .write("scale.rs", "")
+            .write("bytes.rs", "include_bytes!(\"x.npy\");");
         package.write("x.npy", npy(1, FOUR_FLOATS, 16));
         package
     }
