@@ -165,24 +165,31 @@ fn cuda_nvccs_cubins_are_tuned_and_then_ship_with_no_compile() {
 
 #[test]
 #[ignore = "needs the CUDA toolkit"]
-fn cuda_a_range_of_steps_is_tuned_and_a_hung_compile_ends_with_the_budget() {
+fn cuda_each_step_of_a_range_gets_its_compilers_shared_memory() {
     let project = on_mock_gpu(gpu_kernel("compile-steps"));
     let launch = "grid = \"ceil_div(n, 128)\"\nblock = 128\nshared = 4";
     let step = "{ entry = 'scale', grid = 'ceil_div(n, 128)', block = 128 }";
-    let steps = format!("budget = 10\nsteps = [{step}, {step}]");
-    project.edit("tuner.toml", launch, &steps);
+    project.edit("tuner.toml", launch, &format!("steps = [{step}, {step}]"));
     project.edit("tuner.toml", "n = 1000 }", "n = { from = 1, to = 2000 } }");
-    project.edit(
-        "to_cubin.sh",
-        "set -e",
-        "set -e\n[ $4 != 3 ] || exec sleep 200",
-    );
-    let start = Instant::now();
     let mut run = project.cargo("run");
     let outcome = run.env("SHOW_LAUNCHES", "1").succeeds();
-    assert!(start.elapsed() < Duration::from_secs(150));
     outcome.says("with 100 bytes: STAGES = 1 (tuned)");
     outcome.says(&"launched scale_staged with 100 bytes\n".repeat(2));
+}
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_a_compile_that_hangs_is_killed_when_the_budget_ends() {
+    let project = on_mock_gpu(gpu_kernel("compile-hangs"));
+    project.edit("tuner.toml", "[1, 3, 8, 1000]", "[3, 8]");
+    let hang = "set -e\n[ $4 != 3 ] || { echo $$ > ../hung; exec sleep 200; }";
+    project.edit("to_cubin.sh", "set -e", hang);
+    let start = Instant::now();
+    let outcome = project.build_script().env("TUNER_BUDGET", "8s").succeeds();
+    assert!(start.elapsed() < Duration::from_secs(100));
+    outcome.says("cut short");
+    let command = format!("/proc/{}/cmdline", project.read("../hung").trim());
+    assert!(std::fs::read(command).unwrap_or_default().is_empty());
 }
 
 #[test]
@@ -197,11 +204,13 @@ fn cuda_the_arguments_and_limits_of_a_cubin_or_of_ptx_are_checked() {
             check
         };
         let passed = check().succeeds();
-        let has_registers = !passed
-            .stdout
-            .replace(' ', "")
-            .contains("\"registers\":null");
+        let has_registers = !passed.stdout.replace(' ', "").contains("\"registers\":0");
         assert_eq!(has_registers, format == "-cubin", "{passed}");
+        let kind = if format == "-ptx" { "compute" } else { "sm" };
+        project.edit("to_cubin.sh", "sm_$3", &format!("sm_{arch}"));
+        project.build_script().succeeds();
+        let target = format!("target: \"{kind}_{arch}\"");
+        assert!(project.generated().contains(&target), "no {target}");
         project.edit("tuner.toml", "block = 128", "block = 256");
         check().fails().says("the kernel's own bound");
         project.edit("tuner.toml", "\"i32\"", "\"i64\"");

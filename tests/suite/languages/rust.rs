@@ -68,13 +68,13 @@ fn steps_ranges_structs_and_options_reach_safe_and_unsafe_functions() {
     let outcome = project.cargo("run").succeeds();
     outcome.says("sum 1554 from SPLITS = 4 (tuned)");
     outcome.says("Pair { index: 6, value: 0.25 }\nPair { index: 6, value: 3.25 }");
-    outcome.says("unsafe [6] [7.0]");
+    outcome.says("first [70000]\nunsafe [6] [7.0]");
     let mut clippy = project.cargo("clippy");
     clippy.args(["--", "-Dwarnings"]).succeeds();
 
-    // Only `total` and `shift` are safe functions.
+    // Only `total`, `shift` and the two variants of `first` are safe functions.
     project.build_script().succeeds();
-    assert_eq!(project.generated().matches("pub fn run(").count(), 2);
+    assert_eq!(project.generated().matches("pub fn run(").count(), 4);
 }
 
 #[test]
@@ -184,4 +184,36 @@ fn with_no_linker_to_tune_with_the_default_is_still_built() {
             .generated()
             .contains("rt::HostCode(shared::variant_")
     );
+}
+
+#[test]
+fn a_panic_in_the_program_aborts_it_and_the_next_start_runs_the_default() {
+    let project = two_candidates("rust-recovery");
+    let panic = "assert!(MODE == 0 || std::env::var_os(\"BREAK\").is_none(), \"it broke\");";
+    project.edit(
+        "scale.rs",
+        "match MODE {",
+        &format!("{panic}\nmatch MODE {{"),
+    );
+    project.cargo("build").succeeds();
+    let crashed = project.program().env("BREAK", "1").outcome();
+    assert_eq!(crashed.status.code(), None, "{crashed}");
+    crashed.says("it broke");
+    let next = project.program().env("BREAK", "1").succeeds();
+    next.says("[3.0, 0.0] from MODE = 0");
+}
+
+#[test]
+fn a_program_retunes_with_the_rustc_that_it_finds() {
+    let project = two_candidates("rust-retune").runtime_features(&["tune"]);
+    let retune = "tuner_runtime::init();
+        let (kernel, shape) = (scale::Kernel::load().unwrap(), scale::Shape { n: 1000 });
+        let budget = std::time::Duration::from_secs(60);
+        kernel.retune(&[shape], budget).unwrap().wait().unwrap();";
+    let load = "let (kernel, shape) = (scale::Kernel::load().unwrap(), scale::Shape { n: 1000 });";
+    project.edit("src/main.rs", load, retune);
+    let mut build = project.cargo("build");
+    build.env("TUNER_MODE", "cached").succeeds();
+    let outcome = project.program().succeeds();
+    outcome.says("[3.0, 0.0] from MODE = 1");
 }

@@ -16,6 +16,13 @@ pub fn is_cubin(image: &[u8]) -> bool {
     image.starts_with(b"\x7fELF\x02") && number(image, 0x12, 2) == Some(EM_CUDA)
 }
 
+/// The compute capability that a cubin is for.
+pub fn capability(image: &[u8]) -> Option<u32> {
+    // Version 8 of the format moved it from the first byte of the flags to the second.
+    let at = 0x30 + usize::from(*image.get(8)? >= 8);
+    image.get(at).map(|&sm| sm.into())
+}
+
 /// The header of the section called `name`, and all that follows it.
 fn header<'a>(image: &'a [u8], name: &str) -> Option<&'a [u8]> {
     is_cubin(image).then_some(())?;

@@ -167,7 +167,12 @@ pub fn compile(job: &Compilation, command: &CompileCommand, unit: &Unit) -> Resu
     };
     let (target, mut resources, parameters) = if cubin::is_cubin(&bytes) {
         let (resources, parameters) = cubin::describe(&bytes, &symbol).ok_or_else(missing)?;
-        (format!("sm_{arch}"), resources, parameters)
+        // A program may have an architecture of its own, whatever it is asked for.
+        let target = match cubin::capability(&bytes) {
+            Some(sm) if Some(sm) != target::capability(job.target) => format!("sm_{sm}"),
+            _ => format!("sm_{arch}"),
+        };
+        (target, resources, parameters)
     } else {
         bytes.truncate(bytes.iter().rposition(|&it| it != 0).map_or(0, |at| at + 1));
         let text = ptx::without_comments(&String::from_utf8_lossy(&bytes));

@@ -76,8 +76,8 @@ impl Rustc {
                 ))
             })?;
         let sysroot = Path::new(answer.lines().next().unwrap_or_default());
-        let source = (Variable::RustSource.path().into_iter())
-            .chain([sysroot.join("lib/rustlib/src/rust/library")])
+        let source = std::iter::once(sysroot.join("lib/rustlib/src/rust/library"))
+            .chain(Variable::RustSource.path())
             .map(|library| library.join("core/src/lib.rs"))
             .find(|root| root.is_file());
         let core_source = match toolkit::library_in(&sysroot.join(LIBRARIES), "libcore") {
