@@ -209,7 +209,7 @@ fn a_program_retunes_with_the_rustc_that_it_finds() {
     let retune = "tuner_runtime::init();
         let (kernel, shape) = (scale::Kernel::load().unwrap(), scale::Shape { n: 1000 });
         let budget = std::time::Duration::from_secs(60);
-        kernel.retune(&[shape], budget).unwrap().wait().unwrap();";
+        kernel.retune(&[shape], budget).unwrap();";
     let load = "let (kernel, shape) = (scale::Kernel::load().unwrap(), scale::Shape { n: 1000 });";
     project.edit("src/main.rs", load, retune);
     let mut build = project.cargo("build");

@@ -252,7 +252,11 @@ impl Dispatch<'_, '_> {
         };
         let variant = (!by_type).then_some("variant: Variant");
         let leading = ["&self"].into_iter().chain(variant).chain(stream);
-        let leading = leading.chain(["shape: AnyShape"]).map(String::from);
+        let shape = match self.members[0].kernel.shape_fields.is_empty() {
+            true => "_: AnyShape",
+            false => "shape: AnyShape",
+        };
+        let leading = leading.chain([shape]).map(String::from);
         let signature = Code::signature(&head, leading.chain(parameters), "rt::Result<()>");
         let tuple = |types: &[&str]| match types {
             [only] => only.to_string(),
