@@ -114,7 +114,7 @@ static inline bool tuned__can_launch(tuned_device device, const tuned__candidate
     const int64_t registers = (candidate->registers + 7) / 8 * 256 * ((threads + 127) / 128 * 4);
     const int64_t shared = candidate->dynamic_shared < 0 ? launch->shared : candidate->dynamic_shared;
     return threads <= 1024 && (candidate->max_threads == 0 || threads <= candidate->max_threads) &&
-           cluster <= (device.sm >= 90 ? 8 : 1) && registers <= 65536 &&
+           cluster <= (device.sm >= 90 ? 8 : 1) && registers <= 65536 && tuned__within(launch->shared, 0, UINT32_MAX) &&
            tuned__within(shared, 0, device.max_shared - candidate->static_shared);
 }
 

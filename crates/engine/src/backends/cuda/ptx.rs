@@ -6,9 +6,13 @@ use tuner_core::plan::{Arg, Element, ValueType};
 /// The PTX from a kernel's parameter list up to its body.
 fn heading<'a>(ptx: &'a str, symbol: &str) -> Option<&'a str> {
     let start = format!(".entry {symbol}");
-    let mut rests = ptx.split(&start).skip(1);
-    let rest = rests.find_map(|rest| rest.trim_start().strip_prefix('('))?;
-    Some(rest.split_once('{')?.0)
+    ptx.match_indices(&start).find_map(|(at, _)| {
+        let rest = ptx[at + start.len()..].trim_start().strip_prefix('(')?;
+        let (heading, _) = rest.split_once('{')?;
+        // A declaration ends before any body, perhaps after a launch bound. So does a `.pragma`.
+        let is_end = |line: &str| line.contains(';') && !line.contains(".pragma");
+        (!heading.lines().any(is_end)).then_some(heading)
+    })
 }
 
 /// `ptx` without the comments at the ends of its lines.
@@ -119,7 +123,7 @@ pub fn compare(parameters: &[Parameter], args: &[Arg]) -> Option<String> {
 mod tests {
     use super::*;
 
-    const PTX: &str = ".visible .entry other()\n{\n}\n.visible .entry k(\n\t.param .u64 .ptr .align 1 k_param_0,\n\t\
+    const PTX: &str = ".entry k\n(\n)\n.maxntid 1\n;\n.visible .entry other()\n{\n}\n.visible .entry k(\n\t.param .u64 .ptr .align 1 k_param_0,\n\t\
         .param .f32 k_param_1,\n\t.param .align 8 .b8 k_param_2[16]\n)\n.maxntid 32, 8, 1\n{\n}";
 
     #[test]
