@@ -32,7 +32,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let store = Arc::new(Store::new(cache.into(), Arc::new(|_| {})));
     let compiler = Compiler::new(site, store, 2, None);
     let plans = [(PortableKey::new(&plan), Arc::new(plan))];
-    let chosen = choose::list_all(&compiler, &plans).remove(0);
+    let chosen = choose::list_all(&compiler, &plans, &Default::default()).remove(0);
     let chosen = chosen.and_then(|it| it.map(|it| it.choose(&compiler)).transpose());
     let chosen = chosen.map_err(|error| error.to_string())?;
     let source = chosen.ok_or("it is no kernel")?.source;

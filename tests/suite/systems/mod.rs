@@ -186,3 +186,15 @@ fn cross_on_windows_rust_kernels_run_their_own_defaults() {
     outcome.says("sum 1554 from SPLITS = 1 (default");
     outcome.says("unsafe [6] [7.0]");
 }
+
+#[test]
+#[ignore = "needs Clang"]
+fn cross_a_32_bit_default_keeps_its_symbols_apart() {
+    let project = Project::new("elf-32").fixture("scale");
+    let mut script = project.build_script();
+    script.env("TARGET", "i686-unknown-freebsd");
+    script.env("TARGET_CC", "clang").succeeds();
+    let mut nm = project.command("llvm-nm");
+    let symbols = nm.args(archives(&project)).succeeds();
+    symbols.says(" T scale.tuner_").says(" T tuner_");
+}
