@@ -9,13 +9,13 @@ use crate::{Result, process};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run the tests that need the CUDA toolkit
+    /// Run the tests that need the CUDA toolkit, and rust-src or RUST_SRC_PATH
     #[arg(long)]
     cuda: bool,
     /// Run the tests that need MPI
     #[arg(long)]
     mpi: bool,
-    /// Run the tests that need a GPU and the toolkit
+    /// Run the tests that need a GPU and the toolkit; some also need rust-src or Triton
     #[arg(long)]
     gpu: bool,
     /// Run the tests that need Chromium
