@@ -296,7 +296,7 @@ fn expected(plan: &Plan, artifacts: &Artifacts, device: &Device, shape: &[i64]) 
     };
     let blocks = |at: usize, shape: &[i64]| {
         let ((_, winner, resources), instance) = (usable[at], plan.at(device, shape));
-        instance.is_valid(&winner.config, &resources).then(|| {
+        instance.is_valid(&winner.config, resources).then(|| {
             let grid = instance.dims(&winner.config).unwrap().grid;
             grid.into_iter().map(u64::from).product()
         })

@@ -10,18 +10,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
 from timed import tune
 
 ROWS, COLS, N = 1024, 8192, 2048
 
-CUB_HEADERS = "".join(f"#include <cub/block/block_{name}.cuh>\n" for name in ("load", "scan", "store"))
+CUB_HEADERS = "".join(
+    f"#include <cub/block/block_{name}.cuh>\n" for name in ("load", "scan", "store")
+)
 
 
 def for_nvrtc(source: Path, parameters: str, call: str) -> str:
     """The source as Kernel Tuner's NVRTC takes it: no launcher, no system header and no template."""
     text = source.read_text(encoding="utf-8").split("// The launcher")[0]
     text = text.replace("#include <cstdint>\n", "").replace("#include <cub/cub.cuh>\n", CUB_HEADERS)
-    text = re.sub(r"__global__ void __launch_bounds__\(.*?\) (?=scan|gemm)", "__device__ void ", text)
+    text = re.sub(
+        r"__global__ void __launch_bounds__\(.*?\) (?=scan|gemm)", "__device__ void ", text
+    )
     return f'{text}extern "C" __global__ void __launch_bounds__(block_size_x) entry({parameters}) {{ {call}; }}'
 
 

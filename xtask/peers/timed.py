@@ -2,12 +2,11 @@
 
 import json
 import time
-from typing import Any
 
 import kernel_tuner
 
 
-def tune(**arguments: Any) -> None:
+def tune(**arguments: object) -> None:
     """Calls `tune_kernel` with NVRTC, and prints the figures as JSON."""
     start = time.perf_counter()
     results, environment = kernel_tuner.tune_kernel(lang="nvcuda", quiet=True, **arguments)

@@ -25,8 +25,8 @@ pub(super) fn read(plan: &Plan, kernel: &Node, snapshot: &Snapshot) -> Parsed<Ou
     let (mut toolkit_macros, mut macros) = (Vec::new(), Vec::new());
     for (param, table) in plan.space.params.iter().zip(kernel.entries_of("params")?) {
         match table.optional("define", Node::boolean)? {
-            Some(true) => toolkit_macros.push(param.macro_name().into()),
-            _ => macros.extend(param.define.then(|| param.macro_name().into())),
+            Some(true) => toolkit_macros.push(param.macro_name()),
+            _ => macros.extend(param.define.then(|| param.macro_name())),
         }
     }
     for (name, _) in &plan.kernel().code.defines {

@@ -25,14 +25,17 @@ use crate::launch::table::Candidate;
 /// The most fields that tuner.toml allows in a shape.
 const MAX_FIELDS: usize = 16;
 
+/// What came of loading a binary. `None` if it is lost.
+type Attempt<B> = Option<Result<Loaded<B>, Error>>;
+
 /// Loads entries, and each of their binaries once.
 pub(super) struct Loader<'a, B: Executor> {
     plan: &'a Plan,
     space: SpaceSummary,
     backend: &'a mut B,
     binary: &'a dyn Fn(&str) -> Option<Arc<[u8]>>,
-    /// By digest and symbol. `None` if the binary is lost.
-    loaded: HashMap<(String, String), Option<Result<Loaded<B>, Error>>>,
+    /// By digest and symbol.
+    loaded: HashMap<(String, String), Attempt<B>>,
 }
 
 impl<'a, B: Executor> Loader<'a, B> {

@@ -62,6 +62,10 @@ impl Arg {
 
 /// The kinds of argument.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "a kernel has few, and most are buffers"
+)]
 pub enum ArgKind {
     /// A pointer.
     Buffer(Buffer),

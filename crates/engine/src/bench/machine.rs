@@ -123,6 +123,7 @@ impl<'a, F> StepCall<'a, F> {
 pub type Globals = Vec<Option<(Address, u64)>>;
 
 /// How to time a call.
+#[derive(Clone, Copy)]
 pub struct Timing<'a> {
     /// The least number of samples.
     pub count: usize,
@@ -134,6 +135,19 @@ pub struct Timing<'a> {
     pub warm_cache: bool,
     /// Whether other ranks launch it as often, so that the count may depend on nothing but this.
     pub in_step: bool,
+}
+
+impl Timing<'_> {
+    /// How often a GPU runs a short kernel for one sample, since single runs are timed coarsely.
+    pub fn runs_per_sample(&self) -> usize {
+        const SAMPLE_US: f64 = 50.0;
+        (SAMPLE_US / self.rough_us).clamp(1.0, 16.0) as usize
+    }
+
+    /// Whether nothing need be done between those runs, so that they are timed together.
+    pub fn is_back_to_back(&self) -> bool {
+        self.warm_cache && self.restores.is_empty()
+    }
 }
 
 /// A device. Work may be queued: it is done in order, and by the end of `download`.

@@ -61,6 +61,10 @@ pub enum Request {
     Met(Vec<Vec<u8>>),
 }
 
+/// A unit's binary, how the declared arguments differ from its own, and where it lies in the bytes
+/// beside the reply.
+pub type CompiledUnit = (BinaryInfo, Option<String>, Range<usize>);
+
 /// What a worker answers.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
@@ -70,9 +74,8 @@ pub enum Reply {
     Done,
     /// The devices.
     Devices(Vec<LocalDevice>),
-    /// For each unit that got a binary: that, how the declared arguments differ from its own, and
-    /// where it lies in the bytes beside the reply.
-    Compiled(Vec<Option<(BinaryInfo, Option<String>, Range<usize>)>>),
+    /// What came of each unit that got a binary.
+    Compiled(Vec<Option<CompiledUnit>>),
     /// Whether it pays to compile several such units together.
     Precompiled(bool),
     /// What a bench found.

@@ -139,7 +139,10 @@ impl Package {
             own.retain(|config, _| {
                 *config != best && [&pick.config, &pick.default].contains(&config)
             });
-            let configs = [&best, &pick.config, &pick.default].map(|it| equations(it, "==", " &&"));
+            let configs = [&best, &pick.config, &pick.default].map(|config| {
+                let quoted = |(name, value): (&String, _)| (name.clone(), serde_json::json!(value));
+                equations(&config.iter().map(quoted).collect(), "==", " &&").replace('"', "'")
+            });
             let shape = equations(&pick.shape, "!=", " ||");
             constraints.push(format!("{shape} || {}", configs.join(" || ")));
         }

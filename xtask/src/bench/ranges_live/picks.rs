@@ -66,11 +66,9 @@ pub fn at_other_shapes(
     };
     let example = serde_json::to_value(&record.verdicts[0].1.winner.config)?;
     let params = example.as_object().ok_or("a config is an object")?;
-    let print = |name: &String| {
-        format!(
-            r#"printf(" %lld", (long long)config.{});"#,
-            name.to_lowercase()
-        )
+    let print = |(name, example): (&String, &Value)| match (name.to_lowercase(), example) {
+        (field, Value::String(_)) => format!(r#"printf("\t%s", config.{field});"#),
+        (field, _) => format!(r#"printf("\t%lld", (long long)config.{field});"#),
     };
     let initialiser = |shape: &NamedShape| {
         let fields = shape
@@ -81,7 +79,7 @@ pub fn at_other_shapes(
     let source = include_str!("picks.c")
         .replace("PREFIX", &prefix)
         .replace("DEVICE", &device)
-        .replace("PRINT", &String::from_iter(params.keys().map(print)))
+        .replace("PRINT", &String::from_iter(params.iter().map(print)))
         .replace("SHAPES", &String::from_iter(shapes.iter().map(initialiser)));
 
     let out = tempfile::tempdir()?;
@@ -101,19 +99,19 @@ pub fn at_other_shapes(
             .arg("-lm"),
     )?;
 
-    let config = |values: &[i64]| {
-        let typed = |((name, example), &value): ((&String, &Value), &i64)| match example {
-            Value::Bool(_) => (name.clone(), Value::from(value != 0)),
-            _ => (name.clone(), Value::from(value)),
+    let config = |texts: &[&str]| {
+        let typed = |((name, example), &text): ((&String, &Value), &&str)| match example {
+            Value::Bool(_) => (name.clone(), Value::from(text != "0")),
+            Value::String(_) => (name.clone(), Value::from(text)),
+            _ => (name.clone(), Value::from(text.parse::<i64>().ok())),
         };
-        serde_json::from_value(Value::from_iter(params.iter().zip(values).map(typed)))
+        serde_json::from_value(Value::from_iter(params.iter().zip(texts).map(typed)))
     };
     let pick = |line: &str| {
-        let numbers = line.split(' ').map(str::parse);
-        let numbers = numbers.collect::<std::result::Result<Vec<i64>, _>>()?;
-        let (picked, default) = numbers[1..].split_at(params.len());
+        let texts = Vec::from_iter(line.split('\t'));
+        let (picked, default) = texts[1..].split_at(params.len());
         Ok(Pick {
-            shape: shapes[numbers[0] as usize].clone(),
+            shape: shapes[texts[0].parse::<usize>()?].clone(),
             config: config(picked)?,
             default: config(default)?,
         })

@@ -31,9 +31,6 @@ pub const DEVICE_SOURCE: &str = include_str!("machine.cu");
 /// The most samples behind one gate; the driver's queue must hold them all.
 const MAX_SAMPLES: usize = 32;
 
-/// A short kernel is sampled until about this time is spent, since single samples are coarse.
-const SAMPLE_US: f64 = 50.0;
-
 /// An allocation of at most this size gets a block of just this size, which later shapes use again.
 /// A small shape then needs no memory mapped or unmapped.
 const BLOCK_BYTES: u64 = 2 << 20;
@@ -239,9 +236,8 @@ impl Gpu {
         timing: &Timing,
     ) -> Result<(Vec<f64>, ClockReading)> {
         let support = self.loaded_support()?;
-        let many = (SAMPLE_US / timing.rough_us).clamp(1.0, 16.0) as usize;
-        let back_to_back = timing.warm_cache && timing.restores.is_empty();
-        let (count, repeats) = if back_to_back {
+        let many = timing.runs_per_sample();
+        let (count, repeats) = if timing.is_back_to_back() {
             (timing.count, many)
         } else {
             (timing.count * many, 1)
@@ -470,11 +466,20 @@ impl Machine for Gpu {
     unsafe fn time(&mut self, call: &mut Call<Loaded>, timing: &Timing) -> Result<Vec<f64>> {
         // SAFETY: the caller's promise.
         let (samples, clock) = unsafe { self.time_once(call, timing)? };
-        if timing.in_step || self.throttle.accepts(clock) {
+        // A first run's time includes the host's, which for a `call` may be most of it. Samples of
+        // fewer runs than a rival's would bear more of the events' own time.
+        let rough_us = samples.iter().copied().fold(timing.rough_us, f64::min);
+        let better = &Timing {
+            rough_us,
+            ..*timing
+        };
+        let were_too_short =
+            timing.is_back_to_back() && 3 * better.runs_per_sample() > 4 * timing.runs_per_sample();
+        if timing.in_step || self.throttle.accepts(clock) && !were_too_short {
             return Ok(samples);
         }
         // SAFETY: the caller's promise.
-        unsafe { self.time_once(call, timing).map(|(samples, _)| samples) }
+        unsafe { self.time_once(call, better).map(|(samples, _)| samples) }
     }
 
     fn contention(&mut self) -> Result<f64> {
