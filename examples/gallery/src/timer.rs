@@ -7,7 +7,7 @@ use tuner_runtime::cudarc::driver::{CudaGraph, CudaStream, sys};
 use crate::Result;
 
 const LAUNCHES: usize = 10;
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 24;
 
 /// A graph that repeats `launch`.
 pub fn record(stream: &Arc<CudaStream>, mut launch: impl FnMut() -> Result) -> Result<CudaGraph> {
@@ -17,7 +17,8 @@ pub fn record(stream: &Arc<CudaStream>, mut launch: impl FnMut() -> Result) -> R
     Ok(stream.end_capture(flags)?.ok_or("nothing was launched")?)
 }
 
-/// The median microseconds of one launch in each graph. They take turns, so drift affects all alike.
+/// The mean microseconds of one launch in each graph, without the two slowest rounds. They take turns,
+/// so drift affects all alike. A median would jump with the clock of a GPU at its power limit.
 pub fn compare(stream: &Arc<CudaStream>, graphs: &[CudaGraph]) -> Result<Vec<f64>> {
     let mark = || stream.record_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT));
     let mut times = vec![Vec::new(); graphs.len()];
@@ -34,11 +35,11 @@ pub fn compare(stream: &Arc<CudaStream>, graphs: &[CudaGraph]) -> Result<Vec<f64
             times.push(f64::from(start.elapsed_ms(&mark()?)?) * 1e3 / LAUNCHES as f64);
         }
     }
-    let median = |mut times: Vec<f64>| {
+    let mean = |mut times: Vec<f64>| {
         times.sort_by(f64::total_cmp);
-        times[ROUNDS / 2]
+        times[..ROUNDS - 2].iter().sum::<f64>() / (ROUNDS - 2) as f64
     };
-    Ok(times.into_iter().map(median).collect())
+    Ok(times.into_iter().map(mean).collect())
 }
 
 /// Bytes read and written in a microsecond by the driver's copy of 1 GiB.

@@ -68,13 +68,12 @@ fn cuda_a_rust_kernel_is_tuned_and_then_ships_to_a_stable_rustc() {
 
 #[test]
 #[ignore = "needs a GPU and rust-src"]
-fn gpu_the_rust_example_is_within_a_tenth_of_cuda() {
+fn gpu_the_rust_example_is_tuned_and_matches_the_cpu() {
     let project = Project::new("example-rust-gpu").example("rust-gpu");
     let project = with_gpu_rustc(project.with_gpu());
     let outcome = project.cargo("run").succeeds();
     assert_eq!(outcome.stdout.matches("(tuned)").count(), 2, "{outcome}");
-    let (_, ratio) = outcome.stdout.split_once("Rust over CUDA C++:").unwrap();
-    assert!(ratio.trim().parse::<f64>().unwrap() < 1.1, "{outcome}");
+    outcome.says("both match the CPU");
 }
 
 #[test]

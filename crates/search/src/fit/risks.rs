@@ -73,6 +73,21 @@ impl Fit<'_> {
         }
     }
 
+    /// Visits to the shapes at which the present rule replaces the default with a config that was not
+    /// timed there. Those with the least expected gain come first.
+    pub fn untimed_picks(&mut self) -> Vec<Visit> {
+        let (tree, mut all) = (self.rule(), Vec::new());
+        for (at, row) in self.rows.iter().enumerate() {
+            let column = pick(&tree, row);
+            if column != DEFAULT && row.launches[column].is_valid && row.times[column].is_none() {
+                let (shape, columns) = (row.shape.clone(), vec![DEFAULT, column]);
+                all.push((self.estimate(at, column).0, Visit { shape, columns }));
+            }
+        }
+        all.sort_by(|a, b| b.0.total_cmp(&a.0));
+        all.into_iter().map(|(_, visit)| visit).collect()
+    }
+
     /// The expected loss that measuring `column` at `row` could avert.
     fn risk(&self, row: usize, column: usize, served: &BTreeMap<usize, Vec<&Row>>) -> f64 {
         let own = &self.rows[row];

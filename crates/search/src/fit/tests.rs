@@ -41,6 +41,11 @@ fn up_to(to: i64) -> Ranges {
 
 /// The rule for sizes up to 100,000, from `times` with 1% of noise. The first is the default's.
 fn fit(times: &[fn(f64) -> f64], max_binaries: usize, seed: u64) -> Fitted {
+    fit_with(times, max_binaries, seed, false)
+}
+
+/// The same, in which every pick may be timed in the end.
+fn fit_with(times: &[fn(f64) -> f64], max_binaries: usize, seed: u64, times_all: bool) -> Fitted {
     let (ranges, divisors) = (up_to(100_000), shapes::divisors([].into_iter()));
     let domain = Domain {
         ranges: &ranges,
@@ -79,6 +84,9 @@ fn fit(times: &[fn(f64) -> f64], max_binaries: usize, seed: u64) -> Fitted {
     }
     while let Some(visit) = fit.next(86, &|_| Some(1.0)) {
         measure(&mut fit, visit);
+    }
+    while times_all && let due @ [_, ..] = &fit.untimed_picks()[..] {
+        due.iter().for_each(|it| measure(&mut fit, it.clone()));
     }
     fit.rule()
 }
@@ -138,6 +146,24 @@ fn a_sudden_change_is_found_to_within_a_few_percent() {
         [1, 2900, 3100, 100_000].map(|size| pick(&rule, size)),
         [1, 1, DEFAULT, DEFAULT]
     );
+}
+
+#[test]
+fn timing_every_pick_finds_the_narrow_bands_in_which_a_default_is_fast() {
+    const BANDS: [i64; 6] = [150, 700, 2500, 9000, 30_000, 70_000];
+    let default = |n: f64| match BANDS.iter().any(|&it| (n / it as f64).ln().abs() < 0.05) {
+        true => 60.0,
+        false => 130.0,
+    };
+    let found = |times_all| {
+        let rule = fit_with(&[default, |_| 100.0], 8, 0, times_all);
+        BANDS
+            .iter()
+            .filter(|&&it| pick(&rule, it) == DEFAULT)
+            .count()
+    };
+    assert!(found(false) < BANDS.len());
+    assert_eq!(found(true), BANDS.len());
 }
 
 #[test]

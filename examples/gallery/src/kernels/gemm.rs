@@ -64,7 +64,7 @@ pub fn run(stream: &Arc<CudaStream>, table: &mut Table) -> Result {
 /// Times the tuned kernel beside cuBLAS at shapes from all over its range, and prints a table.
 pub fn sweep(stream: &Arc<CudaStream>) -> Result {
     let kernels = load(stream)?;
-    let mut ratios = BTreeMap::<_, Vec<f64>>::new();
+    let mut ratios = BTreeMap::<_, Vec<_>>::new();
     for index in 0..SWEPT {
         // Multiples of an irrational number spread evenly between 0 and 1.
         let [x, y] = [0.618_034, 0.414_214].map(|step| (f64::from(index) * step).fract());
@@ -73,20 +73,23 @@ pub fn sweep(stream: &Arc<CudaStream>) -> Result {
             n: [1024, 4096, 14336][index as usize % 3],
             k: 64 * (16.0 * 8f64.powf(y)) as usize,
         };
-        let times = check_and_time(stream, &kernels, shape, |it| timer::compare(stream, it))?;
+        let ratio = check_and_time(stream, &kernels, shape, |graphs| {
+            let time = || timer::compare(stream, graphs).map(|times| times[1] / times[0]);
+            let mut three = [time()?, time()?, time()?];
+            three.sort_by(f64::total_cmp);
+            Ok(three[1])
+        })?;
         let algorithm = kernels[1].choice(shape)?.config.algorithm;
-        ratios
-            .entry(algorithm)
-            .or_default()
-            .push(times[1] / times[0]);
+        ratios.entry(algorithm).or_default().push((ratio, shape));
     }
     println!(
-        "\n| gemm chose | Shapes of {SWEPT} | Least time, of cuBLAS's | Most |\n|---|--:|--:|--:|"
+        "\n| gemm chose | Shapes of {SWEPT} | Least time, of cuBLAS's | Most | At |\n|---|--:|--:|--:|---|"
     );
     for (algorithm, mut ratios) in ratios {
-        ratios.sort_by(f64::total_cmp);
-        let (count, least, most) = (ratios.len(), ratios[0], ratios[ratios.len() - 1]);
-        println!("| {algorithm} | {count} | {least:.3} | {most:.3} |");
+        ratios.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let (count, least) = (ratios.len(), ratios[0].0);
+        let (most, Shape { m, n, k }) = ratios[count - 1];
+        println!("| {algorithm} | {count} | {least:.3} | {most:.3} | {m} × {n} × {k} |");
     }
     Ok(())
 }

@@ -177,6 +177,9 @@ impl Session<'_> {
         }
         trials.teach_all(&columns, &mut fit);
         refine(&mut trials, &columns, &mut fit, &ranges, wanted)?;
+        if plan.kernel().has_calls() {
+            time_every_pick(&mut trials, &columns, &mut fit)?;
+        }
 
         let verified = verify::rule(&mut trials, &columns, &mut fit)?;
         trials.note_contention()?;
@@ -263,6 +266,27 @@ fn refine(
                 Stop::Budget
             });
             return Ok(());
+        }
+    }
+}
+
+/// Times the rule's pick beside the default wherever they differ, and fits again, until no such shape
+/// is left or time is up. A library chooses its own kernels, so its time may jump between any two shapes.
+fn time_every_pick(trials: &mut Trials, columns: &Columns, fit: &mut Fit) -> Result {
+    let mut seen = HashSet::new();
+    loop {
+        let mut due = fit.untimed_picks();
+        due.retain(|it| {
+            trials.is_affordable(&it.shape) && seen.insert((it.shape.clone(), it.columns.clone()))
+        });
+        if due.is_empty() {
+            return Ok(());
+        }
+        for visit in due {
+            if trials.visit(columns, &visit, trials.deadline(1.0))? == Visited::OutOfTime {
+                return Ok(());
+            }
+            trials.teach(columns, fit, &visit.shape);
         }
     }
 }

@@ -123,6 +123,10 @@ fn next_step(trials: &Trials, domain: &Domain, sizes: &[Size]) -> Option<Shape> 
         return Some(top.shape.clone());
     }
     let from = trials.costs.largest()?;
+    // It may be hardly larger, and seem costly only because other fields are the large ones.
+    if top.volume < LEAST_STEP * from.volume {
+        return Some(top.shape.clone());
+    }
     let halve = |far: &Shape| domain.between(&from.shape, far).into_iter().next();
     let on_the_way = std::iter::successors(halve(&top.shape), halve).take(16);
     let on_the_way = on_the_way.map(|it| Size::of(trials.instance(&it)));
