@@ -85,12 +85,20 @@ pub fn mentions(text: &str, word: &str) -> bool {
     text.contains(word) && words(text).contains(&word)
 }
 
+/// Whether `text` calls the macro `name`.
+pub fn calls_macro(text: &str, name: &str) -> bool {
+    let is_call = |it: &[&str]| it[..2] == [name, "!"] && it[2] != "=";
+    text.contains(name) && words(text).windows(3).any(is_call)
+}
+
 /// The paths, from its own folder, at which a file with this `text` may find its modules and the text
 /// that it includes. `stem` is its name without `.rs`. A path too many is harmless.
 pub fn named_files(text: &str, stem: &str) -> Vec<String> {
     let (words, mut paths) = (words(text), Vec::new());
     // For each open brace, the folder that it adds: that of an inline module, or none.
     let mut folders = Vec::<String>::new();
+    // The `#[path]` of the present item.
+    let mut chosen = None;
     for at in 0..words.len() {
         let mut add = |name: &str| {
             let inline = folders.concat();
@@ -102,15 +110,21 @@ pub fn named_files(text: &str, stem: &str) -> Vec<String> {
                 add(&format!("{name}.rs"));
                 add(&format!("{name}/mod.rs"));
             }
-            ["path", "=", path, "]" | ")" | ",", ..] => string(path).into_iter().for_each(add),
+            ["path", "=", path, "]" | ")" | ",", ..] => {
+                chosen = string(path);
+                chosen.into_iter().for_each(add);
+            }
             ["include" | "include_str", "!", _, path, ..] => {
                 paths.extend(string(path).map(String::from));
             }
-            ["{", ..] => folders.push(match words[..at] {
-                [.., "mod", name] => format!("{}/", name.trim_start_matches("r#")),
+            ["{", ..] => folders.push(match (&words[..at], chosen.take()) {
+                ([.., "mod", name], path) => {
+                    format!("{}/", path.unwrap_or(name.trim_start_matches("r#")))
+                }
                 _ => String::new(),
             }),
             ["}", ..] => drop(folders.pop()),
+            [";", ..] => chosen = None,
             _ => {}
         }
     }
@@ -143,9 +157,9 @@ pub fn is_safe<'a>(files: impl IntoIterator<Item = &'a String>, name: &str) -> b
                 .iter()
                 .rposition(|it| [";", "{", "}"].contains(it));
             let head = &words[start.unwrap_or(0)..=at];
-            // `#[unsafe(no_mangle)]` says nothing of the function's callers.
+            // `#[unsafe(no_mangle)]` and `#[cfg(target_feature = "avx")]` say nothing of the function's callers.
             let demands = |pair: &[&str]| {
-                pair[0] == "target_feature" || (pair[0] == "unsafe" && pair[1] != "(")
+                pair == ["target_feature", "("] || (pair[0] == "unsafe" && pair[1] != "(")
             };
             if head.windows(2).any(demands) {
                 return false;
@@ -173,21 +187,35 @@ mod tests {
     #[test]
     fn modules_are_sought_where_rustc_looks() {
         let text = r#"mod a; mod b { fn f() {} pub mod c; } #[path = "../d.rs"] mod d;
-            const E: &str = include_str!("e.txt"); // mod g;"#;
+            const E: &str = include_str!("e.txt"); #[path = "h"] mod i { mod j; } // mod g;"#;
         let paths = named_files(text, "own");
-        for path in ["a.rs", "own/a/mod.rs", "b/c.rs", "../d.rs", "e.txt"] {
+        for path in [
+            "a.rs",
+            "own/a/mod.rs",
+            "b/c.rs",
+            "../d.rs",
+            "e.txt",
+            "h/j.rs",
+        ] {
             assert!(paths.contains(&path.into()), "{path} in {paths:?}");
         }
         assert!(!paths.contains(&"g.rs".into()));
     }
 
     #[test]
+    fn a_variable_is_no_macro() {
+        assert!(calls_macro("std::env! (\"A\")", "env"));
+        assert!(!calls_macro("env != 0 || env::var(a) // env!(b)", "env"));
+    }
+
+    #[test]
     fn only_a_plain_function_is_safe() {
         let files = [r#"unsafe fn a() {} #[unsafe(no_mangle)] pub fn b() {}
+            #[cfg(target_feature = "avx2")] fn f() {}
             #[target_feature(enable = "avx2")] fn c() {} pub unsafe extern "C" fn d() {}"#
             .to_owned()];
-        let safe = ["a", "b", "c", "d", "e"].map(|name| is_safe(&files, name));
-        assert_eq!(safe, [false, true, false, false, false]);
+        let safe = ["a", "b", "c", "d", "e", "f"].map(|name| is_safe(&files, name));
+        assert_eq!(safe, [false, true, false, false, false, true]);
         assert_eq!(function_name("Rows::<f32>::blur::<Tile<8>, true>"), "blur");
     }
 }

@@ -271,15 +271,18 @@ fn detours(code: &Code, include: &[&Path]) -> Vec<PathBuf> {
 
 /// Runs a compiler or linker. Returns all that it printed, as the error if it failed.
 pub fn run_tool(command: &mut std::process::Command) -> Result<String> {
-    run_tool_apart(command).map(|(output, errors)| output + &errors)
+    run_tool_apart(command, crate::logs::output_of).map(|(output, errors)| output + &errors)
 }
 
-/// As [`run_tool`], but it returns the standard output and the standard error apart.
-pub fn run_tool_apart(command: &mut std::process::Command) -> Result<(String, String)> {
+/// As [`run_tool`], but through `run`, and it returns the standard output and the standard error apart.
+pub fn run_tool_apart(
+    command: &mut std::process::Command,
+    run: impl FnOnce(&mut std::process::Command) -> std::io::Result<std::process::Output>,
+) -> Result<(String, String)> {
     let program = command.get_program().display().to_string();
     let cannot_run = |error| Error::compile(format!("cannot run {program}: {error}"));
     variables::restore_for_server(command);
-    let output = crate::logs::output_of(command).map_err(cannot_run)?;
+    let output = run(command).map_err(cannot_run)?;
     let [printed, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
     if output.status.success() {
         Ok((printed.into(), errors.into()))

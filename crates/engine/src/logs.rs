@@ -1,7 +1,8 @@
 //! Limits on what is kept of a process's output, which may have no end.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -48,6 +49,27 @@ pub fn output_of(command: &mut Command) -> io::Result<Output> {
         status: child.wait()?,
         stdout: stdout?,
         stderr: stderr?,
+    })
+}
+
+/// As [`output_of`], but it does not wait for what the program leaves running, such as a server, and
+/// keeps only the end of a long output. That goes through files in `folder`.
+pub fn output_at_exit(command: &mut Command, folder: &Path) -> io::Result<Output> {
+    let log = || tempfile::Builder::new().append(true).tempfile_in(folder);
+    let (stdout, stderr) = (log()?.into_file(), log()?.into_file());
+    (command.stdin(Stdio::null()).stdout(stdout.try_clone()?)).stderr(stderr.try_clone()?);
+    let status = trim_during(&stdout, || trim_during(&stderr, || command.status()))?;
+    let end = |mut log: File| {
+        let mut bytes = Vec::new();
+        log.seek(SeekFrom::Start(
+            log.metadata()?.len().saturating_sub(KEPT_BYTES),
+        ))?;
+        log.take(KEPT_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    Ok(Output {
+        status,
+        stdout: end(stdout)?,
+        stderr: end(stderr)?,
     })
 }
 

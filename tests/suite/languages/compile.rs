@@ -1,6 +1,6 @@
 //! A kernel's `compile`.
 
-use std::time::{Duration, Instant};
+use std::process::Command;
 
 use super::{gpu_kernel, on_mock_gpu};
 use crate::harness::{Project, Run};
@@ -96,6 +96,15 @@ fn a_default_that_gives_no_fitting_kernel_fails_the_build() {
 }
 
 #[test]
+fn a_child_that_the_program_leaves_behind_holds_nothing_up() {
+    let script = "(sleep 100; touch ../waited) &\ncp ../scale.ptx \"$2\"\n";
+    let project = scripted("compile-child", script);
+    project.build_script().succeeds();
+    assert!(project.generated().contains("\"compute_80\""));
+    assert!(!project.scratch("waited").exists());
+}
+
+#[test]
 fn a_machine_that_lacks_the_compiler_builds_with_a_warning() {
     let project = scripted("compile-missing", "exit 1");
     std::fs::remove_file(project.scratch("version")).unwrap();
@@ -179,15 +188,24 @@ fn cuda_each_step_of_a_range_gets_its_compilers_shared_memory() {
 
 #[test]
 #[ignore = "needs the CUDA toolkit"]
-fn cuda_a_compile_that_hangs_is_killed_when_the_budget_ends() {
-    let project = on_mock_gpu(gpu_kernel("compile-hangs"));
-    project.edit("tuner.toml", "[1, 3, 8, 1000]", "[3, 8]");
-    let hang = "set -e\n[ $4 != 3 ] || { echo $$ > ../hung; exec sleep 200; }";
-    project.edit("to_cubin.sh", "set -e", hang);
-    let start = Instant::now();
-    let outcome = project.build_script().env("TUNER_BUDGET", "8s").succeeds();
-    assert!(start.elapsed() < Duration::from_secs(100));
-    outcome.says("cut short");
+fn cuda_a_compile_that_hangs_gives_way_and_is_killed_when_the_budget_ends() {
+    // The first config after the default hangs, each time that it is compiled.
+    let script = "[ $4 = 8 ] || [ -e ../first ] || echo $4 > ../first
+        [ $4 != \"$(cat ../first)\" ] || { echo $$ > ../hung; sleep 200; touch ../waited; }
+        cp ../scale.ptx \"$2\"; echo \"{\\\"shared\\\": $((100 * $4))}\"";
+    let project = on_mock_gpu(scripted("compile-hangs", script));
+    project.edit("tuner.toml", "[1, 3, 8, 1000]", "[1, 2, 3, 4, 8]");
+    project.edit("tuner.toml", "n = 1000 }", "n = { from = 1, to = 2000 } }");
+    // A jobserver with no tokens leaves one slot.
+    let tokens = project.scratch("tokens");
+    project.command("mkfifo").arg(&tokens).succeeds();
+    let jobserver = format!("--jobserver-auth=fifo:{}", tokens.display());
+    let mut build = project.build_script();
+    build
+        .env("CARGO_MAKEFLAGS", jobserver)
+        .env("TUNER_BUDGET", "25s");
+    build.succeeds().says("cut short after 4 of 5 configs");
+    assert!(!project.scratch("waited").exists());
     let command = format!("/proc/{}/cmdline", project.read("../hung").trim());
     assert!(std::fs::read(command).unwrap_or_default().is_empty());
 }
@@ -218,26 +236,51 @@ fn cuda_the_arguments_and_limits_of_a_cubin_or_of_ptx_are_checked() {
     }
 }
 
+fn triton_example(name: &str) -> Project {
+    let project = Project::new(name).example("triton");
+    let more = "half = { version = '2', default-features = false }\n";
+    project.write("Cargo.toml", project.read("Cargo.toml") + more);
+    project
+}
+
+/// Runs `command`, which must succeed and start no Python, and returns its standard output.
+fn with_no_python(project: &Project, mut command: Command) -> String {
+    let python = project.script("python3", "touch \"$0.ran\"; exit 1");
+    let (folder, path) = (python.parent().unwrap(), std::env::var("PATH").unwrap());
+    command.env("PATH", format!("{}:{path}", folder.display()));
+    let outcome = command.env("TUNER_MODE", "require").succeeds();
+    assert!(!python.with_extension("ran").exists());
+    outcome.stdout
+}
+
+#[test]
+fn the_triton_example_matches_its_bundle_and_builds_with_no_python() {
+    let project = triton_example("example-triton-shipped");
+    project.cli("status").arg("--check").succeeds();
+    with_no_python(&project, project.build_script());
+    let generated = project.generated();
+    for text in [
+        "NVIDIA H200",
+        "Provenance::Shipped",
+        "\"sm_90a\"",
+        "\"sm_80\"",
+    ] {
+        assert!(generated.contains(text), "no {text}");
+    }
+    let printed = with_no_python(&project, project.cargo("run"));
+    assert!(printed.contains("GPU: skipped"), "{printed}");
+}
+
 #[test]
 #[ignore = "needs a GPU and Triton"]
 fn gpu_the_triton_example_is_tuned_and_then_runs_with_no_python() {
-    let project = Project::new("example-triton").example("triton").with_gpu();
-    let more = "half = { version = '2', default-features = false }\n";
-    project.write("Cargo.toml", project.read("Cargo.toml") + more);
+    let project = triton_example("example-triton").with_gpu();
     _ = std::fs::remove_dir_all(project.root().join("tuned"));
     project.cli("retune").succeeds();
     project.cli("export").succeeds();
     std::fs::remove_dir_all(project.cache()).unwrap();
 
-    let python = project.script("python3", "touch \"$0.ran\"; exit 1");
-    let path = std::env::var("PATH").unwrap();
-    let mut run = project.cargo("run");
-    run.env(
-        "PATH",
-        format!("{}:{path}", python.parent().unwrap().display()),
-    );
-    let outcome = run.env("TUNER_MODE", "require").succeeds();
-    let runs = outcome.stdout.matches("(shipped): it matches the CPU");
-    assert_eq!(runs.count(), 5, "{outcome}");
-    assert!(!python.with_extension("ran").exists());
+    let printed = with_no_python(&project, project.cargo("run"));
+    let runs = printed.matches("(shipped): it matches the CPU");
+    assert_eq!(runs.count(), 5, "{printed}");
 }

@@ -169,6 +169,32 @@ fn a_default_that_does_not_fit_the_spec_gets_a_place_and_a_fix() {
 }
 
 #[test]
+fn a_source_cannot_hide_what_it_calls_or_reads() {
+    let project = two_candidates("rust-hidden");
+    let head = "fn scale<const MODE: u32>(out: &mut [f32], x: &[f32], n: usize)";
+    for (source, words) in [
+        (
+            format!("type f32 = f64; {head} {{}}"),
+            "the types that they spell",
+        ),
+        (
+            format!(
+                "mod a {{ {head} {{}} }} use other as scale; unsafe {} {{}}",
+                head.replace("scale", "other")
+            ),
+            "it was taken to be safe",
+        ),
+        (
+            format!("include!(concat!(\"spin\", \".rs\")); {head} {{}}"),
+            "through no macro",
+        ),
+    ] {
+        project.write("scale.rs", source);
+        project.build_script().fails().says(words);
+    }
+}
+
+#[test]
 fn with_no_linker_to_tune_with_the_default_is_still_built() {
     let project = two_candidates("rust-no-linker");
     let cc = project.script("cc", "echo broken >&2; exit 1");
@@ -212,8 +238,17 @@ fn a_program_retunes_with_the_rustc_that_it_finds() {
         kernel.retune(&[shape], budget).unwrap();";
     let load = "let (kernel, shape) = (scale::Kernel::load().unwrap(), scale::Shape { n: 1000 });";
     project.edit("src/main.rs", load, retune);
+    // A thread that the kernel has started may still run its code.
+    let last = "drop(kernel);
+        print!(\"{}\", std::fs::read_to_string(\"/proc/self/maps\").unwrap());\n}";
+    let main = project.read("src/main.rs");
+    project.write(
+        "src/main.rs",
+        main.trim_end().trim_end_matches('}').to_owned() + last,
+    );
     let mut build = project.cargo("build");
     build.env("TUNER_MODE", "cached").succeeds();
     let outcome = project.program().succeeds();
     outcome.says("[3.0, 0.0] from MODE = 1");
+    outcome.says(".so (deleted)");
 }

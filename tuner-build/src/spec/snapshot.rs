@@ -87,7 +87,7 @@ impl Snapshot {
                 .and_then(|it| it.to_str())
             {
                 Some("rs") if kernel.get("compile").is_none() => {
-                    refuse_included_bytes(source, &text.text)?;
+                    refuse_unhashed(source, &text.text)?;
                     search.follow_rust(files, &file, &text.text);
                 }
                 Some("rs") => search.follow_rust(files, &file, &text.text),
@@ -175,8 +175,15 @@ impl Snapshot {
     }
 }
 
-/// A snapshot holds text, with one kind of line end, so other bytes would not survive it.
-fn refuse_included_bytes(source: &Node, text: &str) -> Parsed<()> {
+/// Refuses Rust's macros that bring in what no snapshot holds, and so no key covers.
+fn refuse_unhashed(source: &Node, text: &str) -> Parsed<()> {
+    for name in ["env", "option_env"] {
+        if rust_text::calls_macro(text, name) {
+            let help = "use a generic argument or a `--cfg` in `flags`. What build.rs writes can be the `source`, as in \"${OUT_DIR}/kernel.rs\"";
+            return Err(source.problem(format!("a kernel cannot use `{name}!`"), help));
+        }
+    }
+    // A snapshot holds text, with one kind of line end, so other bytes would not survive it.
     if rust_text::mentions(text, "include_bytes") {
         let help = "use `include_str!`, or pass the data in a buffer whose `fill` is a file";
         return Err(source.problem("a kernel cannot use `include_bytes!`", help));

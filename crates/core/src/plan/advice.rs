@@ -282,6 +282,11 @@ const CALLING_RUST: &[Cause] = &[
         "give `entry` each of the function's generic arguments, as in \"blur::<TILE>\"",
     ),
     Cause(
+        &["[E0133]"],
+        Place::Entry,
+        "a safe `fn` of the source has this function's name, so it was taken to be safe: rename one of them",
+    ),
+    Cause(
         &["error"],
         Place::Args,
         "the function must take `args` in order, with the types that they spell, and return nothing. On a GPU, a buffer is `*const T` or `*mut T`",
@@ -408,6 +413,11 @@ fn compiling_rust(log: &str) -> (Place, String) {
         None if flags.iter().any(|sign| error.contains(sign)) => {
             let help = "`flags` go to rustc, one to a string: correct or remove this one";
             (Place::Flags, help.into())
+        }
+        None if error.contains("[E0583]") || error.contains("couldn't read") => {
+            let help =
+                "if that file exists, name it with a plain `mod` or string, and through no macro";
+            (Place::Source, help.into())
         }
         None => {
             let help = "fix the source. It is a crate of its own, with no dependencies";

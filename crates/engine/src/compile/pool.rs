@@ -190,6 +190,8 @@ impl Pool {
         };
         let results: Vec<_> = match results {
             Ok(results) => results.into_iter().map(|it| it.map(Ok)).collect(),
+            // It gave way, or is no longer in the queue.
+            Err(Error::Abandoned) => vec![None; jobs.len()],
             Err(error) if jobs.len() == 1 => vec![Some(Err(explain(error)))],
             // Only a compile of its own tells whether a unit is at fault.
             Err(_) => vec![None; jobs.len()],
@@ -239,7 +241,9 @@ impl Pool {
         jobs: &[Arc<Job>],
         slot: &mut Option<Worker>,
     ) -> Result<Vec<Option<Compiled>>> {
-        let is_unwanted = || jobs.iter().all(|job| job.is_abandoned());
+        let is_unwanted = || {
+            jobs.iter().all(|job| job.is_abandoned()) || self.lock().queue.must_give_way(&jobs[0])
+        };
         match self.ask(&jobs[0], &Request::Compile(order(jobs)), slot, &is_unwanted)? {
             (Reply::Compiled(products), bytes) => {
                 let compiled = |(built, mismatch, range)| Compiled {
@@ -312,8 +316,7 @@ fn explain(error: Error) -> Error {
         Error::WorkerLost(Failure {
             outcome: Outcome::TimedOut,
             ..
-        })
-        | Error::Abandoned => Error::compile("the compiler did not finish"),
+        }) => Error::compile("the compiler did not finish"),
         Error::WorkerLost(Failure { detail, .. }) if blames_the_machine(&detail) => {
             Error::Unavailable(format!("the compiler was stopped: {detail}"))
         }

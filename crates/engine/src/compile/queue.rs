@@ -3,15 +3,21 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use tuner_core::plan::Unit;
 
 use super::{Delivery, Source};
+use crate::clock;
 
 /// The most units in one compile, until its times are known, and then.
 const FIRST_BATCH: usize = 4;
 const LARGEST_BATCH: usize = 16;
+
+/// A kernel's `compile` may keep other jobs waiting so many times as long as the slowest that has
+/// succeeded, or else this time.
+const PATIENCE: u32 = 4;
+const LEAST_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Whether anything waits for a compile. The more urgent goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +52,8 @@ pub struct Pending {
     /// Whether no other unit may be compiled with it.
     pub is_alone: bool,
     pub is_running: bool,
+    /// Whether it has held up other jobs, and so runs only while none as urgent waits.
+    is_set_aside: bool,
     pub receivers: Vec<(Source, Receiver)>,
 }
 
@@ -75,6 +83,10 @@ pub enum Task {
 pub struct Queue {
     pending: Vec<Pending>,
     families: HashMap<String, Family>,
+    /// When a slot last changed hands.
+    last_turn: Option<Instant>,
+    /// The longest that a kernel's `compile` has taken to succeed.
+    slowest_command: Duration,
 }
 
 impl Queue {
@@ -108,6 +120,7 @@ impl Queue {
                 is_ahead: urgency == Urgency::Ahead,
                 is_alone: false,
                 is_running: false,
+                is_set_aside: false,
                 receivers: Vec::new(),
             });
             self.pending.len() - 1
@@ -138,8 +151,9 @@ impl Queue {
     pub fn take(&mut self, slots: usize) -> Option<Task> {
         let ready = (0..self.pending.len()).filter(|&at| self.is_ready(&self.pending[at]));
         let mut ready = Vec::from_iter(ready);
-        ready.sort_by_key(|&at| self.pending[at].urgency);
+        ready.sort_by_key(|&at| self.pending[at].rank());
         let first = &self.pending[*ready.first()?];
+        self.last_turn = Some(clock::now());
         let job = first.job.clone();
         let others = ready[1..].iter().map(|&at| (at, &self.pending[at]));
 
@@ -174,6 +188,26 @@ impl Queue {
         Some(Task::Compile(members.into_iter().map(start).collect()))
     }
 
+    /// Whether the running `job` must give its slot to another and start again later. A kernel's
+    /// `compile` may hang, which would otherwise stop the search where there is no other slot.
+    pub fn must_give_way(&mut self, job: &Job) -> bool {
+        let Some(at) = self.position(&job.key).filter(|_| job.runs_command()) else {
+            return false;
+        };
+        let own = &self.pending[at];
+        let goes_first = |it: &Pending| self.is_ready(it) && it.rank() < (own.urgency, true);
+        if own.urgency == Urgency::Needed || !self.pending.iter().any(goes_first) {
+            return false;
+        }
+        let patience = LEAST_PATIENCE.max(PATIENCE * self.slowest_command);
+        let is_stuck = self.last_turn.is_some_and(|it| clock::since(it) > patience);
+        if is_stuck {
+            self.last_turn = Some(clock::now());
+            self.pending[at].is_set_aside = true;
+        }
+        self.pending[at].is_set_aside
+    }
+
     /// Notes that the headers of `job` are precompiled, as far as they can be.
     pub fn precompiled(&mut self, job: &Job, has_batches: bool) {
         if let Some(family) = job.family.as_ref().and_then(|it| self.families.get_mut(it)) {
@@ -200,6 +234,9 @@ impl Queue {
 
     /// Learns that a compile of `count` units like `job` took so long, and gave `made` binaries.
     pub fn learn(&mut self, job: &Job, count: usize, made: usize, took: Duration) {
+        if made > 0 && job.runs_command() {
+            self.slowest_command = self.slowest_command.max(took);
+        }
         let family = job.family.as_ref().and_then(|it| self.families.get_mut(it));
         let Some(family) = family.filter(|it| it.has_batches && !it.is_precompiling) else {
             return;
@@ -226,7 +263,7 @@ impl Queue {
         Some(self.pending.remove(at))
     }
 
-    /// Has a job that got no binary from its batch wait for a compile of its own.
+    /// Has a job that got no binary from its batch, or that gave way, wait for a compile of its own.
     pub fn retry_alone(&mut self, job: &Arc<Job>) {
         let mut own = self.pending.iter_mut();
         if let Some(entry) = own.find(|it| Arc::ptr_eq(&it.job, job)) {
@@ -253,7 +290,19 @@ impl Queue {
     }
 }
 
+impl Pending {
+    /// Its place in the order in which jobs start.
+    fn rank(&self) -> (Urgency, bool) {
+        (self.urgency, self.is_set_aside)
+    }
+}
+
 impl Job {
+    /// Whether it runs a kernel's `compile`.
+    fn runs_command(&self) -> bool {
+        self.unit.is_some() && self.source.plan.kernel().code.command().is_some()
+    }
+
     pub fn is_abandoned(&self) -> bool {
         self.abandoned.load(Ordering::Relaxed)
     }

@@ -112,6 +112,7 @@ impl Package {
         package.write("scale.cu", SOURCE).write("scale.c", SOURCE);
         package
             .write("scale.rs", "")
+            .write("env.rs", "option_env!(\"FAST\");")
             .write("bytes.rs", "include_bytes!(\"x.npy\");");
         package.write("x.npy", npy(1, FOUR_FLOATS, 16));
         package

@@ -139,7 +139,8 @@ pub fn compile(job: &Compilation, command: &CompileCommand, unit: &Unit) -> Resu
     let (_, arch) = job.target.split_once('_').unwrap_or_default();
     let source = command.sources[&kernel.code.main].to_string_lossy();
     let words = command.spell(unit, &source, &output.to_string_lossy(), arch);
-    let ran = run_tool_apart(&mut start(&words, &site.root));
+    let run = |command: &mut Command| logs::output_at_exit(command, folder.path());
+    let ran = run_tool_apart(&mut start(&words, &site.root), run);
     check_unchanged(command, &site.root)?;
     dependencies::report(site, &[])?;
     let (printed, errors) = ran?;

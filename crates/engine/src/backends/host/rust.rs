@@ -75,7 +75,8 @@ fn compile_unit(job: &Compilation, unit: &Unit) -> Result<(Vec<u8>, String)> {
     let folders = libraries::folders(&code.flags, &job.site.root);
     let names = libraries::values(&code.flags, "-l");
     let mut link = linker(copy.folder());
-    link.args(["-shared", "-s", "-Wl,-Bsymbolic,--no-undefined"])
+    // Safe code may leave a thread running, so the library is never unloaded.
+    link.args(["-shared", "-s", "-Wl,-Bsymbolic,--no-undefined,-z,nodelete"])
         .args(["unit.o", "-o", "unit.so"])
         .args(folders.map(|folder| format!("-L{}", folder.display())))
         .args(names.map(|name| format!("-l{name}")))

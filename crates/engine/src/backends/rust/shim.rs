@@ -141,11 +141,13 @@ fn item(buffer: &Buffer, unit: &Unit) -> String {
 }
 
 fn spell(ty: &ValueType) -> String {
+    // A source may give a primitive's name to a type of its own.
+    let primitive = |name: &str| format!("::core::primitive::{name}");
     match ty {
         // Rust has no such types of its own, so the kernel gets their bits.
-        ValueType::Scalar(Element::F16 | Element::Bf16) => "u16".into(),
-        ValueType::Scalar(Element::F8E4M3 | Element::F8E5M2) => "u8".into(),
-        ValueType::Scalar(element) => element.name().into(),
+        ValueType::Scalar(Element::F16 | Element::Bf16) => primitive("u16"),
+        ValueType::Scalar(Element::F8E4M3 | Element::F8E5M2) => primitive("u8"),
+        ValueType::Scalar(element) => primitive(element.name()),
         ValueType::Pointer => "*mut _".into(),
         ValueType::Array(item, count) => format!("[{}; {count}]", spell(item)),
         ValueType::Struct(name, _) => format!("crate::r#{name}"),
