@@ -68,6 +68,10 @@ impl Reader<'_> {
         let kernel = self.kernel;
         if kernel.code.is_rust() && !kernel.is_cuda {
             language::pass_slices(kernel, table)?;
+            let limit = Limit(MAX_OPERANDS.0, "arguments, where a slice counts as two");
+            for step in &kernel.steps {
+                limit.check(&table.key_span, step.operands.len())?;
+            }
         }
         let (first, rest) = (&kernel.steps[0], &kernel.steps[1..]);
         let is_like_first = |step: &Step| step.stage == Stage::Reference && step.place.is_none();

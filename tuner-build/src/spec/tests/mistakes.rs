@@ -144,6 +144,16 @@ fn npy_files_must_hold_exactly_the_buffers_type() {
 }
 
 #[test]
+fn the_length_of_a_slice_counts_among_a_steps_arguments() {
+    let steps = format!("steps = [{{ entry = 'f', args = {:?} }}]", ["x"; 65]);
+    let text = SCALE
+        .replace("scale.cu", "scale.rs")
+        .replace(LAUNCH, &steps);
+    let error = Package::new().error(text);
+    assert!(error.contains("a slice counts as two"), "{error}");
+}
+
+#[test]
 fn a_rust_function_cannot_get_one_output_twice() {
     let steps = "steps = [{ entry = 'f', args = ['x', 'x'] },\n{ entry = 'g', args = ['y', 'y'] }]";
     let text = SCALE.replace("scale.cu", "scale.rs").replace(LAUNCH, steps);
