@@ -65,6 +65,31 @@ fn without_a_problem_size_the_global_size_counts_blocks_or_threads() {
 }
 
 #[test]
+fn constant_memory_is_filled_as_a_global() {
+    let project = Project::new("t1-globals").fixture("t1");
+    let source = project.read("problem/blur.cu");
+    project.write(
+        "problem/blur.cu",
+        format!("__constant__ int order[4];\n{source}"),
+    );
+    let vector = "\"int32\", \"MemoryType\": \"Vector\"";
+    let symbol = draft_with(&project, vector, &vector.replace("Vector", "Symbol"));
+    let keys = "type = \"&[i32]\", len = 4, fill = 0";
+    assert!(symbol.contains(&format!("\"order\", {keys}, global = \"order\" }}")));
+
+    project.edit(
+        PROBLEM,
+        vector,
+        &format!("{vector}, \"MemType\": \"Constant\""),
+    );
+    init(&project).succeeds();
+    let spec = project.read("tuner.toml");
+    assert!(spec.contains(&format!("\"order\", {keys} }}")), "{spec}");
+    project.build_script().succeeds();
+    assert!(project.generated().contains("set_order_constant"));
+}
+
+#[test]
 fn what_cannot_be_translated_is_left_to_fill_in_and_stays_text() {
     let project = Project::new("t1-holes").fixture("t1");
     let draft = draft_with(&project, "not padded", "lambda p: p\\n[tuning]");

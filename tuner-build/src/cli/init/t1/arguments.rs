@@ -22,13 +22,11 @@ pub fn table(kernel: &Json, scope: &Scope) -> String {
         let name = json["Name"]
             .as_str()
             .map_or(format!("arg{index}"), identifier);
-        let mut argument = Argument {
-            json,
-            keys: vec![format!("name = {}", quoted(&name))],
-            notes: Vec::new(),
-        };
+        let mut argument = Argument::new(json, &name);
         if json["MemoryType"] == "Scalar" {
             argument.scalar();
+        } else if json["MemoryType"] == "Symbol" {
+            argument.global(scope);
         } else {
             let is_output = match json["AccessType"].as_str() {
                 _ if is_marked(json) => true,
@@ -43,11 +41,16 @@ pub fn table(kernel: &Json, scope: &Scope) -> String {
                 argument.tolerance(reference);
             }
         }
-        text += &format!("  {{ {} }},", argument.keys.join(", "));
-        if !argument.notes.is_empty() {
-            text += &format!(" # {}", output::plain(argument.notes.join("; ")));
+        text += &argument.line();
+        // Kernel Tuner passes such an argument, and also copies it to the variable of its name.
+        if json["MemType"] == "Constant" && json["MemoryType"] != "Symbol" {
+            let mut copy = Argument::new(json, &format!("{name}_constant"));
+            copy.global(scope);
+            let note =
+                format!("if only some configs read it, give it and `{name}` one fixed `fill`");
+            copy.notes.push(note);
+            text += &copy.line();
         }
-        text.push('\n');
     }
     text + "]\n"
 }
@@ -59,7 +62,27 @@ struct Argument<'a> {
     notes: Vec<String>,
 }
 
-impl Argument<'_> {
+impl<'a> Argument<'a> {
+    fn new(json: &'a Json, name: &str) -> Self {
+        Self {
+            json,
+            keys: vec![format!("name = {}", quoted(name))],
+            notes: Vec::new(),
+        }
+    }
+
+    /// Its line of `args`.
+    fn line(&self) -> String {
+        let keys = self.keys.join(", ");
+        match self.notes.is_empty() {
+            true => format!("  {{ {keys} }},\n"),
+            false => format!(
+                "  {{ {keys} }}, # {}\n",
+                output::plain(self.notes.join("; "))
+            ),
+        }
+    }
+
     /// Adds `key`, or leaves it to fill in from the file's member `original`.
     fn set(&mut self, key: &str, value: Option<String>, original: &str) {
         let value = value.unwrap_or_else(|| {
@@ -139,10 +162,12 @@ impl Argument<'_> {
             }
             Some(_) => self.set("fill", None, "DataSource"),
         }
-        if self.json["MemType"] == "Constant" || self.json["MemoryType"] == "Symbol" {
-            self.notes
-                .push("the file also copies it to a `__constant__` variable".into());
-        }
+    }
+
+    /// The source's variable of the argument's name.
+    fn global(&mut self, scope: &Scope) {
+        self.buffer(false, scope);
+        self.set("global", self.json["Name"].as_str().map(quoted), "Name");
     }
 
     fn tolerance(&mut self, reference: &Json) {
