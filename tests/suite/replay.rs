@@ -105,6 +105,18 @@ fn every_format_gives_the_same_runs() {
     assert!(open.contains(failure));
     let newer = open.replace(failure, "\"__error__\":\"RuntimeFailedConfig\"");
     project.write("errors.json", newer);
+    let python = open.replace(
+        failure,
+        r#""note":"\\\"NaN\\","watts":-Infinity,"time":NaN"#,
+    );
+    project.write("python.json", python);
+    project.write("cut.json", format!("{open}\n\"8,row\": {{\"blo"));
+    let (first, rest) = (
+        "64,row,4.0\n32,row,NA\n",
+        "64,column,1\n16,column,2.5\n128,row,nan\n",
+    );
+    let header = "\u{feff}block,layout,time_ms\n";
+    project.write("joined.csv", [header, first, header, rest].concat());
     let semicolons = CSV.replace(',', ";").replace('.', ",");
     project.write("semicolons.csv", format!("sep=;\nOn an A100\n{semicolons}"));
     project.write("tabs.tsv", CSV.replace(',', "\t"));
@@ -117,6 +129,9 @@ fn every_format_gives_the_same_runs() {
         match (block, time) {
             ("16", _) => format!(
                 r#"{{{config}, "invalidity": "{status}", "times": {{"runtimes": [2, 3]}}}}"#
+            ),
+            ("128", _) => format!(
+                r#"{{{config}, "invalidity": "correct", "measurements": [{{"name": "time", "value": "RuntimeFailedConfig"}}]}}"#
             ),
             (_, "") => format!(r#"{{{config}, "invalidity": "{status}"}}"#),
             _ => format!(
@@ -141,6 +156,9 @@ fn every_format_gives_the_same_runs() {
         "whole.json",
         "interrupted.json",
         "errors.json",
+        "python.json",
+        "cut.json",
+        "joined.csv",
         "semicolons.csv",
         "tabs.tsv",
         "t4.json",

@@ -19,9 +19,12 @@ struct Cache {
 
 pub fn read(text: &str) -> Result<Table, Error> {
     let parsed = serde_json::from_str(text).or_else(|error| {
-        // Kernel Tuner appends configs as it goes, and writes the last two braces when it ends.
-        let closed = format!("{}}}}}", text.trim_end().trim_end_matches(','));
-        serde_json::from_str(&closed).map_err(|_| error)
+        // Kernel Tuner appends a line for each config, and writes the last two braces when it ends.
+        let close = |text: &str| {
+            serde_json::from_str(&format!("{}}}}}", text.trim_end().trim_end_matches(','))).ok()
+        };
+        let whole_lines = text.rsplit_once('\n').filter(|_| error.is_eof());
+        close(text).or_else(|| close(whole_lines?.0)).ok_or(error)
     });
     let Cache { names, cache } = parsed.map_err(|error| {
         invalid!("it is neither a whole Kernel Tuner cache file nor T4 results: {error}")

@@ -4,6 +4,7 @@ mod kernel_tuner;
 mod spreadsheet;
 mod t4;
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -50,10 +51,31 @@ pub fn read(path: &Path, search: Option<usize>) -> Result<Table, Error> {
     if !text.trim_start().starts_with('{') {
         return spreadsheet::read(text);
     }
+    let text = &*without_non_numbers(text);
     match serde_json::from_str(text) {
         Ok(Kind { results: Some(_) }) => t4::read(text, search),
         _ => kernel_tuner::read(text),
     }
+}
+
+/// `json` with `null` for each `NaN` and `Infinity`, which Python writes though JSON has none.
+fn without_non_numbers(json: &str) -> Cow<'_, str> {
+    if !json.contains("NaN") && !json.contains("Infinity") {
+        return json.into();
+    }
+    let (mut mended, mut is_string) = (String::with_capacity(json.len()), false);
+    for piece in json.split_inclusive('"') {
+        let mut piece = Cow::from(piece);
+        for word in ["NaN", "-Infinity", "Infinity"] {
+            if !is_string && piece.contains(word) {
+                piece = piece.replace(word, "null").into();
+            }
+        }
+        let backslashes = piece.bytes().rev().skip(1).take_while(|&it| it == b'\\');
+        is_string ^= backslashes.count() % 2 == 0;
+        mended += &piece;
+    }
+    mended.into()
 }
 
 fn read_all(reader: impl Read) -> Result<Vec<u8>, Error> {

@@ -8,6 +8,9 @@ use crate::error::{Error, invalid};
 const TIME: &str = "time_ms";
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
+/// How spreadsheets, R and NumPy write that there is no number.
+const MISSING: [&str; 4] = ["", "#N/A", "NA", "nan"];
+
 /// The rows that are not blank, from the header on.
 fn rows(text: &str, delimiter: u8) -> Result<Vec<StringRecord>, Error> {
     let mut reader = csv::ReaderBuilder::new();
@@ -42,6 +45,8 @@ pub fn read(text: &str) -> Result<Table, Error> {
     if text.trim().is_empty() {
         return Err(invalid!("it is empty"));
     }
+    // Each of several files that were joined may start with a byte order mark.
+    let text = &text.replace('\u{feff}', "");
     let mut tried = DELIMITERS.into_iter().map(|it| Ok((it, rows(text, it)?)));
     let found = tried.find(|it: &Result<_, Error>| !matches!(it, Ok((_, rows)) if rows.is_empty()));
     let (delimiter, lines) = found.ok_or_else(|| {
@@ -89,7 +94,10 @@ pub fn read(text: &str) -> Result<Table, Error> {
         }
         let status = status_at.map_or("", cell);
         let is_ok = status.eq_ignore_ascii_case("ok");
-        let has_failed = !is_ok && (!status.is_empty() || cell(time_at).is_empty());
+        let is_missing = MISSING
+            .iter()
+            .any(|it| cell(time_at).eq_ignore_ascii_case(it));
+        let has_failed = !is_ok && (!status.is_empty() || is_missing);
         let time = with_point(cell(time_at)).parse().ok();
         let time = time.filter(|time: &f64| !has_failed && time.is_finite() && *time > 0.0);
         if time.is_none() && !has_failed {

@@ -45,6 +45,12 @@ impl Trial {
         [&self.package, &self.kernel, &self.device, &self.shape]
     }
 
+    /// Whether it has a failure's name for its time. Kernel Tuner may still call it `correct`.
+    fn names_a_failure(&self) -> bool {
+        let mut words = self.measurements.iter().filter_map(|it| it.value.as_str());
+        words.any(|word| word.ends_with("Config"))
+    }
+
     /// Its time in any unit, since only ratios count; or a command's metric.
     fn time(&self) -> Option<f64> {
         let measured = |name: &str| {
@@ -82,6 +88,7 @@ pub fn read(text: &str, search: Option<usize>) -> Result<Table, Error> {
         };
         let values: Vec<_> = names.iter().map(value).collect::<Result<_, _>>()?;
         let time = match (trial.invalidity.as_deref(), trial.time()) {
+            _ if trial.names_a_failure() => None,
             (Some("correct") | None, Some(time)) if time > 0.0 => Some(time),
             (Some("correct"), _) => {
                 return Err(invalid!(
