@@ -45,6 +45,16 @@ fn flags_in_a_variable_that_break_the_compiler_are_blamed_and_the_build_goes_on(
 }
 
 #[test]
+fn under_a_sanitizer_the_default_is_built_and_the_flag_is_blamed() {
+    let project = Project::new("sanitizer-cflags").fixture("scale");
+    let project = project.env("CFLAGS", "-g -fsanitize=undefined,address");
+    let outcome = project.build_script().succeeds();
+    outcome.says("is given `-fsanitize=undefined,address`");
+    let mut built = files_in(&project.out_dir()).into_values();
+    assert!(built.any(|file| String::from_utf8_lossy(&file).contains("__asan_init")));
+}
+
+#[test]
 fn little_is_kept_of_a_compiler_that_floods_its_output() {
     let project = Project::new("flooding-compiler").fixture("scale");
     let text = "cc \"$@\" && exit; yes $(seq 300) | head -c 100M >&2; exit 1";

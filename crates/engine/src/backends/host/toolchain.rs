@@ -93,6 +93,15 @@ pub fn libomp_folder(cpp: bool, site: &Site) -> Option<PathBuf> {
     folders.map(PathBuf::from).find(holds_it)
 }
 
+/// Whether `flag` turns on a sanitizer that works only in a program which was linked with it.
+fn needs_own_program(flag: &str) -> bool {
+    let mut named = flag
+        .strip_prefix("-fsanitize=")
+        .unwrap_or_default()
+        .split(',');
+    named.any(|name| ["address", "hwaddress", "leak", "memory", "thread"].contains(&name))
+}
+
 fn identify(cpp: bool, site: &Site) -> Result<Toolchain> {
     let tool = cc_build(site)
         .cpp(cpp)
@@ -111,6 +120,12 @@ fn identify(cpp: bool, site: &Site) -> Result<Toolchain> {
     let added: Vec<_> = added.filter(|flag| flag != "-static").collect();
     let flags = given.iter().filter(|word| word.starts_with('-'));
     let flags: Vec<_> = flags.chain(&added).cloned().collect();
+    if let Some(flag) = flags.iter().find(|flag| needs_own_program(flag)) {
+        let (language, _) = names(cpp);
+        return Err(Error::Unavailable(format!(
+            "the {language} compiler is given `{flag}`, and a worker cannot load such code: build without it to tune"
+        )));
+    }
     Ok(Toolchain {
         identity: format!(
             "{} {}",
