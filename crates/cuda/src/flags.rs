@@ -8,11 +8,13 @@ const VALUED: &str = "-std --std -D --define-macro -U --undefine-macro -include 
     -arch --gpu-architecture -code --gpu-code -gencode --generate-code -o --output-file -x --x \
     -t --threads -O --optimize -cudart --cudart -rdc --relocatable-device-code -Xfatbin -Xlinker";
 
-/// Options that choose the target, the output or debug code. Those choices are the tuner's.
-const OVERRULED: &str = "-arch --gpu-architecture -code --gpu-code -gencode --generate-code -o \
-    --output-file -x --x -t --threads -c --compile -ptx --ptx -cubin --cubin -fatbin --fatbin -lib \
-    --lib -shared --shared -G --device-debug -g --debug -O --optimize -O0 -O1 -O2 -O3 -v --verbose \
-    -cudart --cudart -rdc --relocatable-device-code -Xfatbin -Xlinker -fPIC";
+/// Options that choose the target, which is the tuner's choice.
+const TARGETS: &str = "-arch --gpu-architecture -code --gpu-code -gencode --generate-code";
+
+/// Options that choose the output or debug code, which are its choices too.
+const OVERRULED: &str = "-o --output-file -x --x -t --threads -c --compile -ptx --ptx -cubin --cubin \
+    -fatbin --fatbin -lib --lib -shared --shared -G --device-debug -g --debug -O --optimize -O0 -O1 -O2 \
+    -O3 -v --verbose -cudart --cudart -rdc --relocatable-device-code -Xfatbin -Xlinker -fPIC";
 
 /// Options about host code, which NVRTC has no use for and refuses.
 const FOR_THE_HOST: &str = "-Xcompiler --compiler-options -ccbin --compiler-bindir -default-stream \
@@ -50,8 +52,22 @@ pub fn for_nvcc(flags: &[impl AsRef<str>]) -> Vec<String> {
             None => word.to_owned(),
         });
     }
-    joined.retain(|flag| !flag.is_empty() && !is_among(OVERRULED, flag));
     joined
+        .retain(|flag| !flag.is_empty() && !is_among(TARGETS, flag) && !is_among(OVERRULED, flag));
+    joined
+}
+
+/// `words` without the options that choose the target, and their values.
+pub fn without_targets<'a>(words: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+    let (mut words, mut kept) = (words.into_iter(), Vec::new());
+    while let Some(word) = words.next() {
+        if !is_among(TARGETS, word) {
+            kept.push(word);
+        } else if !word.contains('=') {
+            words.next();
+        }
+    }
+    kept
 }
 
 /// The flags for NVRTC. One that it does not know is kept, so that nvcc gets the file.

@@ -89,6 +89,11 @@ pub trait KernelBackend: Backend {
         Vec::new()
     }
 
+    /// Whether `why`, the text of an [`Error::Unavailable`], tells of a compiler that compiles nothing.
+    fn is_broken(&self, _why: &str) -> bool {
+        false
+    }
+
     /// The devices that the site's list of architectures stands for, each with its target.
     fn requested_targets(&self, _plan: &Plan, _site: &Site) -> Vec<(Device, String)> {
         Vec::new()

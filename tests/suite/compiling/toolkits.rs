@@ -54,6 +54,41 @@ fn cuda_a_host_compiler_in_the_prepended_flags_is_the_one_that_runs() {
     assert!(!take_parses(&project)[0].contains("-ccbin"));
 }
 
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_a_target_in_nvccs_variables_is_ignored() {
+    let source = format!("static_assert(KEPT, \"\");\n{PLAIN}");
+    let project = one_kernel("targets-in-variables", &source, "compiler = 'nvcc'");
+    let nvcc = format!("{} -arch=sm_86", toolkit().join("bin/nvcc").display());
+    let project = project
+        .env("NVCC", nvcc)
+        .env("NVCC_PREPEND_FLAGS", "-arch sm_89");
+    let project = project.env(
+        "NVCC_APPEND_FLAGS",
+        "-gencode arch=compute_80,code=sm_80 -DKEPT",
+    );
+    project.build_script().succeeds();
+    assert!(module(&project).contains(".target sm_75"));
+}
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_a_host_compiler_that_nvcc_refuses_is_blamed_and_hides_no_mistake() {
+    let project = one_kernel("too-new-gcc", PLAIN, "compiler = 'nvcc'");
+    let too_new = project.script("g++-99", "exec g++ -U__GNUC__ -D__GNUC__=99 \"$@\"");
+    let project = project.env("NVCC_CCBIN", too_new);
+    let outcome = project.build_script().succeeds();
+    outcome.says("even an empty file").says("unsupported GNU");
+
+    project.edit("tuner.toml", "compiler = 'nvcc'", "");
+    project.write("k.cu", PLAIN.replace('1', "misspelt"));
+    let outcome = project.build_script().fails();
+    outcome.says("\"misspelt\" is undefined");
+    project.write("k.cu", format!("#include <fcntl.h>\n{PLAIN}"));
+    let outcome = project.build_script().fails();
+    outcome.says("options for nvcc: nvcc cannot compile even an empty file");
+}
+
 /// The toolkit's folder of this name, in conda's layout or in that of NVIDIA's installer.
 fn part(name: &str) -> PathBuf {
     let folder = toolkit().join(format!("targets/{ARCH}-linux")).join(name);

@@ -303,7 +303,7 @@ const NO_HEADER: [&str; 3] = [
 ];
 
 /// The start of a log in which the CUDA backend has put its own advice first.
-const NEEDS_NVCC: &str = "host code and system headers need nvcc; ";
+pub const NEEDS_NVCC: &str = "host code and system headers need nvcc; ";
 
 /// Values that differ by less than this share may differ by rounding alone.
 const ROUNDING: f64 = 0.05;

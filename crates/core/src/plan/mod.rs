@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::advice::{RUST_CALLER, is_toolkit_header};
+pub use self::advice::{NEEDS_NVCC, RUST_CALLER, is_toolkit_header};
 pub use self::argument::{
     Arg, ArgKind, Buffer, DataFile, Field, Fill, MAX_BUFFER_BYTES, Output, Structs,
 };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tuner_core::digest::digest_of;
 use tuner_core::error::SpecError;
 use tuner_core::key::PortableKey;
-use tuner_core::plan::{Instance, Plan, Unit};
+use tuner_core::plan::{Instance, NEEDS_NVCC, Plan, Unit};
 use tuner_core::trial::{Failure, Outcome};
 
 use super::{Compiled, Compiler, Source};
@@ -144,7 +144,20 @@ impl Options {
         // The last log is the one to show: its compiler can do the most.
         let mut log = String::new();
         for (at, source) in self.sources.iter().enumerate() {
-            match self.widest_target(compiler, source, &log)? {
+            let widest = match self.widest_target(compiler, source, &log) {
+                // As if it were missing, the earlier compiler's verdict stands.
+                Err(Error::Unavailable(why))
+                    if at > 0 && backends::for_kernel(&source.plan).is_broken(&why) =>
+                {
+                    // Advice follows the first line that is not indented and shows a cause.
+                    Err(match dependencies::missing(&log) {
+                        Some(_) => format!("{NEEDS_NVCC}{why}\n{log}"),
+                        None => format!("{}\n note: {why}", log.trim_end()),
+                    })
+                }
+                other => other?,
+            };
+            match widest {
                 Ok(target) => {
                     if at > 0 || target > 0 {
                         let choice = (at, target, &self.reason);

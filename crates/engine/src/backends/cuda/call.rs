@@ -11,6 +11,7 @@ use tuner_sys::env::Variable;
 use tuner_sys::library::Library;
 
 use super::compile::{Attempt, for_some_target, with_attempt};
+use super::nvcc;
 use crate::artifacts::Part;
 use crate::backend::{Compilation, Product, Site, run_tool};
 use crate::backends::host::{self, libraries, object, shim};
@@ -71,9 +72,8 @@ fn compile_for(attempt: Attempt, unit: &Unit) -> Result<(Vec<u8>, String)> {
     .or_unavailable(&format!("cannot write {input}"))?;
     let (target, architecture) = (program.target, program.target.replace("sm_", "compute_"));
     let nvcc = |options: &[&str]| {
-        let mut command = Command::new(&job.toolchain.command[0]);
+        let mut command = nvcc::start(&job.toolchain.command);
         command
-            .args(&job.toolchain.command[1..])
             .current_dir(folder)
             .args(code.include.iter().map(|path| format!("-I{path}")))
             .arg(format!("-I{ADDED_FOLDER}"))

@@ -149,6 +149,9 @@ pub fn for_some_target<T>(
             made = work(Attempt { program, ..first });
         }
     }
+    if !uses_nvrtc(first.job) {
+        made = nvcc::unless_broken(first, made);
+    }
     Ok((made?, target))
 }
 

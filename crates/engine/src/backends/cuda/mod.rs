@@ -155,6 +155,10 @@ impl KernelBackend for Cuda {
             .collect()
     }
 
+    fn is_broken(&self, why: &str) -> bool {
+        why.starts_with(nvcc::BROKEN)
+    }
+
     fn requested_targets(&self, plan: &Plan, site: &Site) -> Vec<(Device, String)> {
         let target = |arch: &String| {
             let number = arch.trim_end_matches(char::is_alphabetic);

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -116,10 +118,59 @@ fn words_of(text: &str) -> Result<Vec<String>> {
     Ok(words)
 }
 
-fn start(words: &[String]) -> Command {
+/// The command that `words` name. It gets no target from them or from the variables that add flags.
+pub fn start(words: &[String]) -> Command {
     let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
+    command.args(flags::without_targets(
+        words[1..].iter().map(String::as_str),
+    ));
+    for variable in [Variable::NvccPrepend, Variable::NvccAppend] {
+        let text = variable.text().unwrap_or_default();
+        let kept = flags::without_targets(text.split_whitespace());
+        if kept.len() < text.split_whitespace().count() {
+            command.env(variable.name(), kept.join(" "));
+        }
+    }
     command
+}
+
+/// The start of the error for an nvcc that compiles nothing.
+pub const BROKEN: &str = "nvcc cannot compile even an empty file";
+
+/// `result`, unless it is a compile's failure and nvcc fails on an empty file too.
+pub fn unless_broken<T>(attempt: Attempt, result: Result<T>) -> Result<T> {
+    static WORKS: AtomicBool = AtomicBool::new(false);
+    match &result {
+        Err(Error::Candidate(_)) if !WORKS.load(Relaxed) => compile_nothing(attempt)?,
+        Err(_) => return result,
+        Ok(_) => {}
+    }
+    WORKS.store(true, Relaxed);
+    result
+}
+
+fn compile_nothing(Attempt { job, program, .. }: Attempt) -> Result {
+    let folder = job.site.lay_out(&Code::default())?;
+    std::fs::write(folder.path().join("empty.cu"), "")?;
+    let with = |flags: Vec<String>| {
+        let mut command = start(&job.toolchain.command);
+        command.current_dir(&folder).args(flags);
+        run_tool(command.args(["-cubin", "-Wno-deprecated-gpu-targets", "empty.cu"]))
+    };
+    // The kernel's own flags may be what makes it work, as `-allow-unsupported-compiler` can.
+    match with(Vec::new()) {
+        Err(why) if with(flags::for_nvcc(program.flags)).is_err() => {
+            let why = why.to_string();
+            let cause = why
+                .lines()
+                .find(|line| line.contains("error") || line.contains("fatal"));
+            Err(Error::Unavailable(format!(
+                "{BROKEN} ({}): set NVCC_CCBIN or CXX to a C++ compiler that the toolkit supports, and check NVCC and the variables that add flags",
+                cause.unwrap_or(&why).trim()
+            )))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The compute capabilities that it compiles for; none if it does not say.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tuner_core::digest::digest_of;
-use tuner_core::plan::is_toolkit_header;
+use tuner_core::plan::{NEEDS_NVCC, is_toolkit_header};
 use tuner_cuda::nvrtc::{Compiled, Nvrtc, Shortcuts};
 use tuner_cuda::source::{Adapted, Reader};
 use tuner_cuda::{flags, toolkit};
@@ -192,7 +192,7 @@ fn with_advice(log: String, job: &Compilation) -> String {
         None => nvcc::find(job.site).err().map(|error| error.to_string()),
     };
     match advice {
-        Some(advice) => format!("host code and system headers need nvcc; {advice}\n{log}"),
+        Some(advice) => format!("{NEEDS_NVCC}{advice}\n{log}"),
         None => log,
     }
 }
