@@ -140,8 +140,8 @@ fn cuda_a_default_that_the_toolchain_refuses_gets_advice_for_the_cause() {
         let project = Project::new(&format!("advice-{compiler}"))
             .fixture("scale_cuda")
             .with_toolkit();
-        // With this `min_sm` there is only one target to try.
-        let keys = format!("compiler = '{compiler}'\nmin_sm = 120\nexhaustive");
+        // With this `min_sm` there are few targets to try.
+        let keys = format!("compiler = '{compiler}'\nmin_sm = 90\nexhaustive");
         project.edit("tuner.toml", "exhaustive", &keys);
         let mut check = project.cli("check");
         advises(check.args(["--arch", "990"]), "not know the architecture");

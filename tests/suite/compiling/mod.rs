@@ -50,6 +50,12 @@ fn module(project: &Project) -> String {
     only
 }
 
+/// Whether the toolkit is CUDA 13 or later. NVRTC cannot compile the CUB of 12.4, which goes to nvcc.
+fn has_cub_for_nvrtc() -> bool {
+    let target = format!("targets/{}-linux", std::env::consts::ARCH);
+    toolkit().join(target).join("include/cccl").is_dir()
+}
+
 /// Calls `test` with the name of each compiler, and the line of a table that chooses it.
 fn with_each_compiler(test: impl Fn(&str, &str)) {
     for name in ["nvrtc", "nvcc"] {

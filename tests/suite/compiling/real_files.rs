@@ -1,6 +1,6 @@
 //! Files as their authors wrote them for nvcc, and which headers see a parameter.
 
-use super::{PLAIN, module, one_kernel, take_parses, with_each_compiler};
+use super::{PLAIN, has_cub_for_nvrtc, module, one_kernel, take_parses, with_each_compiler};
 use crate::harness::Run;
 
 const WITH_HOST_CODE: &str = r#"
@@ -40,6 +40,20 @@ fn cuda_nvrtc_takes_system_headers_helpers_and_a_launcher() {
     assert_eq!(take_parses(&project), [""; 0]);
     assert!(module(&project).contains("0f42280000"), "no factor of 42");
     assert!(project.generated().contains("floats only"), "no source");
+}
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_nvrtc_takes_infinity_and_the_toolkits_own_cpp_headers() {
+    let source = "#include <cooperative_groups.h>\n#include <cuda/std/limits>\n\
+        __global__ void k(float* out) { constexpr float least = -INFINITY;\n\
+        out[0] = least; out[1] = NAN; out[2] = HUGE_VAL; }";
+    let project = one_kernel("infinity", source, "compiler = 'nvrtc'");
+    project.build_script().succeeds();
+    let ptx = module(&project);
+    for bits in [f32::NEG_INFINITY.to_bits(), f32::INFINITY.to_bits()] {
+        assert!(ptx.contains(&(bits as i32).to_string()), "{ptx}");
+    }
 }
 
 #[test]
@@ -85,6 +99,7 @@ fn cuda_a_parameter_may_have_a_name_that_cub_uses() {
         using Reduce = cub::BlockReduce<float, BLOCK_THREADS>;\n\
         __shared__ typename Reduce::TempStorage storage;\n*out = Reduce(storage).Sum(*out); }";
     with_each_compiler(|name, line| {
+        let line = if has_cub_for_nvrtc() { line } else { "" };
         let more = format!("{line}params.BLOCK_THREADS = {{ values = [64, 128], default = 64 }}");
         let project = one_kernel(&format!("cub-name-{name}"), source, &more);
         project.build_script().succeeds();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::{one_kernel, take_parses, with_each_compiler};
+use super::{has_cub_for_nvrtc, one_kernel, take_parses, with_each_compiler};
 use crate::harness::{Project, Run, files_in};
 
 /// What came of one config.
@@ -155,5 +155,7 @@ fn cuda_the_unused_constants_of_cub_are_dropped_and_the_machine_code_stays() {
         (codes, binaries.map(|it| it.len()).max().unwrap())
     });
     assert_eq!(dropped.0, kept.0);
-    assert!(dropped.1 * 3 < kept.1, "{dropped:?} {kept:?}");
+    if has_cub_for_nvrtc() {
+        assert!(dropped.1 * 3 < kept.1, "{dropped:?} {kept:?}");
+    }
 }

@@ -244,7 +244,10 @@ impl Adapted {
 
     /// Adds the stand-ins. Returns the text of the one that depends on `texts`.
     fn add_stand_ins(&mut self, folders: &Folders, texts: &[&str]) -> String {
-        let taken = stand_ins::taken_names(&folders.outside);
+        let mut taken = stand_ins::taken_names(folders.outside.iter().map(Into::into));
+        let of_toolkit = stand_ins::taken_names(stand_ins::older_libcudacxx(&folders.toolkit));
+        // It never includes its headers for C.
+        taken.extend(of_toolkit.into_iter().filter(|name| !name.ends_with(".h")));
         for (name, text) in stand_ins::ALL.iter() {
             let own = format!("{}{name}", stand_ins::FOLDER);
             // Headers on disk ask for it by its plain name.

@@ -105,15 +105,16 @@ typedef long ssize_t;
 
 /// math.h cmath
 #include <tuner_std/stdlib.h>
+// NVRTC has no `__builtin_huge_val` or `__builtin_nan`.
 #ifndef INFINITY
-#define INFINITY (__builtin_huge_valf())
+#define INFINITY (__builtin_bit_cast(float, 0x7f800000))
 #endif
 #ifndef NAN
-#define NAN (__builtin_nanf(""))
+#define NAN (__builtin_bit_cast(float, 0x7fc00000))
 #endif
 #ifndef HUGE_VAL
-#define HUGE_VALF (__builtin_huge_valf())
-#define HUGE_VAL (__builtin_huge_val())
+#define HUGE_VALF (__builtin_bit_cast(float, 0x7f800000))
+#define HUGE_VAL (__builtin_bit_cast(double, 0x7ff0000000000000LL))
 #endif
 #ifndef M_PI
 #define M_E 2.7182818284590452354

@@ -1,7 +1,7 @@
 //! Headers that stand in for the system's under NVRTC. Their text is in stand_ins.h.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use tuner_core::source_text::{has_word, is_word_char};
@@ -47,13 +47,26 @@ pub fn needs_implicit(text: &str) -> bool {
     IMPLICIT_NAMES.split(' ').any(|name| has_word(text, name))
 }
 
+/// libcu++ in the `toolkit`'s folders, if it includes its own headers by their plain names, as that
+/// of CUDA 12.4 does.
+pub fn older_libcudacxx(toolkit: &[PathBuf]) -> Option<PathBuf> {
+    let mut folders = toolkit.iter().map(|folder| folder.join("cuda/std"));
+    folders.find(|folder| {
+        let texts = ["limits", "detail/libcxx/include/limits"]
+            .map(|name| std::fs::read_to_string(folder.join(name)).unwrap_or_default());
+        texts
+            .iter()
+            .any(|it| it.contains("#include \"type_traits\""))
+    })
+}
+
 /// The names of stand-ins that some file in or below `folders` has too.
 ///
 /// NVRTC prefers a header in memory even to one beside the file that includes it. So a library's own
 /// `"math.h"` would be lost to a stand-in of that name.
-pub fn taken_names(folders: &[&str]) -> BTreeSet<String> {
+pub fn taken_names(folders: impl IntoIterator<Item = PathBuf>) -> BTreeSet<String> {
     let mut taken = BTreeSet::new();
-    let mut open: Vec<_> = folders.iter().map(std::path::PathBuf::from).collect();
+    let mut open = Vec::from_iter(folders);
     let mut next = 0;
     while next < open.len().min(MOST_FOLDERS) {
         for entry in open[next].read_dir().into_iter().flatten().flatten() {

@@ -71,6 +71,11 @@ fn compile_for(attempt: Attempt, unit: &Unit) -> Result<(Vec<u8>, String)> {
     )
     .or_unavailable(&format!("cannot write {input}"))?;
     let (target, architecture) = (program.target, program.target.replace("sm_", "compute_"));
+    // PTX is assembled too, which the nvcc of CUDA 12.4 does only if it is asked for a cubin.
+    let targets = match target.strip_prefix("compute_") {
+        Some(version) => format!("[{target},sm_{version}]"),
+        None => target.into(),
+    };
     let nvcc = |options: &[&str]| {
         let mut command = nvcc::start(&job.toolchain.command);
         command
@@ -78,7 +83,7 @@ fn compile_for(attempt: Attempt, unit: &Unit) -> Result<(Vec<u8>, String)> {
             .args(code.include.iter().map(|path| format!("-I{path}")))
             .arg(format!("-I{ADDED_FOLDER}"))
             .args(flags::for_nvcc(&code.flags))
-            .arg(format!("-gencode=arch={architecture},code={target}"))
+            .arg(format!("-gencode=arch={architecture},code={targets}"))
             .args(["-O3", "-Wno-deprecated-gpu-targets", input])
             .args(options);
         command

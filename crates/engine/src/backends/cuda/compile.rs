@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use tuner_core::digest::short_digest;
+use tuner_core::limits::SHARED_WITHOUT_OPT_IN;
 use tuner_core::plan::{Code, Unit};
 use tuner_core::target;
 use tuner_cuda::nvrtc::Nvrtc;
@@ -215,6 +216,14 @@ fn product(
         let entry = &unit.entry;
         return Err(Error::compile(format!(
             "`{entry}` does nothing on {target}"
+        )));
+    }
+    // NVRTC 12.4 does not refuse this. Only a target such as `sm_90a` can have more.
+    let shared = ptx::resources(ptx, &made.log, symbol).static_shared;
+    if shared > SHARED_WITHOUT_OPT_IN && target.ends_with(char::is_numeric) {
+        let entry = &unit.entry;
+        return Err(Error::compile(format!(
+            "`{entry}` uses too much shared data ({shared} bytes, {SHARED_WITHOUT_OPT_IN} at most)"
         )));
     }
     // The driver assembles PTX again, and may use other registers.
