@@ -213,7 +213,14 @@ fn cuda_a_compile_that_hangs_gives_way_and_is_killed_when_the_budget_ends() {
 #[test]
 #[ignore = "needs the CUDA toolkit"]
 fn cuda_the_arguments_and_limits_of_a_cubin_or_of_ptx_are_checked() {
-    for (format, arch) in [("-cubin", "80"), ("-cubin", "100"), ("-ptx", "80")] {
+    let mut nvcc = std::process::Command::new(crate::harness::toolkit().join("bin/nvcc"));
+    let known = nvcc.arg("--list-gpu-code").succeeds().stdout;
+    let newer = if known.contains("sm_100") {
+        "100"
+    } else {
+        "89"
+    };
+    for (format, arch) in [("-cubin", "80"), ("-cubin", newer), ("-ptx", "80")] {
         let project = gpu_kernel(&format!("compile-checks{format}-{arch}"));
         let project = project.with_toolkit().env("FORMAT", format);
         let check = || {
