@@ -102,6 +102,70 @@ void run(float* out, const float* q, int rows, int cols) {
 }
 
 #[test]
+fn a_size_that_something_else_may_change_is_a_hole() {
+    let changes = [
+        "cudaError_t error = query(&blocks);",
+        "if (query(&blocks) != 0) return;",
+        "pick(n, blocks);",
+        "int other; other = blocks = n;",
+        "float tile = n % 7; blocks = ceil(n / tile);",
+    ];
+    let mut source = "void pick(int n, int& blocks) { blocks = n / 7; }\n".to_owned();
+    for (at, change) in changes.iter().enumerate() {
+        source += &format!(
+            "__global__ void k{at}(float* y, int n) {{ y[0] = n; }}
+void run{at}(float* y, int n) {{ int blocks = 1; {change} k{at}<<<blocks, 1>>>(y, n); }}\n"
+        );
+    }
+    let spec = draft("changed", &source);
+    let holes = spec.matches(r#"grid = "TODO""#).count();
+    assert_eq!(holes, changes.len(), "{spec}");
+}
+
+#[test]
+fn what_the_steps_cannot_tell_of_a_launcher_is_marked() {
+    let source = "
+__global__ void first(float* y) { y[0] = 1; }
+__global__ void quick(float* z, const float* y) { z[0] = y[0]; }
+__global__ void last(float* z, const int* y) { z[0] = y[0]; }
+void run(float* z, float* y, int n, int m) {
+    first<<<1, 1>>>(y);
+    first<<<1, 1>>>(y + n);
+    thrust::sort(y, y + n);
+    if (n < 10) { if (m < 5) { quick<<<1, 1>>>(z, y); return; } }
+    last<<<1, 1>>>(z, (const int*)y);
+}
+template <class T> __global__ void twice(T* y) { y[0] *= 2; }
+void by_type(void* y, int type) {
+    if (type == 0) twice<float><<<1, 1>>>((float*)y); else twice<double><<<1, 1>>>((double*)y);
+}";
+    let spec = draft("left-out", source);
+    line(&spec, r#"when = "!(n < 10) || !(m < 5)", entry = "last""#);
+    line(&spec, "steps = [  # guess: that `sort` can be left out");
+    line(&spec, "the type, on which the steps differ");
+    assert_guesses(&spec, &[r#"name = "y_2""#]);
+    line(&spec, "[kernel.twice]");
+}
+
+#[test]
+fn a_struct_is_drafted_only_with_all_of_its_fields() {
+    let project = Project::new("init-layouts");
+    let source = "#define LANES 4
+struct Plain { enum { N = 3 }; float lanes[LANES]; int get() const { return 1; } int last = 0; };
+struct Aligned { char c; alignas(16) float x; };
+struct Bits { int a : 3; float x; };
+struct Either { union { int a; float b; }; float x; };
+struct Hook { void (*run)(int); float x; };
+struct Packed { char c; float x; } __attribute__((packed));
+__global__ void k(Plain* a, Aligned* b, Bits* c, Either* d, Hook* e, Packed* f) {}";
+    project.write("kernels.cu", source);
+    project.cli("init").arg("kernels.cu").succeeds();
+    let spec = project.read("tuner.toml");
+    assert_eq!(spec.matches("[struct.").count(), 1, "{spec}");
+    assert_facts(&spec, &[r#""lanes", type = "[f32; 4]""#, r#""last", type"#]);
+}
+
+#[test]
 fn without_a_launch_nothing_unknown_is_written_as_a_fact() {
     let source = "
 __device__ float* scratch() { extern __shared__ float memory[]; return memory; }

@@ -23,6 +23,13 @@ fn project(name: &str) -> Project {
 fn cuda_operations_compile_and_their_calls_are_linked() {
     let project = project("operations-compiled").with_toolkit();
     let project = project.env("TUNER_ARCHS", "90");
+    // It starts as a library does.
+    let table = "[kernel.shift_twice]";
+    project.edit(
+        "tuner.toml",
+        table,
+        &format!("{table}\nflags = ['-lineinfo']"),
+    );
     project.cargo("run").fails().says("CudaUnavailable");
 }
 

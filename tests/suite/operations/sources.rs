@@ -46,6 +46,31 @@ params.MATH = { values = ["", "-ffast-math", "-fno-such-flag"], default = "" }"#
 }
 
 #[test]
+fn a_field_or_a_local_variable_may_have_the_name_of_a_parameter_or_a_global() {
+    let project = Project::new("same-names");
+    project.write("a.c", "int bias;\nvoid first(int* y) { *y = bias; }\n");
+    let second = "struct Job { int* y; int steps; };
+void second(struct Job job) { int bias = job.steps > 0; *job.y += bias; }
+";
+    project.write("b.c", second);
+    let spec = r#"[struct.Job]
+fields = [{ name = "y", type = "*mut i32" }, { name = "steps", type = "i32" }]
+
+[kernel.both]
+source = "a.c"
+params.steps = { values = [1], default = 1 }
+args = [
+  { name = "y", type = "&mut [i32]", len = 1 },
+  { name = "bias", type = "&[i32]", len = 1, fill = 7, global = "bias" },
+  { name = "job", type = "Job", fields = { y = "y", steps = "steps" } },
+]
+steps = [{ entry = "first", args = ["y"] }, { source = "b.c", entry = "second" }]
+"#;
+    project.write("tuner.toml", spec);
+    assert_eq!(project.retune().kernel("both").origin, "tuned");
+}
+
+#[test]
 fn headers_from_out_dir_and_from_a_dependency_are_hashed_and_cause_no_endless_rebuild() {
     let keys = r#"include = ["${OUT_DIR}"]
 flags = ["-I${DEP_NATIVE_INCLUDE}"]

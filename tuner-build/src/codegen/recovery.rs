@@ -85,8 +85,8 @@ fn may_start_threads(plan: &Plan) -> bool {
         "<future>",
         "thread::",
     ];
-    let code = &plan.kernel().code;
-    let mut texts = code.flags.iter().chain(code.files.values());
+    let flags = plan.possible_flags();
+    let mut texts = flags.iter().chain(plan.kernel().code.files.values());
     texts.any(|text| signs.iter().any(|sign| text.contains(sign)))
 }
 

@@ -16,6 +16,8 @@ pub(super) struct Declarations<'a> {
     /// The words of all declarations of each name.
     named: HashMap<&'a str, Vec<&'a str>>,
     unnamed: Vec<&'a str>,
+    /// The words outside the parameters and the bodies of functions and structs.
+    outside: HashSet<&'a str>,
     /// The variables that are no constants, each with the words before its name.
     pub variables: Vec<(&'a str, Vec<&'a str>)>,
 }
@@ -62,6 +64,7 @@ impl<'a> Declarations<'a> {
         let next = after
             .split(|c| !is_word_char(c))
             .filter(|it| !it.is_empty());
+        self.outside.extend(&words);
         match words[..] {
             ["define", name, ..] => self.named.entry(name).or_default().extend(&words[2..]),
             // It only gives a parameter a value for other builds.
@@ -104,6 +107,10 @@ impl<'a> Declarations<'a> {
             }
             _ => None,
         };
+        self.outside.extend(match (name, head) {
+            (Some(_), [.., "{"]) => head,
+            _ => &open.words,
+        });
         match name {
             Some(name) => self.named.entry(name).or_default().extend(open.words),
             None => self.unnamed.extend(open.words),
@@ -113,6 +120,11 @@ impl<'a> Declarations<'a> {
     /// Whether `name` has a declaration.
     pub fn has(&self, name: &str) -> bool {
         self.named.contains_key(name)
+    }
+
+    /// Whether `word` stands where it could be the name of a global variable.
+    pub fn may_be_global(&self, word: &str) -> bool {
+        self.outside.contains(word) || self.unnamed.contains(&word)
     }
 
     /// The words of the declarations that have no name.
@@ -174,7 +186,7 @@ impl<'a> Open<'a> {
 }
 
 /// The length of the literal that `text` starts with, or 1 if it does not end on its line.
-fn quoted_length(text: &str, quote: char) -> usize {
+pub(super) fn quoted_length(text: &str, quote: char) -> usize {
     let mut chars = text.char_indices().skip(1);
     while let Some((at, c)) = chars.next().filter(|it| it.1 != '\n') {
         if c == quote {

@@ -1,13 +1,13 @@
 //! Which parameters become macros, and which of them change nothing.
 
 use tuner_core::expr::{Expr, Op, Var};
-use tuner_core::plan::{ArgKind, Piece, Plan, Stage, Values, placeholder};
+use tuner_core::plan::{ArgKind, Piece, Plan, Stage, Values, only_looks_like_library, placeholder};
 use tuner_core::source_text::{has_word, leading_word};
 
 use super::node::Node;
 use super::overrides;
 use super::problem::{Parsed, Problem};
-use super::snapshot::Snapshot;
+use super::snapshot::{FOLDER_FLAGS, HEADER_FLAGS, Snapshot};
 
 /// Sets each parameter's `define`, and returns warnings.
 pub(super) fn decide(plan: &mut Plan, kernel: &Node, snapshot: &Snapshot) -> Parsed<Vec<Problem>> {
@@ -71,16 +71,7 @@ pub(super) fn decide(plan: &mut Plan, kernel: &Node, snapshot: &Snapshot) -> Par
             );
         }
     }
-    for node in kernel.items_of("flags") {
-        let (flag, mut params) = (node.text()?, plan.space.params.iter());
-        let is_path = ["-l", "-L", "-I"]
-            .iter()
-            .any(|start| flag.starts_with(start));
-        if is_path && params.any(|param| flag.contains(&placeholder(&param.name))) {
-            let help = "all configs share their folders and libraries: name each in full";
-            return Err(node.problem("a folder or library cannot depend on a parameter", help));
-        }
-    }
+    refuse_tuned_paths(plan, kernel.items_of("flags"))?;
     for node in kernel.entries_of("defines")? {
         let name = &node.key;
         let mut params = plan.space.params.iter();
@@ -93,24 +84,45 @@ pub(super) fn decide(plan: &mut Plan, kernel: &Node, snapshot: &Snapshot) -> Par
     Ok(warnings)
 }
 
+/// A program links one set of libraries, and a plan holds one set of headers.
+fn refuse_tuned_paths(plan: &Plan, flags: &[Node]) -> Parsed<()> {
+    let options = || {
+        FOLDER_FLAGS
+            .iter()
+            .chain(&HEADER_FLAGS)
+            .chain(&["-l", "-L"])
+    };
+    let mut before = "";
+    for node in flags {
+        let flag = node.text()?;
+        let spellings = plan.flag_spellings(flag);
+        let mut words = spellings[1..].iter().flat_map(|it| it.split_whitespace());
+        let is_path =
+            |word: &str| options().any(|it| word.starts_with(it)) && !only_looks_like_library(word);
+        if words.any(|word| is_path(word) || options().any(|it| *it == before)) {
+            let message = "a folder, header or library cannot depend on a parameter";
+            let help = "all configs share those: name each in full, as a flag of its own";
+            return Err(node.problem(message, help));
+        }
+        before = flag;
+    }
+    Ok(())
+}
+
 /// How a warning names a parameter.
 pub(super) fn subject(param: &str, plan: &Plan) -> String {
     format!("parameter `{param}` of kernel `{}`", plan.name)
 }
 
-/// Whether a scalar is the parameter itself, or has its name, which a macro would replace.
+/// Whether a scalar is the parameter itself, or a scalar or a field has its name, which a macro would
+/// replace.
 fn supplies_scalar(plan: &Plan, index: usize) -> bool {
-    let itself = Op::Var(Var::Param(index));
-    let mut listed = plan
-        .kernel()
-        .args
-        .iter()
-        .filter(|arg| arg.part_of.is_none());
-    listed.any(|arg| match &arg.kind {
-        ArgKind::Computed { value, .. } if arg.name == plan.space.params[index].name => {
+    let (itself, name) = (Op::Var(Var::Param(index)), &plan.space.params[index].name);
+    plan.kernel().args.iter().any(|arg| match &arg.kind {
+        ArgKind::Computed { value, .. } if arg.name.rsplit('.').next() == Some(name) => {
             value.ops.contains(&itself)
         }
-        ArgKind::Computed { value, .. } => value.ops == [itself],
+        ArgKind::Computed { value, .. } => arg.part_of.is_none() && value.ops == [itself],
         _ => false,
     })
 }

@@ -8,6 +8,8 @@ use std::ops::Range;
 use tuner_core::plan::{Code, Param};
 use tuner_core::source_text::{blank_comments, directives, has_word, is_word_char, leading_word};
 
+use super::declarations::quoted_length;
+
 /// Has every definition of `param` in `code` take its value from the macro. Returns whether there is one.
 pub(super) fn apply(code: &mut Code, param: &Param) -> bool {
     let mut has_found = false;
@@ -79,6 +81,7 @@ fn constants(code: &str, name: &str) -> Vec<Range<usize>> {
             || !follows_type
             || before.ends_with(is_word_char)
             || !has_value
+            || is_quoted(code, at)
         {
             return None;
         }
@@ -86,6 +89,16 @@ fn constants(code: &str, name: &str) -> Vec<Range<usize>> {
         Some(start..start + value_length(&code[start..])?)
     };
     code.match_indices(name).filter_map(value).collect()
+}
+
+/// Whether the byte `at` of `code` is inside a literal.
+fn is_quoted(code: &str, at: usize) -> bool {
+    let mut done = code[..at].rfind('\n').unwrap_or(0);
+    while let Some(gap) = code.get(done..at).and_then(|it| it.find(['"', '\''])) {
+        let literal = &code[done + gap..];
+        done += gap + quoted_length(literal, literal.as_bytes()[0].into());
+    }
+    done > at
 }
 
 /// How long the initialiser is that `text` starts with.
@@ -167,6 +180,7 @@ mod tests {
             "constexpr bool b = N == 4;",
             "constexpr int MIN = 4;",
             "if constexpr (a) x.N = 3;",
+            "char c = '\"', text[] = \"const int N = 4;\";",
         ] {
             assert_eq!(overridden(text), None, "{text}");
         }

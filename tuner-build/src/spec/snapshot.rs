@@ -11,6 +11,7 @@ use tuner_core::rust_text;
 use tuner_core::source_text::{Include, SourceText};
 use tuner_sys::fs::portable_name;
 
+use super::declarations::Declarations;
 use super::files::{Files, join};
 use super::node::Node;
 use super::problem::{Limit, Parsed};
@@ -19,8 +20,8 @@ use super::variables;
 const MAX_FILES: Limit = Limit(16384, "included files");
 const MAX_MEBIBYTES: Limit = Limit(64, "MiB of source");
 
-const FOLDER_FLAGS: [&str; 3] = ["-I", "--include-path", "-isystem"];
-const HEADER_FLAGS: [&str; 2] = ["-include", "--pre-include"];
+pub(super) const FOLDER_FLAGS: [&str; 3] = ["-I", "--include-path", "-isystem"];
+pub(super) const HEADER_FLAGS: [&str; 2] = ["-include", "--pre-include"];
 const HEADER_EXTENSIONS: [&str; 11] = [
     "h", "hh", "hpp", "hxx", "cuh", "inc", "inl", "ipp", "tpp", "tcc", "def",
 ];
@@ -169,9 +170,19 @@ impl Snapshot {
     /// Whether the source of this name, or else the main one, seems to have the variable `name`.
     pub fn declares(&self, source: Option<&str>, name: &str) -> bool {
         let last = name.rsplit(':').next().unwrap_or(name);
-        self.included_by(source)
-            .iter()
-            .any(|text| text.mentions(last))
+        let mentioning = |source| {
+            let texts = self.included_by(source).into_iter();
+            texts.filter(|text| text.mentions(last))
+        };
+        let may_declare = |source| {
+            let mut declarations = Declarations::default();
+            mentioning(source).for_each(|text| declarations.add(text.code()));
+            declarations.may_be_global(last)
+        };
+        // Beside a source that has the variable, another may have a local one of that name.
+        let is_elsewhere = || self.sources.iter().any(|it| may_declare(Some(&it.1)));
+        mentioning(source).next().is_some()
+            && (self.sources.len() == 1 || may_declare(source) || !is_elsewhere())
     }
 }
 

@@ -31,7 +31,7 @@ pub use self::named::{NamedBound, NamedConfig, NamedShape};
 pub use self::ranges::{Ranges, Region, Sizes};
 pub use self::space::{Config, Param, Shape, Space, Value, Values};
 pub use self::step::{Action, Operand, Piece, Stage, Step};
-pub use self::unit::{PackedUnit, Part, Unit, placeholder};
+pub use self::unit::{PackedUnit, Part, Unit, only_looks_like_library, placeholder};
 pub use self::value_type::{Element, ValueType};
 
 /// One table of tuner.toml, or one variant of a kernel.

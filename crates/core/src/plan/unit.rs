@@ -62,6 +62,11 @@ pub fn placeholder(name: &str) -> String {
     format!("${{{name}}}")
 }
 
+/// Whether `flag` is an option of nvcc that starts with `-l`, and yet names no library.
+pub fn only_looks_like_library(flag: &str) -> bool {
+    ["-lineinfo", "-lto", "-lib", "-link"].contains(&flag)
+}
+
 impl Unit {
     /// The compiles that it needs, each with its step's index: its parts, or else itself.
     pub fn parts(&self) -> Vec<(usize, &Self)> {
@@ -125,6 +130,25 @@ impl Plan {
             flags.iter().any(|flag| flag.contains(&placeholder))
         };
         (0..self.space.params.len()).filter(is_named).collect()
+    }
+
+    /// `flag`, and what it becomes with each value of each parameter that it names.
+    pub fn flag_spellings(&self, flag: &str) -> Vec<String> {
+        let mut all = vec![flag.to_owned()];
+        for param in self.space.params.iter().filter(|_| flag.contains('$')) {
+            let placeholder = placeholder(&param.name);
+            if flag.contains(&placeholder) {
+                let with = |code| flag.replace(&placeholder, &param.value(code).to_string());
+                all.extend(param.codes().into_iter().map(with));
+            }
+        }
+        all
+    }
+
+    /// The [spellings](Self::flag_spellings) of all flags: whatever some config may give the compiler.
+    pub fn possible_flags(&self) -> Vec<String> {
+        let flags = self.kernel().code.flags.iter();
+        flags.flat_map(|flag| self.flag_spellings(flag)).collect()
     }
 
     /// The plan as the compile of `unit` sees it: with that unit's source, flags and arguments.

@@ -53,7 +53,7 @@ impl Source {
         let parts: Vec<_> = parts.collect();
         // With `-march=native`, machines that share a cache must not share binaries.
         let is_native = |flag: &String| flag.contains("=native");
-        let machine = (plan.kernel().code.flags.iter().any(is_native)
+        let machine = (plan.possible_flags().iter().any(is_native)
             || is_native(&toolchain.identity))
         .then(|| backends::for_kernel(&plan).typical_device(&plan));
         let compiler_digest = digest_of(&(&toolchain.identity, &toolchain.system_headers, machine));

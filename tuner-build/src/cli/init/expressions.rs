@@ -73,6 +73,7 @@ impl<'a> Scope<'a> {
             }
             [] if ty.pointers == 0 && scalar(&ty.name).is_none() => Value::Fields(Vec::new()),
             ["{", ..] if ty.is_integer() => self.evaluate(enclosed(declared.initial, 0)),
+            _ if ty.is_float() => (value.integer()).map_or(value, |it| Value::Float(it as f64)),
             _ if ty.pointers > 0 && value.name().is_none() => Value::Unknown,
             _ => value,
         }
@@ -212,10 +213,9 @@ impl<'a> Reader<'a> {
 
     fn cast(&self, ty: Text, value: Value<'a>) -> Value<'a> {
         let ty = Type::named(ty, self.found);
-        let is_float = ty.pointers == 0 && ["float", "double"].contains(&&*ty.name);
         match value {
             Value::Float(_) | Value::Named(_) => value,
-            _ if is_float => Value::operation(AS_FLOAT, [value]),
+            _ if ty.is_float() => Value::operation(AS_FLOAT, [value]),
             _ => value,
         }
     }
@@ -306,8 +306,6 @@ fn rounded_up<'a>(quotient: &Value<'a>) -> Option<Value<'a>> {
         other => other.clone(),
     });
     let has_float = whole.iter().zip(operands).any(|(new, old)| new != old);
-    Some(Value::operation(
-        if has_float { "ceil_div" } else { "/" },
-        whole,
-    ))
+    // Otherwise an operand is likely a float whose type is not known here.
+    has_float.then(|| Value::operation("ceil_div", whole))
 }

@@ -2,7 +2,7 @@
 
 use super::expressions::Scope;
 use super::signatures::{Function, declarations};
-use super::tokens::{Text, after, closing, enclosed, find, items};
+use super::tokens::{Text, after, closing, enclosed, find, is_word, items};
 use super::types::Type;
 use super::value::Value;
 
@@ -11,10 +11,10 @@ const DEEPEST: usize = 48;
 
 const ASSIGNMENTS: [&str; 9] = ["=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^="];
 
-/// The name that a [`Site`] has if it clears a buffer.
-pub const CLEAR: &str = "cudaMemset";
+/// The name that a [`Site`] has if it clears a buffer. No function can have it.
+pub const CLEAR: &str = "(clear)";
 
-/// A launch of a kernel, a clearing, or a call of another function of the file.
+/// A launch of a kernel, a clearing, or a call of another function.
 #[derive(Clone, Default)]
 pub struct Site<'a> {
     pub name: &'a str,
@@ -95,7 +95,10 @@ impl<'a> Walk<'a> {
             }
             ["if", "constexpr", tail @ ..] | ["if", tail @ ..] => {
                 *rest = after(tail, 0);
-                returns = self.branches(self.scope.evaluate(enclosed(tail, 0)), rest);
+                let test = self.scope.evaluate(enclosed(tail, 0));
+                self.forget_assigned(enclosed(tail, 0));
+                self.calls(enclosed(tail, 0));
+                returns = self.branches(test, rest);
             }
             ["for" | "while" | "switch", "(", ..] => {
                 *rest = after(tokens, 1);
@@ -125,21 +128,26 @@ impl<'a> Walk<'a> {
         let opposite = Value::operation("!", [test.clone()]);
         self.conditions.push(test.clone());
         let yes_returns = self.statement(rest);
-        self.conditions.truncate(outer);
+        // A `return` deeper in a branch leaves a condition for all that follows.
+        let after_yes = self.conditions.split_off(outer);
         let yes = std::mem::replace(&mut self.scope.variables, before);
         self.conditions.push(opposite.clone());
         let no_returns = rest.first() == Some(&"else") && {
             *rest = &rest[1..];
             self.statement(rest)
         };
-        self.conditions.truncate(outer);
+        let after_no = self.conditions.split_off(outer);
         match (yes_returns, no_returns) {
-            (true, _) => self.conditions.push(opposite),
+            (true, _) => self.conditions.extend(after_no),
             (false, true) => {
-                self.conditions.push(test);
+                self.conditions.extend(after_yes);
                 self.scope.variables = yes;
             }
             (false, false) => {
+                for (other, after) in [(&opposite, after_yes), (&test, after_no)] {
+                    let or_other = |it| Value::operation("||", [other.clone(), it]);
+                    (self.conditions).extend(after.into_iter().skip(1).map(or_other));
+                }
                 for ((_, no), (_, yes)) in self.scope.variables.iter_mut().zip(yes) {
                     *no = Value::operation("?", [test.clone(), yes, no.clone()]);
                 }
@@ -164,20 +172,51 @@ impl<'a> Walk<'a> {
         self.loops -= usize::from(is_loop);
         self.conditions.truncate(outer);
         self.forget_assigned(whole);
+        if whole.contains(&"return") {
+            (self.conditions).push(Value::operation("!", [Value::Unknown]));
+        }
     }
 
     fn forget_assigned(&mut self, tokens: Text<'a>) {
         let changes = |token: &&str| ASSIGNMENTS.contains(token) || ["++", "--"].contains(token);
         for (at, name) in tokens.iter().enumerate() {
             let is_changed = match &tokens[at + 1..] {
+                _ if matches!(tokens[..at], [.., "." | "->"]) => false,
+                ["(", ..] => {
+                    self.forget_referenced(name, enclosed(tokens, at + 1));
+                    false
+                }
                 [".", _, next, ..] | [next, ..] if changes(next) => true,
                 // `>>=` and `<<=` are two tokens each.
                 [">", ">=", ..] | ["<<", "=", ..] => true,
-                _ => matches!(tokens[..at], [.., "++" | "--"] | [.., "(" | "," | ")", "&"]),
+                _ => matches!(
+                    tokens[..at],
+                    [.., "++" | "--"] | [.., "(" | ",", "&"] | [.., "*", ")", "&"]
+                ),
             };
-            if let Some(value) = self.scope.variable(name).filter(|_| is_changed) {
-                *value = Value::Named(name);
+            if is_changed {
+                self.forget(name);
             }
+        }
+    }
+
+    /// Forgets the variables among `args` that the function `name` takes by reference.
+    fn forget_referenced(&mut self, name: &str, args: Text<'a>) {
+        let function = self.scope.found.functions.iter().find(|it| it.name == name);
+        for (at, arg) in items(args).into_iter().enumerate() {
+            let ty = function.and_then(|it| it.args.get(at)).map(|it| it.ty);
+            let is_mutable = ty.is_some_and(|it| it.contains(&"&") && !it.contains(&"const"));
+            if let [variable] | [variable, ".", _] = arg
+                && (is_mutable || name == "swap")
+            {
+                self.forget(variable);
+            }
+        }
+    }
+
+    fn forget(&mut self, name: &'a str) {
+        if let Some(value) = self.scope.variable(name) {
+            *value = Value::Named(name);
         }
     }
 
@@ -195,8 +234,9 @@ impl<'a> Walk<'a> {
         let declared = declarations(tokens);
         let assignment = find(tokens, &ASSIGNMENTS).filter(|_| declared.is_empty());
         match assignment.map(|at| (&tokens[..at], tokens[at], &tokens[at + 1..])) {
-            Some((target @ ([_] | [_, ".", ..]), operator, value)) => {
-                let mut value = self.scope.evaluate(value);
+            Some((target @ ([_] | [_, ".", ..]), operator, right)) => {
+                let mut value = self.scope.evaluate(right);
+                self.forget_assigned(right);
                 if operator != "=" {
                     value = Value::operation(&operator[..1], [self.scope.evaluate(target), value]);
                 }
@@ -208,9 +248,14 @@ impl<'a> Walk<'a> {
         }
         for declared in declared {
             let value = self.scope.initial(&declared);
+            self.forget_assigned(declared.initial);
             self.scope.variables.push((declared.name, Value::Unknown));
             self.assign(&[declared.name], value);
         }
+        self.calls(tokens);
+    }
+
+    fn calls(&mut self, tokens: Text<'a>) {
         for at in 0..tokens.len() {
             self.call(&tokens[at..]);
         }
@@ -232,7 +277,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Notes the call with which `tokens` start, if they do and it tells something.
+    /// Notes the call with which `tokens` start, if they do.
     fn call(&mut self, tokens: Text<'a>) {
         let (name, template, list) = match tokens {
             [name, "(", ..] => (*name, &[][..], &tokens[1..]),
@@ -252,9 +297,7 @@ impl<'a> Walk<'a> {
                 self.assign(&[count], Value::Operation("sm_count", Vec::new()));
             }
             ("cudaMemset" | "cudaMemsetAsync", [_, ["0"], ..]) => self.add(CLEAR, &[], &[], args),
-            _ if self.scope.found.functions.iter().any(|it| it.name == name) => {
-                self.add(name, template, &[], args);
-            }
+            _ if is_word(name) => self.add(name, template, &[], args),
             _ => {}
         }
     }

@@ -1,5 +1,7 @@
 //! Decides what gets a table: a kernel with the first launch of it, or a launcher with its steps.
 
+use std::collections::BTreeSet;
+
 use super::access::{Access, accesses};
 use super::expressions::Scope;
 use super::launches::{CLEAR, Launcher, Site};
@@ -27,6 +29,8 @@ pub struct Operation<'a> {
     pub given: Vec<(&'a str, Value<'a>)>,
     /// Whether the file has launches of its kernels that it does not describe.
     pub has_other_launches: bool,
+    /// What its launcher does besides, which no step describes.
+    pub left_out: Vec<&'a str>,
 }
 
 /// All that a file offers.
@@ -61,6 +65,7 @@ impl<'a> Operations<'a> {
                 launcher,
                 given: launcher.map_or(Vec::new(), |it| given(it, call.map(|it| it.1), scope)),
                 has_other_launches: sites().filter(|(_, site)| is_own(site)).count() > count,
+                left_out: Vec::new(),
                 steps,
             }
         };
@@ -78,7 +83,10 @@ impl<'a> Operations<'a> {
         };
         let together = |it: &Launcher<'a>| {
             let steps = steps_of(it, found)?;
-            Some(operation(it.function.name, steps, Some(it.function)))
+            Some(Operation {
+                left_out: left_out(it, &steps, found),
+                ..operation(it.function.name, steps, Some(it.function))
+            })
         };
         Self {
             kernels: found.kernels.iter().map(alone).collect(),
@@ -144,12 +152,37 @@ fn steps_of<'a>(launcher: &Launcher<'a>, found: &'a Found<'a>) -> Option<Vec<Ste
     let mut pairs = pairs.flat_map(|(at, later)| steps[..at].iter().map(move |it| (it, later)));
     let belong_together = pairs.any(|(earlier, later)| {
         let is_choice = !earlier.site.conditions.is_empty() && !later.site.conditions.is_empty();
-        earlier.site.name != later.site.name && is_choice || earlier.feeds(later, found)
+        let is_opposed = |test: &Value<'a>| {
+            (later.site.conditions).contains(&Value::operation("!", [test.clone()]))
+        };
+        match earlier.site.name == later.site.name {
+            true => !earlier.site.conditions.iter().any(is_opposed) && earlier.feeds(later, found),
+            false => is_choice || earlier.feeds(later, found),
+        }
     });
     let is_plain = launcher.function.name != "main"
         && steps.len() <= MOST_STEPS
         && steps.iter().all(|step| !step.site.is_in_loop);
     (belong_together && is_plain).then_some(steps)
+}
+
+/// The other functions to which `launcher` gives a buffer of `steps`, and `goto` if it has one.
+fn left_out<'a>(launcher: &Launcher<'a>, steps: &[Step<'a>], found: &Found) -> Vec<&'a str> {
+    let mut buffers = Vec::new();
+    for step in steps {
+        let args = (step.kernel.iter().flat_map(|it| &it.args)).zip(&step.site.args);
+        let args = args.filter(|(declared, _)| !Type::of(declared, found).is_float());
+        buffers.extend(args.flat_map(|(_, value)| value.parts()));
+    }
+    buffers.retain(|it| matches!(it, Value::Named(_) | Value::Allocation(..)));
+    let matters = |site: &&Site<'a>| {
+        let is_step = site.name == CLEAR || steps.iter().any(|it| it.site.name == site.name);
+        let is_harmless = site.name.starts_with("cudaFree") || site.name.ends_with("_cast");
+        !is_step && !is_harmless && site.args.iter().any(|it| buffers.contains(&it))
+    };
+    let calls = launcher.sites.iter().filter(matters).map(|it| it.name);
+    let jumps = launcher.function.body.iter().filter(|it| **it == "goto");
+    Vec::from_iter(BTreeSet::from_iter(calls.chain(jumps.copied())))
 }
 
 impl<'a> Step<'a> {

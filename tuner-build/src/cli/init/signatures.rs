@@ -131,9 +131,9 @@ impl<'a> Found<'a> {
                 }
                 _ => None,
             };
-            if let Some(inherited) = inherited.filter(|_| !body.contains(&"virtual")) {
-                self.structs
-                    .insert(name, [inherited, fields(body)].concat());
+            let is_plain = !body.contains(&"virtual") && !next.is_some_and(|it| is_attribute(it));
+            if let Some((inherited, own)) = inherited.zip(fields(body)).filter(|_| is_plain) {
+                self.structs.insert(name, [inherited, own].concat());
             }
         }
     }
@@ -238,25 +238,44 @@ pub fn declarations<'a>(statement: Text<'a>) -> Vec<Declaration<'a>> {
     std::iter::once(first).chain(rest).collect()
 }
 
-/// The data in the body of a struct, without its functions, types and static members.
-fn fields<'a>(mut body: Text<'a>) -> Vec<Declaration<'a>> {
+/// The data in the body of a struct, without its functions, types and static members. `None` if a list
+/// of fields cannot tell its layout, as with a union, a bit-field or an alignment.
+fn fields<'a>(mut body: Text<'a>) -> Option<Vec<Declaration<'a>>> {
     let mut fields = Vec::new();
     while let Some(end) = find(body, &[";", "{"]) {
-        let is_function = body[..end].contains(&"(") && !body[..end].contains(&"=");
         let statement = match &body[..end] {
             ["public" | "private" | "protected", ":", rest @ ..] | rest => rest,
         };
-        if !is_function && !matches!(statement, ["static" | "typedef" | "using" | "enum", ..]) {
-            fields.extend(declarations(statement));
-        }
         let last = if body[end] == "{" {
             closing(body, end)
         } else {
             end
         };
-        body = body.get(last + 1..).unwrap_or_default();
+        let (has_body, rest) = (last > end, body.get(last + 1..).unwrap_or_default());
+        let sign = find(statement, &["(", "=", ":"]).map(|at| statement.split_at(at));
+        match (statement, sign) {
+            (
+                [
+                    "static" | "typedef" | "using" | "friend" | "template" | ",",
+                    ..,
+                ],
+                _,
+            ) => {}
+            // With a name after its body, or with none at all, it is a field as well as a type.
+            (["struct" | "class" | "union" | "enum", name @ ..], _) if has_body => {
+                if rest.first() != Some(&";") || name.is_empty() && statement[0] != "enum" {
+                    return None;
+                }
+            }
+            _ if statement.contains(&"operator") => {}
+            (_, Some((_, [":", ..] | ["(", "*", ..]))) => return None,
+            (_, Some(([.., "alignas" | "__align__" | "__attribute__"], _))) => return None,
+            (_, Some((_, ["(", ..]))) => {}
+            _ => fields.extend(declarations(statement)),
+        }
+        body = rest;
     }
-    fields
+    Some(fields)
 }
 
 fn qualified(namespaces: &[String], names: &[&str]) -> String {

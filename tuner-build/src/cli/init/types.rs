@@ -108,6 +108,11 @@ impl Type {
         self.pointers > 0 && self.is_const
     }
 
+    /// Whether it is one `float` or `double`.
+    pub fn is_float(&self) -> bool {
+        self.pointers == 0 && ["float", "double"].contains(&&*self.name)
+    }
+
     /// Whether it is one integer or `bool`.
     pub fn is_integer(&self) -> bool {
         self.pointers == 0 && scalar(&self.name).is_some_and(|it| is_integer(it) || it == "bool")

@@ -142,3 +142,17 @@ fn the_manuals_examples_are_valid() {
         .collect();
     assert_eq!(kinds, [Kind::Cuda, Kind::Host, Kind::Cuda, Kind::Cuda]);
 }
+
+#[test]
+fn the_possible_flags_have_each_value_of_their_parameters() {
+    let other = r#"[kernel.other]
+extends = "scale"
+flags = ["-O2", "-march=${CPU}", "${INFO}"]
+params.CPU = { values = ["x86-64", "native"], default = "x86-64" }
+params.INFO = { values = ["", "-lineinfo"], default = "" }"#;
+    let spec = Package::new().spec(&SCALE.replace("# more tables", other));
+    let plan = spec.plans.iter().find(|it| it.name == "other").unwrap();
+    for flag in ["-O2", "-march=native", "-lineinfo"] {
+        assert!(plan.possible_flags().contains(&flag.into()), "{flag}");
+    }
+}

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tuner_core::dims::Resources;
-use tuner_core::plan::{Plan, Unit};
+use tuner_core::plan::{Plan, Unit, only_looks_like_library};
 use tuner_cuda::source::{ADDED_FOLDER, Reader};
 use tuner_cuda::{flags, toolkit};
 use tuner_sys::env::Variable;
@@ -32,7 +32,8 @@ fn folders(plan: &Plan, root: &Path) -> Vec<PathBuf> {
 
 /// The libraries that the flags of `plan` name, but for the CUDA runtime.
 fn named_libraries(plan: &Plan) -> impl Iterator<Item = &str> {
-    libraries::values(&plan.kernel().code.flags, "-l").filter(|name| !RUNTIME.contains(name))
+    let names = libraries::values(&plan.kernel().code.flags, "-l");
+    names.filter(|name| !RUNTIME.contains(name) && !only_looks_like_library(&format!("-l{name}")))
 }
 
 /// Compiles `unit` into an object with its own symbols, and a library of it for a worker to load.

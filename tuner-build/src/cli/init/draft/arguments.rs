@@ -36,6 +36,8 @@ enum Kind<'a> {
         accesses: Vec<Access>,
         /// Whether each step that has it declares it `const`.
         is_const: bool,
+        /// Whether a later step takes it with another type of element.
+        is_retyped: bool,
     },
     /// Anything else: what follows `type =`, and what is guessed in that.
     Written(String, Vec<String>),
@@ -243,8 +245,10 @@ impl<'a> Draft<'_, 'a> {
                 element,
                 accesses,
                 is_const,
+                is_retyped,
             } = &mut argument.kind
             {
+                *is_retyped |= (element.iter().zip(&new)).any(|(old, new)| old.name != new.name);
                 *element = element.take().or(new);
                 accesses.extend(more);
                 *is_const &= is_const_here;
@@ -255,6 +259,7 @@ impl<'a> Draft<'_, 'a> {
             element: new,
             accesses: more,
             is_const: is_const_here,
+            is_retyped: false,
         };
         self.add(name, value, kind)
     }
@@ -308,7 +313,14 @@ impl<'a> Draft<'_, 'a> {
                     element: Some(element),
                     accesses,
                     is_const,
-                } => self.buffer_text(&argument, element, accesses, *is_const),
+                    is_retyped,
+                } => {
+                    let (text, mut guesses) =
+                        self.buffer_text(&argument, element, accesses, *is_const);
+                    guesses
+                        .extend(is_retyped.then(|| "the type, on which the steps differ".into()));
+                    (text, guesses)
+                }
             };
             let name = quoted(&argument.name);
             marked(format!("  {{ name = {name}, type = {text} }},"), &guesses)
@@ -348,6 +360,12 @@ impl<'a> Draft<'_, 'a> {
         } else if is_read_first && !is_input {
             text += ", fill = { uniform = [0, 1] }";
             guesses.push("the fill");
+        }
+        let mut given = self.operation.launcher.iter().flat_map(|it| &it.args);
+        let is_whole = matches!(argument.value, Value::Allocation(..))
+            || given.any(|it| Some(it.name) == argument.value.name());
+        if self.operation.steps.len() > 1 && !is_whole {
+            guesses.push("that it is no part of another buffer");
         }
         guesses.extend(match accesses.first() {
             _ if is_const => None,

@@ -379,7 +379,14 @@ impl<'a> Draft<'_, 'a> {
             marked(format!("  {{ {} }},", pairs.join(", ")), &guesses)
         };
         let lines = steps.iter().map(line);
-        [vec!["steps = [".into()], lines.collect(), vec!["]".into()]].concat()
+        let left_out = self.operation.left_out.iter();
+        let left_out = Vec::from_iter(left_out.map(|it| format!("that `{it}` can be left out")));
+        [
+            vec![marked("steps = [".into(), &left_out)],
+            lines.collect(),
+            vec!["]".into()],
+        ]
+        .concat()
     }
 }
 

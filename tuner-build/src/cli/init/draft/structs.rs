@@ -58,6 +58,8 @@ impl<'a> Draft<'_, 'a> {
         }
         let guess = found.derived.contains(name);
         let guess = guess.then_some("that no padding follows the fields of its base");
+        let may_be_packed = self.scope.source.text.contains("#pragma pack");
+        let guess = guess.or(may_be_packed.then_some("that no `#pragma pack` applies to it"));
         let heading = marked(format!("[struct.{name}]"), guess.as_slice());
         let table = format!("\n{heading}\nfields = [\n{lines}]\n");
         self.structs.insert(name.into(), table);
