@@ -171,7 +171,8 @@ fn left_out<'a>(launcher: &Launcher<'a>, steps: &[Step<'a>], found: &Found) -> V
     let mut buffers = Vec::new();
     for step in steps {
         let args = (step.kernel.iter().flat_map(|it| &it.args)).zip(&step.site.args);
-        let args = args.filter(|(declared, _)| !Type::of(declared, found).is_float());
+        let is_number = |ty: Type| ty.is_float() || ty.is_integer();
+        let args = args.filter(|(declared, _)| !is_number(Type::of(declared, found)));
         buffers.extend(args.flat_map(|(_, value)| value.parts()));
     }
     buffers.retain(|it| matches!(it, Value::Named(_) | Value::Allocation(..)));

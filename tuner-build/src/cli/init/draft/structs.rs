@@ -10,13 +10,29 @@ use crate::cli::init::value::Value;
 /// The most items of an array that are written out.
 const LONGEST_ARRAY: i64 = 64;
 
+/// The most fields of a struct that is drafted. Each level of nesting can multiply them.
+const MOST_FIELDS: usize = 1024;
+
 /// How deep a spec's structs may nest.
 const DEEPEST: usize = 16;
 
 impl<'a> Draft<'_, 'a> {
     /// Adds the table of the struct `name`, if the source has one. Returns whether it holds only floats.
     pub fn add_struct(&mut self, name: &str) -> Option<bool> {
-        self.add_nested(name, 0)
+        self.is_small(name).then(|| self.add_nested(name, 0))?
+    }
+
+    /// Whether the struct `name` has few enough fields, with those of the structs in it.
+    fn is_small(&self, name: &str) -> bool {
+        let (found, mut count) = (self.scope.found, 0);
+        let mut pending = vec![name.to_owned()];
+        while let Some(name) = pending.pop().filter(|_| count <= MOST_FIELDS) {
+            let fields = found.structs.get(&*name).map_or(&[][..], |it| it);
+            count += fields.len();
+            let types = fields.iter().map(|it| Type::of(it, found));
+            pending.extend(types.filter(|it| it.pointers == 0).map(|it| it.name));
+        }
+        count <= MOST_FIELDS
     }
 
     fn add_nested(&mut self, name: &str, depth: usize) -> Option<bool> {
