@@ -81,6 +81,15 @@ fn a_rule_picks_no_config_with_a_flawed_step_in_the_range() {
 }
 
 #[test]
+fn a_step_for_one_pair_of_sizes_is_checked_in_a_range() {
+    let shapes = "{ m = { from = 1, to = 3000 }, n = { from = 1, to = 3000 } }";
+    let project = project("when-pair", shapes, "m == 333 && n == 777");
+    project.edit("tuner.toml", "budget", "borrow = false\nbudget");
+    let results = project.retune().results;
+    assert!(results.iter().all(|it| it.winner("WAY") == "slow"));
+}
+
+#[test]
 fn a_string_or_boolean_default_may_depend_on_the_shape() {
     let project = project("default-by-shape", "{ n = [10, 1000] }", "EXTRA");
     let default = r#"default = "n < 100 ? 'quick' : 'slow'" }

@@ -9,6 +9,9 @@ use tuner_core::plan::{Instance, Shape, Stage};
 /// A size is also tried as the next multiple of these, for a kernel that needs it aligned.
 const ALIGNMENTS: [i64; 3] = [8, 64, 256];
 
+/// The most shapes around one in which several fields have numbers of the conditions.
+const MOST_COMBINED: usize = 1024;
+
 /// The conditions on the shape that decide which steps one config runs.
 pub struct Conditions<'a> {
     instance: Instance<'a>,
@@ -50,29 +53,62 @@ impl<'a> Conditions<'a> {
         conditions.map(|&(index, _)| index).collect()
     }
 
-    /// Sizes at and beside those where a condition is likely to change.
-    fn sizes(&self) -> BTreeSet<i64> {
+    /// The numbers in the conditions and in the config, where they could be sizes.
+    fn marks(&self) -> BTreeSet<i64> {
         let lets = self.instance.plan.space.lets.iter().map(|it| &it.expr);
         let exprs = self.conditions.iter().map(|it| it.1).chain(lets);
         let written = exprs.flat_map(|it| &it.ops).filter_map(|op| match op {
             Op::Const(value) => Some(*value),
             _ => None,
         });
+        let marks = written.chain(self.config.iter().copied());
+        marks
+            .filter(|it| (1..=i32::MAX.into()).contains(it))
+            .collect()
+    }
+
+    /// Sizes at and beside those where a condition is likely to change.
+    fn sizes(&self) -> BTreeSet<i64> {
         let powers = (0..31).map(|bits| 1 << bits);
-        let marks = written.chain(self.config.iter().copied()).chain(powers);
         let mut sizes = BTreeSet::new();
-        for mark in marks.filter(|it| (1..=i32::MAX.into()).contains(it)) {
+        for mark in self.marks().into_iter().chain(powers) {
             sizes.extend([mark - 1, mark, mark + 1]);
             sizes.extend(ALIGNMENTS.map(|align| (mark / align + 1) * align));
         }
         sizes.split_off(&1)
     }
 
-    /// `starts`, and each of those with one field or all fields at each of the sizes.
+    /// `start` with the fields of the conditions at each combination of their numbers, for a condition
+    /// such as `m == 1 && n > 4096`. The sizes beside those numbers count too, if that gives few enough.
+    fn combined(&self, start: &Shape) -> Vec<Shape> {
+        let lets = &self.instance.plan.space.lets;
+        let vars = Vec::from_iter(self.conditions.iter().flat_map(|it| it.1.vars(lets)));
+        let fields = Vec::from_iter((0..start.len()).filter(|&it| vars.contains(&Var::Shape(it))));
+        let mut sizes = self.marks();
+        let beside = sizes.iter().flat_map(|it| [(it - 1).max(1), *it, it + 1]);
+        let beside = BTreeSet::from_iter(beside);
+        if beside.len().saturating_pow(fields.len() as u32) <= MOST_COMBINED {
+            sizes = beside;
+        }
+        let mut shapes = vec![start.clone()];
+        for field in fields {
+            let with =
+                |shape: &Shape, size| [&shape[..field], &[size], &shape[field + 1..]].concat();
+            let all = shapes
+                .iter()
+                .flat_map(|it| sizes.iter().map(move |&size| with(it, size)));
+            shapes = all.take(MOST_COMBINED).collect();
+        }
+        shapes
+    }
+
+    /// `starts`, each of those with one field or all fields at each of the sizes, and the
+    /// [combined](Self::combined) ones.
     pub fn shapes_around(&self, starts: &[&Shape]) -> Vec<Shape> {
         let (sizes, mut shapes) = (self.sizes(), BTreeSet::new());
         for &start in starts {
             shapes.insert(start.clone());
+            shapes.extend(self.combined(start));
             for &size in &sizes {
                 shapes.insert(vec![size; start.len()]);
                 let with = |field| [&start[..field], &[size], &start[field + 1..]].concat();
