@@ -291,3 +291,27 @@ fn gpu_the_triton_example_is_tuned_and_then_runs_with_no_python() {
     let runs = printed.matches("(shipped): it matches the CPU");
     assert_eq!(runs.count(), 5, "{printed}");
 }
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_a_kernel_is_tuned_while_a_later_default_compiles() {
+    let project = on_mock_gpu(gpu_kernel("compile-late-default"));
+    let later = "[kernel.later]\nextends = 'scale'\n\
+        compile = ['sh', 'late.sh', 'to_cubin.sh', '{source}', '{output}', '{arch}', '{STAGES}']\n";
+    project.write("tuner.toml", project.read("tuner.toml") + later);
+    let script = r#"has_winner() { grep -rqs '"verdict"' "$TUNER_CACHE_DIR"; }
+for second in $(seq 60); do has_winner || sleep 1; done
+has_winner || echo waited in vain >> ../compiles
+exec sh "$@"
+"#;
+    project.write("late.sh", script);
+    project.build_script().succeeds().never_says("warning");
+    let status = project.status();
+    for name in ["scale", "later"] {
+        assert_eq!(status.kernel(name).origin, "tuned");
+    }
+    // With one core there is one compiler, which the later default keeps.
+    let has_two_cores = std::thread::available_parallelism().unwrap().get() > 1;
+    let has_waited = project.read("../compiles").contains("in vain");
+    assert!(!(has_two_cores && has_waited));
+}
