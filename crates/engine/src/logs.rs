@@ -1,11 +1,13 @@
 //! Limits on what is kept of a process's output, which may have no end.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read};
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
+
+use tuner_sys::fs;
 
 /// How much is kept of the end of a log, and of the start of a tool's.
 pub const KEPT_BYTES: u64 = 4 << 20;
@@ -59,17 +61,10 @@ pub fn output_at_exit(command: &mut Command, folder: &Path) -> io::Result<Output
     let (stdout, stderr) = (log()?.into_file(), log()?.into_file());
     (command.stdin(Stdio::null()).stdout(stdout.try_clone()?)).stderr(stderr.try_clone()?);
     let status = trim_during(&stdout, || trim_during(&stderr, || command.status()))?;
-    let end = |mut log: File| {
-        let mut bytes = Vec::new();
-        log.seek(SeekFrom::Start(
-            log.metadata()?.len().saturating_sub(KEPT_BYTES),
-        ))?;
-        log.take(KEPT_BYTES).read_to_end(&mut bytes).map(|_| bytes)
-    };
     Ok(Output {
         status,
-        stdout: end(stdout)?,
-        stderr: end(stderr)?,
+        stdout: fs::tail(&stdout, KEPT_BYTES)?,
+        stderr: fs::tail(&stderr, KEPT_BYTES)?,
     })
 }
 

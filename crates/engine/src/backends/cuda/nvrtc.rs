@@ -1,5 +1,6 @@
 //! NVRTC in a worker: with precompiled headers that all workers share, and a list of what it read.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -107,7 +108,7 @@ pub fn compile(attempt: Attempt) -> Result<Vec<Option<Made>>> {
     let adapted = attempt.adapt(program.entries, Reader::Nvrtc);
     let precompiled = precompiled_paths(attempt, &adapted)
         .and_then(|[path, trace]| Some((path, std::fs::read_to_string(trace).ok()?)));
-    let assembler = Assembler::for_program(program);
+    let assembler = LazyCell::new(|| Assembler::for_program(program));
     // Such headers have many variables, which would be assembled only to be dropped.
     let is_large = (precompiled.as_ref()).is_some_and(|(path, _)| size(path) > LARGE);
     let how = Shortcuts {
@@ -119,7 +120,8 @@ pub fn compile(attempt: Attempt) -> Result<Vec<Option<Made>>> {
     let (compiled, mut trace) = traced(|| {
         let mut compiled = run(attempt, &adapted, how)?;
         let is_smaller = module::drop_unused_variables(&mut compiled.ptx);
-        let assembler = assembler.filter(|_| is_smaller || how.stops_at_ptx);
+        let is_due = is_smaller || how.stops_at_ptx;
+        let assembler = is_due.then(|| assembler.as_ref()).flatten();
         match assembler.map(|it| it.assemble(&compiled, job.site)) {
             Some(Ok((image, log))) => Ok(Compiled {
                 image,
