@@ -1,12 +1,13 @@
 //! The bench for compiled kernels, on any machine.
 
+mod repeat;
+
 use std::collections::VecDeque;
 use std::time::Instant;
 
 use tuner_core::device::Device;
 use tuner_core::plan::{Instance, Plan, Shape, Stage};
 use tuner_core::score::Score;
-use tuner_core::trial::Outcome;
 
 use super::buffers::{Buffers, Draw};
 use super::machine::{Call, Machine, Timing};
@@ -16,8 +17,8 @@ use super::routines::{BufferOps, Reduction};
 use super::{Bench, Candidate, DataSet, Findings, Parent, Poison, Setup, Work};
 use crate::error::{Error, Result};
 
-/// Enough for the finalists and the default to stay loaded while they take turns, and for the configs
-/// that are timed across a range.
+/// On a CPU, enough for the finalists and the default to stay loaded while they take turns. On a GPU,
+/// enough for the configs that are timed at many shapes.
 const LOADED_AT_ONCE: [usize; 2] = [12, 64];
 
 /// A candidate has leaked once the process has grown by this many pages: 256 MiB on most machines.
@@ -31,8 +32,8 @@ pub struct KernelBench<M: Machine> {
     ops: BufferOps<M>,
     prepared: Option<(Shape, Device, Buffers)>,
     loaded: VecDeque<Loaded<M::Function>>,
-    /// Whether they stay loaded from one shape to the next, as they do in a GPU's search of a range.
-    keeps_loaded: bool,
+    /// The kernel that they belong to, if they stay loaded from one shape to the next, as on a GPU.
+    kept_for: Option<String>,
     why_check_is_empty: Option<String>,
     /// The machine's footprint when this shape had been prepared.
     footprint: Option<(u64, u64)>,
@@ -59,7 +60,7 @@ impl<M: Machine> KernelBench<M> {
             ops: BufferOps::new(machine),
             prepared: None,
             loaded: VecDeque::new(),
-            keeps_loaded: false,
+            kept_for: None,
             why_check_is_empty: None,
             footprint: None,
         }
@@ -83,7 +84,7 @@ impl<M: Machine> KernelBench<M> {
         };
         self.loaded.push_front(loaded);
         self.loaded
-            .truncate(LOADED_AT_ONCE[usize::from(self.keeps_loaded)]);
+            .truncate(LOADED_AT_ONCE[usize::from(self.kept_for.is_some())]);
         Ok(())
     }
 
@@ -212,10 +213,11 @@ impl<M: Machine> Bench for KernelBench<M> {
         }
         self.prepared = None;
         self.ops.machine.begin(plan);
-        self.keeps_loaded = plan.kernel().is_cuda && plan.space.ranges.is_some();
+        let before =
+            std::mem::replace(&mut self.kept_for, plan.kernel().is_cuda.then(|| plan.id()));
         self.loaded.retain_mut(|loaded| {
             (loaded.rough_us, loaded.last_run, loaded.varies) = (None, None, false);
-            self.keeps_loaded
+            before.is_some() && before == self.kept_for
         });
         // SAFETY: the only spans were in `prepared`.
         unsafe { self.ops.release_all() };
@@ -289,25 +291,7 @@ impl<M: Machine> Bench for KernelBench<M> {
     ) -> Result<Score> {
         self.load(work, candidate)?;
         let start = Instant::now();
-        for _ in 0..count {
-            self.run(work, poison)?;
-            let last = self.loaded[0].last_run.take();
-            let before = last.filter(|it| it.0 == poison).map(|it| it.1);
-            let likely = before.as_deref().filter(|_| !self.loaded[0].varies);
-            let checksums = self.with_buffers(work.plan, |buffers, ops, _| {
-                buffers.checksum_outputs(ops, likely)
-            })?;
-            let Some(checksums) = checksums else {
-                self.verify()?;
-                return Err(Error::candidate(
-                    Outcome::Wrong,
-                    "its output changed after it had returned",
-                ));
-            };
-            let loaded = &mut self.loaded[0];
-            loaded.varies |= before.is_some_and(|before| before != checksums);
-            loaded.last_run = Some((poison, checksums));
-        }
+        self.run_checked(work, poison, count)?;
         // A change to a guard or an input lasts, so one look finds it.
         self.verify()?;
         Ok(Score::microseconds(start.elapsed().as_secs_f64() * 1e6))

@@ -217,6 +217,15 @@ pub trait Machine {
     /// A candidate may do anything, so this is for worker processes only.
     unsafe fn run(&mut self, call: &mut Call<Self::Function>) -> Result<f64>;
 
+    /// The same, but it need not wait for the call to end.
+    ///
+    /// # Safety
+    /// As for [`Self::run`].
+    unsafe fn start(&mut self, call: &mut Call<Self::Function>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run(call).map(drop) }
+    }
+
     /// Times a call that has run before, in microseconds.
     ///
     /// # Safety

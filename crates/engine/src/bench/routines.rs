@@ -1,17 +1,14 @@
 //! Typed calls of the support routines.
 
+mod queries;
+
 use tuner_core::expr::{Expr, Op, Scope, Var};
 use tuner_core::plan::Element;
 
+pub use self::queries::{Batch, Query, Reduction, Tolerance};
 use super::data::Poison;
 use super::machine::{Address, Machine, Routine, Task, Transfer};
 use crate::error::Result;
-
-/// The most results that one download brings back from the device.
-const RESULT_SLOTS: usize = 256;
-
-/// How many elements of a span [`BufferOps::sample`] looks at.
-const SAMPLES: u64 = 512;
 
 /// The depth of `tuner_evaluate`'s stack, and a bound on its program.
 const MAX_DEPTH: usize = 64;
@@ -141,43 +138,6 @@ pub enum Pattern {
     Into(Strided),
 }
 
-/// An element is close enough if `|got - want| <= atol + rtol * |want|`.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Tolerance {
-    pub rtol: f64,
-    pub atol: f64,
-}
-
-/// What to find out about a span.
-#[derive(Clone, Copy)]
-pub enum Query {
-    Checksum(Span),
-    /// Elements that are not close to the second span's, after a run that began with this poison.
-    Differences(Span, Span, Tolerance, Poison),
-    Poisoned(Span),
-    Nonfinite(Span),
-    /// Elements for which a zero would not be close.
-    Nonzero(Span, Tolerance),
-    /// The largest finite float, without its sign.
-    Largest(Span),
-    /// The least `atol` with which the floats are close to the second span's, under this `rtol`.
-    Farthest(Span, Span, f64),
-}
-
-/// A count or checksum, and the first index that was counted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reduction {
-    pub sum: u64,
-    pub first: u64,
-}
-
-impl Reduction {
-    /// The answer to [`Query::Largest`] or [`Query::Farthest`].
-    pub fn maximum(self) -> f64 {
-        f64::from_bits(!self.first)
-    }
-}
-
 /// Fills, copies and compares buffers, through the support routines of a machine.
 pub struct BufferOps<M> {
     pub machine: M,
@@ -305,105 +265,7 @@ impl<M: Machine> BufferOps<M> {
             a: program.len() as u64,
             ..span.task()
         };
-        Ok(self.gather(&[(Routine::Evaluate, task)])?.pop())
-    }
-
-    /// Answers all `queries` with one wait for the device.
-    pub fn ask(&mut self, queries: &[Query]) -> Result<Vec<Reduction>> {
-        let one = |span: Span, mode| Task {
-            mode,
-            a: Poison::Nan.bits(span.element),
-            ..span.task()
-        };
-        let within = |task, tolerance: Tolerance| Task {
-            x: tolerance.rtol,
-            y: tolerance.atol,
-            ..task
-        };
-        let two = |span: Span, other: Span, mode| {
-            assert_eq!(span.bytes(), other.bytes());
-            Task {
-                other: other.address,
-                ..one(span, mode)
-            }
-        };
-        let task = |query: &Query| match *query {
-            Query::Checksum(span) => (Routine::Checksum, span.widest_task()),
-            Query::Differences(span, answer, tolerance, poison) => {
-                let task = Task {
-                    b: poison.bits(span.element),
-                    ..two(span, answer, 0)
-                };
-                (Routine::Compare, within(task, tolerance))
-            }
-            Query::Poisoned(span) => (Routine::Compare, one(span, 1)),
-            Query::Nonfinite(span) => (Routine::Compare, one(span, 2)),
-            Query::Nonzero(span, tolerance) => (Routine::Compare, within(one(span, 3), tolerance)),
-            Query::Largest(span) => (Routine::Measure, one(span, 0)),
-            Query::Farthest(span, answer, x) => (
-                Routine::Measure,
-                Task {
-                    x,
-                    ..two(span, answer, 1)
-                },
-            ),
-        };
-        let mut results = Vec::new();
-        for batch in queries.chunks(RESULT_SLOTS) {
-            results.extend(self.gather(&batch.iter().map(task).collect::<Vec<_>>())?);
-        }
-        Ok(results)
-    }
-
-    /// The sizes of some floats from all over `span`. Poison, NaN and infinity count as zero.
-    pub fn sample(&mut self, span: Span) -> Result<Vec<f64>> {
-        let samples = match self.samples {
-            Some(samples) => samples,
-            None => self.allocate(Element::F64, SAMPLES)?,
-        };
-        self.samples = Some(samples);
-        let count = span.count.min(SAMPLES);
-        let task = Task {
-            mode: 2,
-            other: samples.address,
-            count,
-            a: Poison::Nan.bits(span.element),
-            b: span.count,
-            ..span.task()
-        };
-        self.gather(&[(Routine::Measure, task)])?;
-        let mut words = vec![[0; 8]; count as usize];
-        // SAFETY: a span is allocated.
-        unsafe {
-            self.machine
-                .download(samples.address, words.as_flattened_mut())?
-        };
-        Ok(words.into_iter().map(f64::from_le_bytes).collect())
-    }
-
-    fn gather(&mut self, tasks: &[(Routine, Task)]) -> Result<Vec<Reduction>> {
-        let results = match self.results {
-            Some(results) => results,
-            None => self.allocate(Element::U64, 2 * RESULT_SLOTS as u64)?,
-        };
-        self.results = Some(results);
-        let (results, _) = results.split(2 * tasks.len() as u64);
-        self.fill(results, Pattern::Constant(0))?;
-        let mut words = vec![[[0; 8]; 2]; tasks.len()];
-        // SAFETY: the tasks name spans, and each has a slot of its own in `results`.
-        unsafe {
-            for (slot, &(routine, task)) in tasks.iter().enumerate() {
-                let result = results.address + 16 * slot as u64;
-                self.machine.support(routine, Task { result, ..task })?;
-            }
-            self.machine
-                .download(results.address, words.as_flattened_mut().as_flattened_mut())?;
-        }
-        let reduction = |[sum, first]: [[u8; 8]; 2]| Reduction {
-            sum: u64::from_le_bytes(sum),
-            first: !u64::from_le_bytes(first),
-        };
-        Ok(words.into_iter().map(reduction).collect())
+        self.reduce(Routine::Evaluate, task).map(Some)
     }
 }
 

@@ -252,7 +252,9 @@ HELPER int is_counted(Task t, u64 i) {
 }
 
 // It takes the elements of eight bytes at a time, since most of those are equal bit for bit.
+// With a `seed`, it counts nothing if that is the sum in the result before its own.
 ROUTINE tuner_compare(Task t) {
+    if (t.seed && ((u64*)t.result)[-2] == t.seed) return;
     const u64 each = 8 / t.size, whole = t.mode == CLOSE && (t.data | t.other) % 8 == 0 ? t.count * t.size / 8 : 0;
     u64 sum = 0, first = 0;
     BELOW(word, (t.count * t.size + 7) / 8) {

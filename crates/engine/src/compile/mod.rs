@@ -113,7 +113,6 @@ impl Compiler {
             !state.done.contains_key(&key) && !state.queue.contains(&key)
         };
         let stored = is_new.then(|| self.0.recall(&key)).flatten();
-        let family = unit.and_then(|unit| source.family(unit, target));
         let mut state = self.0.lock();
         state.done.extend(stored.map(|done| (key.clone(), done)));
         if let Some(done) = state.done.get_mut(&key) {
@@ -131,7 +130,7 @@ impl Compiler {
             source: source.clone(),
             unit: unit.cloned(),
             target: target.into(),
-            family,
+            family: unit.and_then(|unit| source.family(unit, target)),
             abandoned: false.into(),
         };
         let entry = state.queue.add(job, urgency);

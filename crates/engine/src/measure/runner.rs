@@ -34,6 +34,10 @@ const REFERENCE_TIMEOUT: Duration = Duration::from_secs(60);
 const HANG_FACTOR: u32 = 20;
 /// A candidate this much slower than the best gets no more samples.
 const CLEAR_LOSS: f64 = 1.15;
+/// On a GPU, a candidate whose checked run was this much slower starts with one sample.
+const LIKELY_LOSS: f64 = 1.5;
+/// On a GPU, a candidate whose first samples lie within this factor gets no more.
+const STEADY: f64 = 1.01;
 /// A kernel is short if it takes less than this.
 const SHORT: Duration = Duration::from_micros(20);
 /// About the most time that one candidate's samples take, in microseconds.
@@ -206,6 +210,8 @@ pub struct Runner<'a> {
     prepared: Option<(Baseline, Duration)>,
     /// This shape's results by every rank's function and launch, so that equal configs run once.
     measured: HashMap<Vec<String>, std::result::Result<Score, Failure>>,
+    /// The candidates that have been sampled at this shape, since a race asks for each many times.
+    sampled: HashMap<Config, (Candidate, Binary)>,
     /// The probes made so far. The winners of several shapes often need the same ones.
     pub(super) probed: HashMap<Check, CheckResult>,
 }
@@ -228,6 +234,7 @@ impl<'a> Runner<'a> {
             workers,
             prepared: None,
             measured: HashMap::new(),
+            sampled: HashMap::new(),
             probed: HashMap::new(),
         })
     }
@@ -242,6 +249,7 @@ impl<'a> Runner<'a> {
         self.prepared = None;
         self.workers.deadline = None;
         self.measured.clear();
+        self.sampled.clear();
         (self.ranks).agree(self.subject.prefetch_baseline(self.compiler, shape))
     }
 
@@ -390,36 +398,42 @@ impl<'a> Runner<'a> {
         let is_averaged = is_cuda && self.subject.plan.space.ranges.is_some();
         let is_brief = is_cuda && cutoff.best == Cutoff::BRIEF;
         let is_short = is_brief && self.reference_findings()?.took() < SHORT;
-        let mut best_of = |request, spent_ms: &mut f32| {
+        // The score, and whether further samples would hardly change it.
+        let mut score_of = |request, spent_ms: &mut f32| {
             let start = clock::now();
             let scores = self.ask(request, image, cutoff.deadline);
             *spent_ms += clock::since(start).as_secs_f32() * 1e3;
             let scores = scores?.scores;
             let best = scores.iter().copied().reduce(Score::min);
             let mut best = best.expect("a reply has a score");
+            let is_near = |score: &Score| score.value <= STEADY * best.value;
+            let is_steady = is_cuda && scores.len() > 1 && scores.iter().all(is_near);
             if is_averaged {
                 best.value = mean_of_fastest(&Vec::from_iter(scores.iter().map(|it| it.value)));
             }
-            Ok::<_, Error>(best)
+            Ok::<_, Error>((best, is_steady))
         };
         // A worker checks a candidate before it times it, and takes several samples of a short kernel.
         if is_short {
-            return best_of(Request::Time(candidate.clone(), 1), &mut stages.time);
+            return Ok(score_of(Request::Time(candidate.clone(), 1), &mut stages.time)?.0);
         }
         let best = cutoff.best.unwrap_or(f64::INFINITY);
-        let rough = best_of(Request::Check(candidate.clone()), &mut stages.check)?;
+        let (rough, _) = score_of(Request::Check(candidate.clone()), &mut stages.check)?;
         if is_command || rough.value > SAMPLING_US.max(3.0 * best) {
             return Ok(rough);
         }
-        let mut time = |count| best_of(Request::Time(candidate.clone(), count), &mut stages.time);
-        let is_one_enough =
-            rough.value >= 2000.0 || is_brief && rough.value < SHORT.as_micros() as f64;
-        let first = time(if is_one_enough { 1 } else { 2 })?;
+        let mut time = |count| score_of(Request::Time(candidate.clone(), count), &mut stages.time);
+        let is_one_enough = rough.value >= 2000.0
+            || match is_brief {
+                true => rough.value < SHORT.as_micros() as f64,
+                false => is_cuda && rough.value > LIKELY_LOSS * best,
+            };
+        let (first, is_steady) = time(if is_one_enough { 1 } else { 2 })?;
         let more = ((SAMPLING_US / first.value) as usize).min(4);
-        if more == 0 || first.min(rough).value > CLEAR_LOSS * best {
+        if more == 0 || is_steady || first.min(rough).value > CLEAR_LOSS * best {
             return Ok(first);
         }
-        Ok(first.min(time(more)?))
+        Ok(first.min(time(more)?.0))
     }
 
     /// Under `deterministic = true`, fails a challenger whose outputs differ within a few runs. The
@@ -440,7 +454,11 @@ impl<'a> Runner<'a> {
     }
 
     pub(super) fn sample(&mut self, config: &[i64]) -> Result<(Score, BinaryInfo)> {
-        let (candidate, binary) = self.candidate(&self.shape, config)?;
+        if !self.sampled.contains_key(config) {
+            let compiled = self.candidate(&self.shape, config)?;
+            self.sampled.insert(config.to_vec(), compiled);
+        }
+        let (candidate, binary) = self.sampled[config].clone();
         let scores = self
             .ask(Request::Time(candidate, 1), &binary.bytes, None)?
             .scores;

@@ -15,7 +15,7 @@ use super::Parent;
 use super::data::Poison;
 use super::machine::{Address, Machine, Transfer};
 use super::peers::Peers;
-use super::routines::{BufferOps, Pattern, Query, Reduction, Span, show};
+use super::routines::{Batch, BufferOps, Pattern, Query, Reduction, Span, show};
 use crate::error::{Error, Result};
 
 /// All of a kernel's buffers.
@@ -200,25 +200,44 @@ impl Buffers {
         Ok(())
     }
 
-    /// The checksums of the outputs, if all are right. It is quicker than [`Self::verify`], above all
-    /// where they are `likely`, which are those of outputs that were right.
-    pub fn checksum_outputs(
+    /// How many results [`Self::queue_comparisons`] adds to a batch.
+    pub fn results_per_run(&self) -> usize {
+        2 * self.outputs().count()
+    }
+
+    /// Has the device compare the outputs when it comes to that, and does not wait. It is quicker than
+    /// [`Self::verify`], above all for outputs with the checksums of those that were `right` before.
+    pub fn queue_comparisons(
         &self,
         ops: &mut BufferOps<impl Machine>,
-        likely: Option<&[Reduction]>,
-    ) -> Result<Option<Vec<Reduction>>> {
-        let sums = Vec::from_iter(self.outputs().map(|(slot, _)| Query::Checksum(slot.data)));
-        if let Some(likely) = likely
-            && ops.ask(&sums)? == likely
-        {
-            return Ok(Some(likely.to_vec()));
+        batch: &mut Batch,
+        right: Option<&[Reduction]>,
+    ) -> Result {
+        for (at, (slot, answer)) in self.outputs().enumerate() {
+            let output = (slot.data, self.differences(slot, answer));
+            ops.queue_comparison(batch, output, right.map(|sums| sums[at]))?;
         }
-        let mut checksums = ops.ask(&[&sums[..], &self.difference_queries()].concat())?;
-        let differences = checksums.split_off(sums.len());
-        Ok(differences
-            .iter()
-            .all(|found| found.sum == 0)
-            .then_some(checksums))
+        Ok(())
+    }
+
+    /// The checksums among the `results` of one run's comparisons. It fails if an output was wrong.
+    pub fn checksums_if_right(
+        &self,
+        ops: &mut BufferOps<impl Machine>,
+        results: &[Reduction],
+    ) -> Result<Vec<Reduction>> {
+        let (pairs, _) = results.as_chunks();
+        let mut outputs = self.outputs().zip(pairs);
+        let Some(((slot, answer), &[_, found])) = outputs.find(|(_, [_, found])| found.sum > 0)
+        else {
+            return Ok(pairs.iter().map(|[checksum, _]| *checksum).collect());
+        };
+        // This says more, unless a later run has overwritten the wrong values.
+        self.verify(ops)?;
+        let (want, Reduction { sum, first }) = (value_at(ops, answer.span, found.first)?, found);
+        let (name, count) = (&slot.name, slot.data.count());
+        let detail = format!("`{name}[{first}]` is not {want}; {sum} of {count} elements differ");
+        Err(Error::candidate(Outcome::Wrong, detail))
     }
 
     /// Checks the guards, the inputs and, once they are known, the outputs.
@@ -245,8 +264,9 @@ impl Buffers {
 
     /// Fails if a guard or an input has changed. Otherwise finds the first output that differs.
     fn inspect(&self, ops: &mut BufferOps<impl Machine>) -> Result<Option<(&Slot, Reduction)>> {
-        let results = ops.ask(&[self.checksum_queries(), self.difference_queries()].concat())?;
-        let (checksums, differences) = results.split_at(self.checksums.len());
+        // The largest work goes first, so that a GPU is busy while the rest is queued.
+        let results = ops.ask(&[self.difference_queries(), self.checksum_queries()].concat())?;
+        let (differences, checksums) = results.split_at(results.len() - self.checksums.len());
         self.compare_checksums(checksums)?;
         Ok(self
             .outputs()
@@ -275,11 +295,12 @@ impl Buffers {
 
     /// One for each output, once the answers are known.
     fn difference_queries(&self) -> Vec<Query> {
-        let query = |(slot, answer): (&Slot, &Answer)| {
-            Query::Differences(slot.data, answer.span, answer.tolerance, self.poison)
-        };
         let known = self.outputs().filter(|_| self.copies.is_some());
-        known.map(query).collect()
+        Vec::from_iter(known.map(|(slot, answer)| self.differences(slot, answer)))
+    }
+
+    fn differences(&self, slot: &Slot, answer: &Answer) -> Query {
+        Query::Differences(slot.data, answer.span, answer.tolerance, self.poison)
     }
 
     fn checksum_queries(&self) -> Vec<Query> {
@@ -301,20 +322,20 @@ fn describe(
     slot: &Slot,
     Reduction { sum, first }: Reduction,
 ) -> Result<String> {
-    let element = slot.data.element();
-    let mut value = |span| {
-        let bits = ops.element(span, first)?;
-        Ok::<_, Error>(if bits == Poison::Nan.bits(element) {
-            "unwritten".into()
-        } else {
-            show(element, bits)
-        })
-    };
-    let got = value(slot.data)?;
+    let got = value_at(ops, slot.data, first)?;
     let answer = slot.answer.as_ref();
-    let want = value(answer.map_or(slot.data, |answer| answer.span))?;
+    let want = value_at(ops, answer.map_or(slot.data, |answer| answer.span), first)?;
     let (name, count) = (&slot.name, slot.data.count());
     Ok(format!(
         "`{name}[{first}]` is {got} and should be {want}; {sum} of {count} elements differ"
     ))
+}
+
+/// One element, for a message.
+fn value_at(ops: &mut BufferOps<impl Machine>, span: Span, index: u64) -> Result<String> {
+    let bits = ops.element(span, index)?;
+    Ok(match bits == Poison::Nan.bits(span.element()) {
+        true => "unwritten".into(),
+        false => show(span.element(), bits),
+    })
 }
