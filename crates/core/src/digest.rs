@@ -6,10 +6,9 @@ use crate::source_text::clean;
 
 /// The SHA-256 of `bytes`, as 64 hexadecimal digits.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
-    Sha256::digest(bytes)
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    let digest = Sha256::digest(bytes);
+    let [high, low] = [0, 1].map(|half| u128::from_be_bytes(digest.as_chunks().0[half]));
+    format!("{high:032x}{low:032x}")
 }
 
 /// The first 16 digits of [`digest`], for names and checksums.

@@ -34,8 +34,6 @@ const REFERENCE_TIMEOUT: Duration = Duration::from_secs(60);
 const HANG_FACTOR: u32 = 20;
 /// A candidate this much slower than the best gets no more samples.
 const CLEAR_LOSS: f64 = 1.15;
-/// On a GPU, a candidate whose checked run was this much slower starts with one sample.
-const LIKELY_LOSS: f64 = 1.5;
 /// On a GPU, a candidate whose first samples lie within this factor gets no more.
 const STEADY: f64 = 1.01;
 /// A kernel is short if it takes less than this.
@@ -423,10 +421,12 @@ impl<'a> Runner<'a> {
             return Ok(rough);
         }
         let mut time = |count| score_of(Request::Time(candidate.clone(), count), &mut stages.time);
+        // A checked run also times its launch, which on a GPU takes less than this.
+        let short_us = SHORT.as_micros() as f64;
         let is_one_enough = rough.value >= 2000.0
             || match is_brief {
-                true => rough.value < SHORT.as_micros() as f64,
-                false => is_cuda && rough.value > LIKELY_LOSS * best,
+                true => rough.value < short_us,
+                false => is_cuda && rough.value - short_us > CLEAR_LOSS * best,
             };
         let (first, is_steady) = time(if is_one_enough { 1 } else { 2 })?;
         let more = ((SAMPLING_US / first.value) as usize).min(4);

@@ -17,8 +17,8 @@ const NEAR: f64 = 1.1;
 const MIN_ROUNDS: usize = 17;
 const MAX_ROUNDS: usize = 31;
 
-/// So many rounds are enough if they have measured each gap with less than this error.
-const PRECISE: (usize, f64) = (9, 0.003);
+/// So many rounds are enough if they leave no doubt that is [`WORTHWHILE`].
+const FEW_ROUNDS: usize = 9;
 
 /// A config that is confirmed already wins unless another is ahead by more than this.
 const TIE: f64 = 0.005;
@@ -86,12 +86,16 @@ fn leader<'e>(entrants: &[&'e Entrant]) -> &'e [f64] {
         .map_or(&[], |(_, entrant)| &entrant.samples)
 }
 
-/// Whether further rounds would hardly change a gap to the `leader`, nor whether the default wins.
+/// Whether further rounds are unlikely to find a winner that is better by a worthwhile gain.
 fn is_precise(leader: &[f64], finalists: &[Entrant], default: &Entrant) -> bool {
+    let is_no_threat = |it: &Entrant| {
+        let (gap, error) = lead(leader, &it.samples);
+        2.0 * error - gap < WORTHWHILE
+    };
     let (gain, error) = lead(leader, &default.samples);
-    let mut errors = finalists.iter().map(|it| lead(leader, &it.samples).1);
-    errors.all(|error| error < PRECISE.1)
-        && (beats(leader, &default.samples, 2.0 * WORTHWHILE) || gain < TIE && error < PRECISE.1)
+    let default_stays = gain < WORTHWHILE && 2.0 * error < WORTHWHILE;
+    finalists.iter().all(is_no_threat)
+        && (default_stays || beats(leader, &default.samples, WORTHWHILE))
 }
 
 /// Races the default against the best of `challengers`, which come with their scores, best first.
@@ -148,7 +152,7 @@ pub fn run<E>(
         let is_settled = finalists.len() + usize::from(!default.has_lost_to(&leader)) <= 1;
         if overdue()
             || round >= MIN_ROUNDS && is_settled
-            || round >= PRECISE.0 && is_precise(&leader, &finalists, &default)
+            || round >= FEW_ROUNDS && is_precise(&leader, &finalists, &default)
         {
             break;
         }

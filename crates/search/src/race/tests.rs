@@ -94,8 +94,28 @@ fn a_precise_timer_ends_a_race_of_equals_early_and_still_finds_a_small_gain() {
             noise() * if value == 0 { 200.0 } else { 100.0 }
         };
         winner(1..7, equal);
-        assert!(samples <= 7 * (1 + PRECISE.0), "seed {seed}: {samples}");
+        assert!(samples <= 7 * (1 + FEW_ROUNDS), "seed {seed}: {samples}");
         let close = |value| noise() * if value == 3 { 98.5 } else { 100.0 };
         assert_eq!(winner(1..7, close), 3, "seed {seed}");
     }
+}
+
+#[test]
+fn near_ties_under_a_gpus_noise_take_few_rounds_and_cost_little() {
+    const TIMES: [f64; 7] = [200.0, 100.0, 100.1, 100.3, 100.6, 101.0, 102.5];
+    let (mut samples, mut loss) = (0, 0.0);
+    for seed in 0..200 {
+        let mut random = Random::new(seed);
+        // The standard deviation is 0.5%.
+        let mut noise = || 1.0 + 0.01 * (random.unit() + random.unit() + random.unit());
+        let clock = |value: i64| {
+            samples += 1;
+            noise() * TIMES[value as usize]
+        };
+        let time = TIMES[winner(1..7, clock) as usize];
+        assert!(time < 101.0, "seed {seed}: {time}");
+        loss += time / 100.0 - 1.0;
+    }
+    assert!(samples < 200 * 7 * 12, "{samples}");
+    assert!(loss / 200.0 < 0.001, "{loss}");
 }

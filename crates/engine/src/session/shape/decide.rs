@@ -141,12 +141,15 @@ impl ShapeSearch<'_> {
     pub(super) fn leader_to_check(&self) -> Option<Config> {
         let (leader, default) = (self.fastest()?, self.passed_default()?);
         let mut latest = self.passed.iter().rev().take(STANDING);
+        // The search proposed these in view of the leader, so they are the likeliest to beat it.
+        let mut rivals = self.after_leader.iter().take(STANDING);
         // Compilers slow a host kernel down, and its long run must still make all of its runs.
         let is_unhindered = self.instance.plan.as_kernel()?.is_cuda
             || leader.score.value * LONG_RUN.0 as f64 * 2.0 < LONG_RUN.1.as_micros() as f64;
         (is_unhindered
             && leader.score.value * 1.02 < default.score.value
             && latest.all(|it| it.config != leader.config)
+            && rivals.all(|it| !self.in_flight.contains(it))
             && !self.checked.contains_key(&leader.config)
             && self.last_winner().is_none_or(|it| it.1 != leader.config))
         .then(|| leader.config.clone())

@@ -183,6 +183,9 @@ impl ShapeSearch<'_> {
     fn submit(&mut self, config: Config) {
         self.search.claim(&config);
         self.in_flight.push(config.clone());
+        if !self.extras.contains(&config) {
+            self.after_leader.push(config.clone());
+        }
         self.measurer.submit(config);
     }
 }

@@ -66,6 +66,8 @@ pub struct ShapeSearch<'a> {
     in_flight: Vec<Config>,
     /// The candidates that were tried only because they were compiled. They bring no early stop nearer.
     extras: HashSet<Config>,
+    /// The other candidates that were submitted since the fastest so far was found, in order.
+    after_leader: Vec<Config>,
     /// Whether a config other than the default has run.
     has_run_challenger: bool,
     /// The configs whose checks were begun before the final race, with what those showed.
@@ -100,6 +102,7 @@ impl<'a> ShapeSearch<'a> {
             retries: Vec::new(),
             in_flight: Vec::new(),
             extras: HashSet::new(),
+            after_leader: Vec::new(),
             has_run_challenger: false,
             checked: HashMap::new(),
         };
@@ -297,6 +300,9 @@ impl<'a> ShapeSearch<'a> {
         if let (Some(score), Some(built)) = (result.score(), &result.built)
             && (config == self.default || !self.request.barred.contains(&config))
         {
+            if self.fastest().is_none_or(|it| score.value < it.score.value) {
+                self.after_leader.clear();
+            }
             self.passed.push(Passed {
                 config,
                 score,
