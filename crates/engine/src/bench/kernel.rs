@@ -300,12 +300,12 @@ impl<M: Machine> Bench for KernelBench<M> {
     fn findings(&self) -> Findings {
         let footprints = self.footprint.zip(self.ops.machine.footprint());
         Findings {
-            scores: Vec::new(),
             room: self.room,
             why_check_is_empty: self.why_check_is_empty.clone(),
             varies: self.loaded.front().is_some_and(|loaded| loaded.varies),
             has_leaked: footprints
                 .is_some_and(|(then, now)| now.0 > then.0 || now.1 > then.1 + LEAKED_PAGES),
+            ..Findings::default()
         }
     }
 
@@ -318,15 +318,11 @@ impl<M: Machine> Bench for KernelBench<M> {
     fn time(&mut self, work: Work, candidate: &Candidate, count: usize) -> Result<Vec<Score>> {
         let Work { plan, parent, .. } = work;
         self.load(work, candidate)?;
-        let agreed = |rough_us| match plan.is_group() {
-            true => common_time(rough_us, parent),
-            false => rough_us,
-        };
-        let rough_us = match agreed(self.loaded[0].rough_us) {
+        let rough_us = match common_time(self.loaded[0].rough_us, work) {
             Some(rough_us) => rough_us,
             None => {
                 let own = self.check(work, candidate)?.value;
-                agreed(Some(own)).unwrap_or(own)
+                common_time(Some(own), work).unwrap_or(own)
             }
         };
         // In a group, the first sample mostly times the wait for the rank that starts last.

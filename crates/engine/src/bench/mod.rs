@@ -8,7 +8,8 @@ mod operation;
 mod peers;
 mod routines;
 
-use std::time::Duration;
+use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tuner_core::plan::{Config, Plan, Shape};
@@ -53,6 +54,29 @@ pub trait Bench {
     /// Times a candidate that has passed its check, at least `count` times.
     fn time(&mut self, work: Work, candidate: &Candidate, count: usize) -> Result<Vec<Score>>;
 
+    /// Checks a candidate, and takes its `first` samples. The rough score comes before them.
+    fn check_and_time(
+        &mut self,
+        work: Work,
+        candidate: &Candidate,
+        first: Option<FirstSamples>,
+    ) -> Result<Findings> {
+        let mut scores = vec![self.check(work, candidate)?];
+        let start = Instant::now();
+        if let Some(FirstSamples { two, none_above }) = first {
+            let own = scores[0].value;
+            let rough = peers::common_time(Some(own), work).unwrap_or(own);
+            if none_above.is_none_or(|most| rough <= most) {
+                scores.extend(self.time(work, candidate, 1 + usize::from(two.contains(&rough)))?);
+            }
+        }
+        Ok(Findings {
+            scores,
+            sampling_ms: start.elapsed().as_secs_f32() * 1e3,
+            ..self.findings()
+        })
+    }
+
     /// Runs a kernel `count` times with `poison` in its outputs, and checks each run. Returns the
     /// wall time of all that.
     fn repeat(&mut self, _: Work, _: &Candidate, _poison: Poison, _count: usize) -> Result<Score> {
@@ -76,11 +100,22 @@ pub trait Bench {
     }
 }
 
+/// How many samples follow a candidate's check. It is one, but for these rough scores.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FirstSamples {
+    /// Those that get two.
+    pub two: Range<f64>,
+    /// Above this they get none.
+    pub none_above: Option<f64>,
+}
+
 /// A bench's answer to a request.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Findings {
     /// The scores, or the one figure that was asked for.
     pub scores: Vec<Score>,
+    /// How long the samples after a check took.
+    pub sampling_ms: f32,
     /// Why the check at this shape would pass a candidate that computes nothing, if it would.
     pub why_check_is_empty: Option<String>,
     /// Whether the last candidate's outputs have differed between its repeated runs.
@@ -98,6 +133,7 @@ impl Findings {
         let reasons = self.why_check_is_empty.zip(other.why_check_is_empty);
         Self {
             scores: scores.map(|(a, b)| a.max(b)).collect(),
+            sampling_ms: self.sampling_ms.max(other.sampling_ms),
             why_check_is_empty: reasons.map(|(a, b)| a.max(b)),
             varies: self.varies || other.varies,
             has_leaked: self.has_leaked || other.has_leaked,

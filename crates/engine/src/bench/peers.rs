@@ -2,9 +2,9 @@
 
 use tuner_core::plan::Element;
 
-use super::Parent;
 use super::machine::{Address, Machine};
 use super::routines::{BufferOps, Span};
+use super::{Parent, Work};
 use crate::error::Result;
 
 /// Memory that processes of one machine share. Dropping it frees and unmaps all of it.
@@ -111,7 +111,10 @@ impl Peers {
 
 /// The longest of the ranks' rough times, unless one has none. From equal times they work out
 /// equal numbers of launches, without which some would wait in a barrier for ever.
-pub fn common_time(rough_us: Option<f64>, parent: Parent) -> Option<f64> {
+pub fn common_time(rough_us: Option<f64>, Work { plan, parent, .. }: Work) -> Option<f64> {
+    if !plan.is_group() {
+        return rough_us;
+    }
     let own = rough_us.map_or(Vec::new(), |time| time.to_le_bytes().into());
     parent
         .meet(own)

@@ -152,7 +152,7 @@ impl Runner<'_> {
     ) -> Result<Duration> {
         let (candidate, binary) = self.candidate(&baseline.setup.shape, config)?;
         let call = Call {
-            request: Request::Check(candidate),
+            request: Request::Check(candidate, None),
             image: &binary.bytes,
             timeout,
             abandon: &|| false,

@@ -7,6 +7,7 @@ mod checks;
 mod device;
 mod exchange;
 mod runner;
+mod sampling;
 mod workers;
 
 use std::time::Instant;

@@ -15,7 +15,7 @@ use tuner_core::packed::Part;
 use tuner_core::plan::{Config, Effort, Instance, Launch, Plan, Shape, Stage, Unit};
 use tuner_core::score::Score;
 use tuner_core::trial::{Binary, BinaryInfo, Failure, Measurement, Outcome, Stages};
-use tuner_search::statistics::{mean_of_fastest, trimmed_mean};
+use tuner_search::statistics::trimmed_mean;
 
 use super::exchange::Call;
 use super::workers::{Baseline, WorkerPool};
@@ -32,14 +32,6 @@ use crate::worker::Request;
 const REFERENCE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A candidate that takes this many times the reference's time, and a second more, has hung.
 const HANG_FACTOR: u32 = 20;
-/// A candidate this much slower than the best gets no more samples.
-const CLEAR_LOSS: f64 = 1.15;
-/// On a GPU, a candidate whose first samples lie within this factor gets no more.
-const STEADY: f64 = 1.01;
-/// A kernel is short if it takes less than this.
-const SHORT: Duration = Duration::from_micros(20);
-/// About the most time that one candidate's samples take, in microseconds.
-const SAMPLING_US: f64 = 50_000.0;
 
 /// What is measured, and on which model of device.
 #[derive(Clone)]
@@ -316,7 +308,7 @@ impl<'a> Runner<'a> {
     }
 
     /// Has the workers answer `request` at this shape.
-    fn ask(
+    pub(super) fn ask(
         &mut self,
         request: Request,
         image: &[u8],
@@ -379,61 +371,6 @@ impl<'a> Runner<'a> {
             _ => built.function(),
         };
         format!("{functions} {launch:?}")
-    }
-
-    /// Checks a candidate, then samples it for as long as it may be the best.
-    fn measure(
-        &mut self,
-        candidate: &Candidate,
-        image: &[u8],
-        cutoff: Cutoff,
-        stages: &mut Stages,
-    ) -> Result<Score> {
-        // A command's one run gives its check and its score together.
-        let is_command = self.subject.plan.as_command().is_some();
-        let is_cuda = self.subject.plan.as_kernel().is_some_and(|it| it.is_cuda);
-        // No race follows a range's trials, and the least of a GPU's coarse samples is mostly luck.
-        let is_averaged = is_cuda && self.subject.plan.space.ranges.is_some();
-        let is_brief = is_cuda && cutoff.best == Cutoff::BRIEF;
-        let is_short = is_brief && self.reference_findings()?.took() < SHORT;
-        // The score, and whether further samples would hardly change it.
-        let mut score_of = |request, spent_ms: &mut f32| {
-            let start = clock::now();
-            let scores = self.ask(request, image, cutoff.deadline);
-            *spent_ms += clock::since(start).as_secs_f32() * 1e3;
-            let scores = scores?.scores;
-            let best = scores.iter().copied().reduce(Score::min);
-            let mut best = best.expect("a reply has a score");
-            let is_near = |score: &Score| score.value <= STEADY * best.value;
-            let is_steady = is_cuda && scores.len() > 1 && scores.iter().all(is_near);
-            if is_averaged {
-                best.value = mean_of_fastest(&Vec::from_iter(scores.iter().map(|it| it.value)));
-            }
-            Ok::<_, Error>((best, is_steady))
-        };
-        // A worker checks a candidate before it times it, and takes several samples of a short kernel.
-        if is_short {
-            return Ok(score_of(Request::Time(candidate.clone(), 1), &mut stages.time)?.0);
-        }
-        let best = cutoff.best.unwrap_or(f64::INFINITY);
-        let (rough, _) = score_of(Request::Check(candidate.clone()), &mut stages.check)?;
-        if is_command || rough.value > SAMPLING_US.max(3.0 * best) {
-            return Ok(rough);
-        }
-        let mut time = |count| score_of(Request::Time(candidate.clone(), count), &mut stages.time);
-        // A checked run also times its launch, which on a GPU takes less than this.
-        let short_us = SHORT.as_micros() as f64;
-        let is_one_enough = rough.value >= 2000.0
-            || match is_brief {
-                true => rough.value < short_us,
-                false => is_cuda && rough.value - short_us > CLEAR_LOSS * best,
-            };
-        let (first, is_steady) = time(if is_one_enough { 1 } else { 2 })?;
-        let more = ((SAMPLING_US / first.value) as usize).min(4);
-        if more == 0 || is_steady || first.min(rough).value > CLEAR_LOSS * best {
-            return Ok(first);
-        }
-        Ok(first.min(time(more)?.0))
     }
 
     /// Under `deterministic = true`, fails a challenger whose outputs differ within a few runs. The

@@ -210,7 +210,9 @@ impl WorkerPool {
     /// Prepares a worker for `call`. Returns whether it has run no candidate but that of `call`.
     fn make_ready(&mut self, ranks: &Collective, baseline: &Baseline, call: &Call) -> Result<bool> {
         let config = match &call.request {
-            Request::Check(it) | Request::Time(it, _) | Request::Repeat(it, ..) => Some(&it.config),
+            Request::Check(it, _) | Request::Time(it, _) | Request::Repeat(it, ..) => {
+                Some(&it.config)
+            }
             _ => None,
         };
         let is_another = |active: &Active| {

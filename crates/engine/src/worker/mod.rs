@@ -14,7 +14,7 @@ use tuner_core::trial::BinaryInfo;
 pub use self::process::Worker;
 pub use self::serve::{is_initialised, serve_if_worker};
 use crate::backend::{LocalDevice, Site, Toolchain};
-use crate::bench::{Candidate, DataSet, Findings, Poison, Setup};
+use crate::bench::{Candidate, DataSet, Findings, FirstSamples, Poison, Setup};
 use crate::error::Error;
 
 /// What one run of a compiler is to make.
@@ -47,8 +47,8 @@ pub enum Request {
     Support,
     /// Makes the buffers for a shape, and the right answer.
     Prepare(Setup),
-    /// Runs a candidate once and checks it.
-    Check(Candidate),
+    /// Runs a candidate once and checks it. Then it takes these samples, if any.
+    Check(Candidate, Option<FirstSamples>),
     /// Times a checked candidate so many times.
     Time(Candidate, usize),
     /// Runs a candidate so many times with this poison, and checks each run.

@@ -117,11 +117,13 @@ impl State {
             Request::Compile(order) => return compile::compile(subject?, &order),
             Request::Precompile(order) => compile::precompile(subject?, &order),
             Request::Support => bench?.load_support(bytes).map(|()| Reply::Done)?,
+            Request::Check(candidate, first) => {
+                Reply::Findings(bench?.check_and_time(work?, &candidate, first)?)
+            }
             request => {
                 let (bench, work) = (bench?, work?);
                 let scores = match request {
                     Request::Prepare(setup) => vec![bench.prepare(work, &setup)?],
-                    Request::Check(candidate) => vec![bench.check(work, &candidate)?],
                     Request::Time(candidate, count) => bench.time(work, &candidate, count)?,
                     Request::Repeat(candidate, poison, count) => {
                         vec![bench.repeat(work, &candidate, poison, count)?]
