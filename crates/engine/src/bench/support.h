@@ -19,8 +19,13 @@ enum { UNSIGNED, SIGNED, BOOLEAN, F16, BF16, F32, F64, F8E4M3, F8E5M2 };
 #define BELOW(i, end) \
     ROLLED for (u64 i = blockIdx.x * (u64)blockDim.x + threadIdx.x; i < (end); i += (u64)gridDim.x * blockDim.x)
 HELPER void report(Task t, u64 sum, u64 first) {
-    for (int lane = 16; lane; lane /= 2) sum += __shfl_down_sync(~0u, sum, lane);
-    if (sum && threadIdx.x % 32 == 0) atomicAdd((u64*)t.result, sum);
+    for (int lane = 16; lane; lane /= 2) {
+        const u64 other = __shfl_down_sync(~0u, first, lane);
+        first = other > first ? other : first;
+        sum += __shfl_down_sync(~0u, sum, lane);
+    }
+    if (threadIdx.x % 32) return;
+    if (sum) atomicAdd((u64*)t.result, sum);
     if (first) atomicMax((u64*)t.result + 1, first);
 }
 #else

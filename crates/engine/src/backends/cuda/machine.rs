@@ -346,7 +346,12 @@ impl Machine for Gpu {
 
     unsafe fn support(&mut self, routine: Routine, task: Task) -> Result<()> {
         let function = self.loaded_support()?.routines[routine as usize];
-        let most_blocks = u64::from(self.device.sm_count) * 8;
+        // As many as run at once, which depends on the routine's registers.
+        let most_blocks = u64::from(self.device.sm_count)
+            * match routine {
+                Routine::Checksum | Routine::Measure => 8,
+                Routine::Fill | Routine::Evaluate | Routine::Compare => 6,
+            };
         let blocks = task.count.div_ceil(256).clamp(1, most_blocks) as u32;
         // SAFETY: the caller's promise; each routine takes one `Task`.
         self.blame_tuner(unsafe {
