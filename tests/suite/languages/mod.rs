@@ -7,14 +7,14 @@ mod rust_gpu;
 use crate::harness::{Project, Run, repository};
 
 /// fixtures/any_compiler, with no GPU and no toolkit.
-fn gpu_kernel(name: &str) -> Project {
+pub fn gpu_kernel(name: &str) -> Project {
     let project = Project::new(name).fixture("any_compiler");
     project.write("../version", "Stages 1.0\n");
     project.runtime_features(&["cuda"])
 }
 
 /// Gives `project` the toolkit, and its mock driver for a GPU.
-fn on_mock_gpu(project: Project) -> Project {
+pub fn on_mock_gpu(project: Project) -> Project {
     let folder = project.scratch("driver");
     std::fs::create_dir(&folder).unwrap();
     let mut cc = project.command("cc");

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{On, project, table};
 use crate::harness::{Run, eventually};
+use crate::languages::{gpu_kernel, on_mock_gpu};
 
 #[test]
 fn what_a_candidate_leaves_behind_harms_no_other() {
@@ -20,6 +21,21 @@ fn what_a_candidate_leaves_behind_harms_no_other() {
         for mode in ["0", "1", "3"] {
             assert_eq!(tuning.trial("MODE", mode).outcome, "ok", "{tuning:#?}");
         }
+    }
+}
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_a_failure_among_samples_that_were_queued_together_harms_no_other() {
+    for flaw in ["wrong", "crashed"] {
+        let project = on_mock_gpu(gpu_kernel(&format!("trust-race-{flaw}"))).env("LATE_FLAW", flaw);
+        project.edit("tuner.toml", "[1, 3, 8, 1000]", "[1, 2, 8]");
+        project.edit("tuner.toml", "exhaustive", "budget = '60s'\nexhaustive");
+        let report = project.retune();
+        let scale = report.kernel("scale");
+        scale.assert_outcomes("STAGES", &[("1", flaw), ("2", "ok"), ("8", "ok")]);
+        assert_eq!(scale.time_us.map(f64::round), Some(208.0));
+        assert_eq!(scale.default_time_us.map(f64::round), Some(808.0));
     }
 }
 

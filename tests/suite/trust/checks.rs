@@ -70,6 +70,7 @@ fn winners_are_confirmed(on: On) {
         ("maximum_from_zero", "inputs that are all negative"),
         ("softmax_overflow", "inputs between -1024 and 1024"),
         ("rare_race", "`y[500]`"),
+        ("rare_omission", "`y[500]`"),
     ];
     let tables = cases.map(|(name, _)| match name {
         "maximum_from_zero" | "minimum_from_zero" => table(name, &[ONE_OUTPUT]),
@@ -135,6 +136,31 @@ fn deterministic_admits_only_winners_whose_bits_never_vary() {
 #[ignore = "needs a GPU"]
 fn gpu_deterministic_admits_only_winners_whose_bits_never_vary() {
     only_steady_winners_are_admitted(On::Gpu);
+}
+
+fn each_of_the_queued_runs_counts(on: On) {
+    let tables = ["rare_hang", "last_bit_rarely_varies"].map(|name| table(name, &[]));
+    let project = project("queued", on, &tables);
+    project.edit("tuner.toml", "exhaustive", "budget = '60s'\nexhaustive");
+    let report = project.retune();
+    let outcomes = [("0", "ok"), ("1", "ok"), ("2", "timed_out")];
+    (report.kernel("rare_hang")).assert_outcomes("MODE", &outcomes);
+    assert_eq!(report.kernel("last_bit_rarely_varies").winner("MODE"), "2");
+    project
+        .cli("status")
+        .succeeds()
+        .says("not the same bit for bit");
+}
+
+#[test]
+fn a_long_run_notices_one_run_that_hangs_or_differs_in_a_bit() {
+    each_of_the_queued_runs_counts(On::Host);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_a_long_run_notices_one_run_that_hangs_or_differs_in_a_bit() {
+    each_of_the_queued_runs_counts(On::Gpu);
 }
 
 #[test]

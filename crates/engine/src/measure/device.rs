@@ -214,6 +214,15 @@ impl Measurer for DeviceMeasurer<'_> {
         })
     }
 
+    fn sample_in_turn(&mut self, configs: &[&Config]) -> Result<Vec<(Score, BinaryInfo)>> {
+        self.require_time()?;
+        let samples = self.runner.sample_together(configs);
+        match samples.map_err(|error| self.runner.explain(error))? {
+            samples if samples.is_empty() => Ok(vec![self.sample(configs[0])?]),
+            samples => Ok(samples),
+        }
+    }
+
     fn check(&mut self, check: &Check) -> Result<CheckResult> {
         self.require_time()?;
         self.step(Step::Check(check.clone()), |runner| runner.check(check))

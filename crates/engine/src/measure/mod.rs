@@ -66,6 +66,12 @@ pub trait Measurer {
     /// One more score for a candidate that has passed, and the binary that gave it.
     fn sample(&mut self, config: &[i64]) -> Result<(Score, BinaryInfo)>;
 
+    /// The same for the first of `configs`, and for as many of the next as are quicker to take with it.
+    /// An error is the first one's.
+    fn sample_in_turn(&mut self, configs: &[&Config]) -> Result<Vec<(Score, BinaryInfo)>> {
+        Ok(vec![self.sample(configs[0])?])
+    }
+
     /// Makes one of the checks that go beyond a trial.
     fn check(&mut self, check: &Check) -> Result<CheckResult>;
 

@@ -14,10 +14,10 @@ use tuner_core::error::SpecError;
 use tuner_core::packed::Part;
 use tuner_core::plan::{Config, Effort, Instance, Launch, Plan, Shape, Stage, Unit};
 use tuner_core::score::Score;
-use tuner_core::trial::{Binary, BinaryInfo, Failure, Measurement, Outcome, Stages};
-use tuner_search::statistics::trimmed_mean;
+use tuner_core::trial::{Binary, Failure, Measurement, Outcome, Stages};
 
 use super::exchange::Call;
+use super::sampling::Sampled;
 use super::workers::{Baseline, WorkerPool};
 use super::{Check, CheckResult, Cutoff};
 use crate::backends;
@@ -201,7 +201,7 @@ pub struct Runner<'a> {
     /// This shape's results by every rank's function and launch, so that equal configs run once.
     measured: HashMap<Vec<String>, std::result::Result<Score, Failure>>,
     /// The candidates that have been sampled at this shape, since a race asks for each many times.
-    sampled: HashMap<Config, (Candidate, Binary)>,
+    pub(super) sampled: HashMap<Config, Sampled>,
     /// The probes made so far. The winners of several shapes often need the same ones.
     pub(super) probed: HashMap<Check, CheckResult>,
 }
@@ -388,20 +388,6 @@ impl<'a> Runner<'a> {
             }
         }
         Ok(())
-    }
-
-    pub(super) fn sample(&mut self, config: &[i64]) -> Result<(Score, BinaryInfo)> {
-        if !self.sampled.contains_key(config) {
-            let compiled = self.candidate(&self.shape, config)?;
-            self.sampled.insert(config.to_vec(), compiled);
-        }
-        let (candidate, binary) = self.sampled[config].clone();
-        let scores = self
-            .ask(Request::Time(candidate, 1), &binary.bytes, None)?
-            .scores;
-        let values: Vec<_> = scores.iter().map(|score| score.value).collect();
-        let value = trimmed_mean(&values);
-        Ok((Score { value, ..scores[0] }, binary.built))
     }
 
     pub(super) fn is_contended(&mut self) -> Result<bool> {

@@ -1,12 +1,14 @@
-//! How many samples a trial takes, and the score that comes of them.
+//! The samples of a trial and of a race, and the scores that come of them.
 //!
 //! In a group every rank makes the same calls, and gets the same results. So no branch here may
 //! depend on something that the ranks have not agreed on.
 
+use tuner_core::plan::Config;
 use tuner_core::score::Score;
-use tuner_core::trial::Stages;
-use tuner_search::statistics::mean_of_fastest;
+use tuner_core::trial::{Binary, BinaryInfo, Stages};
+use tuner_search::statistics::{mean_of_fastest, trimmed_mean};
 
+use super::exchange::Call;
 use super::{Cutoff, Runner};
 use crate::bench::{Candidate, Findings, FirstSamples};
 use crate::clock;
@@ -23,6 +25,21 @@ const SHORT_US: f64 = 20.0;
 const LONG_US: f64 = 2000.0;
 /// About the most time that one candidate's samples take.
 const SAMPLING_US: f64 = 50_000.0;
+/// The most time that the runs of candidates take which are sampled together.
+const TOGETHER_US: f64 = 10_000.0;
+
+/// A candidate that has given a sample for a race.
+pub(super) struct Sampled {
+    candidate: Candidate,
+    binary: Binary,
+    first: Score,
+}
+
+/// The score of one turn in a race.
+fn score_of_turn(Findings { scores, .. }: Findings) -> Score {
+    let value = trimmed_mean(&Vec::from_iter(scores.iter().map(|score| score.value)));
+    Score { value, ..scores[0] }
+}
 
 impl Runner<'_> {
     /// Checks a candidate, then samples it for as long as it may be the best.
@@ -87,5 +104,56 @@ impl Runner<'_> {
         };
         let none_above = cutoff.best.map(|best| SAMPLING_US.max(3.0 * best));
         Ok(Some(FirstSamples { two, none_above }))
+    }
+
+    pub(super) fn sample(&mut self, config: &[i64]) -> Result<(Score, BinaryInfo)> {
+        let (candidate, binary) = match self.sampled.get(config) {
+            Some(known) => (known.candidate.clone(), known.binary.clone()),
+            None => self.candidate(&self.shape, config)?,
+        };
+        let request = Request::Time(candidate.clone(), 1);
+        let score = score_of_turn(self.ask(request, &binary.bytes, None)?);
+        let built = binary.built.clone();
+        self.sampled.entry(config.to_vec()).or_insert(Sampled {
+            candidate,
+            binary,
+            first: score,
+        });
+        Ok((score, built))
+    }
+
+    /// Samples the first few of `configs` with no pause between them, or none. That is only for quick
+    /// kernels on one GPU, whose messages cost as much as their runs and do not disturb them.
+    pub(super) fn sample_together(
+        &mut self,
+        configs: &[&Config],
+    ) -> Result<Vec<(Score, BinaryInfo)>> {
+        let is_cuda = self.subject.plan.as_kernel().is_some_and(|it| it.is_cuda);
+        if !is_cuda || self.ranks.group().is_some() {
+            return Ok(Vec::new());
+        }
+        let (baseline, timeout) = self.prepare()?;
+        let mut left_us = TOGETHER_US;
+        let known = configs.iter().map_while(|&config| self.sampled.get(config));
+        let quick = Vec::from_iter(known.take_while(|it| {
+            left_us -= it.first.value;
+            left_us > 0.0
+        }));
+        if quick.len() < 2 {
+            return Ok(Vec::new());
+        }
+        let calls = Vec::from_iter(quick.iter().map(|it| Call {
+            request: Request::Time(it.candidate.clone(), 1),
+            image: &it.binary.bytes,
+            timeout,
+            abandon: &|| false,
+        }));
+        let Some(all) = self.workers.ask_together(self.ranks, &baseline, &calls)? else {
+            // They now take a turn each, which shows whose fault it was.
+            self.sampled.clear();
+            return Ok(Vec::new());
+        };
+        let built = quick.iter().map(|it| it.binary.built.clone());
+        Ok(all.into_iter().map(score_of_turn).zip(built).collect())
     }
 }

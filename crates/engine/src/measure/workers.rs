@@ -16,7 +16,7 @@ use crate::bench::{Findings, Setup};
 use crate::clock;
 use crate::collective::Collective;
 use crate::error::{Error, Result};
-use crate::worker::{Request, Worker};
+use crate::worker::{Reply, Request, Worker};
 
 /// The pauses, in milliseconds, before trying again on a device that is busy or out of memory.
 const BACKOFF_MS: [u64; 3] = [0, 200, 1000];
@@ -205,6 +205,36 @@ impl WorkerPool {
     ) -> Result<Findings> {
         self.make_ready(ranks, baseline, call)?;
         self.exchange(ranks, call)
+    }
+
+    /// Sends all `calls` before it waits for the first answer, which a group cannot do. `None` if one
+    /// fails or the process is stopped, and then no candidate is to blame.
+    pub(super) fn ask_together(
+        &mut self,
+        ranks: &Collective,
+        baseline: &Baseline,
+        calls: &[Call],
+    ) -> Result<Option<Vec<Findings>>> {
+        for call in calls {
+            self.make_ready(ranks, baseline, call)?;
+        }
+        let mut active = self.active.take().expect("it was just prepared");
+        let (paused, mut all) = (clock::paused(), Vec::new());
+        for call in calls {
+            active.worker.post(&call.request, call.image);
+        }
+        for call in calls {
+            match (active.worker).next_reply(call.timeout, &|| clock::is_past(self.deadline)) {
+                Ok((Reply::Findings(found), _)) if !found.scores.is_empty() => all.push(found),
+                Err(Error::Abandoned) => return Err(Error::Abandoned),
+                _ => {
+                    self.has_lost_worker = true;
+                    return Ok(None);
+                }
+            }
+        }
+        self.active = Some(active);
+        Ok((clock::paused() == paused).then_some(all))
     }
 
     /// Prepares a worker for `call`. Returns whether it has run no candidate but that of `call`.

@@ -157,25 +157,36 @@ impl Worker {
         timeout: Duration,
         abandon: &dyn Fn() -> bool,
     ) -> Result<(Reply, Vec<u8>)> {
+        let mut failure = None;
+        loop {
+            let reply = self.next_reply(timeout, abandon)?;
+            if let Reply::Failed(error) = &reply.0 {
+                failure.get_or_insert(error.clone());
+            }
+            if self.unanswered == 0 {
+                return failure.map_or(Ok(reply), Err);
+            }
+        }
+    }
+
+    /// The same for the earliest request that has no reply yet, which may be [`Reply::Failed`].
+    pub fn next_reply(
+        &mut self,
+        timeout: Duration,
+        abandon: &dyn Fn() -> bool,
+    ) -> Result<(Reply, Vec<u8>)> {
         let timed_out = || {
             let detail = format!("it ran for more than {timeout:.1?}");
             Error::WorkerLost(Failure::new(Outcome::TimedOut, detail))
         };
-        let mut failure = None;
         let mut allowed = SETUP_TIMEOUT;
         loop {
             match self.receive(allowed, abandon)?.ok_or_else(timed_out)? {
                 (Reply::Running(0), _) => allowed = SETUP_TIMEOUT,
                 (Reply::Running(runs), _) => allowed = timeout.saturating_mul(runs as u32),
                 reply => {
-                    allowed = SETUP_TIMEOUT;
                     self.unanswered -= 1;
-                    if let Reply::Failed(error) = &reply.0 {
-                        failure.get_or_insert(error.clone());
-                    }
-                    if self.unanswered == 0 {
-                        return failure.map_or(Ok(reply), Err);
-                    }
+                    return Ok(reply);
                 }
             }
         }

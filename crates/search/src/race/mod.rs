@@ -51,10 +51,6 @@ impl<'a> Entrant<'a> {
         }
     }
 
-    fn sample<E>(&mut self, measure: &mut impl FnMut(&Config) -> Result<f64, E>) -> Result<(), E> {
-        measure(self.config).map(|score| self.samples.push(score))
-    }
-
     /// Whether it has lost to a leader with these samples, beyond doubt.
     fn has_lost_to(&self, leader: &[f64]) -> bool {
         match self.samples.len() {
@@ -99,16 +95,17 @@ fn is_precise(leader: &[f64], finalists: &[Entrant], default: &Entrant) -> bool 
 }
 
 /// Races the default against the best of `challengers`, which come with their scores, best first.
-/// `measure` takes one more sample of a config, and its first error ends the race.
+/// `measure` takes one more sample of the first of some configs, and may go on with the next ones. Its
+/// first error ends the race.
 pub fn run<E>(
-    mut measure: impl FnMut(&Config) -> Result<f64, E>,
+    mut measure: impl FnMut(&[&Config]) -> Result<Vec<f64>, E>,
     (default, default_score): &(Config, f64),
     challengers: &[(Config, f64)],
     is_confirmed: impl Fn(&Config) -> bool,
     overdue: impl Fn() -> bool,
 ) -> Result<Finish, E> {
     let mut default = Entrant::new(default, false);
-    default.sample(&mut measure)?;
+    default.samples = measure(&[default.config])?;
     // The default was timed first, so it shows how far early times may be from late ones.
     let drift = (default.samples[0] / default_score).max(default_score / default.samples[0]);
     let best = challengers
@@ -136,12 +133,14 @@ pub fn run<E>(
         if round % 2 == 0 {
             turns.reverse();
         }
-        for (turn, entrant) in turns.into_iter().enumerate() {
-            // Even with no time left, the favourite gets one run.
-            if (round, turn) != (1, 0) && overdue() {
-                break;
-            }
-            entrant.sample(&mut measure)?;
+        let configs = Vec::from_iter(turns.iter().map(|entrant| entrant.config));
+        let mut scores = Vec::new();
+        // Even with no time left, the favourite gets one run.
+        while scores.len() < turns.len() && (round == 1 && scores.is_empty() || !overdue()) {
+            scores.extend(measure(&configs[scores.len()..])?);
+        }
+        for (entrant, score) in turns.into_iter().zip(scores) {
+            entrant.samples.push(score);
         }
         finalists.retain(|entrant| !entrant.samples.is_empty());
         let leader = leader(&finalists.iter().chain([&default]).collect::<Vec<_>>()).to_vec();

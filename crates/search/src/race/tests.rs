@@ -17,7 +17,15 @@ fn winner_beside(
     let default = (vec![0], clock(0));
     let mut challengers: Vec<_> = order.map(|value| (vec![value], clock(value))).collect();
     challengers.sort_by(|a, b| a.1.total_cmp(&b.1));
-    let measure = |config: &Config| Ok::<_, ()>(clock(config[0]));
+    let measure = |configs: &[&Config]| {
+        Ok::<_, ()>(
+            configs
+                .iter()
+                .take(3)
+                .map(|config| clock(config[0]))
+                .collect(),
+        )
+    };
     run(
         measure,
         &default,

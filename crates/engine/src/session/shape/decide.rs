@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use tuner_core::plan::{Config, Instance, Launch, Stage};
 use tuner_core::record::{SpaceSummary, WinnerRecord};
+use tuner_core::score::Score;
 use tuner_core::trial::{Failure, Measurement, Stages};
 use tuner_search::race;
 use tuner_search::statistics::estimate;
@@ -18,6 +19,9 @@ use crate::session::odd_default;
 
 /// The trials that the leader must have outlasted to be checked ahead of the final race.
 const STANDING: usize = 16;
+
+/// It must also have outlasted so many of the configs that the search proposed right after finding it.
+const RIVALS: usize = 6;
 
 impl Passed {
     /// Its function and its launch. Configs that are equal in both do the very same work.
@@ -141,8 +145,7 @@ impl ShapeSearch<'_> {
     pub(super) fn leader_to_check(&self) -> Option<Config> {
         let (leader, default) = (self.fastest()?, self.passed_default()?);
         let mut latest = self.passed.iter().rev().take(STANDING);
-        // The search proposed these in view of the leader, so they are the likeliest to beat it.
-        let mut rivals = self.after_leader.iter().take(STANDING);
+        let mut rivals = self.after_leader.iter().take(RIVALS);
         // Compilers slow a host kernel down, and its long run must still make all of its runs.
         let is_unhindered = self.instance.plan.as_kernel()?.is_cuda
             || leader.score.value * LONG_RUN.0 as f64 * 2.0 < LONG_RUN.1.as_micros() as f64;
@@ -216,11 +219,14 @@ impl ShapeSearch<'_> {
         let confirmed = HashSet::<_>::from_iter(confirmed.map(|it| it.config.clone()));
         let is_confirmed = |config: &Config| confirmed.contains(config);
         let mut sampled = HashMap::new();
-        let sample = |config: &Config| {
-            let sample = self.measurer.sample(config);
-            let (score, built) = sample.map_err(|error| (config.clone(), error))?;
-            sampled.insert(config.clone(), (score.unitless, built));
-            Ok(score.value)
+        let sample = |configs: &[&Config]| {
+            let samples = self.measurer.sample_in_turn(configs);
+            let samples = samples.map_err(|error| (configs[0].clone(), error))?;
+            let keep = |(&config, (score, built)): (&&Config, (Score, _))| {
+                sampled.insert(config.clone(), (score.unitless, built));
+                score.value
+            };
+            Ok(configs.iter().zip(samples).map(keep).collect())
         };
         let finish = match race::run(sample, &holder, &challengers, is_confirmed, overdue) {
             Ok(finish) => finish,
