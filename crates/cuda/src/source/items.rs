@@ -27,10 +27,11 @@ pub enum Kind<'a> {
 }
 
 /// The declarations of `tokens`, with those inside namespaces. `None` if the brackets do not match,
-/// as when two branches of an `#if` each open one.
+/// as when two branches of an `#if` each open one. `declares` tells whether a word, with its arguments
+/// if it has any, is the use of a macro that stands for whole declarations.
 pub fn split<'a>(
     tokens: &'a [Token<'a>],
-    declares: &dyn Fn(&str) -> bool,
+    declares: &dyn Fn(&[Token]) -> bool,
 ) -> Option<Vec<Item<'a>>> {
     let (mut items, mut start, mut at) = (Vec::new(), 0, 0);
     let mut body = None;
@@ -56,7 +57,8 @@ pub fn split<'a>(
                 body.get_or_insert(at);
                 None
             }
-            "(" if head.len() == 1 && declares(head[0].text) => Some(Kind::Macro),
+            "(" if head.len() == 1 && declares(&tokens[start..=end]) => Some(Kind::Macro),
+            _ if at == start && next != "(" && declares(&tokens[at..=at]) => Some(Kind::Macro),
             ";" => Some(match body.filter(|_| class_name(head).is_some()) {
                 Some(open) => {
                     Kind::Class(split(&tokens[open + 1..closing(tokens, open)?], declares)?)
@@ -142,6 +144,10 @@ fn is_name(word: &str) -> bool {
         && !["template", "alignas", "decltype", "noexcept", "final"].contains(&word)
 }
 
+fn looks_like_macro(word: &str) -> bool {
+    word.len() > 1 && is_name(word) && !word.contains(char::is_lowercase)
+}
+
 fn is_function(head: &[Token]) -> bool {
     let outline = outline(head);
     outline.contains(&"(") && !outline.contains(&"=") && class_name(head).is_none()
@@ -182,16 +188,55 @@ impl<'a> Item<'a> {
         self.head.iter().any(|token| token.text == word)
     }
 
-    /// Whether it is like `template void f<int>(int);`.
+    /// Its tokens after its head.
+    pub fn body(&self) -> &'a [Token<'a>] {
+        &self.tokens[self.head.len()..]
+    }
+
+    /// Whether the offset `at` lies in its body.
+    pub fn encloses(&self, at: usize) -> bool {
+        matches!(self.body(), [first, .., last] if (first.at..last.at).contains(&at))
+    }
+
+    /// Whether it is like `template void f<int>(int);`, with or without `extern`.
     pub fn is_instantiation(&self) -> bool {
-        matches!(self.head, [first, next, ..] if first.text == "template" && next.text != "<")
+        let mut words = self.head.iter().map(|token| token.text);
+        let first = words.find(|word| *word != "extern");
+        first == Some("template") && words.next().is_some_and(|next| next != "<")
+    }
+
+    /// Whether it may specialise a class or a variable. Without it, a compile would go on with other code.
+    pub fn may_specialise(&self) -> bool {
+        let is_explicit = matches!(self.head, [_, _, close, ..] if close.text == ">");
+        self.has("template")
+            && !self.is_instantiation()
+            && (class_name(self.head).is_some() || is_explicit && self.name().is_empty())
+    }
+
+    /// The words before a function's name that are spelt as macros are.
+    pub fn leading_macros(&self) -> impl Iterator<Item = &'a str> {
+        let name = self.name();
+        let words = outline(self.head).into_iter();
+        (words.take_while(move |word| *word != name)).filter(|word| looks_like_macro(word))
+    }
+
+    /// The `NAME` of a `NAME(...)` at its start, which may be a macro that stands for whole declarations.
+    pub fn leading_call(&self) -> Option<&'a str> {
+        let [name, open, ..] = self.head else {
+            return None;
+        };
+        let is_call = open.text == "(" && (looks_like_macro(name.text) || name.text == "_Pragma");
+        // Such as `TEST(a, b) { ... }`.
+        let starts_function = matches!(self.kind, Kind::Function)
+            && closing(self.head, 1) == Some(self.head.len() - 1);
+        (is_call && !starts_function).then_some(name.text)
     }
 
     /// In a macro's text, whether it is surely a whole declaration, and no statement.
     pub fn is_declaration(&self) -> bool {
         match (&self.kind, self.head) {
             (Kind::Function, [first, second, ..]) => {
-                !STATEMENTS.contains(&first.text)
+                !STATEMENTS.iter().any(|word| self.has(word))
                     && (second.text != "(" || self.has("void"))
                     && first.is_word()
             }

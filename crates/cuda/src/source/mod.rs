@@ -125,7 +125,7 @@ impl Adapted {
         let originals = Vec::from_iter(program.files.iter().map(|&(_, text)| text));
         let mut texts = Vec::from_iter(originals.iter().map(|&text| text.to_owned()));
         if may_trim {
-            let trimmed = trim::trim(&originals, names);
+            let trimmed = trim::trim(program.files, names);
             (texts, this.symptoms) = (trimmed.texts, trimmed.removed);
             if !this.symptoms.is_empty() {
                 this.symptoms.extend(names.functions.iter().cloned());

@@ -6,7 +6,9 @@ fn trimmed(text: &str, entry: &str) -> String {
         entries: &[entry],
         ..Program::default()
     };
-    let trimmed = trim::trim(&[text], &Names::of(&program)).texts.remove(0);
+    let trimmed = trim::trim(&[("k.cu", text)], &Names::of(&program))
+        .texts
+        .remove(0);
     assert_eq!(trimmed.lines().count(), text.lines().count());
     Vec::from_iter(trimmed.split_whitespace()).join(" ")
 }
@@ -58,6 +60,72 @@ fn a_macro_loses_its_launcher_and_its_other_uses() {
     let want = "#define OP(T, NAME) \\ __global__ void NAME##_kernel(T* p) { *p = ONE; } \\ \
         #define ONE (1) OP(int, sub)";
     assert_eq!(trimmed(text, "sub_kernel"), want);
+}
+
+/// Asserts that `kept` stays whole, and that a launcher and a kernel around it go.
+#[track_caller]
+fn assert_stays(kept: &str) {
+    let want = Vec::from_iter(kept.split_whitespace()).join(" ");
+    for gone in ["void scale(cudaStream_t) {}", "__global__ void other() {}"] {
+        assert_eq!(trimmed(&format!("{gone}\n{kept}\n{gone}\n"), "k"), want);
+    }
+}
+
+#[test]
+fn a_specialisation_stays_however_it_is_written() {
+    let width = "#define WIDTH(T, N) template <> struct Width<T> { static const int n = N; }";
+    assert_stays(&format!(
+        "{width};\n#define TYPES(X) X(float, 4) X(int, 2)\nTYPES(WIDTH)"
+    ));
+    assert_stays(&format!("{width};\n#define ALL WIDTH(float, 4)\nALL"));
+    assert_stays(&format!(
+        "{width};\nWIDTH(float, cudaChannelFormatKindFloat)"
+    ));
+    assert_stays(&format!(
+        "{width}\nWIDTH(float, cudaChannelFormatKindFloat);"
+    ));
+    assert_stays("template <> const int Width<float>::n = cudaChannelFormatKindFloat;");
+    assert_stays("#define BEGIN namespace a {\nBEGIN");
+    assert_stays("LIBRARY_WIDTH(float, cudaChannelFormatKindFloat);");
+    assert_stays("#define FAST(F, N) template <> __global__ void F<N>() {}\nFAST(k, 4)");
+    let text = "LIBRARY_WIDTH(float, 4) __global__ void other() {}";
+    assert_eq!(trimmed(text, "k"), text);
+}
+
+#[test]
+fn device_code_stays_though_it_has_the_name_of_a_launcher() {
+    let kernel = "__global__ void k(float scale) { BODY }";
+    assert_stays(&format!(
+        "#define BODY UNROLL for (;;) {{ x *= scale; }}\n{kernel}"
+    ));
+    assert_stays(&format!(
+        "#define MUL(y) x *= y;\n#define BODY MUL(2) MUL(scale)\n{kernel}"
+    ));
+    let overloads =
+        "template <class T> HD int f(T) { return 1; } HD int f(int scale) { return 2; }";
+    assert_stays(overloads);
+    assert_stays(&format!("struct S {{ {overloads} }};"));
+}
+
+#[test]
+fn a_file_that_is_included_in_a_function_stays_whole() {
+    let source = "void scale(cudaStream_t) {}\n__global__ void k() {\n#include \"in/a.inc\"\n}\n";
+    let (first, second) = ("x *= scale;\n#include \"b.inc\"\n", "y *= scale;\n");
+    let files = [("k.cu", source), ("in/a.inc", first), ("in/b.inc", second)];
+    let program = Program {
+        entries: &["k"],
+        ..Program::default()
+    };
+    let texts = trim::trim(&files, &Names::of(&program)).texts;
+    assert_eq!(texts[1..], [first, second]);
+    assert!(!texts[0].contains("scale"));
+}
+
+#[test]
+fn what_belongs_to_a_kernel_goes_with_it() {
+    let text = "__global__ void other() {\n#pragma unroll 2\n#include \"loop.inc\"\n#define A\n}\n\
+        extern template __global__ void k<1>();\ntemplate __global__ void k<1>();\n";
+    assert_eq!(trimmed(text, "k<1>"), "#define A");
 }
 
 #[test]

@@ -2,11 +2,13 @@
 //! and other kernels, which only cost time.
 //!
 //! It goes by names, with no preprocessor. A mistake takes away something that is needed, so the
-//! compile fails, and is repeated with the files as they are.
+//! compile fails, and is repeated with the files as they are. A compile can do without a statement, a
+//! specialisation or an overload, so whatever may be one of those in device code must stay.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use tuner_core::tokens::{Token, Tokens, blank};
+use tuner_core::source_text::has_word;
+use tuner_core::tokens::{Directive, Token, Tokens, blank};
 
 use super::Names;
 use super::items::{Item, Kind, split};
@@ -50,11 +52,21 @@ struct Entry<'a> {
     is_removed: bool,
 }
 
+impl Entry<'_> {
+    /// Whether it starts with the use of a library's macro, which may declare anything.
+    fn starts_with_unknown_macro(&self, macros: &Macros) -> bool {
+        let name = self.item.leading_call().filter(|_| self.owner.is_none());
+        name.is_some_and(|name| !macros.contains_key(name))
+    }
+}
+
 /// The texts of each macro that the files define.
 type Macros<'a> = HashMap<&'a str, Vec<&'a [Token<'a>]>>;
 
-/// `texts` without host code, and without the kernels that neither `names` nor other code has.
-pub fn trim(texts: &[&str], names: &Names) -> Trimmed {
+/// The texts of `sources`, which come after their paths, without host code, and without the kernels
+/// that neither `names` nor other code has.
+pub fn trim(sources: &[(&str, &str)], names: &Names) -> Trimmed {
+    let texts = Vec::from_iter(sources.iter().map(|&(_, text)| text));
     // A file that tests for NVRTC leaves its own host code out, and may be one of a large library.
     let scan = |text: &&str| text.contains("__global__") || !text.contains("__CUDACC_RTC__");
     let files = texts.iter().map(|it| if scan(it) { *it } else { "" });
@@ -66,7 +78,12 @@ pub fn trim(texts: &[&str], names: &Names) -> Trimmed {
         }
     }
     let mut entries = list(&files, &macros);
+    let fragments = fragments(sources, &files, &entries);
+    entries.retain(|entry| entry.owner.is_some() || !fragments.contains(&entry.file));
     let host = remove_host_code(&mut entries, &macros);
+    let statements = fragments.iter().map(|&file| &files[file].code[..]);
+    keep_statements(&mut entries, &macros, statements.collect());
+    keep_overloads(&mut entries, &macros);
     remove_kernels(&mut entries, &macros, names);
 
     let (mut ranges, mut removed) = (vec![Vec::new(); texts.len()], BTreeSet::new());
@@ -79,6 +96,9 @@ pub fn trim(texts: &[&str], names: &Names) -> Trimmed {
             let words = item.head.iter().filter(|token| token.is_word());
             removed.extend(words.map(|token| token.text.to_owned()));
             ranges[entry.file].extend(item.tokens.iter().map(Token::range));
+            let directives = within(&files[entry.file].directives, item);
+            let own = directives.filter(|it| it.name == "include" || is_about_a_loop(it));
+            ranges[entry.file].extend(own.map(|it| it.range.clone()));
         }
     }
     let texts = texts.iter().zip(ranges);
@@ -86,6 +106,43 @@ pub fn trim(texts: &[&str], names: &Names) -> Trimmed {
         texts: texts.map(|(text, ranges)| blank(text, ranges)).collect(),
         removed,
     }
+}
+
+/// Those of a file's `directives` that stand in the body of `item`.
+fn within<'a>(
+    directives: &'a [Directive<'a>],
+    item: &'a Item,
+) -> impl Iterator<Item = &'a Directive<'a>> {
+    let start = item.body().first().map_or(0, |token| token.at);
+    let later = &directives[directives.partition_point(|it| it.range.start < start)..];
+    later.iter().take_while(|it| item.encloses(it.range.start))
+}
+
+fn is_about_a_loop(directive: &Directive) -> bool {
+    directive.name == "pragma" && ["unroll", "nounroll", "omp"].contains(&directive.operand())
+}
+
+/// The files that are included in the body of a function, a class or a table. Their code is no list of
+/// declarations.
+fn fragments(sources: &[(&str, &str)], files: &[Tokens], entries: &[Entry]) -> BTreeSet<usize> {
+    let inner = entries.iter().flat_map(|Entry { file, item, .. }| {
+        within(&files[*file].directives, item).map(|it| (*file, it))
+    });
+    let (mut open, mut found) = (Vec::from_iter(inner), BTreeSet::new());
+    while let Some((from, directive)) = open.pop() {
+        if directive.name != "include" {
+            continue;
+        }
+        let line = &sources[from].1[directive.range.clone()];
+        let is_computed = directive.tokens.first().is_some_and(Token::is_word);
+        for (file, (path, _)) in sources.iter().enumerate() {
+            let name = path.rsplit('/').next().unwrap_or(path);
+            if file != from && (is_computed || has_word(line, name)) && found.insert(file) {
+                open.extend(files[file].directives.iter().map(|it| (file, it)));
+            }
+        }
+    }
+    found
 }
 
 /// The macros for which `holds` is true of some text, given the macros that are known so far.
@@ -121,10 +178,16 @@ fn names_any(tokens: &[Token], words: &HashSet<&str>) -> bool {
 fn list<'a>(files: &'a [Tokens<'a>], macros: &Macros<'a>) -> Vec<Entry<'a>> {
     let declaring = macros_where(macros, |text, found| match text {
         [.., last] if ["}", ";"].contains(&last.text) => true,
-        [first, .., last] => last.text == ")" && found.contains(first.text),
+        [first, .., last] if last.text == "{" => first.text == "namespace",
+        [first, .., last] if last.text == ")" => {
+            macros.contains_key(first.text) && names_any(text, found)
+        }
+        [.., last] => found.contains(last.text),
         _ => false,
     });
-    let declares = |name: &str| declaring.contains(name);
+    // In `FOR_EACH_TYPE(DEFINE)`, it is the argument that declares.
+    let declares =
+        |used: &[Token]| macros.contains_key(used[0].text) && names_any(used, &declaring);
     let mut entries = Vec::new();
     for (file, tokens) in files.iter().enumerate() {
         let defines = tokens.directives.iter().filter(|it| it.name == "define");
@@ -149,6 +212,7 @@ struct Signs<'a> {
     host: HashSet<&'a str>,
     /// `__device__` and its like, and the macros that lead to them.
     device: HashSet<&'a str>,
+    macros: HashSet<&'a str>,
 }
 
 impl Signs<'_> {
@@ -177,12 +241,14 @@ impl Signs<'_> {
     }
 
     fn is_host_code(&self, item: &Item) -> bool {
+        if item.may_specialise() {
+            return false;
+        }
         let Kind::Class(members) = &item.kind else {
             return !self.show_device(item.head)
                 && !item.has("constexpr")
                 && self.show_host(item.tokens);
         };
-        // If a specialisation were left out, the compile would go on with other code.
         let mut data = members.iter().filter(|member| member.name().is_empty());
         !item.has("template")
             && !self.show_device(item.tokens)
@@ -200,6 +266,10 @@ impl Signs<'_> {
                 && !["", "operator", class.name()].contains(&member.name())
                 && !member.has("virtual")
                 && self.is_host_code(member)
+                && !(member.leading_macros().any(|it| !self.macros.contains(it))
+                    && members
+                        .iter()
+                        .any(|it| it.name() == member.name() && !self.is_host_code(it)))
         });
         let nested = members.iter().flat_map(|member| self.members_of(member));
         functions.chain(nested).collect()
@@ -209,15 +279,18 @@ impl Signs<'_> {
 /// Marks the declarations that show host code and have no mark of device code, then those that use
 /// them.
 fn remove_host_code<'a>(entries: &mut [Entry<'a>], macros: &Macros<'a>) -> Signs<'a> {
-    let marks = ["__device__", "__global__", "__constant__", "__shared__"];
+    let mut marks = vec!["__device__", "__global__", "__constant__", "__shared__"];
+    let stays = |it: &&Entry| it.item.may_specialise() || it.item.has("constexpr");
+    marks.extend(entries.iter().filter(stays).flat_map(|entry| entry.owner));
     let mut signs = Signs {
         host: HOST_WORDS.split(' ').collect(),
         device: spellings(macros, &marks),
+        macros: macros.keys().copied().collect(),
     };
     loop {
         let known = signs.host.len();
         for entry in entries.iter_mut().filter(|entry| !entry.is_removed) {
-            if signs.is_host_code(&entry.item) {
+            if signs.is_host_code(&entry.item) && !entry.starts_with_unknown_macro(macros) {
                 entry.is_removed = entry.owner.is_none() || entry.item.is_declaration();
                 let name = match entry.item.kind {
                     _ if !entry.is_removed => entry.owner,
@@ -230,6 +303,53 @@ fn remove_host_code<'a>(entries: &mut [Entry<'a>], macros: &Macros<'a>) -> Signs
         if signs.host.len() == known {
             return signs;
         }
+    }
+}
+
+/// Takes back what was marked in the macros that a remaining function or `statements` use.
+fn keep_statements<'a>(
+    entries: &mut [Entry<'a>],
+    macros: &Macros<'a>,
+    mut statements: Vec<&'a [Token<'a>]>,
+) {
+    let kept = entries.iter().filter(|entry| !entry.is_removed);
+    let mut items = Vec::from_iter(kept.map(|entry| &entry.item));
+    while let Some(item) = items.pop() {
+        match &item.kind {
+            Kind::Function => statements.push(item.body()),
+            Kind::Class(members) => items.extend(members),
+            Kind::Macro | Kind::Other => {}
+        }
+    }
+    let mut used = HashSet::new();
+    while let Some(tokens) = statements.pop() {
+        for word in tokens.iter().filter(|token| token.is_word()) {
+            statements.extend(
+                macros
+                    .get(word.text)
+                    .filter(|_| used.insert(word.text))
+                    .into_iter()
+                    .flatten(),
+            );
+        }
+    }
+    for entry in entries {
+        entry.is_removed &= !entry.owner.is_some_and(|owner| used.contains(owner));
+    }
+}
+
+/// Takes back each function that overloads a remaining one, if a library's macro may make it device code.
+fn keep_overloads(entries: &mut [Entry], macros: &Macros) {
+    let kept = entries.iter().filter(|entry| !entry.is_removed);
+    let names = HashSet::<_>::from_iter(kept.map(|entry| entry.name));
+    for entry in entries.iter_mut().filter(|entry| entry.is_removed) {
+        entry.is_removed = !(matches!(entry.item.kind, Kind::Function)
+            && entry.owner.is_none()
+            && names.contains(entry.name)
+            && entry
+                .item
+                .leading_macros()
+                .any(|it| !macros.contains_key(it)));
     }
 }
 
@@ -266,13 +386,14 @@ fn remove_kernels<'a>(entries: &mut [Entry<'a>], macros: &Macros<'a>, names: &'a
         needed.insert(owner);
     }
     // An argument may be pasted into the name that is wanted.
-    let is_part = |it: &Token| it.is_word() && functions.iter().any(|name| name.contains(it.text));
+    let is_part = |it: &Token| {
+        let is_in = |name: &&str| *name == it.text || it.text.len() > 1 && name.contains(it.text);
+        functions.iter().any(is_in)
+    };
     for entry in entries.iter_mut().filter(|entry| entry.owner.is_none()) {
         let is_unused = match entry.item.kind {
-            Kind::Macro => {
-                let mut arguments = entry.item.tokens.iter().filter(|it| it.text.len() > 1);
-                !needed.contains(entry.name) && !arguments.any(is_part)
-            }
+            Kind::Macro => !needed.contains(entry.name) && !entry.item.tokens.iter().any(is_part),
+            _ if entry.starts_with_unknown_macro(macros) => false,
             _ => !named.contains(entry.name) && !macros.contains_key(entry.name),
         };
         entry.is_removed |= is_unused && !entry.name.is_empty() && is_kernel(entry);
