@@ -169,11 +169,8 @@ impl Adapted {
 
         let (mut hasher, mut has_includes) = (DefaultHasher::new(), false);
         for piece in pieces.iter().filter(|piece| !piece.ranges.is_empty()) {
-            let (text, mut others, mut end) = (&mut texts[piece.file], Vec::new(), 0);
-            for range in &piece.ranges {
-                others.push(std::mem::replace(&mut end, range.end)..range.start);
-            }
-            let moved = blank(&text[..end], others) + "\n";
+            let text = &mut texts[piece.file];
+            let moved = piece.header(text);
             *text = blank(text, piece.ranges.iter().cloned());
             let moved = this.rewrite(program, &moved, &lines[piece.file], &scope, reader);
             has_includes |= moved.contains("include");

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use tuner_core::tokens::{Directive, Tokens};
+use tuner_core::tokens::{Directive, Tokens, blank};
 
 use super::includes::{Header, Line};
 
@@ -21,6 +21,20 @@ pub struct Files<'a> {
 pub struct Piece {
     pub file: usize,
     pub ranges: Vec<Range<usize>>,
+    /// The macro of the `#ifndef` that they stand in, and where that and its `#define` are.
+    guard: Option<(String, Range<usize>)>,
+}
+
+impl Piece {
+    /// A header with these directives of `text`, each on its own line. It leaves the guard as it was.
+    pub fn header(&self, text: &str) -> String {
+        let (mut others, mut end) = (Vec::new(), 0);
+        for range in self.guard.iter().map(|it| &it.1).chain(&self.ranges) {
+            others.push(std::mem::replace(&mut end, range.end)..range.start);
+        }
+        let close = |(name, _): &(String, _)| format!("#undef {name}\n#endif\n");
+        blank(&text[..end], others) + "\n" + &self.guard.as_ref().map(close).unwrap_or_default()
+    }
 }
 
 impl Files<'_> {
@@ -35,6 +49,13 @@ impl Files<'_> {
             if file != main && rest.len() == directives.len() {
                 break;
             }
+            let guard = match &directives[..directives.len() - rest.len()] {
+                [_, define] if !self.is_fixed(file, define) => break,
+                [test, define] => {
+                    Some((define.operand().into(), test.range.start..define.range.end))
+                }
+                _ => None,
+            };
             let mut ranges = Vec::new();
             while let Some(block) = first_block(rest) {
                 if block.iter().all(|it| self.is_fixed(file, it)) {
@@ -47,7 +68,11 @@ impl Files<'_> {
                 }
                 rest = &rest[block.len()..];
             }
-            pieces.push(Piece { file, ranges });
+            pieces.push(Piece {
+                file,
+                ranges,
+                guard,
+            });
             next.take_if(|next| pieces.iter().any(|piece| piece.file == *next));
         }
         pieces

@@ -171,10 +171,17 @@ fn the_prefix_ends_where_a_macro_matters() {
             .to_owned()
     };
     assert_eq!(moved("k.cu"), "#include \"fixed.h\"");
-    assert_eq!(moved("tuned.h"), "#include \"early.h\"");
+    let guarded = "#ifndef T\n#define T\n#include \"early.h\"\n#undef T\n#endif";
+    assert_eq!(moved("tuned.h"), guarded);
     assert!(!adapted.files["k.cu"].contains("fixed.h") && adapted.files["k.cu"].contains("late.h"));
     assert_eq!(
         adapted.files["tuned.h"].lines().nth(3),
         Some("int a[BLOCK];")
     );
+}
+
+#[test]
+fn a_parameters_default_is_no_include_guard() {
+    let source = "#ifndef BLOCK\n#define BLOCK 32\n#define SMALL\nint unused;\n#endif\n";
+    assert_eq!(adapted(&[("k.cu", source)]).files["k.cu"], source);
 }
