@@ -32,6 +32,14 @@ const RESTORE: &str = "tuner_restore.h";
 /// Defined from where the config's macros are.
 const HAS_MACROS: &str = "TUNER_HAS_MACROS";
 
+/// Parts of the errors that trimming cannot cause, and of the line that counts the errors.
+const OTHER_CAUSES: [&str; 4] = [
+    "static assert",
+    "source file",
+    "uses too much",
+    "detected in the compilation",
+];
+
 /// A source, with all that is needed to compile it from memory.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Program<'a> {
@@ -327,11 +335,13 @@ impl Adapted {
         let errors = log
             .lines()
             .filter_map(|line| Some(line.split_once("error")?.1));
-        let errors =
-            errors.filter(|it| !it.contains("static assert") && !it.contains("source file"));
-        let mut words = errors.flat_map(|error| error.split(|c| !is_word_char(c)));
-        !self.symptoms.is_empty() && log.contains("Unresolved extern")
-            || words.any(|word| word.len() > 1 && self.symptoms.contains(word))
+        let mut errors = errors.filter(|it| !OTHER_CAUSES.iter().any(|cause| it.contains(cause)));
+        let has_symptom = |error: &str| {
+            let is_name = |word: &&str| word.len() > 1 || error.contains(&format!("{word}\""));
+            let mut words = error.split(|c| !is_word_char(c)).filter(is_name);
+            words.any(|word| self.symptoms.contains(word))
+        };
+        !self.symptoms.is_empty() && log.contains("Unresolved extern") || errors.any(has_symptom)
     }
 }
 

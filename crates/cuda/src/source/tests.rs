@@ -185,3 +185,17 @@ fn a_parameters_default_is_no_include_guard() {
     let source = "#ifndef BLOCK\n#define BLOCK 32\n#define SMALL\nint unused;\n#endif\n";
     assert_eq!(adapted(&[("k.cu", source)]).files["k.cu"], source);
 }
+
+#[test]
+fn only_an_error_about_what_was_left_out_calls_for_the_whole_file() {
+    let adapted = adapted(&[(
+        "k.cu",
+        "__global__ void j(float* in, float* data, int a) {}",
+    )]);
+    assert!(adapted.may_have_caused("k.cu(2): error: name \"j\" is missing"));
+    assert!(!adapted.may_have_caused(
+        "k.cu(2): error: static assertion failed\nk.cu(3): error: not a constant\n\
+         2 errors detected in the compilation of \"tuner_unit.cu\".\n\
+         ptxas error   : Entry function 'k' uses too much shared data"
+    ));
+}
