@@ -176,3 +176,27 @@ fn cuda_a_call_hides_its_parameters_too_and_gets_the_target_that_it_needs() {
     let parses = take_parses(&project);
     assert!(parses.last().unwrap().contains("compute_90a"), "{parses:?}");
 }
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_the_systems_macros_mean_to_nvrtc_what_they_do_to_nvcc() {
+    let source = "#define NDEBUG\n#include <assert.h>\n#include <limits.h>\n#include <stdint.h>\n\
+        #if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ || UINTPTR_MAX != UINT64_MAX || LONG_MAX < INT_MAX\n\
+        #error another machine\n#endif\n\
+        __global__ void k(float* out) { assert(*out > 0); *out = M_E; }";
+    with_each_compiler(|name, line| {
+        let project = one_kernel(&format!("system-macros-{name}"), source, line);
+        project.build_script().succeeds();
+        assert!(!module(&project).contains("__assertfail"));
+    });
+}
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_a_struct_with_a_complex_number_keeps_its_size() {
+    let source = "#include <complex>\nstruct Pair { float a; std::complex<float> z; };\n\
+        __global__ void k(float* out) { *(int*)out = 1000 + sizeof(Pair); }";
+    let project = one_kernel("complex", source, "");
+    project.build_script().succeeds();
+    assert!(module(&project).contains(" 1012;"));
+}

@@ -2,7 +2,7 @@
 // three slashes names the headers that the text below it stands for.
 //
 // Types and values are those of libcu++, which a file may include as well. Whatever is missing here
-// makes the compile fail, and the file then goes to nvcc.
+// makes the compile fail, and the file then goes to nvcc. But `#if` takes a missing macro for 0.
 
 /// tuner_implicit.h
 // nvcc declares these in every file, through the headers that it includes by itself.
@@ -10,6 +10,11 @@
 #include <tuner_std/limits.h>
 #include <tuner_std/math.h>
 #include <tuner_std/sys/types.h>
+#ifndef __BYTE_ORDER__
+#define __ORDER_LITTLE_ENDIAN__ 1234
+#define __ORDER_BIG_ENDIAN__ 4321
+#define __BYTE_ORDER__ __ORDER_LITTLE_ENDIAN__
+#endif
 
 /// stdint.h cstdint inttypes.h cinttypes
 #include <tuner_std/stddef.h>
@@ -41,6 +46,20 @@ using ::uint8_t; using ::uint16_t; using ::uint32_t; using ::uint64_t; using ::u
 #endif
 #ifndef SIZE_MAX
 #define SIZE_MAX UINT64_MAX
+#endif
+#ifndef INTPTR_MAX
+#define INTPTR_MIN INT64_MIN
+#define INTPTR_MAX INT64_MAX
+#define UINTPTR_MAX UINT64_MAX
+#endif
+#ifndef INTMAX_MAX
+#define INTMAX_MIN INT64_MIN
+#define INTMAX_MAX INT64_MAX
+#define UINTMAX_MAX UINT64_MAX
+#endif
+#ifndef PTRDIFF_MAX
+#define PTRDIFF_MIN INT64_MIN
+#define PTRDIFF_MAX INT64_MAX
 #endif
 #ifndef INT64_C
 #define INT32_C(value) value
@@ -77,8 +96,12 @@ typedef long ssize_t;
 #define INT_MAX 2147483647
 #define UINT_MAX 4294967295U
 #define LONG_MIN (-LONG_MAX - 1)
-#define LONG_MAX ((long)(~0UL >> 1))
-#define ULONG_MAX (~0UL)
+#ifdef __LP64__
+#define LONG_MAX 9223372036854775807L
+#else
+#define LONG_MAX 2147483647L
+#endif
+#define ULONG_MAX (LONG_MAX * 2UL + 1UL)
 #define LLONG_MIN (-9223372036854775807LL - 1)
 #define LLONG_MAX 9223372036854775807LL
 #define ULLONG_MAX 18446744073709551615ULL
@@ -184,16 +207,24 @@ template <class T> constexpr const T& clamp(const T& value, const T& low, const 
 }
 }
 
-/// assert.h cassert stdbool.h stdarg.h cstdarg initializer_list new
+/// assert.h cassert
+// NVRTC has it built in, but heeds only an NDEBUG among its options.
+#ifdef NDEBUG
+#undef assert
+#define assert(...) ((void)0)
+#endif
+
+/// stdbool.h stdarg.h cstdarg initializer_list new
 // NVRTC has these built in.
 
 /// time.h ctime unistd.h errno.h cerrno sys/time.h iostream iomanip fstream sstream ostream string
 /// string_view vector map set unordered_map unordered_set list deque memory mutex thread chrono random
-/// stdexcept exception cuda_profiler_api.h
-// Only host code can use these, and that is left out.
+/// stdexcept exception cuda_profiler_api.h complex
+// These are for host code, which is left out. The `complex` of libcu++ is aligned otherwise than that
+// of `std`, so it would change a struct that holds one.
 #include <tuner_std/stddef.h>
 
-/// type_traits limits utility array tuple functional bit numeric optional complex concepts numbers span
+/// type_traits limits utility array tuple functional bit numeric optional concepts numbers span
 // TUNER_NAME stands for each of these names in turn.
 #include <tuner_std/stdint.h>
 #if __has_include(<cuda/std/TUNER_NAME>)

@@ -18,7 +18,8 @@ pub const CUB: &str = "cub/cub.cuh";
 /// Enough of the names in [`IMPLICIT`] to tell that a file relies on it.
 const IMPLICIT_NAMES: &str = "int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t \
     uintptr_t uint ushort ulong INFINITY NAN HUGE_VALF M_PI M_SQRT2 M_SQRT1_2 M_2_SQRTPI M_LOG2E M_LN2 \
-    INT_MAX INT_MIN UINT_MAX CHAR_BIT offsetof std";
+    M_E M_LN10 M_LOG10E M_PI_2 M_PI_4 M_1_PI M_2_PI HUGE_VAL INT_MAX INT_MIN UINT_MAX LONG_MAX ULONG_MAX \
+    LLONG_MAX CHAR_BIT __BYTE_ORDER__ offsetof std";
 
 /// The most folders of an outside library that are searched for headers with a stand-in's name.
 const MOST_FOLDERS: usize = 500;

@@ -20,7 +20,8 @@ const HOST_WORDS: &str = "<<< throw catch stderr stdout fprintf snprintf sprintf
 /// The same, after `std::`.
 const HOST_CLASSES: &str = "vector string string_view map set unordered_map unordered_set list deque \
     mutex once_flag thread chrono function unique_ptr shared_ptr ostream ofstream ifstream stringstream \
-    ostringstream runtime_error invalid_argument exception mt19937 random_device to_string";
+    ostringstream runtime_error invalid_argument exception mt19937 random_device to_string \
+    complex";
 
 /// The starts of the names of host libraries, before a capital letter.
 const HOST_LIBRARIES: [&str; 6] = ["cuda", "cublas", "cudnn", "cufft", "cusparse", "nccl"];
