@@ -142,6 +142,27 @@ fn cuda_an_outside_header_sees_the_parameters_that_it_names() {
 
 #[test]
 #[ignore = "needs the CUDA toolkit"]
+fn cuda_an_outside_header_sees_a_parameter_through_the_packages_macro_or_header() {
+    let source = "#define LIBRARY_WIDE (WIDE + 1)\n#include <outside.h>\n\
+        __global__ void k(float* out) { *out = 1; }";
+    with_each_compiler(|name, line| {
+        let project = one_kernel(&format!("outside-indirect-{name}"), source, line);
+        let header = project.scratch("include/outside.h");
+        let text = "#include <settings.h>\n#if LIBRARY_WIDE != 4\n#error it is hidden\n#endif\n";
+        project.write(&header, text);
+        project.write("own/settings.h", "static_assert(DEEP == 5, \"\");\n");
+        let more = format!(
+            "include = [{:?}, 'own']\nparams.WIDE = {{ values = [3, 4], default = 3 }}\n\
+             params.DEEP = {{ values = [5, 6], default = 5 }}\ngrid",
+            header.parent().unwrap()
+        );
+        project.edit("tuner.toml", "grid", &more);
+        project.build_script().succeeds();
+    });
+}
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
 fn cuda_an_include_may_pass_through_a_folder_with_no_used_header() {
     let source = "#include \"sub/../a.h\"\n__global__ void k(float* out) { *out = VALUE; }";
     with_each_compiler(|name, line| {
