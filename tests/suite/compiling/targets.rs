@@ -70,3 +70,13 @@ fn cuda_a_dropped_architecture_names_the_last_toolkit_that_has_it() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_a_newer_target_is_tried_after_nvrtc_missed_a_header() {
+    let source = "__global__ void k(float* out) { *out = __reduce_add_sync(~0u, threadIdx.x); }\n\
+        #include <fcntl.h>\n";
+    let project = one_kernel("target-after-header", source, "");
+    project.build_script().succeeds();
+    assert!(module(&project).contains(".target sm_80"));
+}

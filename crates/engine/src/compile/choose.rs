@@ -201,7 +201,9 @@ impl Options {
         let Some(mut log) = failure(0)? else {
             return Ok(Ok(0));
         };
-        if dependencies::missing(&log).is_some() || share_a_fault(&log, earlier) {
+        // A compiler that missed a header has tried no other target, so its faults may be this one's.
+        let is_confirmed = dependencies::missing(earlier).is_none() && share_a_fault(&log, earlier);
+        if dependencies::missing(&log).is_some() || is_confirmed {
             return Ok(Err(log));
         }
         // A fault that the most capable targets have too is not the target's.
