@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 
 use super::{has_cub_for_nvrtc, one_kernel, take_parses, with_each_compiler};
-use crate::harness::{Project, Run, files_in};
+use crate::harness::{Project, Run, files_in, toolkit};
 
 /// What came of one config.
 #[derive(Debug, Deserialize)]
@@ -58,6 +58,26 @@ fn cuda_an_instance_that_does_not_compile_takes_no_other_with_it() {
         }
         assert!(take_parses(&project).len() < 9, "there was no batch");
     });
+}
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_an_instance_that_takes_minutes_does_not_hold_up_its_batch() {
+    let source = "template <int N> __global__ void k(float* out) { *out = N; }";
+    let more =
+        "compiler = 'nvcc'\nentry = 'k<N>'\nparams.N = { values = [1, 2, 3, 4], default = 1 }";
+    let project = one_kernel("slow-batch", source, more);
+    // Only a batch is slow, so that every config still ends.
+    let (nvcc, log) = (toolkit().join("bin/nvcc"), project.scratch("slow.log"));
+    let text = format!(
+        "if grep -qs tuner_entry_1 tuner_unit.cu; then\n\
+         echo started >> {log:?}; sleep 120; echo ended >> {log:?}\nfi\nexec {nvcc:?} \"$@\""
+    );
+    let slow = project.script("slow-nvcc", &text);
+    let project = project.env("NVCC", slow);
+    let all = compile_all(&project, "sm_80");
+    assert!(all.values().all(|made| made.error.is_none()), "{all:?}");
+    assert!(!project.read(log).contains("ended"));
 }
 
 #[test]

@@ -15,6 +15,7 @@ use super::inputs::{InputCache, Inputs};
 use super::packed::PackedBinaries;
 use super::queue::{Job, Queue, Task};
 use crate::backend::Site;
+use crate::clock;
 use crate::dependencies;
 use crate::error::{Error, Result};
 use crate::store::Store;
@@ -190,7 +191,7 @@ impl Pool {
         };
         let results: Vec<_> = match results {
             Ok(results) => results.into_iter().map(|it| it.map(Ok)).collect(),
-            // It gave way, or is no longer in the queue.
+            // It gave way, was split, or is no longer in the queue.
             Err(Error::Abandoned) => vec![None; jobs.len()],
             Err(error) if jobs.len() == 1 => vec![Some(Err(explain(error)))],
             // Only a compile of its own tells whether a unit is at fault.
@@ -241,8 +242,12 @@ impl Pool {
         jobs: &[Arc<Job>],
         slot: &mut Option<Worker>,
     ) -> Result<Vec<Option<Compiled>>> {
+        let start = clock::now();
         let is_unwanted = || {
-            jobs.iter().all(|job| job.is_abandoned()) || self.lock().queue.must_give_way(&jobs[0])
+            let queue = &mut self.lock().queue;
+            jobs.iter().all(|job| job.is_abandoned())
+                || queue.must_give_way(&jobs[0])
+                || queue.must_split(jobs, clock::since(start))
         };
         match self.ask(&jobs[0], &Request::Compile(order(jobs)), slot, &is_unwanted)? {
             (Reply::Compiled(products), bytes) => {

@@ -19,6 +19,11 @@ const LARGEST_BATCH: usize = 16;
 const PATIENCE: u32 = 4;
 const LEAST_PATIENCE: Duration = Duration::from_secs(2);
 
+/// A batch may take so many times as long as the slowest compile of its code that has succeeded, or
+/// else this time.
+const BATCH_PATIENCE: u32 = 8;
+const LEAST_BATCH_PATIENCE: Duration = Duration::from_secs(5);
+
 /// Whether anything waits for a compile. The more urgent goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
@@ -87,6 +92,8 @@ pub struct Queue {
     last_turn: Option<Instant>,
     /// The longest that a kernel's `compile` has taken to succeed.
     slowest_command: Duration,
+    /// The longest that any compile has taken to succeed, by the digest of its code.
+    slowest: HashMap<String, Duration>,
 }
 
 impl Queue {
@@ -208,6 +215,14 @@ impl Queue {
         self.pending[at].is_set_aside
     }
 
+    /// Whether `jobs` are a batch that must be split after `time`. One unit that takes minutes would
+    /// otherwise keep the others from their results.
+    pub fn must_split(&self, jobs: &[Arc<Job>], time: Duration) -> bool {
+        let slowest = self.slowest.get(&jobs[0].source.code_digest);
+        let patience = slowest.map(|&it| LEAST_BATCH_PATIENCE.max(BATCH_PATIENCE * it));
+        jobs.len() > 1 && patience.is_some_and(|patience| time > patience)
+    }
+
     /// Notes that the headers of `job` are precompiled, as far as they can be.
     pub fn precompiled(&mut self, job: &Job, has_batches: bool) {
         if let Some(family) = job.family.as_ref().and_then(|it| self.families.get_mut(it)) {
@@ -234,6 +249,13 @@ impl Queue {
 
     /// Learns that a compile of `count` units like `job` took so long, and gave `made` binaries.
     pub fn learn(&mut self, job: &Job, count: usize, made: usize, took: Duration) {
+        if made > 0 && job.unit.is_some() {
+            let slowest = self
+                .slowest
+                .entry(job.source.code_digest.clone())
+                .or_default();
+            *slowest = took.max(*slowest);
+        }
         if made > 0 && job.runs_command() {
             self.slowest_command = self.slowest_command.max(took);
         }

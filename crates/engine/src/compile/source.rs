@@ -33,7 +33,7 @@ pub struct Source {
     /// A digest of everything in the plan and the toolchain that affects a binary.
     digest: String,
     /// The same, but for the arguments, in which the kernels of one file differ.
-    code_digest: String,
+    pub(super) code_digest: String,
     /// The same for the support routines.
     support_digest: String,
 }
