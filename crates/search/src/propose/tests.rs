@@ -168,3 +168,27 @@ fn it_converges_only_after_many_trials_without_progress() {
     search.reset_stall_count();
     assert!(!search.has_converged());
 }
+
+#[test]
+fn cheap_configs_are_new_and_compiled_and_bring_convergence_no_nearer() {
+    // Only the first parameter is compiled, and only with the leader's value.
+    let cheap = Cheap {
+        free: &[1, 2],
+        is_compiled: &|config| config[0] == 6,
+    };
+    let mut search = Search::new(free(&[12, 12, 12]), 0);
+    assert_eq!(search.propose_cheap(&cheap), None);
+    search.observe(&[6, 6, 6], bowl(&[6, 6, 6]));
+
+    let beside = Vec::from_iter(std::iter::from_fn(|| search.propose_beside_leader(&cheap)));
+    let changes = |config: &Config| config.iter().filter(|&&value| value != 6).count();
+    assert_eq!(beside.len(), 12);
+    assert!(beside.iter().all(|config| changes(config) == 1));
+
+    let mut seen = HashSet::<_>::from_iter(beside.into_iter().chain([vec![6; 3]]));
+    while let Some(config) = search.propose_cheap(&cheap) {
+        search.observe_extra(&config, bowl(&config));
+        assert!(config[0] == 6 && seen.insert(config));
+    }
+    assert!(seen.len() > 100 && !search.has_converged());
+}
