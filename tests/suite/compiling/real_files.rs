@@ -221,3 +221,15 @@ fn cuda_a_struct_with_a_complex_number_keeps_its_size() {
     project.build_script().succeeds();
     assert!(module(&project).contains(" 1012;"));
 }
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_nvrtc_has_the_parts_of_std_that_nvcc_includes_by_itself() {
+    let source = "template <class T> __global__ void k(T* out) {\n\
+        if constexpr (std::is_same_v<T, float>) *out = std::min(*out, std::numeric_limits<T>::max()); }";
+    with_each_compiler(|name, line| {
+        let more = format!("{line}entry = 'k<float>'\nflags = ['--expt-relaxed-constexpr']");
+        let project = one_kernel(&format!("implicit-std-{name}"), source, &more);
+        project.build_script().succeeds();
+    });
+}

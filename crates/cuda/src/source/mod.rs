@@ -149,16 +149,20 @@ impl Adapted {
         let scope = Scope::new(program, names, &texts);
         this.hidden = scope.hidden_from(&Header::Toolkit);
 
-        let mut pieces = Vec::new();
+        let (mut pieces, mut has_includes) = (Vec::new(), false);
         let depending = scope.depending_files(&texts, &lines);
         if reader == Reader::Nvrtc {
             if may_trim && texts.iter().any(|text| stand_ins::needs_implicit(text)) {
-                let (folder, name) = (stand_ins::FOLDER, stand_ins::IMPLICIT);
-                this.prefix += &format!("#include <{folder}{name}>\n");
+                let headers = stand_ins::implicit_headers(&texts);
+                has_includes = !headers.is_empty();
+                for name in [stand_ins::IMPLICIT].iter().chain(&headers) {
+                    this.prefix += &format!("#include <{}{name}>\n", stand_ins::FOLDER);
+                }
                 this.symptoms
                     .extend(["redeclaration", "declared"].map(String::from));
             }
-            this.is_minimal = may_trim && is_self_contained(program, &texts, &lines);
+            this.is_minimal =
+                may_trim && !has_includes && is_self_contained(program, &texts, &lines);
             this.symptoms
                 .extend(this.is_minimal.then(|| "undefined".into()));
             let files = prefix::Files {
@@ -175,7 +179,7 @@ impl Adapted {
             );
         }
 
-        let (mut hasher, mut has_includes) = (DefaultHasher::new(), false);
+        let mut hasher = DefaultHasher::new();
         for piece in pieces.iter().filter(|piece| !piece.ranges.is_empty()) {
             let text = &mut texts[piece.file];
             let moved = piece.header(text);

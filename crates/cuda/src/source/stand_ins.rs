@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use tuner_core::source_text::{has_word, is_word_char};
+use tuner_core::source_text::{blank_comments, has_word, is_word_char, leading_word};
 
 /// The folder under which each stand-in is known, whatever else has its name.
 pub const FOLDER: &str = "tuner_std/";
@@ -20,6 +20,19 @@ const IMPLICIT_NAMES: &str = "int8_t int16_t int32_t int64_t uint8_t uint16_t ui
     uintptr_t uint ushort ulong INFINITY NAN HUGE_VALF M_PI M_SQRT2 M_SQRT1_2 M_2_SQRTPI M_LOG2E M_LN2 \
     M_E M_LN10 M_LOG10E M_PI_2 M_PI_4 M_1_PI M_2_PI HUGE_VAL INT_MAX INT_MIN UINT_MAX LONG_MAX ULONG_MAX \
     LLONG_MAX CHAR_BIT __BYTE_ORDER__ offsetof std";
+
+/// The C++ headers that nvcc includes without being asked, each with the starts of names in `std` that
+/// it declares. Each takes time to parse, so only a file that names one of those gets it.
+const IMPLICIT_HEADERS: [(&str, &str); 4] = [
+    (
+        "type_traits",
+        "is_ enable_if conditional remove_ decay make_signed make_unsigned \
+        integral_constant bool_constant true_type false_type void_t common_type underlying_type",
+    ),
+    ("limits", "numeric_limits"),
+    ("utility", "move forward declval pair make_pair"),
+    ("algorithm", "min max"),
+];
 
 /// The most folders of an outside library that are searched for headers with a stand-in's name.
 const MOST_FOLDERS: usize = 500;
@@ -46,6 +59,24 @@ pub fn has(name: &str) -> bool {
 /// Whether `text` names something that nvcc declares without being asked.
 pub fn needs_implicit(text: &str) -> bool {
     IMPLICIT_NAMES.split(' ').any(|name| has_word(text, name))
+}
+
+/// The [`IMPLICIT_HEADERS`] that `texts` rely on, and do not include.
+pub fn implicit_headers(texts: &[String]) -> Vec<&'static str> {
+    // A file that tests for NVRTC looks after itself.
+    let own = (texts.iter()).filter(|it| it.contains("std::") && !it.contains("__CUDACC_RTC__"));
+    let own = Vec::from_iter(own.map(|text| blank_comments(text)));
+    let uses = own.iter().flat_map(|text| {
+        let places = text.match_indices("std::").map(|(at, _)| text.split_at(at));
+        places.filter(|(before, _)| !before.ends_with("cuda::"))
+    });
+    let names = BTreeSet::from_iter(uses.map(|(_, rest)| leading_word(&rest["std::".len()..])));
+    let is_needed = |(header, starts): &&(&str, &str)| {
+        (starts.split_whitespace()).any(|start| names.iter().any(|name| name.starts_with(start)))
+            && !own.iter().any(|text| text.contains(&format!("<{header}>")))
+    };
+    let needed = IMPLICIT_HEADERS.iter().filter(is_needed);
+    needed.map(|(header, _)| *header).collect()
 }
 
 /// libcu++ in the `toolkit`'s folders, if it includes its own headers by their plain names, as that
