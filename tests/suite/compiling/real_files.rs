@@ -203,7 +203,7 @@ fn cuda_a_call_hides_its_parameters_too_and_gets_the_target_that_it_needs() {
 fn cuda_the_systems_macros_mean_to_nvrtc_what_they_do_to_nvcc() {
     let source = "#define NDEBUG\n#include <assert.h>\n#include <limits.h>\n#include <stdint.h>\n\
         #if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ || UINTPTR_MAX != UINT64_MAX || LONG_MAX < INT_MAX\n\
-        #error another machine\n#endif\n\
+        #error another machine\n#endif\nstruct Block { __extension__ union { int a; }; };\n\
         __global__ void k(float* out) { assert(*out > 0); *out = M_E; }";
     with_each_compiler(|name, line| {
         let project = one_kernel(&format!("system-macros-{name}"), source, line);

@@ -183,6 +183,16 @@ impl<'a> Item<'a> {
         called.map_or("", |at| outline[at])
     }
 
+    /// The name that a `using` or a `typedef` gives to a type.
+    pub fn alias(&self) -> Option<&'a str> {
+        match outline(self.head)[..] {
+            ["typedef", .., name]
+            | ["using", name, "=", ..]
+            | ["template", "<", "using", name, "=", ..] => Some(name).filter(|name| is_name(name)),
+            _ => None,
+        }
+    }
+
     /// Whether its head has `word`.
     pub fn has(&self, word: &str) -> bool {
         self.head.iter().any(|token| token.text == word)

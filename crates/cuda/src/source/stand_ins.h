@@ -10,6 +10,7 @@
 #include <tuner_std/limits.h>
 #include <tuner_std/math.h>
 #include <tuner_std/sys/types.h>
+#define __extension__
 #ifndef __BYTE_ORDER__
 #define __ORDER_LITTLE_ENDIAN__ 1234
 #define __ORDER_BIG_ENDIAN__ 4321

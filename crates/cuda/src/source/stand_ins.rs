@@ -19,7 +19,7 @@ pub const CUB: &str = "cub/cub.cuh";
 const IMPLICIT_NAMES: &str = "int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t \
     uintptr_t uint ushort ulong INFINITY NAN HUGE_VALF M_PI M_SQRT2 M_SQRT1_2 M_2_SQRTPI M_LOG2E M_LN2 \
     M_E M_LN10 M_LOG10E M_PI_2 M_PI_4 M_1_PI M_2_PI HUGE_VAL INT_MAX INT_MIN UINT_MAX LONG_MAX ULONG_MAX \
-    LLONG_MAX CHAR_BIT __BYTE_ORDER__ offsetof std";
+    LLONG_MAX CHAR_BIT __BYTE_ORDER__ __extension__ offsetof std";
 
 /// The C++ headers that nvcc includes without being asked, each with the starts of names in `std` that
 /// it declares. Each takes time to parse, so only a file that names one of those gets it.

@@ -36,6 +36,14 @@ fn host_code_goes_and_device_code_stays() {
         +CUTLASS_DEVICE void wait() { run(); }
         +__host__ __device__ int both() { return sizeof(R"(")"); }
         -__host__ int only() { return 1; }
+        +#define MAX_DEVICES 16
+        -struct Context { cudaStream_t streams[MAX_DEVICES]; };
+        -template <class T> using Convert = void (*)(T*, cudaStream_t);
+        -typedef Convert<float> ToFloat;
+        -ToFloat converter(int type);
+        +using namespace std;
+        -void clear(vector<float>& all) { all.clear(); }
+        -void fill(float* p) { *p = rand() / float(RAND_MAX); }
         -int main() { return 0; }"#;
     let lines = || lines.lines().skip(1).map(|line| line.trim().split_at(1));
     let text = String::from_iter(lines().map(|(_, line)| format!("{line}\n")));

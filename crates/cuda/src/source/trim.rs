@@ -15,7 +15,8 @@ use super::items::{Item, Kind, split};
 
 /// Words that only host code uses.
 const HOST_WORDS: &str = "<<< throw catch stderr stdout fprintf snprintf sprintf fopen FILE exit abort \
-    getenv cout cerr __host__ CUstream CUresult CUtensorMapDataType";
+    getenv cout cerr __host__ CUstream CUresult CUtensorMapDataType endl fflush puts atoi atof \
+    strcmp strlen memcmp srand RAND_MAX timeval timespec";
 
 /// The same, after `std::`.
 const HOST_CLASSES: &str = "vector string string_view map set unordered_map unordered_set list deque \
@@ -213,7 +214,8 @@ struct Signs<'a> {
     host: HashSet<&'a str>,
     /// `__device__` and its like, and the macros that lead to them.
     device: HashSet<&'a str>,
-    macros: HashSet<&'a str>,
+    /// Each macro of the files, and whether it stands for a number.
+    macros: HashMap<&'a str, bool>,
 }
 
 impl Signs<'_> {
@@ -237,7 +239,10 @@ impl Signs<'_> {
 
     fn show_device(&self, tokens: &[Token]) -> bool {
         // A library's own macro, such as CUTLASS_DEVICE, is known only by its name.
-        let looks_so = |it: &Token| it.text.contains("DEVICE") || it.text.contains("GLOBAL");
+        let looks_so = |it: &Token| {
+            (it.text.contains("DEVICE") || it.text.contains("GLOBAL"))
+                && self.macros.get(it.text) != Some(&true)
+        };
         names_any(tokens, &self.device) || tokens.iter().any(looks_so)
     }
 
@@ -267,7 +272,9 @@ impl Signs<'_> {
                 && !["", "operator", class.name()].contains(&member.name())
                 && !member.has("virtual")
                 && self.is_host_code(member)
-                && !(member.leading_macros().any(|it| !self.macros.contains(it))
+                && !(member
+                    .leading_macros()
+                    .any(|it| !self.macros.contains_key(it))
                     && members
                         .iter()
                         .any(|it| it.name() == member.name() && !self.is_host_code(it)))
@@ -283,11 +290,24 @@ fn remove_host_code<'a>(entries: &mut [Entry<'a>], macros: &Macros<'a>) -> Signs
     let mut marks = vec!["__device__", "__global__", "__constant__", "__shared__"];
     let stays = |it: &&Entry| it.item.may_specialise() || it.item.has("constexpr");
     marks.extend(entries.iter().filter(stays).flat_map(|entry| entry.owner));
+    let is_number = |text: &&[Token]| matches!(text, [it] if it.text.parse::<u64>().is_ok());
     let mut signs = Signs {
         host: HOST_WORDS.split(' ').collect(),
         device: spellings(macros, &marks),
-        macros: macros.keys().copied().collect(),
+        macros: (macros.iter())
+            .map(|(&name, texts)| (name, texts.iter().all(is_number)))
+            .collect(),
     };
+    let opens_std = |entry: &Entry| {
+        let words = entry.item.tokens.iter().map(|token| token.text);
+        words.eq(["using", "namespace", "std", ";"])
+    };
+    if entries.iter().any(opens_std) {
+        let is_free = |word: &&str| entries.iter().all(|entry| entry.name != *word);
+        signs
+            .host
+            .extend(["vector", "string"].into_iter().filter(is_free));
+    }
     loop {
         let known = signs.host.len();
         for entry in entries.iter_mut().filter(|entry| !entry.is_removed) {
@@ -296,7 +316,8 @@ fn remove_host_code<'a>(entries: &mut [Entry<'a>], macros: &Macros<'a>) -> Signs
                 let name = match entry.item.kind {
                     _ if !entry.is_removed => entry.owner,
                     Kind::Function | Kind::Class(_) => Some(entry.name),
-                    Kind::Macro | Kind::Other => None,
+                    Kind::Other => entry.item.alias(),
+                    Kind::Macro => None,
                 };
                 signs.host.extend(name.filter(|&name| name != "operator"));
             }
