@@ -1,6 +1,6 @@
 //! Splits tokens into declarations, by their brackets alone.
 
-use tuner_core::tokens::Token;
+use tuner_core::tokens::{Token, Tokens};
 
 /// Words that start a statement, which a macro's text may be.
 const STATEMENTS: [&str; 8] = [
@@ -92,6 +92,46 @@ pub fn split<'a>(
         });
     }
     Some(items)
+}
+
+/// Makes the brackets of `file` match where each branch of an `#if` opens or closes the same block: only
+/// those of the first branch still count. Returns the offset of each such `#if`.
+pub fn even_out(file: &mut Tokens) -> Vec<usize> {
+    let (code, mut found) = (&mut file.code, Vec::new());
+    if unmatched(code).is_empty() {
+        return found;
+    }
+    // For each open `#if`, its offset, and the first token of its branch unless that is its first.
+    let mut open = Vec::<(usize, Option<usize>)>::new();
+    for directive in &file.directives {
+        let here = code.partition_point(|token| token.at < directive.range.start);
+        if directive.name.starts_with("if") {
+            open.push((directive.range.start, None));
+        } else if (directive.name.starts_with("el") || directive.name == "endif")
+            && let Some((offset, start)) = open.pop()
+        {
+            let branch = &mut code[start.unwrap_or(here)..here];
+            for at in unmatched(branch) {
+                branch[at].text = "?";
+                found.push(offset);
+            }
+            open.extend((directive.name != "endif").then_some((offset, Some(here))));
+        }
+    }
+    found
+}
+
+/// The places of the brackets that have no partner among `tokens`.
+fn unmatched(tokens: &[Token]) -> Vec<usize> {
+    let (mut closing, mut opening) = (Vec::new(), Vec::new());
+    for (at, token) in tokens.iter().enumerate() {
+        match token.text.as_bytes()[0] {
+            b'(' | b'[' | b'{' => opening.push(at),
+            b')' | b']' | b'}' if opening.pop().is_none() => closing.push(at),
+            _ => {}
+        }
+    }
+    [closing, opening].concat()
 }
 
 /// The place of the bracket that closes the one at `open`.

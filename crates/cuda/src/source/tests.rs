@@ -137,6 +137,14 @@ fn what_belongs_to_a_kernel_goes_with_it() {
 }
 
 #[test]
+fn the_branches_of_an_if_may_each_open_a_block_in_a_function() {
+    let body = "{\n#if A\nif (a) {\n#elif B\nif (b) {\n#else\n{\n#endif\n} }";
+    assert_stays(&format!("__global__ void k() {body}"));
+    let launcher = format!("void f(cudaStream_t) {body}");
+    assert_eq!(trimmed(&launcher, "k"), "#if A #elif B #else #endif");
+}
+
+#[test]
 fn a_file_whose_braces_do_not_match_stays_whole() {
     let text = "#if A\nvoid f(cudaStream_t) {\n#else\nvoid f() {\n#endif\n}\n";
     assert!(trimmed(text, "k").contains("cudaStream_t"));

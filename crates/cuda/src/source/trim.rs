@@ -11,7 +11,7 @@ use tuner_core::source_text::has_word;
 use tuner_core::tokens::{Directive, Token, Tokens, blank};
 
 use super::Names;
-use super::items::{Item, Kind, split};
+use super::items::{Item, Kind, even_out, split};
 
 /// Words that only host code uses.
 const HOST_WORDS: &str = "<<< throw catch stderr stdout fprintf snprintf sprintf fopen FILE exit abort \
@@ -72,7 +72,8 @@ pub fn trim(sources: &[(&str, &str)], names: &Names) -> Trimmed {
     // A file that tests for NVRTC leaves its own host code out, and may be one of a large library.
     let scan = |text: &&str| text.contains("__global__") || !text.contains("__CUDACC_RTC__");
     let files = texts.iter().map(|it| if scan(it) { *it } else { "" });
-    let files: Vec<_> = files.map(|text| Tokens::new(text, false)).collect();
+    let mut files: Vec<_> = files.map(|text| Tokens::new(text, false)).collect();
+    let uneven = Vec::from_iter(files.iter_mut().map(even_out));
     let mut macros = Macros::new();
     for directive in files.iter().flat_map(|file| &file.directives) {
         if directive.name == "define" {
@@ -81,7 +82,11 @@ pub fn trim(sources: &[(&str, &str)], names: &Names) -> Trimmed {
     }
     let mut entries = list(&files, &macros);
     let fragments = fragments(sources, &files, &entries);
-    entries.retain(|entry| entry.owner.is_some() || !fragments.contains(&entry.file));
+    // Outside a body, the branches may start different declarations.
+    let is_in_body = |file, at| (entries.iter()).any(|it| it.file == file && it.item.encloses(at));
+    let is_unclear = |&file: &usize| !uneven[file].iter().all(|&at| is_in_body(file, at));
+    let whole = BTreeSet::from_iter((0..files.len()).filter(is_unclear).chain(fragments.clone()));
+    entries.retain(|entry| entry.owner.is_some() || !whole.contains(&entry.file));
     let host = remove_host_code(&mut entries, &macros);
     let statements = fragments.iter().map(|&file| &files[file].code[..]);
     keep_statements(&mut entries, &macros, statements.collect());
