@@ -137,6 +137,12 @@ fn what_belongs_to_a_kernel_goes_with_it() {
 }
 
 #[test]
+fn no_extern_is_left_before_a_macro_that_lost_its_instance() {
+    let text = "#define CASE(T) template void run<T>(cudaStream_t)\nextern CASE(float);\n";
+    assert_eq!(trimmed(text, "k"), "#define CASE(T) CASE(float);");
+}
+
+#[test]
 fn the_branches_of_an_if_may_each_open_a_block_in_a_function() {
     let body = "{\n#if A\nif (a) {\n#elif B\nif (b) {\n#else\n{\n#endif\n} }";
     assert_stays(&format!("__global__ void k() {body}"));

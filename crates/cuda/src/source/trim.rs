@@ -94,7 +94,15 @@ pub fn trim(sources: &[(&str, &str)], names: &Names) -> Trimmed {
     remove_kernels(&mut entries, &macros, names);
 
     let (mut ranges, mut removed) = (vec![Vec::new(); texts.len()], BTreeSet::new());
+    let emptied = macros_that_lose_their_start(&entries, &macros);
     for entry in &entries {
+        // As in `extern INSTANCE(float);`, it belongs to the macro's first declaration.
+        if let [first, used, ..] = entry.item.tokens
+            && first.text == "extern"
+            && emptied.contains(used.text)
+        {
+            ranges[entry.file].push(first.range());
+        }
         let items = match entry.is_removed {
             true => vec![&entry.item],
             false => host.members_of(&entry.item),
@@ -113,6 +121,14 @@ pub fn trim(sources: &[(&str, &str)], names: &Names) -> Trimmed {
         texts: texts.map(|(text, ranges)| blank(text, ranges)).collect(),
         removed,
     }
+}
+
+fn macros_that_lose_their_start<'a>(entries: &[Entry<'a>], macros: &Macros) -> HashSet<&'a str> {
+    let owner = |entry: &Entry<'a>| {
+        let starts = |text: &&[Token]| text.as_ptr() == entry.item.tokens.as_ptr();
+        (entry.owner).filter(|owner| entry.is_removed && macros[owner].iter().any(starts))
+    };
+    entries.iter().filter_map(owner).collect()
 }
 
 /// Those of a file's `directives` that stand in the body of `item`.
