@@ -142,6 +142,27 @@ fn cuda_an_outside_header_sees_the_parameters_that_it_names() {
 
 #[test]
 #[ignore = "needs the CUDA toolkit"]
+fn cuda_an_outside_header_sees_a_parameter_through_the_packages_macro_or_header() {
+    let source = "#define LIBRARY_WIDE (WIDE + 1)\n#include <outside.h>\n\
+        __global__ void k(float* out) { *out = 1; }";
+    with_each_compiler(|name, line| {
+        let project = one_kernel(&format!("outside-indirect-{name}"), source, line);
+        let header = project.scratch("include/outside.h");
+        let text = "#include <settings.h>\n#if LIBRARY_WIDE != 4\n#error it is hidden\n#endif\n";
+        project.write(&header, text);
+        project.write("own/settings.h", "static_assert(DEEP == 5, \"\");\n");
+        let more = format!(
+            "include = [{:?}, 'own']\nparams.WIDE = {{ values = [3, 4], default = 3 }}\n\
+             params.DEEP = {{ values = [5, 6], default = 5 }}\ngrid",
+            header.parent().unwrap()
+        );
+        project.edit("tuner.toml", "grid", &more);
+        project.build_script().succeeds();
+    });
+}
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
 fn cuda_an_include_may_pass_through_a_folder_with_no_used_header() {
     let source = "#include \"sub/../a.h\"\n__global__ void k(float* out) { *out = VALUE; }";
     with_each_compiler(|name, line| {
@@ -175,4 +196,40 @@ fn cuda_a_call_hides_its_parameters_too_and_gets_the_target_that_it_needs() {
     project.build_script().succeeds();
     let parses = take_parses(&project);
     assert!(parses.last().unwrap().contains("compute_90a"), "{parses:?}");
+}
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_the_systems_macros_mean_to_nvrtc_what_they_do_to_nvcc() {
+    let source = "#define NDEBUG\n#include <assert.h>\n#include <limits.h>\n#include <stdint.h>\n\
+        #if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ || UINTPTR_MAX != UINT64_MAX || LONG_MAX < INT_MAX\n\
+        #error another machine\n#endif\nstruct Block { __extension__ union { int a; }; };\n\
+        __global__ void k(float* out) { assert(*out > 0); *out = M_E; }";
+    with_each_compiler(|name, line| {
+        let project = one_kernel(&format!("system-macros-{name}"), source, line);
+        project.build_script().succeeds();
+        assert!(!module(&project).contains("__assertfail"));
+    });
+}
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_a_struct_with_a_complex_number_keeps_its_size() {
+    let source = "#include <complex>\nstruct Pair { float a; std::complex<float> z; };\n\
+        __global__ void k(float* out) { *(int*)out = 1000 + sizeof(Pair); }";
+    let project = one_kernel("complex", source, "");
+    project.build_script().succeeds();
+    assert!(module(&project).contains(" 1012;"));
+}
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_nvrtc_has_the_parts_of_std_that_nvcc_includes_by_itself() {
+    let source = "template <class T> __global__ void k(T* out) {\n\
+        if constexpr (std::is_same_v<T, float>) *out = std::min(*out, std::numeric_limits<T>::max()); }";
+    with_each_compiler(|name, line| {
+        let more = format!("{line}entry = 'k<float>'\nflags = ['--expt-relaxed-constexpr']");
+        let project = one_kernel(&format!("implicit-std-{name}"), source, &more);
+        project.build_script().succeeds();
+    });
 }

@@ -32,6 +32,14 @@ const RESTORE: &str = "tuner_restore.h";
 /// Defined from where the config's macros are.
 const HAS_MACROS: &str = "TUNER_HAS_MACROS";
 
+/// Parts of the errors that trimming cannot cause, and of the line that counts the errors.
+const OTHER_CAUSES: [&str; 4] = [
+    "static assert",
+    "source file",
+    "uses too much",
+    "detected in the compilation",
+];
+
 /// A source, with all that is needed to compile it from memory.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Program<'a> {
@@ -125,7 +133,7 @@ impl Adapted {
         let originals = Vec::from_iter(program.files.iter().map(|&(_, text)| text));
         let mut texts = Vec::from_iter(originals.iter().map(|&text| text.to_owned()));
         if may_trim {
-            let trimmed = trim::trim(&originals, names);
+            let trimmed = trim::trim(program.files, names);
             (texts, this.symptoms) = (trimmed.texts, trimmed.removed);
             if !this.symptoms.is_empty() {
                 this.symptoms.extend(names.functions.iter().cloned());
@@ -141,16 +149,20 @@ impl Adapted {
         let scope = Scope::new(program, names, &texts);
         this.hidden = scope.hidden_from(&Header::Toolkit);
 
-        let mut pieces = Vec::new();
+        let (mut pieces, mut has_includes) = (Vec::new(), false);
         let depending = scope.depending_files(&texts, &lines);
         if reader == Reader::Nvrtc {
             if may_trim && texts.iter().any(|text| stand_ins::needs_implicit(text)) {
-                let (folder, name) = (stand_ins::FOLDER, stand_ins::IMPLICIT);
-                this.prefix += &format!("#include <{folder}{name}>\n");
+                let headers = stand_ins::implicit_headers(&texts);
+                has_includes = !headers.is_empty();
+                for name in [stand_ins::IMPLICIT].iter().chain(&headers) {
+                    this.prefix += &format!("#include <{}{name}>\n", stand_ins::FOLDER);
+                }
                 this.symptoms
                     .extend(["redeclaration", "declared"].map(String::from));
             }
-            this.is_minimal = may_trim && is_self_contained(program, &texts, &lines);
+            this.is_minimal =
+                may_trim && !has_includes && is_self_contained(program, &texts, &lines);
             this.symptoms
                 .extend(this.is_minimal.then(|| "undefined".into()));
             let files = prefix::Files {
@@ -167,13 +179,10 @@ impl Adapted {
             );
         }
 
-        let (mut hasher, mut has_includes) = (DefaultHasher::new(), false);
+        let mut hasher = DefaultHasher::new();
         for piece in pieces.iter().filter(|piece| !piece.ranges.is_empty()) {
-            let (text, mut others, mut end) = (&mut texts[piece.file], Vec::new(), 0);
-            for range in &piece.ranges {
-                others.push(std::mem::replace(&mut end, range.end)..range.start);
-            }
-            let moved = blank(&text[..end], others) + "\n";
+            let text = &mut texts[piece.file];
+            let moved = piece.header(text);
             *text = blank(text, piece.ranges.iter().cloned());
             let moved = this.rewrite(program, &moved, &lines[piece.file], &scope, reader);
             has_includes |= moved.contains("include");
@@ -330,11 +339,13 @@ impl Adapted {
         let errors = log
             .lines()
             .filter_map(|line| Some(line.split_once("error")?.1));
-        let errors =
-            errors.filter(|it| !it.contains("static assert") && !it.contains("source file"));
-        let mut words = errors.flat_map(|error| error.split(|c| !is_word_char(c)));
-        !self.symptoms.is_empty() && log.contains("Unresolved extern")
-            || words.any(|word| word.len() > 1 && self.symptoms.contains(word))
+        let mut errors = errors.filter(|it| !OTHER_CAUSES.iter().any(|cause| it.contains(cause)));
+        let has_symptom = |error: &str| {
+            let is_name = |word: &&str| word.len() > 1 || error.contains(&format!("{word}\""));
+            let mut words = error.split(|c| !is_word_char(c)).filter(is_name);
+            words.any(|word| self.symptoms.contains(word))
+        };
+        !self.symptoms.is_empty() && log.contains("Unresolved extern") || errors.any(has_symptom)
     }
 }
 

@@ -6,7 +6,9 @@ fn trimmed(text: &str, entry: &str) -> String {
         entries: &[entry],
         ..Program::default()
     };
-    let trimmed = trim::trim(&[text], &Names::of(&program)).texts.remove(0);
+    let trimmed = trim::trim(&[("k.cu", text)], &Names::of(&program))
+        .texts
+        .remove(0);
     assert_eq!(trimmed.lines().count(), text.lines().count());
     Vec::from_iter(trimmed.split_whitespace()).join(" ")
 }
@@ -34,6 +36,14 @@ fn host_code_goes_and_device_code_stays() {
         +CUTLASS_DEVICE void wait() { run(); }
         +__host__ __device__ int both() { return sizeof(R"(")"); }
         -__host__ int only() { return 1; }
+        +#define MAX_DEVICES 16
+        -struct Context { cudaStream_t streams[MAX_DEVICES]; };
+        -template <class T> using Convert = void (*)(T*, cudaStream_t);
+        -typedef Convert<float> ToFloat;
+        -ToFloat converter(int type);
+        +using namespace std;
+        -void clear(vector<float>& all) { all.clear(); }
+        -void fill(float* p) { *p = rand() / float(RAND_MAX); }
         -int main() { return 0; }"#;
     let lines = || lines.lines().skip(1).map(|line| line.trim().split_at(1));
     let text = String::from_iter(lines().map(|(_, line)| format!("{line}\n")));
@@ -58,6 +68,86 @@ fn a_macro_loses_its_launcher_and_its_other_uses() {
     let want = "#define OP(T, NAME) \\ __global__ void NAME##_kernel(T* p) { *p = ONE; } \\ \
         #define ONE (1) OP(int, sub)";
     assert_eq!(trimmed(text, "sub_kernel"), want);
+}
+
+/// Asserts that `kept` stays whole, and that a launcher and a kernel around it go.
+#[track_caller]
+fn assert_stays(kept: &str) {
+    let want = Vec::from_iter(kept.split_whitespace()).join(" ");
+    for gone in ["void scale(cudaStream_t) {}", "__global__ void other() {}"] {
+        assert_eq!(trimmed(&format!("{gone}\n{kept}\n{gone}\n"), "k"), want);
+    }
+}
+
+#[test]
+fn a_specialisation_stays_however_it_is_written() {
+    let width = "#define WIDTH(T, N) template <> struct Width<T> { static const int n = N; }";
+    assert_stays(&format!(
+        "{width};\n#define TYPES(X) X(float, 4) X(int, 2)\nTYPES(WIDTH)"
+    ));
+    assert_stays(&format!("{width};\n#define ALL WIDTH(float, 4)\nALL"));
+    assert_stays(&format!(
+        "{width};\nWIDTH(float, cudaChannelFormatKindFloat)"
+    ));
+    assert_stays(&format!(
+        "{width}\nWIDTH(float, cudaChannelFormatKindFloat);"
+    ));
+    assert_stays("template <> const int Width<float>::n = cudaChannelFormatKindFloat;");
+    assert_stays("#define BEGIN namespace a {\nBEGIN");
+    assert_stays("LIBRARY_WIDTH(float, cudaChannelFormatKindFloat);");
+    assert_stays("#define FAST(F, N) template <> __global__ void F<N>() {}\nFAST(k, 4)");
+    let text = "LIBRARY_WIDTH(float, 4) __global__ void other() {}";
+    assert_eq!(trimmed(text, "k"), text);
+}
+
+#[test]
+fn device_code_stays_though_it_has_the_name_of_a_launcher() {
+    let kernel = "__global__ void k(float scale) { BODY }";
+    assert_stays(&format!(
+        "#define BODY UNROLL for (;;) {{ x *= scale; }}\n{kernel}"
+    ));
+    assert_stays(&format!(
+        "#define MUL(y) x *= y;\n#define BODY MUL(2) MUL(scale)\n{kernel}"
+    ));
+    let overloads =
+        "template <class T> HD int f(T) { return 1; } HD int f(int scale) { return 2; }";
+    assert_stays(overloads);
+    assert_stays(&format!("struct S {{ {overloads} }};"));
+}
+
+#[test]
+fn a_file_that_is_included_in_a_function_stays_whole() {
+    let source = "void scale(cudaStream_t) {}\n__global__ void k() {\n#include \"in/a.inc\"\n}\n";
+    let (first, second) = ("x *= scale;\n#include \"b.inc\"\n", "y *= scale;\n");
+    let files = [("k.cu", source), ("in/a.inc", first), ("in/b.inc", second)];
+    let program = Program {
+        entries: &["k"],
+        ..Program::default()
+    };
+    let texts = trim::trim(&files, &Names::of(&program)).texts;
+    assert_eq!(texts[1..], [first, second]);
+    assert!(!texts[0].contains("scale"));
+}
+
+#[test]
+fn what_belongs_to_a_kernel_goes_with_it() {
+    let text = "__global__ void other() {\n#pragma unroll 2\n#include \"loop.inc\"\n#define A\n}\n\
+        extern template __global__ void k<1>();\ntemplate __global__ void k<1>();\n";
+    assert_eq!(trimmed(text, "k<1>"), "#define A");
+}
+
+#[test]
+fn no_extern_is_left_before_a_macro_that_lost_its_instance() {
+    let text = "#define CASE(T) template void run<T>(cudaStream_t)\nextern CASE(float);\n";
+    assert_eq!(trimmed(text, "k"), "#define CASE(T) CASE(float);");
+}
+
+#[test]
+fn the_branches_of_an_if_may_each_open_a_block_in_a_function() {
+    let body = "{\n#if A\nif (a) {\n#elif B\nif (b) {\n#else\n{\n#endif\n} }";
+    assert_stays(&format!("__global__ void k() {body}"));
+    let launcher = format!("void f(cudaStream_t) {body}");
+    assert_eq!(trimmed(&launcher, "k"), "#if A #elif B #else #endif");
 }
 
 #[test]
@@ -103,10 +193,31 @@ fn the_prefix_ends_where_a_macro_matters() {
             .to_owned()
     };
     assert_eq!(moved("k.cu"), "#include \"fixed.h\"");
-    assert_eq!(moved("tuned.h"), "#include \"early.h\"");
+    let guarded = "#ifndef T\n#define T\n#include \"early.h\"\n#undef T\n#endif";
+    assert_eq!(moved("tuned.h"), guarded);
     assert!(!adapted.files["k.cu"].contains("fixed.h") && adapted.files["k.cu"].contains("late.h"));
     assert_eq!(
         adapted.files["tuned.h"].lines().nth(3),
         Some("int a[BLOCK];")
     );
+}
+
+#[test]
+fn a_parameters_default_is_no_include_guard() {
+    let source = "#ifndef BLOCK\n#define BLOCK 32\n#define SMALL\nint unused;\n#endif\n";
+    assert_eq!(adapted(&[("k.cu", source)]).files["k.cu"], source);
+}
+
+#[test]
+fn only_an_error_about_what_was_left_out_calls_for_the_whole_file() {
+    let adapted = adapted(&[(
+        "k.cu",
+        "__global__ void j(float* in, float* data, int a) {}",
+    )]);
+    assert!(adapted.may_have_caused("k.cu(2): error: name \"j\" is missing"));
+    assert!(!adapted.may_have_caused(
+        "k.cu(2): error: static assertion failed\nk.cu(3): error: not a constant\n\
+         2 errors detected in the compilation of \"tuner_unit.cu\".\n\
+         ptxas error   : Entry function 'k' uses too much shared data"
+    ));
 }
