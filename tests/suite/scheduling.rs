@@ -212,3 +212,26 @@ fn a_leader_is_confirmed_while_a_compile_runs() {
     assert_eq!((result.trials.len(), &*result.winner("way")), (25, "5"));
     assert_eq!(result.rest["confirmed"], true);
 }
+
+#[test]
+fn configs_that_need_no_compile_are_tried_while_the_compilers_are_busy() {
+    let project = slow_compiles("cheap-first", 0);
+    let table = kernel(&project, "slow", "shapes = { n = [64] }\nbudget = '2m'");
+    let table = table.replace("i32\" },", "i32\" }, { name = \"way\", type = \"i32\" },");
+    let ways = "params.way = { values = [0, 1, 2, 3], default = 0 }";
+    project.write("tuner.toml", table + ways);
+    project.edit("slow.c", "int n)", "int n, int way)");
+    // No other `MODE` compiles until the default's has been tried in all four ways.
+    let wait = r#"for tenth in $(seq 200); do
+    [ "$(cat "$TUNER_CACHE_DIR"/v1/journals/*/* | grep -c '{"trial"')" -ge 4 ] && break
+    sleep 0.1
+done"#;
+    project.write(project.scratch("delay"), wait);
+    project.retune();
+    let journal = project.read(project.journal().unwrap());
+    let mut first = journal
+        .lines()
+        .filter(|it| it.contains(r#"{"trial""#))
+        .take(4);
+    assert!(first.all(|it| it.contains(r#""MODE":0"#)), "{journal}");
+}
