@@ -106,7 +106,12 @@ pub fn tune(
 
     let work = kernels.iter().zip(&requests);
     let has_work = Vec::from_iter(work.map(|(resolved, request)| resolved.has_work(request)));
-    let mut reasons = vec![None; count];
+    // A kernel that has had an early turn may get no other.
+    let reason = |at: usize| {
+        let is_unfinished = early.has_turned[at] && kernels[at].needs_more_time(&requests[at]);
+        is_unfinished.then(|| UNFINISHED.to_string())
+    };
+    let mut reasons = Vec::from_iter((0..count).map(reason));
     // Tunes one kernel, and returns whether it needs more time.
     let mut turn = |engine: &mut Engine, at: usize, resolved: &mut ResolvedPlan, time| {
         let request = &mut requests[at];
