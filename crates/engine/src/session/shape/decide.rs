@@ -20,7 +20,7 @@ use crate::session::odd_default;
 /// The trials that the leader must have outlasted to be checked ahead of the final race.
 const STANDING: usize = 16;
 
-/// It must also have outlasted so many of the configs that the search proposed right after finding it.
+/// On a GPU it must also have outlasted so many of the configs that the search proposed right after finding it.
 const RIVALS: usize = 6;
 
 impl Passed {
@@ -146,13 +146,15 @@ impl ShapeSearch<'_> {
         let (leader, default) = (self.fastest()?, self.passed_default()?);
         let mut latest = self.passed.iter().rev().take(STANDING);
         let mut rivals = self.after_leader.iter().take(RIVALS);
-        // Compilers slow a host kernel down, and its long run must still make all of its runs.
-        let is_unhindered = self.instance.plan.as_kernel()?.is_cuda
-            || leader.score.value * LONG_RUN.0 as f64 * 2.0 < LONG_RUN.1.as_micros() as f64;
-        (is_unhindered
+        let is_due = match self.instance.plan.as_kernel()?.is_cuda {
+            // Checks that turn out to be in vain keep a GPU from its trials for most of a second.
+            true => rivals.all(|it| !self.in_flight.contains(it)),
+            // Compilers slow a host kernel down, and its long run must still make all of its runs.
+            false => leader.score.value * LONG_RUN.0 as f64 * 2.0 < LONG_RUN.1.as_micros() as f64,
+        };
+        (is_due
             && leader.score.value * 1.02 < default.score.value
             && latest.all(|it| it.config != leader.config)
-            && rivals.all(|it| !self.in_flight.contains(it))
             && !self.checked.contains_key(&leader.config)
             && self.last_winner().is_none_or(|it| it.1 != leader.config))
         .then(|| leader.config.clone())
