@@ -89,7 +89,7 @@ fn is_precise(leader: &[f64], finalists: &[Entrant], default: &Entrant) -> bool 
         2.0 * error - gap < WORTHWHILE
     };
     let (gain, error) = lead(leader, &default.samples);
-    let default_stays = gain < WORTHWHILE && 2.0 * error < WORTHWHILE;
+    let default_stays = gain + 2.0 * error < WORTHWHILE;
     finalists.iter().all(is_no_threat)
         && (default_stays || beats(leader, &default.samples, WORTHWHILE))
 }

@@ -127,3 +127,15 @@ fn near_ties_under_a_gpus_noise_take_few_rounds_and_cost_little() {
     assert!(samples < 200 * 7 * 12, "{samples}");
     assert!(loss / 200.0 < 0.001, "{loss}");
 }
+
+#[test]
+fn a_race_does_not_end_while_noise_may_hide_a_gain_over_the_default() {
+    const TIMES: [f64; 5] = [101.5, 100.0, 100.3, 100.6, 101.0];
+    let keeps_default = |seed: &u64| {
+        let mut random = Random::new(*seed);
+        let mut noise = || 1.0 + 0.01 * (random.unit() + random.unit() + random.unit());
+        winner(1..5, |value| noise() * TIMES[value as usize]) == 0
+    };
+    let kept = (0..200).filter(keeps_default).count();
+    assert!(kept <= 2, "{kept}");
+}
