@@ -40,6 +40,15 @@ fn cuda_a_failure_among_samples_that_were_queued_together_harms_no_other() {
 }
 
 #[test]
+fn runs_that_outlast_the_timeout_only_together_are_no_hang() {
+    let effort = "budget = '60s'\ntimeout = '500ms'\nexhaustive";
+    let tables = [table("slow_spell", &[("exhaustive", effort)])];
+    let report = project("slow-spell", On::Host, &tables).retune();
+    let tuning = report.kernel("slow_spell");
+    assert_eq!(tuning.winner("MODE"), "2", "{tuning:#?}");
+}
+
+#[test]
 fn a_default_that_alone_differs_is_named() {
     let tables = [
         table("wrong_default", &[("[0, 2, 1]", "[0, 2, 1, 3]")]),

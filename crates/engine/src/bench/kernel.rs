@@ -14,7 +14,7 @@ use super::machine::{Call, Machine, Timing};
 use super::operation::Operation;
 use super::peers::common_time;
 use super::routines::{BufferOps, Reduction};
-use super::{Bench, Candidate, DataSet, Findings, Parent, Poison, Setup, Work};
+use super::{Bench, Candidate, DataSet, Findings, Parent, Poison, Repeats, Setup, Work};
 use crate::error::{Error, Result};
 
 /// On a CPU, enough for the finalists and the default to stay loaded while they take turns. On a GPU,
@@ -282,16 +282,10 @@ impl<M: Machine> Bench for KernelBench<M> {
         Ok(Score::microseconds(rough_us))
     }
 
-    fn repeat(
-        &mut self,
-        work: Work,
-        candidate: &Candidate,
-        poison: Poison,
-        count: usize,
-    ) -> Result<Score> {
+    fn repeat(&mut self, work: Work, candidate: &Candidate, repeats: Repeats) -> Result<Score> {
         self.load(work, candidate)?;
         let start = Instant::now();
-        self.run_checked(work, poison, count)?;
+        self.run_checked(work, repeats)?;
         // A change to a guard or an input lasts, so one look finds it.
         self.verify()?;
         Ok(Score::microseconds(start.elapsed().as_secs_f64() * 1e6))

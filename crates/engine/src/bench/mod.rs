@@ -77,9 +77,8 @@ pub trait Bench {
         })
     }
 
-    /// Runs a kernel `count` times with `poison` in its outputs, and checks each run. Returns the
-    /// wall time of all that.
-    fn repeat(&mut self, _: Work, _: &Candidate, _poison: Poison, _count: usize) -> Result<Score> {
+    /// Runs a kernel several times, and checks each run. Returns the wall time of all that.
+    fn repeat(&mut self, _: Work, _: &Candidate, _: Repeats) -> Result<Score> {
         Err(Error::unavailable("only a kernel is confirmed"))
     }
 
@@ -107,6 +106,28 @@ pub struct FirstSamples {
     pub two: Range<f64>,
     /// Above this they get none.
     pub none_above: Option<f64>,
+}
+
+/// The checked runs of one request.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Repeats {
+    /// What the outputs hold before each.
+    pub poison: Poison,
+    /// How many there are.
+    pub count: usize,
+    /// Whether several may be queued at once. Those share the timeout of one run.
+    pub may_queue: bool,
+}
+
+impl Repeats {
+    /// Runs that each have a timeout of their own.
+    pub fn one_by_one(poison: Poison, count: usize) -> Self {
+        Self {
+            poison,
+            count,
+            may_queue: false,
+        }
+    }
 }
 
 /// A bench's answer to a request.

@@ -13,7 +13,7 @@ use tuner_core::trial::{Binary, Failure, Outcome};
 use super::Runner;
 use super::exchange::Call;
 use super::workers::Baseline;
-use crate::bench::{Candidate, DataSet, Findings, Poison};
+use crate::bench::{Candidate, DataSet, Findings, Poison, Repeats};
 use crate::error::{Error, Result, split_failure};
 use crate::worker::Request;
 
@@ -161,18 +161,22 @@ impl Runner<'_> {
     }
 
     /// A failure counts only in a fresh worker. One lost worker may be due to an outside kill, so
-    /// that counts only if the next worker fails too.
+    /// that counts only if the next worker fails too. Runs that were queued together may have outlasted
+    /// the timeout only in sum, so after a timeout the next worker takes them one by one.
     fn confirm(&mut self, config: &[i64], mut long_run: bool) -> Result<CheckResult> {
-        let mut has_lost_worker = false;
+        let (mut has_lost_worker, mut may_queue) = (false, true);
         loop {
             if long_run {
                 self.workers.retire();
             }
-            let result = Rounds::new(self, config).and_then(|rounds| rounds.run(long_run));
+            let result = Rounds::new(self, config, may_queue).and_then(|it| it.run(long_run));
             self.workers.forget_buffers();
             match result {
                 Err(Error::Candidate(_) | Error::Corrupted(_)) if !long_run => {}
-                Err(Error::WorkerLost(_)) if !has_lost_worker => has_lost_worker = true,
+                Err(Error::WorkerLost(failure)) if !has_lost_worker => {
+                    has_lost_worker = true;
+                    may_queue = failure.outcome != Outcome::TimedOut;
+                }
                 Err(
                     Error::Candidate(failure)
                     | Error::Corrupted(failure)
@@ -240,18 +244,20 @@ struct Rounds<'r, 'a> {
     baseline: Baseline,
     timeout: Duration,
     winner: (Candidate, Binary),
+    may_queue: bool,
     runs: usize,
     varies: bool,
 }
 
 impl<'r, 'a> Rounds<'r, 'a> {
-    fn new(runner: &'r mut Runner<'a>, config: &[i64]) -> Result<Self> {
+    fn new(runner: &'r mut Runner<'a>, config: &[i64], may_queue: bool) -> Result<Self> {
         let (baseline, timeout) = runner.prepare()?;
         Ok(Self {
             winner: runner.candidate(&runner.shape, config)?,
             runner,
             baseline,
             timeout,
+            may_queue,
             runs: 0,
             varies: false,
         })
@@ -312,7 +318,12 @@ impl<'r, 'a> Rounds<'r, 'a> {
     /// Makes `count` checked runs of the winner, and returns their wall time.
     fn repeat(&mut self, poison: Poison, count: usize) -> Result<Duration> {
         let (candidate, binary) = self.winner.clone();
-        let findings = self.ask(Request::Repeat(candidate, poison, count), &binary.bytes)?;
+        let repeats = Repeats {
+            poison,
+            count,
+            may_queue: self.may_queue,
+        };
+        let findings = self.ask(Request::Repeat(candidate, repeats), &binary.bytes)?;
         self.runs += count;
         self.varies |= findings.varies;
         Ok(findings.took())
@@ -330,10 +341,11 @@ impl<'r, 'a> Rounds<'r, 'a> {
         );
         let is_wrong =
             |error: &Error| matches!(error, Error::Candidate(it) if it.outcome == Outcome::Wrong);
+        let once = Repeats::one_by_one(poison, 1);
         if is_wrong(&error)
             && reference.config != self.winner.0.config
             && self
-                .ask(Request::Repeat(reference, poison, 1), &image)
+                .ask(Request::Repeat(reference, once), &image)
                 .is_err_and(|error| is_wrong(&error))
         {
             return Ok(());

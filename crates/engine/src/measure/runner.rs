@@ -21,7 +21,7 @@ use super::sampling::Sampled;
 use super::workers::{Baseline, WorkerPool};
 use super::{Check, CheckResult, Cutoff};
 use crate::backends;
-use crate::bench::{Candidate, Findings, Poison, Setup, TOLERATED_CONTENTION};
+use crate::bench::{Candidate, Findings, Poison, Repeats, Setup, TOLERATED_CONTENTION};
 use crate::clock;
 use crate::collective::Collective;
 use crate::compile::{Compiled, Compiler, Delivery, Source, Urgency};
@@ -382,7 +382,7 @@ impl<'a> Runner<'a> {
             .as_kernel()
             .is_some_and(|it| it.deterministic);
         if is_required && candidate.config != self.prepare()?.0.setup.reference.config {
-            let request = Request::Repeat(candidate.clone(), Poison::Nan, 3);
+            let request = Request::Repeat(candidate.clone(), Repeats::one_by_one(Poison::Nan, 3));
             if self.ask(request, image, cutoff.deadline)?.varies {
                 return Err(Error::Candidate(Failure::not_deterministic()));
             }

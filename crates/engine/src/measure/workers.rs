@@ -240,7 +240,7 @@ impl WorkerPool {
     /// Prepares a worker for `call`. Returns whether it has run no candidate but that of `call`.
     fn make_ready(&mut self, ranks: &Collective, baseline: &Baseline, call: &Call) -> Result<bool> {
         let config = match &call.request {
-            Request::Check(it, _) | Request::Time(it, _) | Request::Repeat(it, ..) => {
+            Request::Check(it, _) | Request::Time(it, _) | Request::Repeat(it, _) => {
                 Some(&it.config)
             }
             _ => None,

@@ -14,7 +14,7 @@ use tuner_core::trial::BinaryInfo;
 pub use self::process::Worker;
 pub use self::serve::{is_initialised, serve_if_worker};
 use crate::backend::{LocalDevice, Site, Toolchain};
-use crate::bench::{Candidate, DataSet, Findings, FirstSamples, Poison, Setup};
+use crate::bench::{Candidate, DataSet, Findings, FirstSamples, Repeats, Setup};
 use crate::error::Error;
 
 /// What one run of a compiler is to make.
@@ -51,8 +51,8 @@ pub enum Request {
     Check(Candidate, Option<FirstSamples>),
     /// Times a checked candidate so many times.
     Time(Candidate, usize),
-    /// Runs a candidate so many times with this poison, and checks each run.
-    Repeat(Candidate, Poison, usize),
+    /// Runs a candidate several times, and checks each run.
+    Repeat(Candidate, Repeats),
     /// Puts other data in the buffers, and has this reference give the right answer for it.
     Refill(Candidate, DataSet),
     /// Measures the share of the device's time that others take, or with `false` answers zero.

@@ -125,8 +125,8 @@ impl State {
                 let scores = match request {
                     Request::Prepare(setup) => vec![bench.prepare(work, &setup)?],
                     Request::Time(candidate, count) => bench.time(work, &candidate, count)?,
-                    Request::Repeat(candidate, poison, count) => {
-                        vec![bench.repeat(work, &candidate, poison, count)?]
+                    Request::Repeat(candidate, repeats) => {
+                        vec![bench.repeat(work, &candidate, repeats)?]
                     }
                     Request::Refill(reference, data) => vec![bench.refill(work, &reference, data)?],
                     Request::Contention(false) => vec![Score::unitless(0.0)],

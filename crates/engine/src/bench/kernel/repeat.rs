@@ -7,11 +7,11 @@ use tuner_core::plan::{Plan, Stage};
 use super::KernelBench;
 use crate::bench::machine::Machine;
 use crate::bench::routines::Reduction;
-use crate::bench::{Poison, Work};
+use crate::bench::{Poison, Repeats, Work};
 use crate::error::Result;
 
 /// The most runs that are queued with no wait in between, and the most time that they should take. The
-/// watchdog gives them the timeout of one run, so that a hang is found as soon as ever.
+/// watchdog gives them the timeout of one run, so that queueing does not make a hang last longer.
 const QUEUED_AT_ONCE: (usize, Duration) = (64, Duration::from_millis(5));
 
 /// Whether nothing but work on buffers comes between two runs.
@@ -21,9 +21,9 @@ fn can_queue_runs(plan: &Plan) -> bool {
 }
 
 impl<M: Machine> KernelBench<M> {
-    /// Runs the candidate at the front `count` times, and fails if an output is ever wrong.
-    pub(super) fn run_checked(&mut self, work: Work, poison: Poison, count: usize) -> Result {
-        let (mut left, mut runs) = (count, 1);
+    /// Runs the candidate at the front several times, and fails if an output is ever wrong.
+    pub(super) fn run_checked(&mut self, work: Work, repeats: Repeats) -> Result {
+        let (poison, mut left, mut runs) = (repeats.poison, repeats.count, 1);
         while left > 0 {
             let start = Instant::now();
             let last = self.loaded[0].last_run.take();
@@ -42,7 +42,7 @@ impl<M: Machine> KernelBench<M> {
             }
             self.loaded[0].last_run = before.map(|checksums| (poison, checksums));
             left -= runs;
-            if can_queue_runs(work.plan) {
+            if repeats.may_queue && can_queue_runs(work.plan) {
                 let fitting = QUEUED_AT_ONCE.1.div_duration_f64(start.elapsed()) * runs as f64;
                 runs = (fitting as usize).clamp(1, QUEUED_AT_ONCE.0).min(left);
             }
