@@ -144,7 +144,9 @@ fn each_of_the_queued_runs_counts(on: On) {
     project.edit("tuner.toml", "exhaustive", "budget = '60s'\nexhaustive");
     let report = project.retune();
     let outcomes = [("0", "ok"), ("1", "ok"), ("2", "timed_out")];
-    (report.kernel("rare_hang")).assert_outcomes("MODE", &outcomes);
+    let hang = report.kernel("rare_hang");
+    hang.assert_outcomes("MODE", &outcomes);
+    hang.trial("MODE", "2").says("in one of many runs");
     assert_eq!(report.kernel("last_bit_rarely_varies").winner("MODE"), "2");
     project
         .cli("status")
