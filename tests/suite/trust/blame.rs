@@ -40,6 +40,36 @@ fn cuda_a_failure_among_samples_that_were_queued_together_harms_no_other() {
 }
 
 #[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_what_a_module_holds_from_another_shape_passes_no_check() {
+    let project = on_mock_gpu(gpu_kernel("trust-stale-tail")).env("STALE_TAIL", "1");
+    let variable = "__device__ float staged[1024];\nextern";
+    project.edit("scale.kernel", "extern", variable);
+    project.edit("scale.kernel", "out[i] =", "out[i] = staged[i % 1024] =");
+    project.edit("tuner.toml", "[1, 3, 8, 1000]", "[1, 2, 8]");
+    project.edit("tuner.toml", "exhaustive", "budget = '60s'\nexhaustive");
+    project.edit("tuner.toml", "{ n = 1000 }", "{ n = 1024 }, { n = 1000 }");
+    project.edit("tuner.toml", "\"&[f32]\"", "'&[f32]', fill.expr = 'i + 1'");
+    let report = project.retune();
+    let [round, ragged] = [1024, 1000].map(|n| report.kernel_at("scale", "n", n));
+    ragged.assert_outcomes("STAGES", &[("1", "wrong"), ("2", "ok"), ("8", "ok")]);
+    assert_eq!(round.winner("STAGES"), "1");
+}
+
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_a_module_with_no_array_is_loaded_once_in_a_worker() {
+    let project = on_mock_gpu(gpu_kernel("trust-loads")).env("NOTE_LOADS", "1");
+    project.edit("scale.kernel", "extern", "__device__ int one = 1;\nextern");
+    project.edit("scale.kernel", "FACTOR *", "one * FACTOR *");
+    project.edit("tuner.toml", "[1, 3, 8, 1000]", "[1, 8]");
+    project.edit("tuner.toml", "exhaustive", "budget = '60s'\nexhaustive");
+    assert_eq!(project.retune().kernel("scale").rest["reusable"], true);
+    // Both configs are loaded for the search, and for the long run and the probes.
+    assert_eq!(project.read("../loads").lines().count(), 4);
+}
+
+#[test]
 fn runs_that_outlast_the_timeout_only_together_are_no_hang() {
     let effort = "budget = '60s'\ntimeout = '500ms'\nexhaustive";
     let tables = [table("slow_spell", &[("exhaustive", effort)])];

@@ -32,7 +32,7 @@ pub struct KernelBench<M: Machine> {
     ops: BufferOps<M>,
     prepared: Option<(Shape, Device, Buffers)>,
     loaded: VecDeque<Loaded<M::Function>>,
-    /// The kernel that they belong to, if they stay loaded from one shape to the next, as on a GPU.
+    /// The kernel that they belong to, if they may stay loaded from one shape to the next, as on a GPU.
     kept_for: Option<String>,
     why_check_is_empty: Option<String>,
     /// The machine's footprint when this shape had been prepared.
@@ -217,7 +217,8 @@ impl<M: Machine> Bench for KernelBench<M> {
             std::mem::replace(&mut self.kept_for, plan.kernel().is_cuda.then(|| plan.id()));
         self.loaded.retain_mut(|loaded| {
             (loaded.rough_us, loaded.last_run, loaded.varies) = (None, None, false);
-            before.is_some() && before == self.kept_for
+            // The inputs of all shapes start alike, so values left from the last one could pass for right.
+            before.is_some() && before == self.kept_for && !loaded.operation.has_arrays
         });
         // SAFETY: the only spans were in `prepared`.
         unsafe { self.ops.release_all() };

@@ -179,6 +179,11 @@ pub trait Machine {
     /// Loads the function of one step of `plan`.
     fn load(&mut self, plan: &Plan, part: &Part) -> Result<Self::Function>;
 
+    /// Whether the function of `part` may keep values in arrays of its own, until it is unloaded.
+    fn has_arrays(&self, _part: &Part) -> bool {
+        true
+    }
+
     /// Finds the globals of `function`, which was loaded from `part`. `names` are all of its step's.
     fn globals(
         &mut self,

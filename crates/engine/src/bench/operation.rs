@@ -14,6 +14,8 @@ use crate::error::{Error, Result};
 pub struct Operation<F> {
     /// The stage that writes the outputs.
     pub stage: Stage,
+    /// Whether they may keep values in arrays of their own.
+    pub has_arrays: bool,
     /// By the index of their step.
     functions: Vec<Option<F>>,
     /// Each copy of a global argument: that argument, and the variable's address and bytes.
@@ -31,6 +33,7 @@ impl<F> Operation<F> {
         let unpacked = candidate.built.unpack(image).ok_or_else(damaged)?;
         let mut this = Self {
             stage: unpacked.stage,
+            has_arrays: unpacked.parts.iter().any(|it| machine.has_arrays(it)),
             functions: kernel.steps.iter().map(|_| None).collect(),
             globals: Vec::new(),
         };

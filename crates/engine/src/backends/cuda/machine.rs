@@ -306,6 +306,11 @@ impl Machine for Gpu {
         Ok(Loaded::Kernel(self.driver, function))
     }
 
+    fn has_arrays(&self, part: &Part) -> bool {
+        // The library of a `call` is never unloaded.
+        part.host.is_none() && function::has_arrays(part.bytes)
+    }
+
     fn globals(&mut self, function: &Loaded, part: &Part, names: &[&str]) -> Result<Globals> {
         match function {
             Loaded::Call(_, library) => globals_in(library, part, names.len()),

@@ -8,7 +8,7 @@ use tuner_cuda::driver::{Driver, Function};
 use tuner_cuda::operation::CallFunction;
 use tuner_sys::library::Library;
 
-use crate::backends::cuda::call;
+use crate::backends::cuda::{call, cubin};
 use crate::backends::host::image;
 use crate::error::{Error, Result};
 
@@ -27,6 +27,39 @@ impl Drop for Loaded {
             _ = unsafe { driver.cuModuleUnload(function.module) };
         }
     }
+}
+
+/// Whether a module may have an array in global memory. A few bytes there do not count: NVRTC gives
+/// each constant a variable, and CUB has many empty objects.
+pub fn has_arrays(image: &[u8]) -> bool {
+    const FEW_BYTES: usize = 64;
+    if cubin::is_cubin(image) {
+        return global_bytes(image).is_none_or(|bytes| bytes > FEW_BYTES);
+    }
+    let ptx = String::from_utf8_lossy(image);
+    let is_array =
+        |line: &str| line.starts_with('.') && line.contains(".global ") && line.contains('[');
+    ptx.lines().any(is_array)
+}
+
+/// The size of a cubin's sections `.nv.global` and `.nv.global.init`.
+fn global_bytes(cubin: &[u8]) -> Option<usize> {
+    let short = |at: usize| Some(u16::from_le_bytes(*cubin.get(at..)?.first_chunk()?) as usize);
+    let word = |at: usize| Some(u32::from_le_bytes(*cubin.get(at..)?.first_chunk()?) as usize);
+    let long = |at: usize| Some(u64::from_le_bytes(*cubin.get(at..)?.first_chunk()?) as usize);
+    let (table, size) = (word(0x28)?, short(0x3a)?);
+    let names = word(table + short(0x3e)? * size + 0x18)?;
+    let bytes = |index| {
+        let header = table + index * size;
+        match cubin
+            .get(names + word(header)?..)?
+            .starts_with(b".nv.global")
+        {
+            true => long(header + 0x20),
+            false => Some(0),
+        }
+    };
+    (0..short(0x3c)?).map(bytes).sum()
 }
 
 /// Why a step was not queued.
