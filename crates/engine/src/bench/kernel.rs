@@ -14,7 +14,7 @@ use super::machine::{Call, Machine, Timing};
 use super::operation::Operation;
 use super::peers::common_time;
 use super::routines::{BufferOps, Reduction};
-use super::{Bench, Candidate, DataSet, Findings, Parent, Poison, Setup, Work};
+use super::{Bench, Candidate, DataSet, Findings, Parent, Poison, Repeats, Setup, Work};
 use crate::error::{Error, Result};
 
 /// On a CPU, enough for the finalists and the default to stay loaded while they take turns. On a GPU,
@@ -32,7 +32,7 @@ pub struct KernelBench<M: Machine> {
     ops: BufferOps<M>,
     prepared: Option<(Shape, Device, Buffers)>,
     loaded: VecDeque<Loaded<M::Function>>,
-    /// The kernel that they belong to, if they stay loaded from one shape to the next, as on a GPU.
+    /// The kernel that they belong to, if they may stay loaded from one shape to the next, as on a GPU.
     kept_for: Option<String>,
     why_check_is_empty: Option<String>,
     /// The machine's footprint when this shape had been prepared.
@@ -217,7 +217,8 @@ impl<M: Machine> Bench for KernelBench<M> {
             std::mem::replace(&mut self.kept_for, plan.kernel().is_cuda.then(|| plan.id()));
         self.loaded.retain_mut(|loaded| {
             (loaded.rough_us, loaded.last_run, loaded.varies) = (None, None, false);
-            before.is_some() && before == self.kept_for
+            // The inputs of all shapes start alike, so values left from the last one could pass for right.
+            before.is_some() && before == self.kept_for && !loaded.operation.has_arrays
         });
         // SAFETY: the only spans were in `prepared`.
         unsafe { self.ops.release_all() };
@@ -282,16 +283,10 @@ impl<M: Machine> Bench for KernelBench<M> {
         Ok(Score::microseconds(rough_us))
     }
 
-    fn repeat(
-        &mut self,
-        work: Work,
-        candidate: &Candidate,
-        poison: Poison,
-        count: usize,
-    ) -> Result<Score> {
+    fn repeat(&mut self, work: Work, candidate: &Candidate, repeats: Repeats) -> Result<Score> {
         self.load(work, candidate)?;
         let start = Instant::now();
-        self.run_checked(work, poison, count)?;
+        self.run_checked(work, repeats)?;
         // A change to a guard or an input lasts, so one look finds it.
         self.verify()?;
         Ok(Score::microseconds(start.elapsed().as_secs_f64() * 1e6))
