@@ -34,32 +34,12 @@ impl Drop for Loaded {
 pub fn has_arrays(image: &[u8]) -> bool {
     const FEW_BYTES: usize = 64;
     if cubin::is_cubin(image) {
-        return global_bytes(image).is_none_or(|bytes| bytes > FEW_BYTES);
+        return cubin::global_bytes(image) > FEW_BYTES;
     }
     let ptx = String::from_utf8_lossy(image);
     let is_array =
         |line: &str| line.starts_with('.') && line.contains(".global ") && line.contains('[');
     ptx.lines().any(is_array)
-}
-
-/// The size of a cubin's sections `.nv.global` and `.nv.global.init`.
-fn global_bytes(cubin: &[u8]) -> Option<usize> {
-    let short = |at: usize| Some(u16::from_le_bytes(*cubin.get(at..)?.first_chunk()?) as usize);
-    let word = |at: usize| Some(u32::from_le_bytes(*cubin.get(at..)?.first_chunk()?) as usize);
-    let long = |at: usize| Some(u64::from_le_bytes(*cubin.get(at..)?.first_chunk()?) as usize);
-    let (table, size) = (word(0x28)?, short(0x3a)?);
-    let names = word(table + short(0x3e)? * size + 0x18)?;
-    let bytes = |index| {
-        let header = table + index * size;
-        match cubin
-            .get(names + word(header)?..)?
-            .starts_with(b".nv.global")
-        {
-            true => long(header + 0x20),
-            false => Some(0),
-        }
-    };
-    (0..short(0x3c)?).map(bytes).sum()
 }
 
 /// Why a step was not queued.
