@@ -52,6 +52,18 @@ fn gpu_a_winner_that_is_wrong_beside_or_beyond_its_shape_serves_no_other() {
 }
 
 #[test]
+fn a_default_that_differs_from_itself_at_a_probe_costs_the_winner_nothing() {
+    let tables = ["unsteady_default", "noisy_default"].map(|name| table(name, &[]));
+    for tuning in project("unsteady-probes", On::Host, &tables)
+        .retune()
+        .results
+    {
+        assert_eq!(tuning.winner("MODE"), "2", "{tuning:#?}");
+        assert_eq!(tuning.rest["reusable"], true, "{tuning:#?}");
+    }
+}
+
+#[test]
 fn nothing_but_the_default_wins_at_an_empty_shape() {
     let project = project(
         "empty-shape",

@@ -35,6 +35,7 @@ pub struct KernelBench<M: Machine> {
     /// The kernel that they belong to, if they may stay loaded from one shape to the next, as on a GPU.
     kept_for: Option<String>,
     why_check_is_empty: Option<String>,
+    is_reference_noisy: bool,
     /// The machine's footprint when this shape had been prepared.
     footprint: Option<(u64, u64)>,
     /// The machine's room before the first shape.
@@ -62,6 +63,7 @@ impl<M: Machine> KernelBench<M> {
             loaded: VecDeque::new(),
             kept_for: None,
             why_check_is_empty: None,
+            is_reference_noisy: false,
             footprint: None,
         }
     }
@@ -230,7 +232,7 @@ impl<M: Machine> Bench for KernelBench<M> {
         self.load(work, &setup.reference)?;
         self.loaded[0].operation.require_globals(plan)?;
         self.fill(work, Draw::USUAL)?;
-        self.run(work, Poison::Nan)?;
+        let mut rough_us = self.run(work, Poison::Nan)?;
         self.verify()?;
         let mut needs_more_draws = self.with_buffers(plan, |buffers, ops, _| {
             buffers.adopt_answers(ops, instance, setup)?;
@@ -249,11 +251,16 @@ impl<M: Machine> Bench for KernelBench<M> {
             }
             self.fill(work, Draw::USUAL)?;
         }
-        let rough_us = self.run(work, Poison::Nan)?;
-        self.why_check_is_empty = self.with_buffers(plan, |buffers, ops, _| {
-            buffers.confirm_answers(ops, instance)?;
-            buffers.why_check_is_empty(ops)
-        })?;
+        (self.is_reference_noisy, self.why_check_is_empty) = (false, None);
+        if setup.repeats_reference {
+            rough_us = self.run(work, Poison::Nan)?;
+            (self.is_reference_noisy, self.why_check_is_empty) =
+                self.with_buffers(plan, |buffers, ops, _| {
+                    let is_noisy = buffers.allow_for_noise(ops)?;
+                    buffers.confirm_answers(ops, instance)?;
+                    Ok((is_noisy, buffers.why_check_is_empty(ops)?))
+                })?;
+        }
         self.footprint = self.ops.machine.footprint();
         Ok(Score::microseconds(rough_us))
     }
@@ -297,6 +304,7 @@ impl<M: Machine> Bench for KernelBench<M> {
         Findings {
             room: self.room,
             why_check_is_empty: self.why_check_is_empty.clone(),
+            is_reference_noisy: self.is_reference_noisy,
             varies: self.loaded.front().is_some_and(|loaded| loaded.varies),
             has_leaked: footprints
                 .is_some_and(|(then, now)| now.0 > then.0 || now.1 > then.1 + LEAKED_PAGES),

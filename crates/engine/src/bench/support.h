@@ -206,10 +206,20 @@ ROUTINE tuner_evaluate(Task t) {
     report(t, sum, first);
 }
 
-// Reports a sum that depends on every element and its place.
+typedef struct __attribute__((aligned(16))) { u64 low, high; } Pair;
+HELPER u64 term(u64 bits, u64 i) { return mix(bits + i * 0x9e3779b97f4a7c15ull); }
+
+// Reports a sum that depends on every element and its place. It starts at the end, which after a run
+// is still in the cache, and reads 16 bytes at a time if it can.
 ROUTINE tuner_checksum(Task t) {
+    const u64 pairs = t.size == 8 && t.data % 16 == 0 ? t.count / 2 : 0;
     u64 sum = 0;
-    EACH(i) sum += mix(load(t.data, i, t.size) + i * 0x9e3779b97f4a7c15ull);
+    BELOW(step, pairs) {
+        const u64 i = pairs - 1 - step;
+        const Pair pair = ((Pair*)t.data)[i];
+        sum += term(pair.low, 2 * i) + term(pair.high, 2 * i + 1);
+    }
+    BELOW(rest, t.count - 2 * pairs) sum += term(load(t.data, 2 * pairs + rest, t.size), 2 * pairs + rest);
     report(t, sum, 0);
 }
 

@@ -92,6 +92,7 @@ impl Engine {
             rank: (0, 1),
             is_larger: false,
             is_lenient: false,
+            repeats_reference: true,
             reference: Candidate {
                 config: config.clone(),
                 built: binary.built.clone(),

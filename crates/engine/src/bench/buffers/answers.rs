@@ -197,16 +197,18 @@ impl Buffers {
     }
 
     /// Widens a default `atol` to cover the reference's own differences between runs, or from its
-    /// `expected` file, as far as the type's nominal `atol`.
-    fn allow_for_noise(&mut self, ops: &mut BufferOps<impl Machine>) -> Result<()> {
+    /// `expected` file, as far as the type's nominal `atol`. Returns whether that took any widening.
+    pub fn allow_for_noise(&mut self, ops: &mut BufferOps<impl Machine>) -> Result<bool> {
+        let mut has_widened = false;
         for (data, answer) in self.float_answers() {
             let (rtol, nominal) = answer.output.nominal_tolerances(answer.element());
             if answer.tolerance.atol < nominal {
                 let noise = ops.ask(&[Query::Farthest(data, answer.span, rtol)])?[0].maximum();
+                has_widened |= MARGIN * noise > answer.tolerance.atol;
                 answer.widen(nominal.min(MARGIN * noise));
             }
         }
-        Ok(())
+        Ok(has_widened)
     }
 
     /// Checks that a second run of the reference wrote everything and gave the same answers.
@@ -215,7 +217,6 @@ impl Buffers {
         ops: &mut BufferOps<impl Machine>,
         instance: Instance,
     ) -> Result<()> {
-        self.allow_for_noise(ops)?;
         let Some((slot, found)) = self.inspect(ops)? else {
             return Ok(());
         };

@@ -14,8 +14,9 @@ impl Scale {
     /// From a `sample` of the values' sizes, and the `largest` of all.
     pub fn new(mut sample: Vec<f64>, largest: f64) -> Self {
         sample.retain(|&size| size > 0.0);
-        sample.sort_unstable_by(f64::total_cmp);
-        let typical = sample.get(sample.len() * 9 / 10).copied();
+        let at = sample.len() * 9 / 10;
+        let typical =
+            (at < sample.len()).then(|| *sample.select_nth_unstable_by(at, f64::total_cmp).1);
         Self {
             typical: typical.unwrap_or(largest),
             largest,
