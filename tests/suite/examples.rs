@@ -1,6 +1,11 @@
 //! The examples, each from a cold cache. They check their own results.
 
-use crate::harness::{Project, Run};
+use std::time::Duration;
+
+use tuner_core::device::Device;
+use tuner_sys::lock::Lock;
+
+use crate::harness::{Project, Run, files_in, shared_folder};
 
 #[test]
 fn quickstart_tunes_on_the_cpu_and_says_why_it_skips_cuda() {
@@ -66,7 +71,16 @@ fn gpu_gallery_matches_the_cpu() {
         .with_gpu();
     let more = "half = { version = '2', default-features = false }\n";
     project.write("Cargo.toml", project.read("Cargo.toml") + more);
-    let outcome = project.cargo("run").succeeds();
+    project.cargo("build").succeeds();
+    // The program keeps the GPU busy for seconds, which would disturb the tunes of other tests.
+    let folder = shared_folder("gpu-locks");
+    let names = files_in(&folder).into_keys();
+    let gpus = names.filter(|name| name.file_stem().unwrap() != Device::CPU_ID);
+    let locks = Vec::from_iter(gpus.map(|name| Lock::private(&folder.join(name)).unwrap()));
+    for lock in &locks {
+        assert!(lock.take(Duration::from_secs(600), || ()).unwrap());
+    }
+    let outcome = project.program().succeeds();
     outcome.says("All 22 match the CPU");
     assert_eq!(outcome.stdout.matches("(tuned)").count(), 22, "{outcome}");
 }
