@@ -47,8 +47,8 @@ pub trait KernelBackend: Backend {
     /// The compilers to try for `plan`, best first; or what to install.
     fn toolchains(&self, plan: &Plan, site: &Site) -> Result<Vec<Toolchain>>;
 
-    /// The source of the routines that its bench needs, which are compiled like a kernel.
-    fn support_source(&self) -> String;
+    /// The source of the routines that its bench needs for `plan`, which are compiled like a kernel.
+    fn support_source(&self, plan: &Plan) -> String;
 
     /// Compiles one unit. Called in a worker, which must report what the compiler read, even if it
     /// fails: see `dependencies::report`.

@@ -124,6 +124,10 @@ ROUTINE tuner_fill(Task t) {
     }
 }
 
+#ifdef WITHOUT_EVALUATOR
+// For a kernel with no expression in a `fill`. It reports that the first element has no value.
+ROUTINE tuner_evaluate(Task t) { report(t, 1, ~0ull); }
+#else
 // In the order of `Unary` and `Binary`.
 enum {
     LITERAL, INDEX, SELECT, NEG, NOT, BIT_NOT, NEXT_POW2, ADD, SUB, MUL, DIV, REM, SHL, SHR, BIT_AND,
@@ -205,6 +209,7 @@ ROUTINE tuner_evaluate(Task t) {
     }
     report(t, sum, first);
 }
+#endif
 
 typedef struct __attribute__((aligned(16))) { u64 low, high; } Pair;
 HELPER u64 term(u64 bits, u64 i) { return mix(bits + i * 0x9e3779b97f4a7c15ull); }

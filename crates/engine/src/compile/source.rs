@@ -84,7 +84,7 @@ impl Source {
             code_digest,
             neighbours,
             support_digest: digest_of(&(
-                backends::for_kernel(&plan).support_source(),
+                backends::for_kernel(&plan).support_source(&plan),
                 &compiler_digest,
             )),
             search: Search::new(&plan, &toolchain).into(),

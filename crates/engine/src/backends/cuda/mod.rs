@@ -17,7 +17,7 @@ mod sanitizer;
 use std::path::Path;
 
 use tuner_core::device::Device;
-use tuner_core::plan::{Code, Language, Plan, Unit};
+use tuner_core::plan::{Code, Fill, Language, Plan, Unit};
 use tuner_core::{limits, target};
 use tuner_cuda::driver::{Driver, output};
 use tuner_cuda::toolkit;
@@ -74,8 +74,14 @@ impl KernelBackend for Cuda {
         }
     }
 
-    fn support_source(&self) -> String {
-        format!("{SUPPORT_SOURCE}{DEVICE_SOURCE}")
+    fn support_source(&self, plan: &Plan) -> String {
+        // A first tune waits for this compile, and the evaluator takes a fifth of it.
+        let mut fills = plan.kernel().buffers().flat_map(|(_, it)| it.fills());
+        let switch = match fills.any(|fill| matches!(fill, Some(Fill::Expr(_) | Fill::List(_)))) {
+            true => "",
+            false => "#define WITHOUT_EVALUATOR\n",
+        };
+        format!("{switch}{SUPPORT_SOURCE}{DEVICE_SOURCE}")
     }
 
     fn compile(&self, job: &Compilation) -> Result<Product> {
@@ -220,7 +226,7 @@ fn cuda_compilers(wanted: Option<&str>, site: &Site) -> Result<Vec<Toolchain>> {
 
 /// Compiles a unit in CUDA C++, or the support routines.
 fn compile_cuda(job: &Compilation) -> Result<Product> {
-    let support = support_code();
+    let support = support_code(job.plan);
     let (code, unit) = job.unit.map_or((&support.0, &support.1), |unit| {
         (&job.plan.kernel().code, unit)
     });
@@ -240,9 +246,9 @@ fn headers_version() -> String {
     version.unwrap_or_default().to_owned()
 }
 
-fn support_code() -> (Code, Unit) {
+fn support_code(plan: &Plan) -> (Code, Unit) {
     let main = "support.cu".to_owned();
-    let files = [(main.clone(), Cuda.support_source())].into();
+    let files = [(main.clone(), Cuda.support_source(plan))].into();
     let code = Code {
         files,
         main,

@@ -85,7 +85,7 @@ impl KernelBackend for Host {
         found.map(|found| vec![found])
     }
 
-    fn support_source(&self) -> String {
+    fn support_source(&self, _: &Plan) -> String {
         SUPPORT_SOURCE.into()
     }
 

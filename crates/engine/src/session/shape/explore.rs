@@ -43,7 +43,7 @@ impl ShapeSearch<'_> {
         if self.passed_default().is_none() {
             self.submit(self.default.clone());
         }
-        let (mut has_looked, mut ready) = (false, None);
+        let (mut has_looked, mut ready, mut known_costs) = (false, None, None);
         loop {
             let stop = self.fill(self.measurer.width(), &space, &mut first);
             if let Some(stop) = stop.filter(|_| self.in_flight.is_empty()) {
@@ -64,9 +64,13 @@ impl ShapeSearch<'_> {
 
             // There is no deadline until the default has passed: a result needs its score.
             let mut deadline = None;
-            if let Some(costs) = self.costs() {
+            // The costs change only with the leader, and with what has been checked ahead.
+            let state = (self.fastest().map(|it| it.score.value), self.checked.len());
+            known_costs.take_if(|(then, _)| *then != state);
+            known_costs = known_costs.or_else(|| Some((state, self.costs()?)));
+            if let Some((_, costs)) = &known_costs {
                 let ready = *ready.get_or_insert_with(|| clock::since(self.start));
-                let times = slice.for_trials(ready, agenda.will_decide.then_some(&costs));
+                let times = slice.for_trials(ready, agenda.will_decide.then_some(costs));
                 let is_due_more = self.tried.len() < FEWEST_TRIALS && !self.in_flight.is_empty();
                 let end = if is_due_more {
                     times.limit
