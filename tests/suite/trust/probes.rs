@@ -2,6 +2,7 @@
 
 use super::{On, project, table};
 use crate::harness::Run;
+use crate::languages::{gpu_kernel, on_mock_gpu};
 
 fn flaws_at_other_shapes_are_found(on: On) {
     let two_fields = [
@@ -52,14 +53,19 @@ fn gpu_a_winner_that_is_wrong_beside_or_beyond_its_shape_serves_no_other() {
 }
 
 #[test]
-fn a_default_that_differs_from_itself_at_a_probe_costs_the_winner_nothing() {
-    let tables = ["unsteady_default", "noisy_default"].map(|name| table(name, &[]));
-    for tuning in project("unsteady-probes", On::Host, &tables)
-        .retune()
-        .results
-    {
-        assert_eq!(tuning.winner("MODE"), "2", "{tuning:#?}");
-        assert_eq!(tuning.rest["reusable"], true, "{tuning:#?}");
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_a_probe_blames_the_winner_only_if_the_default_agrees_with_itself() {
+    for (flaw, is_reusable) in [("first", true), ("noise", true), ("winner", false)] {
+        let project = on_mock_gpu(gpu_kernel(&format!("trust-probe-{flaw}")));
+        let project = project.env("RAGGED_FLAW", flaw);
+        project.edit("tuner.toml", "[1, 3, 8, 1000]", "[1, 8]");
+        project.edit("tuner.toml", "exhaustive", "budget = '60s'\nexhaustive");
+        let fill = "'&[f32]', fill.uniform = [-1e-3, 1e-3]";
+        project.edit("tuner.toml", "\"&[f32]\"", fill);
+        let report = project.retune();
+        let scale = report.kernel("scale");
+        assert_eq!(scale.winner("STAGES"), "1");
+        assert_eq!(scale.rest["reusable"], is_reusable, "{scale:#?}");
     }
 }
 

@@ -35,6 +35,10 @@ pub struct KernelBench<M: Machine> {
     /// The kernel that they belong to, if they may stay loaded from one shape to the next, as on a GPU.
     kept_for: Option<String>,
     why_check_is_empty: Option<String>,
+    /// The reference, while its second run at this shape is put off. That run can only excuse a
+    /// candidate, so a probe makes it only for one that is wrong.
+    unconfirmed: Option<Candidate>,
+    /// Whether a second run has ever differed from the first by enough to widen a tolerance.
     is_reference_noisy: bool,
     /// The machine's footprint when this shape had been prepared.
     footprint: Option<(u64, u64)>,
@@ -63,6 +67,7 @@ impl<M: Machine> KernelBench<M> {
             loaded: VecDeque::new(),
             kept_for: None,
             why_check_is_empty: None,
+            unconfirmed: None,
             is_reference_noisy: false,
             footprint: None,
         }
@@ -172,6 +177,21 @@ impl<M: Machine> KernelBench<M> {
         Ok(rough_us)
     }
 
+    /// Runs the reference, which is at the front, a second time. It fails if that gives another answer.
+    fn confirm_reference(&mut self, work: Work) -> Result<f64> {
+        let rough_us = self.run(work, Poison::Nan)?;
+        self.is_reference_noisy |= self.with_buffers(work.plan, |buffers, ops, instance| {
+            let is_noisy = buffers.allow_for_noise(ops)?;
+            buffers.confirm_answers(ops, instance).map(|()| is_noisy)
+        })?;
+        self.unconfirmed = None;
+        Ok(rough_us)
+    }
+
+    fn is_loaded(&self, candidate: &Candidate) -> bool {
+        self.loaded.iter().any(|it| it.candidate == *candidate)
+    }
+
     fn verify(&mut self) -> Result<()> {
         let (.., buffers) = self.prepared.as_ref().ok_or_else(not_prepared)?;
         buffers.verify(&mut self.ops)
@@ -229,6 +249,10 @@ impl<M: Machine> Bench for KernelBench<M> {
         let instance = plan.at(&device, &setup.shape);
         let buffers = Buffers::new(&mut self.ops, instance, parent)?;
         self.prepared = Some((setup.shape.clone(), device.clone(), buffers));
+        // The time of a first run may be mostly that of setting up, and probes go by that time.
+        let is_warm = self.is_loaded(&setup.reference) && !plan.kernel().has_calls();
+        let may_wait = setup.is_probe && is_warm && !self.is_reference_noisy && !plan.is_group();
+        self.unconfirmed = may_wait.then(|| setup.reference.clone());
         self.load(work, &setup.reference)?;
         self.loaded[0].operation.require_globals(plan)?;
         self.fill(work, Draw::USUAL)?;
@@ -251,15 +275,11 @@ impl<M: Machine> Bench for KernelBench<M> {
             }
             self.fill(work, Draw::USUAL)?;
         }
-        (self.is_reference_noisy, self.why_check_is_empty) = (false, None);
-        if setup.repeats_reference {
-            rough_us = self.run(work, Poison::Nan)?;
-            (self.is_reference_noisy, self.why_check_is_empty) =
-                self.with_buffers(plan, |buffers, ops, _| {
-                    let is_noisy = buffers.allow_for_noise(ops)?;
-                    buffers.confirm_answers(ops, instance)?;
-                    Ok((is_noisy, buffers.why_check_is_empty(ops)?))
-                })?;
+        self.why_check_is_empty = None;
+        if !may_wait {
+            rough_us = self.confirm_reference(work)?;
+            self.why_check_is_empty =
+                self.with_buffers(plan, |buffers, ops, _| buffers.why_check_is_empty(ops))?;
         }
         self.footprint = self.ops.machine.footprint();
         Ok(Score::microseconds(rough_us))
@@ -304,7 +324,6 @@ impl<M: Machine> Bench for KernelBench<M> {
         Findings {
             room: self.room,
             why_check_is_empty: self.why_check_is_empty.clone(),
-            is_reference_noisy: self.is_reference_noisy,
             varies: self.loaded.front().is_some_and(|loaded| loaded.varies),
             has_leaked: footprints
                 .is_some_and(|(then, now)| now.0 > then.0 || now.1 > then.1 + LEAKED_PAGES),
@@ -315,7 +334,18 @@ impl<M: Machine> Bench for KernelBench<M> {
     fn check(&mut self, work: Work, candidate: &Candidate) -> Result<Score> {
         self.load(work, candidate)?;
         let rough_us = self.run(work, Poison::Nan)?;
-        self.verify().map(|()| Score::microseconds(rough_us))
+        let result = self.verify();
+        if let (Err(Error::Candidate(_)), Some(reference)) = (&result, self.unconfirmed.clone()) {
+            if !self.is_loaded(&reference) {
+                return Err(Error::unavailable("the reference is no longer loaded"));
+            }
+            self.load(work, &reference)?;
+            self.confirm_reference(work)?;
+            if self.is_reference_noisy {
+                return self.check(work, candidate);
+            }
+        }
+        result.map(|()| Score::microseconds(rough_us))
     }
 
     fn time(&mut self, work: Work, candidate: &Candidate, count: usize) -> Result<Vec<Score>> {

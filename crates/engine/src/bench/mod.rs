@@ -139,8 +139,6 @@ pub struct Findings {
     pub sampling_ms: f32,
     /// Why the check at this shape would pass a candidate that computes nothing, if it would.
     pub why_check_is_empty: Option<String>,
-    /// Whether the reference differs from itself by so much that a tolerance was widened.
-    pub is_reference_noisy: bool,
     /// Whether the last candidate's outputs have differed between its repeated runs.
     pub varies: bool,
     /// Whether a candidate has left threads or much memory behind.
@@ -158,7 +156,6 @@ impl Findings {
             scores: scores.map(|(a, b)| a.max(b)).collect(),
             sampling_ms: self.sampling_ms.max(other.sampling_ms),
             why_check_is_empty: reasons.map(|(a, b)| a.max(b)),
-            is_reference_noisy: self.is_reference_noisy || other.is_reference_noisy,
             varies: self.varies || other.varies,
             has_leaked: self.has_leaked || other.has_leaked,
             room: self.room.into_iter().chain(other.room).min(),
@@ -195,9 +192,8 @@ pub struct Setup {
     /// Whether no default `atol` is below its type's nominal one. That is for a default config that
     /// is further from the spec's `reference` than the size of the outputs would allow.
     pub is_lenient: bool,
-    /// Whether the reference runs a second time, to show its noise and whether it can be trusted. A
-    /// candidate that passes without that run would pass with it.
-    pub repeats_reference: bool,
+    /// Whether this is a probe, at which candidates are only checked.
+    pub is_probe: bool,
 }
 
 /// A worker's connection to its parent process, while it works on a request.

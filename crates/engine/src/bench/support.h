@@ -125,7 +125,7 @@ ROUTINE tuner_fill(Task t) {
 }
 
 #ifdef WITHOUT_EVALUATOR
-// For a kernel with no expression in a `fill`. It reports that the first element has no value.
+// A kernel with no expression in a `fill` never calls this. It is here to be found, and always fails.
 ROUTINE tuner_evaluate(Task t) { report(t, 1, ~0ull); }
 #else
 // In the order of `Unary` and `Binary`.
@@ -214,8 +214,8 @@ ROUTINE tuner_evaluate(Task t) {
 typedef struct __attribute__((aligned(16))) { u64 low, high; } Pair;
 HELPER u64 term(u64 bits, u64 i) { return mix(bits + i * 0x9e3779b97f4a7c15ull); }
 
-// Reports a sum that depends on every element and its place. It starts at the end, which after a run
-// is still in the cache, and reads 16 bytes at a time if it can.
+// Reports a sum that depends on every element and its place. Most spans come as words of eight
+// bytes. It reads those in pairs, and from the end, which after a run is still in the cache.
 ROUTINE tuner_checksum(Task t) {
     const u64 pairs = t.size == 8 && t.data % 16 == 0 ? t.count / 2 : 0;
     u64 sum = 0;

@@ -92,7 +92,7 @@ impl Engine {
             rank: (0, 1),
             is_larger: false,
             is_lenient: false,
-            repeats_reference: true,
+            is_probe: false,
             reference: Candidate {
                 config: config.clone(),
                 built: binary.built.clone(),

@@ -113,24 +113,12 @@ impl Runner<'_> {
     fn probe(&mut self, shape: &[i64], config: &[i64], is_larger: bool) -> Result<CheckResult> {
         let (tuned, timeout) = self.prepare()?;
         let mut baseline = self.baseline(shape, timeout + Duration::from_secs(is_larger.into()))?;
-        baseline.setup.is_larger = is_larger;
+        (baseline.setup.is_probe, baseline.setup.is_larger) = (true, is_larger);
         baseline.setup.is_lenient = tuned.setup.is_lenient;
-        // Most probes pass, and then a second run of the reference would change nothing.
-        baseline.setup.repeats_reference = self.is_reference_noisy;
         let reference = self.workers.prepare(self.ranks, &baseline)?.took();
         let timeout = baseline.timeout.max(self.timeout_after(reference));
-        let mut own = self.run_once(&baseline, config, timeout);
-        if matches!(own, Err(Error::Candidate(_))) && !baseline.setup.repeats_reference {
-            baseline.setup.repeats_reference = true;
-            if self
-                .workers
-                .prepare(self.ranks, &baseline)?
-                .is_reference_noisy
-            {
-                own = self.run_once(&baseline, config, timeout);
-            }
-        }
-        Ok(CheckResult::Passed(reference + own?))
+        let own = self.run_once(&baseline, config, timeout)?;
+        Ok(CheckResult::Passed(reference + own))
     }
 
     fn compare(&mut self, configs: &[Config]) -> Result<CheckResult> {

@@ -174,7 +174,7 @@ impl Subject {
             reference: Candidate { config, built },
             is_larger: false,
             is_lenient: false,
-            repeats_reference: true,
+            is_probe: false,
         };
         Ok(Baseline {
             plan: self.plan.clone(),
@@ -199,8 +199,6 @@ pub struct Runner<'a> {
     looks_for_contention: bool,
     /// This shape's baseline and its candidates' timeout, once the reference has run.
     prepared: Option<(Baseline, Duration)>,
-    /// What the reference's runs then showed.
-    pub(super) is_reference_noisy: bool,
     /// This shape's results by every rank's function and launch, so that equal configs run once.
     measured: HashMap<Vec<String>, std::result::Result<Score, Failure>>,
     /// The candidates that have been sampled at this shape, since a race asks for each many times.
@@ -226,7 +224,6 @@ impl<'a> Runner<'a> {
             shape: Shape::new(),
             workers,
             prepared: None,
-            is_reference_noisy: false,
             measured: HashMap::new(),
             sampled: HashMap::new(),
             probed: HashMap::new(),
@@ -266,9 +263,8 @@ impl<'a> Runner<'a> {
         let timeout = self.effort.timeout;
         let for_reference = timeout.unwrap_or(REFERENCE_TIMEOUT.max(self.effort.budget));
         let mut baseline = self.baseline(&self.shape, for_reference)?;
-        let reference = self.workers.prepare(self.ranks, &baseline)?;
-        let timeout = self.timeout_after(reference.took());
-        self.is_reference_noisy = reference.is_reference_noisy;
+        let took = self.workers.prepare(self.ranks, &baseline)?.took();
+        let timeout = self.timeout_after(took);
         if self
             .subject
             .plan

@@ -47,13 +47,16 @@ pub fn instructions<'a>(image: &'a [u8], symbol: &str) -> Option<&'a [u8]> {
     content(image, header(image, &format!(".text.{symbol}"))?)
 }
 
-/// How many bytes its variables in global memory have.
-pub fn global_bytes(image: &[u8]) -> usize {
+/// How many bytes its variables in global memory have. `None` if its sections cannot be read.
+pub fn global_bytes(image: &[u8]) -> Option<usize> {
+    header(image, ".symtab")?;
     let size = |name| number(header(image, name)?, 0x20, 8);
-    [".nv.global", ".nv.global.init"]
-        .into_iter()
-        .filter_map(size)
-        .sum()
+    Some(
+        [".nv.global", ".nv.global.init"]
+            .into_iter()
+            .filter_map(size)
+            .sum(),
+    )
 }
 
 /// The attributes in one of the `.nv.info` sections, as `cuobjdump -elf` lists them: each one's kind

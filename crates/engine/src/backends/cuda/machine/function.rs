@@ -34,7 +34,7 @@ impl Drop for Loaded {
 pub fn has_arrays(image: &[u8]) -> bool {
     const FEW_BYTES: usize = 64;
     if cubin::is_cubin(image) {
-        return cubin::global_bytes(image) > FEW_BYTES;
+        return cubin::global_bytes(image).is_none_or(|bytes| bytes > FEW_BYTES);
     }
     let ptx = String::from_utf8_lossy(image);
     let is_array =
