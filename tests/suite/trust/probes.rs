@@ -55,7 +55,14 @@ fn gpu_a_winner_that_is_wrong_beside_or_beyond_its_shape_serves_no_other() {
 #[test]
 #[ignore = "needs the CUDA toolkit"]
 fn cuda_a_probe_blames_the_winner_only_if_the_default_agrees_with_itself() {
-    for (flaw, is_reusable) in [("first", true), ("noise", true), ("winner", false)] {
+    for (flaw, is_reusable) in [
+        ("first", true),
+        ("noise", true),
+        ("first-overruns", true),
+        ("overruns", false),
+        ("wrong", false),
+        ("noise-once", false),
+    ] {
         let project = on_mock_gpu(gpu_kernel(&format!("trust-probe-{flaw}")));
         let project = project.env("RAGGED_FLAW", flaw);
         project.edit("tuner.toml", "[1, 3, 8, 1000]", "[1, 8]");

@@ -24,6 +24,10 @@ const LOADED_AT_ONCE: [usize; 2] = [12, 64];
 /// A candidate has leaked once the process has grown by this many pages: 256 MiB on most machines.
 const LEAKED_PAGES: u64 = 1 << 16;
 
+/// Up to so many elements a probe always runs the reference twice. Such probes are cheap, and they
+/// decide at which alignment the larger ones are made.
+const SMALL_PROBE: u64 = 1 << 16;
+
 /// The seeds of the further inputs from which the size of a long sum is learnt.
 const FURTHER_SEEDS: [u64; 3] = [8, 9, 10];
 
@@ -251,7 +255,9 @@ impl<M: Machine> Bench for KernelBench<M> {
         self.prepared = Some((setup.shape.clone(), device.clone(), buffers));
         // The time of a first run may be mostly that of setting up, and probes go by that time.
         let is_warm = self.is_loaded(&setup.reference) && !plan.kernel().has_calls();
-        let may_wait = setup.is_probe && is_warm && !self.is_reference_noisy && !plan.is_group();
+        let is_large = instance.longest_buffer()? > SMALL_PROBE;
+        let may_wait =
+            setup.is_probe && is_large && is_warm && !self.is_reference_noisy && !plan.is_group();
         self.unconfirmed = may_wait.then(|| setup.reference.clone());
         self.load(work, &setup.reference)?;
         self.loaded[0].operation.require_globals(plan)?;
@@ -339,9 +345,11 @@ impl<M: Machine> Bench for KernelBench<M> {
             if !self.is_loaded(&reference) {
                 return Err(Error::unavailable("the reference is no longer loaded"));
             }
+            let may_be_noise =
+                self.with_buffers(work.plan, |buffers, ops, _| buffers.may_be_noise(ops))?;
             self.load(work, &reference)?;
             self.confirm_reference(work)?;
-            if self.is_reference_noisy {
+            if may_be_noise && self.is_reference_noisy {
                 return self.check(work, candidate);
             }
         }

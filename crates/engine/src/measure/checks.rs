@@ -117,8 +117,14 @@ impl Runner<'_> {
         baseline.setup.is_lenient = tuned.setup.is_lenient;
         let reference = self.workers.prepare(self.ranks, &baseline)?.took();
         let timeout = baseline.timeout.max(self.timeout_after(reference));
-        let own = self.run_once(&baseline, config, timeout)?;
-        Ok(CheckResult::Passed(reference + own))
+        let own = self.run_once(&baseline, config, timeout);
+        if matches!(own, Err(Error::Candidate(_))) && baseline.plan.kernel().is_cuda {
+            // A GPU's worker keeps the reference loaded, and may have run it only once here. In a fresh
+            // one it runs twice from a clean state, and if that fails the config is not to blame.
+            self.workers.retire();
+            self.workers.prepare(self.ranks, &baseline)?;
+        }
+        Ok(CheckResult::Passed(reference + own?))
     }
 
     fn compare(&mut self, configs: &[Config]) -> Result<CheckResult> {

@@ -211,6 +211,17 @@ impl Buffers {
         Ok(has_widened)
     }
 
+    /// Whether the outputs would be right with the most that [`Self::allow_for_noise`] can allow.
+    pub fn may_be_noise(&self, ops: &mut BufferOps<impl Machine>) -> Result<bool> {
+        let widest = |(slot, answer): (&Slot, &Answer)| {
+            let (mut tolerance, element) = (answer.tolerance, answer.element());
+            tolerance.atol = (tolerance.atol).max(answer.output.nominal_tolerances(element).1);
+            Query::Differences(slot.data, answer.span, tolerance, self.poison)
+        };
+        let found = ops.ask(&Vec::from_iter(self.outputs().map(widest)))?;
+        Ok(found.iter().all(|it| it.sum == 0))
+    }
+
     /// Checks that a second run of the reference wrote everything and gave the same answers.
     pub fn confirm_answers(
         &mut self,
