@@ -77,6 +77,18 @@ fn cuda_a_probe_blames_the_winner_only_if_the_default_agrees_with_itself() {
 }
 
 #[test]
+#[ignore = "needs the CUDA toolkit"]
+fn cuda_a_default_that_failed_at_a_probe_is_loaded_again_for_the_next() {
+    let project = on_mock_gpu(gpu_kernel("trust-probe-stuck")).env("STUCK_DEFAULT", "1");
+    project.edit("tuner.toml", "[1, 3, 8, 1000]", "[1, 8]");
+    project.edit("tuner.toml", "exhaustive", "budget = '60s'\nexhaustive");
+    let report = project.retune();
+    let scale = report.kernel("scale");
+    assert_eq!(scale.winner("STAGES"), "1");
+    assert_eq!(scale.rest["reusable"], true, "{scale:#?}");
+}
+
+#[test]
 fn nothing_but_the_default_wins_at_an_empty_shape() {
     let project = project(
         "empty-shape",

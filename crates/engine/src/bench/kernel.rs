@@ -38,6 +38,8 @@ pub struct KernelBench<M: Machine> {
     loaded: VecDeque<Loaded<M::Function>>,
     /// The kernel that they belong to, if they may stay loaded from one shape to the next, as on a GPU.
     kept_for: Option<String>,
+    /// Whether the reference passed at the last shape. If not, it may have left its variables in a bad state.
+    has_reference_passed: bool,
     why_check_is_empty: Option<String>,
     /// The reference, while its second run at this shape is put off. That run can only excuse a
     /// candidate, so a probe makes it only for one that is wrong.
@@ -70,6 +72,7 @@ impl<M: Machine> KernelBench<M> {
             prepared: None,
             loaded: VecDeque::new(),
             kept_for: None,
+            has_reference_passed: false,
             why_check_is_empty: None,
             unconfirmed: None,
             is_reference_noisy: false,
@@ -183,12 +186,13 @@ impl<M: Machine> KernelBench<M> {
 
     /// Runs the reference, which is at the front, a second time. It fails if that gives another answer.
     fn confirm_reference(&mut self, work: Work) -> Result<f64> {
+        self.has_reference_passed = false;
         let rough_us = self.run(work, Poison::Nan)?;
         self.is_reference_noisy |= self.with_buffers(work.plan, |buffers, ops, instance| {
             let is_noisy = buffers.allow_for_noise(ops)?;
             buffers.confirm_answers(ops, instance).map(|()| is_noisy)
         })?;
-        self.unconfirmed = None;
+        (self.unconfirmed, self.has_reference_passed) = (None, true);
         Ok(rough_us)
     }
 
@@ -241,10 +245,13 @@ impl<M: Machine> Bench for KernelBench<M> {
         self.ops.machine.begin(plan);
         let before =
             std::mem::replace(&mut self.kept_for, plan.kernel().is_cuda.then(|| plan.id()));
+        let may_keep = std::mem::take(&mut self.has_reference_passed)
+            && before.is_some()
+            && before == self.kept_for;
         self.loaded.retain_mut(|loaded| {
             (loaded.rough_us, loaded.last_run, loaded.varies) = (None, None, false);
             // The inputs of all shapes start alike, so values left from the last one could pass for right.
-            before.is_some() && before == self.kept_for && !loaded.operation.has_arrays
+            may_keep && !loaded.operation.has_arrays
         });
         // SAFETY: the only spans were in `prepared`.
         unsafe { self.ops.release_all() };
@@ -287,6 +294,7 @@ impl<M: Machine> Bench for KernelBench<M> {
             self.why_check_is_empty =
                 self.with_buffers(plan, |buffers, ops, _| buffers.why_check_is_empty(ops))?;
         }
+        self.has_reference_passed = true;
         self.footprint = self.ops.machine.footprint();
         Ok(Score::microseconds(rough_us))
     }
