@@ -304,6 +304,18 @@ fn a_field_that_is_0_and_no_size_is_measured_and_checked() {
 }
 
 #[test]
+fn each_of_a_fields_few_values_is_checked_at_the_largest_size() {
+    let flaw = "if (PATH == 3 && mode == 1 && n > 90000) out[0] += 1;";
+    let project = flawed("corner-of-range", flaw);
+    project.edit("copy.c", "x, long long n", "x, long long n, int mode");
+    project.edit("tuner.toml", "100_000 }", "99_999 }, mode = [0, 1, 2]");
+    let arg = "\"i64\" }, { name = 'mode', type = 'i32' },";
+    project.edit("tuner.toml", "\"i64\" },", arg);
+    let paths = paths(&retune(&project));
+    assert!(!paths.contains(&3) && paths.contains(&1), "{paths:?}");
+}
+
+#[test]
 fn the_default_runs_at_shapes_too_slow_to_check_though_their_buffers_are_small() {
     let flaw =
         "for (double until = now_us() + work * (PATH == 1 ? 20 : 100); now_us() < until;) {}";

@@ -1,5 +1,7 @@
 //! The shapes at which a config must run before it may serve a part of the range.
 
+use std::collections::BTreeMap;
+
 use tuner_core::plan::Shape;
 use tuner_search::fit::shapes;
 
@@ -10,6 +12,19 @@ use crate::session::range::cost::volume;
 
 /// At how many shapes of its part a config runs at least, besides the ends of each leaf.
 const SPREAD: usize = 12;
+
+/// A field with at most so many values may choose among paths, so each of them is checked.
+const FEW_VALUES: usize = 4;
+
+/// The last of `shapes` with each value of `field`, or with its two ends if it has many.
+fn last_with_each_value<'s>(shapes: &[&'s Shape], field: usize) -> Vec<&'s Shape> {
+    let by_value = BTreeMap::from_iter(shapes.iter().map(|&it| (it[field], it)));
+    let mut last = Vec::from_iter(by_value.into_values());
+    if last.len() > FEW_VALUES {
+        last.drain(1..last.len() - 1);
+    }
+    last
+}
 
 impl Verifier<'_, '_> {
     /// The smallest and the largest shape of a leaf, which lie beyond those of the table.
@@ -56,8 +71,8 @@ impl Verifier<'_, '_> {
         sets.into_iter().filter_map(first).collect()
     }
 
-    /// Some more of `shapes` to run `config` at: the ends of each field, the most ragged, and those that
-    /// are farthest from where it has run.
+    /// Some more of `shapes` to run `config` at: the ends of each field, where the others are small and
+    /// where they are large; the most ragged; and those that are farthest from where it has run.
     pub(super) fn spread(&self, shapes: &[&Shape], config: &[i64]) -> Vec<Shape> {
         let has_run = |shape: &&&Shape| self.trials.result(shape, config).is_some();
         let mut taken: Vec<Shape> = shapes
@@ -80,6 +95,11 @@ impl Verifier<'_, '_> {
                 let best = shapes.iter().min_by_key(|it| key(it));
                 let is_new = |best: &&&Shape| taken.iter().all(|it| key(it) > key(best));
                 taken.extend(best.filter(is_new).map(|&it| it.clone()));
+            }
+            for largest in last_with_each_value(&shapes, field) {
+                if !taken.contains(largest) {
+                    taken.push(largest.clone());
+                }
             }
         }
         shapes.retain(|it| self.trials.costs.relative(it) < 4.0);
