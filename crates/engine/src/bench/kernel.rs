@@ -36,10 +36,9 @@ pub struct KernelBench<M: Machine> {
     ops: BufferOps<M>,
     prepared: Option<(Shape, Device, Buffers)>,
     loaded: VecDeque<Loaded<M::Function>>,
-    /// The kernel that they belong to, if they may stay loaded from one shape to the next, as on a GPU.
+    /// The kernel for whose next shape they may stay loaded. That is on a GPU, and only once the reference
+    /// has passed: one that failed may have left its variables in a bad state.
     kept_for: Option<String>,
-    /// Whether the reference passed at the last shape. If not, it may have left its variables in a bad state.
-    has_reference_passed: bool,
     why_check_is_empty: Option<String>,
     /// The reference, while its second run at this shape is put off. That run can only excuse a
     /// candidate, so a probe makes it only for one that is wrong.
@@ -72,7 +71,6 @@ impl<M: Machine> KernelBench<M> {
             prepared: None,
             loaded: VecDeque::new(),
             kept_for: None,
-            has_reference_passed: false,
             why_check_is_empty: None,
             unconfirmed: None,
             is_reference_noisy: false,
@@ -98,7 +96,7 @@ impl<M: Machine> KernelBench<M> {
         };
         self.loaded.push_front(loaded);
         self.loaded
-            .truncate(LOADED_AT_ONCE[usize::from(self.kept_for.is_some())]);
+            .truncate(LOADED_AT_ONCE[usize::from(plan.kernel().is_cuda)]);
         Ok(())
     }
 
@@ -186,13 +184,13 @@ impl<M: Machine> KernelBench<M> {
 
     /// Runs the reference, which is at the front, a second time. It fails if that gives another answer.
     fn confirm_reference(&mut self, work: Work) -> Result<f64> {
-        self.has_reference_passed = false;
+        let kept_for = self.kept_for.take();
         let rough_us = self.run(work, Poison::Nan)?;
         self.is_reference_noisy |= self.with_buffers(work.plan, |buffers, ops, instance| {
             let is_noisy = buffers.allow_for_noise(ops)?;
             buffers.confirm_answers(ops, instance).map(|()| is_noisy)
         })?;
-        (self.unconfirmed, self.has_reference_passed) = (None, true);
+        (self.unconfirmed, self.kept_for) = (None, kept_for);
         Ok(rough_us)
     }
 
@@ -243,11 +241,7 @@ impl<M: Machine> Bench for KernelBench<M> {
         }
         self.prepared = None;
         self.ops.machine.begin(plan);
-        let before =
-            std::mem::replace(&mut self.kept_for, plan.kernel().is_cuda.then(|| plan.id()));
-        let may_keep = std::mem::take(&mut self.has_reference_passed)
-            && before.is_some()
-            && before == self.kept_for;
+        let may_keep = self.kept_for.take() == Some(plan.id());
         self.loaded.retain_mut(|loaded| {
             (loaded.rough_us, loaded.last_run, loaded.varies) = (None, None, false);
             // The inputs of all shapes start alike, so values left from the last one could pass for right.
@@ -294,7 +288,7 @@ impl<M: Machine> Bench for KernelBench<M> {
             self.why_check_is_empty =
                 self.with_buffers(plan, |buffers, ops, _| buffers.why_check_is_empty(ops))?;
         }
-        self.has_reference_passed = true;
+        self.kept_for = plan.kernel().is_cuda.then(|| plan.id());
         self.footprint = self.ops.machine.footprint();
         Ok(Score::microseconds(rough_us))
     }
