@@ -33,6 +33,17 @@ fn flawed(name: &str, flaw: &str) -> Project {
     project
 }
 
+/// The same, with one more field, which is an `int` of the kernel. `end` replaces the end of `shapes`.
+fn flawed_with_field(name: &str, flaw: &str, field: &str, end: &str) -> Project {
+    let project = flawed(name, flaw);
+    let parameters = format!("x, long long n, int {field}");
+    project.edit("copy.c", "x, long long n", &parameters);
+    project.edit("tuner.toml", "100_000 }", end);
+    let arg = format!("\"i64\" }}, {{ name = '{field}', type = 'i32' }},");
+    project.edit("tuner.toml", "\"i64\" },", &arg);
+    project
+}
+
 /// The only rule in what `retune` prints.
 fn retune(project: &Project) -> Value {
     let outcome = project.cli("retune").arg("--json").succeeds();
@@ -294,11 +305,8 @@ fn a_range_fails_the_check_only_if_time_kept_other_configs_from_running() {
 #[test]
 fn a_field_that_is_0_and_no_size_is_measured_and_checked() {
     let flaw = "if (PATH == 3 && !causal && n > 50000) out[0] += 1;";
-    let project = flawed("switch-in-range", flaw);
-    project.edit("copy.c", "x, long long n", "x, long long n, int causal");
-    project.edit("tuner.toml", "100_000 }", "100_000 }, causal = [0, 1]");
-    let arg = "\"i64\" }, { name = 'causal', type = 'i32' },";
-    project.edit("tuner.toml", "\"i64\" },", arg);
+    let end = "100_000 }, causal = [0, 1]";
+    let project = flawed_with_field("switch-in-range", flaw, "causal", end);
     let paths = paths(&retune(&project));
     assert!(!paths.contains(&3) && paths.contains(&1), "{paths:?}");
 }
@@ -306,11 +314,8 @@ fn a_field_that_is_0_and_no_size_is_measured_and_checked() {
 #[test]
 fn each_of_a_fields_few_values_is_checked_at_the_largest_size() {
     let flaw = "if (PATH == 3 && mode == 1 && n > 90000) out[0] += 1;";
-    let project = flawed("corner-of-range", flaw);
-    project.edit("copy.c", "x, long long n", "x, long long n, int mode");
-    project.edit("tuner.toml", "100_000 }", "99_999 }, mode = [0, 1, 2]");
-    let arg = "\"i64\" }, { name = 'mode', type = 'i32' },";
-    project.edit("tuner.toml", "\"i64\" },", arg);
+    let end = "99_999 }, mode = [0, 1, 2]";
+    let project = flawed_with_field("corner-of-range", flaw, "mode", end);
     let paths = paths(&retune(&project));
     assert!(!paths.contains(&3) && paths.contains(&1), "{paths:?}");
 }

@@ -3,9 +3,8 @@
 use std::process::Command;
 use std::time::Duration;
 
-use super::{On, project, table};
+use super::{On, mocked, project, table};
 use crate::harness::{Run, eventually};
-use crate::languages::{gpu_kernel, on_mock_gpu};
 
 #[test]
 fn what_a_candidate_leaves_behind_harms_no_other() {
@@ -28,9 +27,7 @@ fn what_a_candidate_leaves_behind_harms_no_other() {
 #[ignore = "needs the CUDA toolkit"]
 fn cuda_a_failure_among_samples_that_were_queued_together_harms_no_other() {
     for flaw in ["wrong", "crashed"] {
-        let project = on_mock_gpu(gpu_kernel(&format!("trust-race-{flaw}"))).env("LATE_FLAW", flaw);
-        project.edit("tuner.toml", "[1, 3, 8, 1000]", "[1, 2, 8]");
-        project.edit("tuner.toml", "exhaustive", "budget = '60s'\nexhaustive");
+        let project = mocked(&format!("race-{flaw}"), "[1, 2, 8]").env("LATE_FLAW", flaw);
         let report = project.retune();
         let scale = report.kernel("scale");
         scale.assert_outcomes("STAGES", &[("1", flaw), ("2", "ok"), ("8", "ok")]);
@@ -42,12 +39,10 @@ fn cuda_a_failure_among_samples_that_were_queued_together_harms_no_other() {
 #[test]
 #[ignore = "needs the CUDA toolkit"]
 fn cuda_what_a_module_holds_from_another_shape_passes_no_check() {
-    let project = on_mock_gpu(gpu_kernel("trust-stale-tail")).env("STALE_TAIL", "1");
+    let project = mocked("stale-tail", "[1, 2, 8]").env("STALE_TAIL", "1");
     let variable = "__device__ float staged[1024];\nextern";
     project.edit("scale.kernel", "extern", variable);
     project.edit("scale.kernel", "out[i] =", "out[i] = staged[i % 1024] =");
-    project.edit("tuner.toml", "[1, 3, 8, 1000]", "[1, 2, 8]");
-    project.edit("tuner.toml", "exhaustive", "budget = '60s'\nexhaustive");
     project.edit("tuner.toml", "{ n = 1000 }", "{ n = 1024 }, { n = 1000 }");
     project.edit("tuner.toml", "\"&[f32]\"", "'&[f32]', fill.expr = 'i + 1'");
     let report = project.retune();
@@ -59,11 +54,9 @@ fn cuda_what_a_module_holds_from_another_shape_passes_no_check() {
 #[test]
 #[ignore = "needs the CUDA toolkit"]
 fn cuda_a_module_with_no_array_is_loaded_once_in_a_worker() {
-    let project = on_mock_gpu(gpu_kernel("trust-loads")).env("NOTE_LOADS", "1");
+    let project = mocked("loads", "[1, 8]").env("NOTE_LOADS", "1");
     project.edit("scale.kernel", "extern", "__device__ int one = 1;\nextern");
     project.edit("scale.kernel", "FACTOR *", "one * FACTOR *");
-    project.edit("tuner.toml", "[1, 3, 8, 1000]", "[1, 8]");
-    project.edit("tuner.toml", "exhaustive", "budget = '60s'\nexhaustive");
     assert_eq!(project.retune().kernel("scale").rest["reusable"], true);
     // Both configs are loaded for the search, and for the long run and the probes.
     assert_eq!(project.read("../loads").lines().count(), 4);

@@ -6,6 +6,7 @@ mod earlier;
 mod probes;
 
 use crate::harness::{Project, Tuning};
+use crate::languages::{gpu_kernel, on_mock_gpu};
 
 /// Where the kernels of a test run.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +50,14 @@ fn project(name: &str, on: On, tables: &[String]) -> Project {
     };
     let project = project.fixture("trust");
     project.write("tuner.toml", spec);
+    project
+}
+
+/// The kernel `scale` on the mock GPU, with these values of STAGES and time for all of its checks.
+fn mocked(name: &str, stages: &str) -> Project {
+    let project = on_mock_gpu(gpu_kernel(&format!("trust-{name}")));
+    project.edit("tuner.toml", "[1, 3, 8, 1000]", stages);
+    project.edit("tuner.toml", "exhaustive", "budget = '60s'\nexhaustive");
     project
 }
 

@@ -1,8 +1,7 @@
 //! Which winners may serve other shapes.
 
-use super::{On, project, table};
+use super::{On, mocked, project, table};
 use crate::harness::Run;
-use crate::languages::{gpu_kernel, on_mock_gpu};
 
 fn flaws_at_other_shapes_are_found(on: On) {
     let two_fields = [
@@ -63,10 +62,7 @@ fn cuda_a_probe_blames_the_winner_only_if_the_default_agrees_with_itself() {
         ("wrong", false),
         ("noise-once", false),
     ] {
-        let project = on_mock_gpu(gpu_kernel(&format!("trust-probe-{flaw}")));
-        let project = project.env("RAGGED_FLAW", flaw);
-        project.edit("tuner.toml", "[1, 3, 8, 1000]", "[1, 8]");
-        project.edit("tuner.toml", "exhaustive", "budget = '60s'\nexhaustive");
+        let project = mocked(&format!("probe-{flaw}"), "[1, 8]").env("RAGGED_FLAW", flaw);
         let fill = "'&[f32]', fill.uniform = [-1e-3, 1e-3]";
         project.edit("tuner.toml", "\"&[f32]\"", fill);
         let report = project.retune();
@@ -79,9 +75,7 @@ fn cuda_a_probe_blames_the_winner_only_if_the_default_agrees_with_itself() {
 #[test]
 #[ignore = "needs the CUDA toolkit"]
 fn cuda_a_default_that_failed_at_a_probe_is_loaded_again_for_the_next() {
-    let project = on_mock_gpu(gpu_kernel("trust-probe-stuck")).env("STUCK_DEFAULT", "1");
-    project.edit("tuner.toml", "[1, 3, 8, 1000]", "[1, 8]");
-    project.edit("tuner.toml", "exhaustive", "budget = '60s'\nexhaustive");
+    let project = mocked("probe-stuck", "[1, 8]").env("STUCK_DEFAULT", "1");
     let report = project.retune();
     let scale = report.kernel("scale");
     assert_eq!(scale.winner("STAGES"), "1");
